@@ -1,0 +1,1 @@
+"""kerastrain: labelled images to a served model."""

@@ -1,0 +1,1 @@
+"""Frozen, checked settings. Every field is a flag. Nothing here imports TensorFlow."""

@@ -1,0 +1,30 @@
+"""The errors that users see as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class KerastrainError(Exception):
+    """A failure that we can explain, such as a full disk or a diverged run."""
+
+    exit_status = 1
+
+
+class InputError(KerastrainError, ValueError):
+    """Bad flags or input. The message names the file or flag, the cause and the fix."""
+
+    exit_status = 2
+
+
+class Interrupted(KerastrainError):
+    """A signal stopped the run after it saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """Returns ' Did you mean X?' for the nearest known word, or '' when none is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {prefix}{nearest[0]}?" if nearest else ""

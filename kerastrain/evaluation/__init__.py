@@ -1,0 +1,1 @@
+"""Metrics and the report, given a function that predicts."""

@@ -1,0 +1,1 @@
+"""Networks, their table, and pretrained weights."""

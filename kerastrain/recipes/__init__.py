@@ -1,0 +1,1 @@
+"""Packaged flagfiles, chosen with `--recipe`."""

@@ -1,0 +1,1 @@
+"""Sources of labelled images to TFRecord shards and a manifest."""

@@ -1,0 +1,1 @@
+"""SavedModel signatures, their export, and the check before publishing."""

@@ -1,0 +1,67 @@
+"""Settings for publishing a SavedModel."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerastrain.config.options import REQUIRED, Options, option, require_path
+from kerastrain.errors import InputError, suggest
+
+NAMED_CHECKPOINTS = ("auto", "best", "last")
+# TensorFlow Serving reads a version as an int64.
+_LAST_VERSION = 2**63 - 1
+# Serving's REST routes end the name at "/" or ":", and its Docker image makes a folder name of it.
+_UNSERVABLE_NAME = re.compile(r"[/:\x00-\x1f\x7f\ud800-\udfff]|^\.{0,2}$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServingConfig(Options):
+    title = "Export"
+
+    export_dir: Path | None = option(None, "Folder of the numbered versions. By default, export/ in the run.")
+    model_name: str | None = option(
+        None, "Name to serve the model under. By default, the export folder's earlier name, else the run's."
+    )
+    model_version: int | None = option(
+        None, "Version number, which must be unused. By default, the next.", minimum=1, maximum=_LAST_VERSION
+    )
+    checkpoint: str = option(
+        "auto", "Weights to export: best, last, a step, a path, or auto (best if validated, else last)."
+    )
+    inference_channels_first: bool = option(False, "Make the `inference` signature take [N, C, H, W].")
+    inference_batch_size: int | None = option(
+        None, "Fix the batch size of the `inference` signature. By default, any.", minimum=1
+    )
+    serving_max_pixels: int = option(
+        64_000_000,
+        "The export refuses an image with more pixels than this, before decoding it.",
+        minimum=1,
+        maximum=2**29,
+    )
+
+    def check(self) -> None:
+        if self.model_name is not None and _UNSERVABLE_NAME.search(self.model_name):
+            raise InputError(
+                f"--model_name={self.model_name!r} cannot be part of a TensorFlow Serving address. "
+                "Use a name without '/', ':' or control characters, such as my_model."
+            )
+
+    def require_paths(self) -> None:
+        super().require_paths()
+        if self.export_dir is not None and self.export_dir.exists() and not self.export_dir.is_dir():
+            raise InputError(f"--export_dir: {self.export_dir} is a file. Name a folder.")
+        if self.checkpoint in NAMED_CHECKPOINTS or self.checkpoint.isdecimal():
+            return
+        path = Path(self.checkpoint).expanduser()
+        if len(path.parts) <= 1 and not (self.checkpoint and path.exists()):
+            raise InputError(
+                f"--checkpoint must be auto, best, last, a step or a path, not {self.checkpoint!r}."
+                + suggest(self.checkpoint, NAMED_CHECKPOINTS)
+            )
+        require_path("checkpoint", path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig(Options):
+    run_dir: Path = option(REQUIRED, "The run to export.", exists=True)
+    serving: ServingConfig = ServingConfig()

@@ -1,0 +1,111 @@
+"""Settings for scoring, comparing and using a trained model."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerastrain.config.data import ConversionConfig, require_source
+from kerastrain.config.options import REQUIRED, Options, option
+from kerastrain.config.serving import ServingConfig
+from kerastrain.errors import InputError
+
+PREDICTION_SUFFIXES = (".csv", ".jsonl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierConfig(Options):
+    title = "Model"
+
+    run_dir: Path | None = option(None, "The run whose checkpoint to use.", exists=True)
+    checkpoint: str = option(
+        "auto", "The run's weights: best, last, a step, a path, or auto (best if validated, else last)."
+    )
+    export_dir: Path | None = option(
+        None, "Use this export instead: one version, or the folder of versions for its newest.", exists=True
+    )
+    batch_size: int | None = option(None, "Images per call. By default, from the image size.", minimum=1)
+
+    def check(self) -> None:
+        if self.run_dir is None and self.export_dir is None:
+            raise InputError("--run_dir or --export_dir is required: name a training run or an export.")
+        if self.export_dir is not None and self.checkpoint != "auto":
+            raise InputError(
+                "--checkpoint picks a run's weights, but an export has only its own. "
+                "Drop --checkpoint or --export_dir."
+            )
+
+    def require_paths(self) -> None:
+        super().require_paths()
+        ServingConfig(checkpoint=self.checkpoint).require_paths()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalConfig(Options):
+    data: str | None = option(None, "Shards, or any source that `convert` reads. By default, the run's data.")
+    split: str = option(
+        "auto",
+        "The examples to score. `auto` takes test, else validation, and all of a source that has no splits.",
+        choices=("auto", "train", "validation", "test", "all"),
+    )
+    unknown_classes: str = option(
+        "fail", "What to do about images of classes that the model lacks.", choices=("fail", "skip")
+    )
+    output: Path | None = option(
+        None, "Folder for the results. By default, evaluations/<data set>-<split> in the run."
+    )
+    classifier: ClassifierConfig = ClassifierConfig(run_dir=Path())
+    conversion: ConversionConfig = ConversionConfig()
+
+    def require_paths(self) -> None:
+        super().require_paths()
+        if self.data is not None:
+            require_source("data", self.data)
+        if self.output is not None and self.output.exists() and not self.output.is_dir():
+            raise InputError(f"--output: {self.output} is a file. Name a folder.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareConfig(Options):
+    runs: tuple[Path, ...] = option(
+        REQUIRED, "Run folders, or folders that `eval` wrote. The first is the baseline.", exists=True
+    )
+
+    def check(self) -> None:
+        if not self.runs:
+            raise InputError("Name the runs to compare: kerastrain compare RUN RUN...")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictConfig(Options):
+    input: tuple[Path, ...] = option(
+        REQUIRED, "Image files, folders of them, or lists of them (.txt, .csv, .tsv).", exists=True
+    )
+    output: Path | None = option(None, "A .csv or .jsonl file. By default, the answers are printed.")
+    overwrite: bool = option(False, "Replace --output if it exists.")
+    top_k: int = option(3, "Classes to give for each image, most probable first.", minimum=1)
+    classifier: ClassifierConfig = ClassifierConfig(run_dir=Path())
+
+    def __post_init__(self) -> None:
+        # Commas separate paths, unless they are part of one that exists.
+        given: object = self.input
+        if isinstance(given, str) and os.path.exists(given):  # noqa: PTH110 (it never raises)
+            object.__setattr__(self, "input", (given,))
+        super().__post_init__()
+
+    def check(self) -> None:
+        if not self.input:
+            raise InputError("--input is required: name image files, folders or lists of files.")
+        if self.output is not None and self.output.suffix.lower() not in PREDICTION_SUFFIXES:
+            raise InputError(f"--output: {self.output} must end in .csv or .jsonl, which sets the format.")
+
+    def require_paths(self) -> None:
+        super().require_paths()
+        self.require_free_output()
+
+    def require_free_output(self) -> None:
+        if self.output is None or not os.path.lexists(self.output):
+            return
+        if self.output.is_dir():
+            raise InputError(f"--output: {self.output} is a folder. Name a .csv or .jsonl file.")
+        if not self.overwrite:
+            raise InputError(f"--output: {self.output} exists. Name another file, or add --overwrite.")

@@ -1,0 +1,61 @@
+"""Matches a data set's classes to a model's by name, since their numbers need not agree."""
+
+import logging
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from kerastrain.errors import InputError, suggest
+
+log = logging.getLogger(__name__)
+
+UNKNOWN = -1
+_NAMES_SHOWN = 8
+
+
+def match_classes(
+    names: Sequence[str], counts: Sequence[int], known: Sequence[str], *, skip_unknown: bool
+) -> np.ndarray:
+    """For each of the data's classes, its number among the model's `known` ones, or `UNKNOWN`."""
+    exact = {name: label for label, name in enumerate(known)}
+    loose = defaultdict(list)
+    for label, name in enumerate(known):
+        loose[_plain(name)].append(label)
+    labels = []
+    for name in names:
+        alike = loose[_plain(name)]
+        labels.append(exact.get(name, alike[0] if len(alike) == 1 else UNKNOWN))
+
+    present = [
+        (name, label, count) for name, label, count in zip(names, labels, counts, strict=True) if count
+    ]
+    respelt = [name for name, label, _ in present if label != UNKNOWN and name not in exact]
+    if respelt:
+        log.info(
+            "Matched %s to the model's classes, ignoring case and how accents are stored.", _some(respelt)
+        )
+    unknown = {name: count for name, label, count in present if label == UNKNOWN}
+    if unknown:
+        problem = (
+            f"{sum(unknown.values()):,} image(s) have a class that the model lacks: {_some([*unknown])}."
+        )
+        if skip_unknown and len(unknown) < len(present):
+            log.warning("%s They are left out.", problem)
+        else:
+            fix = ", or add --unknown_classes=skip" if len(unknown) < len(present) else ""
+            raise InputError(
+                f"--data: {problem}{suggest(next(iter(unknown)), known)} The model's classes are "
+                f"{_some(known)}. Name the data's classes alike{fix}."
+            )
+    return np.array(labels, np.int64)
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + rest

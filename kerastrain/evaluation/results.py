@@ -1,0 +1,99 @@
+"""`eval.json` and `predictions.csv`: written once, and read back by `compare`."""
+
+import csv
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kerastrain import atomic
+from kerastrain.errors import InputError
+from kerastrain.evaluation.outcomes import Outcomes
+from kerastrain.evaluation.scores import Scores
+from kerastrain.evaluation.spreadsheet import csv_rows, restore
+
+FORMAT_VERSION = 1
+SCORES_NAME = "eval.json"
+PREDICTIONS_NAME = "predictions.csv"
+REPORT_NAME = "report.html"
+# Past this the full matrix would fill 50 MB with zeros; predictions.csv holds the same facts.
+MAX_MATRIX_CLASSES = 5000
+
+
+def write_results(output: Path, scores: Scores, outcomes: Outcomes, report: str) -> None:
+    """Replaces nothing until all three files are written, and `eval.json` last."""
+    with (
+        atomic.publishing(output / SCORES_NAME) as scores_path,
+        atomic.publishing(output / PREDICTIONS_NAME) as predictions_path,
+        atomic.publishing(output / REPORT_NAME) as report_path,
+    ):
+        with scores_path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            file.writelines(_json_pieces(scores))
+        _write_predictions(predictions_path, outcomes, scores.classes)
+        report_path.write_text(report, encoding="utf-8", errors="backslashreplace")
+
+
+def read_scores(folder: Path) -> dict[str, Any]:
+    path = folder / SCORES_NAME
+    try:
+        scores = json.loads(path.read_bytes())
+        version = int(scores["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"Cannot read {path} ({error!r}). Repeat the evaluation.") from error
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this kerastrain reads up to {FORMAT_VERSION}. "
+            "Upgrade kerastrain."
+        )
+    return scores
+
+
+def read_answers(folder: Path) -> Iterator[tuple[str, str, bool]]:
+    """Yields each example's file name, its label, and whether the model got it right."""
+    path = folder / PREDICTIONS_NAME
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            for row in csv.DictReader(file):
+                yield restore(row["filename"]), restore(row["label"]), bool(int(row["correct"]))
+    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+        raise InputError(f"Cannot read {path} ({error!r}). Repeat the evaluation.") from error
+
+
+def _write_predictions(path: Path, outcomes: Outcomes, classes: list[str]) -> None:
+    columns = {
+        "filename": outcomes.filenames,
+        "label": [classes[label] for label in outcomes.labels],
+        "predicted": [classes[label] for label in outcomes.predicted],
+        "correct": outcomes.correct.astype(int).tolist(),
+        "confidence": outcomes.confidence.tolist(),
+        "label_probability": np.exp(-outcomes.losses).tolist(),
+        "label_id": outcomes.labels.tolist(),
+        "predicted_id": outcomes.predicted.tolist(),
+    }
+    with csv_rows(path, columns) as write:
+        for row in zip(*columns.values(), strict=True):
+            write(row)
+
+
+def _json_pieces(scores: Scores) -> Iterator[str]:
+    """One line for each row of a table. Plain indenting would give a large matrix a million lines."""
+    encode = json.JSONEncoder(ensure_ascii=False, default=dataclasses.asdict).encode
+    values = {name: value for name, value in vars(scores).items() if name not in ("confusions", "output")}
+    small = len(scores.per_class) <= MAX_MATRIX_CLASSES
+    tables = {name: map(encode, values.pop(name)) for name in ("per_class", "reliability", "coverage")}
+    yield f'{{\n  "format_version": {FORMAT_VERSION}'
+    if small:
+        rows = scores.confusion_matrix
+        tables["confusion_matrix"] = (json.dumps(row.tolist(), separators=(",", ":")) for row in rows)
+    else:
+        values["confusion_matrix"] = None
+    for name, value in values.items():
+        yield f',\n  "{name}": {encode(value)}'
+    for name, lines in tables.items():
+        yield f',\n  "{name}": ['
+        yield from (f"{',' if index else ''}\n    {line}" for index, line in enumerate(lines))
+        yield "\n  ]"
+    yield "\n}\n"

@@ -1,0 +1,42 @@
+"""How much of a score, or of a difference between scores, could be chance."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+LEVEL = 0.05
+_Z = NormalDist().inv_cdf(1 - LEVEL / 2)
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% Wilson score interval, which stays honest for few trials and near 0% or 100%."""
+    centre = (successes + _Z**2 / 2) / (trials + _Z**2)
+    half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return 0.0 if successes == 0 else centre - half, 1.0 if successes == trials else centre + half
+
+
+def mcnemar_p_value(gained: int, lost: int) -> float:
+    """The exact two-sided McNemar test, from the examples that only one of two models gets right."""
+    changed = gained + lost
+    log_scale = math.lgamma(changed + 1) - changed * math.log(2)
+    tail = math.fsum(
+        math.exp(log_scale - math.lgamma(count + 1) - math.lgamma(changed - count + 1))
+        for count in range(min(gained, lost) + 1)
+    )
+    return min(1.0, 2 * tail)
+
+
+def paired_interval(gained: int, lost: int, trials: int) -> tuple[float, float]:
+    """A 95% interval for a change in accuracy on the same examples (Bonett and Price's adjusted Wald)."""
+    up, down = (gained + 1) / (trials + 2), (lost + 1) / (trials + 2)
+    half = _Z * math.sqrt((up + down - (up - down) ** 2) / (trials + 2))
+    return max(-1.0, up - down - half), min(1.0, up - down + half)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusts for making several comparisons, among which one is more likely to look good by luck."""
+    adjusted, floor = [0.0] * len(p_values), 0.0
+    for place, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        floor = max(floor, min(1.0, (len(p_values) - place) * p_values[index]))
+        adjusted[index] = floor
+    return adjusted

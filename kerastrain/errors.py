@@ -24,6 +24,10 @@ class Interrupted(KerastrainError):
         self.exit_status = 128 + signal_number
 
 
+class PeerLost(KerastrainError):
+    """Another worker died or stopped answering."""
+
+
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     """Returns ' Did you mean X?' for the nearest known word, or '' when none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)

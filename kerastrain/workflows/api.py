@@ -67,7 +67,7 @@ def compare(runs: Sequence[PathLike], **options: Any) -> Comparison:
 
 def predict(input: PathLike | Sequence[PathLike], **options: Any) -> Predictions:
     """Classifies files, folders or lists of files, with `run_dir` or `export_dir`."""
-    from kerastrain.config.serving import PredictConfig
+    from kerastrain.config.evaluation import PredictConfig
 
     config = _checked(PredictConfig, input=input, **options)
     load_tensorflow()

@@ -1,0 +1,47 @@
+"""Sends the library's log to standard error, and to a rotating file on request."""
+
+import contextlib
+import logging
+import logging.handlers
+import sys
+from collections.abc import Iterator
+
+from kerastrain import atomic
+from kerastrain.config.logging import LoggingConfig
+from kerastrain.text import printable
+
+ROTATE_BYTES = 5 * 2**20
+FILES_KEPT = 10
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+        # sys.stderr is looked up each time, because a progress bar replaces it to print above itself.
+        # A terminal that has gone away must not end the run.
+        with contextlib.suppress(OSError):
+            print(prefix + printable(self.format(record)), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def logging_to(config: LoggingConfig) -> Iterator[None]:
+    handlers: list[logging.Handler] = [_Terminal()]
+    if config.log_file:
+        with atomic.explain_write_errors(config.log_file):
+            config.log_file.parent.mkdir(parents=True, exist_ok=True)
+            file = logging.handlers.RotatingFileHandler(
+                config.log_file, "a", ROTATE_BYTES, FILES_KEPT, "utf-8", errors="backslashreplace"
+            )
+        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handlers.append(file)
+    logger = logging.getLogger("kerastrain")
+    before = logger.level, logger.handlers, logger.propagate
+    logger.setLevel(config.log_level.upper())
+    logger.handlers, logger.propagate = handlers, False
+    try:
+        yield
+    finally:
+        logger.setLevel(before[0])
+        logger.handlers, logger.propagate = before[1:]
+        for handler in handlers:
+            handler.close()

@@ -1,0 +1,123 @@
+"""Settings of the step, the loop and the devices."""
+
+from dataclasses import dataclass
+
+from kerastrain.config.options import Options, option
+from kerastrain.errors import InputError
+
+# MindSpore's and Apex's levels. O3 also puts BatchNorm in float16.
+LEVELS = {"O0": "float32", "O2": "mixed_float16", "O3": "mixed_float16"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LengthConfig(Options):
+    title = "Length and batch"
+
+    epochs: float | None = option(None, "Passes over the training split.", above=0, auto=True)
+    steps: int | None = option(None, "Attempted updates. Of this and --epochs, the later wins.", minimum=1)
+    max_minutes: float | None = option(
+        None, "Pause after this much training: save, evaluate, export. The same command goes on.", above=0
+    )
+    early_stopping_patience: int | None = option(
+        None, "End after this many validations without a new best.", minimum=1
+    )
+    batch_size: int = option(32, "Images in a forward pass, over all devices.", minimum=1, auto=True)
+    accumulation_steps: int = option(1, "Batches whose gradients make one update.", minimum=1)
+
+    @property
+    def step_size(self) -> int:
+        """Images in one update."""
+        return self.batch_size * self.accumulation_steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepConfig(Options):
+    title = "Precision and gradients"
+
+    precision: str = option(
+        "auto",
+        "auto is mixed_float16 on a GPU and float32 on a CPU. O0 is float32, O2 is mixed_float16, and O3 "
+        "puts BatchNorm in float16 too.",
+        choices=("auto", "float32", "mixed_float16", "mixed_bfloat16", *LEVELS),
+    )
+    loss_scale: str = option("dynamic", "Under mixed_float16: dynamic, or a fixed number such as 1024.")
+    initial_loss_scale: float = option(32768.0, "Where a dynamic scale starts.", minimum=1)
+    loss_scale_growth_steps: int = option(2000, "Good steps before a dynamic scale doubles.", minimum=1)
+    sens: float = option(1.0, "Factor on the gradients.", above=0)
+    clip_norm: float | None = option(None, "Limit on the norm of all gradients together.", above=0)
+    clip_value: float | None = option(None, "Limit on each gradient value.", above=0)
+    xla: str = option("auto", "Compile with XLA. auto means on a GPU only.", choices=("auto", "true", "false"))
+    deterministic_ops: bool = option(False, "Use only deterministic kernels. A GPU needs it to resume exactly.")
+
+    def check(self) -> None:
+        if self.clip_norm and self.clip_value:
+            raise InputError("--clip_norm and --clip_value are both set. Keep one.")
+        try:
+            valid = self.fixed_loss_scale is None or 0 < self.fixed_loss_scale < 2**127
+        except ValueError:
+            valid = False
+        if not valid:
+            raise InputError(f"--loss_scale must be dynamic or a positive number, not {self.loss_scale!r}.")
+
+    @property
+    def policy(self) -> str:
+        return LEVELS.get(self.precision, self.precision)
+
+    @property
+    def fixed_loss_scale(self) -> float | None:
+        return None if self.loss_scale == "dynamic" else float(self.loss_scale)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointConfig(Options):
+    title = "Checkpoints"
+
+    checkpoint_every_steps: int | None = option(None, "Save at every multiple of this step.", minimum=1)
+    checkpoint_every_epochs: int | None = option(
+        None, "Save after this many epochs. By default 1, unless --checkpoint_every_steps is set.", minimum=1
+    )
+    checkpoint_every_minutes: float = option(10.0, "Also save when the last save is this old.", above=0)
+    keep_checkpoints: int = option(3, "Newest checkpoints kept, besides the best one.", minimum=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitorConfig(Options):
+    title = "Monitoring"
+
+    validate_every_epochs: int = option(1, "Epochs between validations. The last is always validated.", minimum=1)
+    log_every_steps: int = option(
+        100, "Steps between rows of metrics.jsonl and TensorBoard.", minimum=1, auto=True
+    )
+    print_every_steps: int | None = option(None, "Also print the loss and step time this often.", minimum=1)
+    tensorboard: bool = option(True, "Write TensorBoard events.")
+    callbacks: tuple[str, ...] = option((), "Your own Keras callbacks, each as package.module:Class.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DebugConfig(Options):
+    title = "Debugging"
+
+    eager: bool = option(False, "Run the step as plain Python, for print() and breakpoints.")
+    check_numerics: bool = option(False, "Stop at the first layer whose output is not finite, and name it.")
+    print_tensors: tuple[str, ...] = option((), "Layers whose outputs are printed from inside the graph.")
+    profile_steps: tuple[int, int] | None = option(
+        None, "First and last step of a trace for TensorBoard's profiler.", minimum=1
+    )
+
+    def check(self) -> None:
+        if self.profile_steps and self.profile_steps[0] > self.profile_steps[1]:
+            raise InputError("--profile_steps is backwards. Give the first step, then the last.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceConfig(Options):
+    title = "Devices"
+
+    strategy: str = option(
+        "auto",
+        "auto uses the cluster in TF_CONFIG if there is one, else all local GPUs.",
+        choices=("auto", "single", "mirrored", "multi_worker"),
+    )
+    cpu_replicas: int = option(1, "Split the CPU into this many devices, to try distribution.", minimum=1)
+    peer_timeout: float = option(300.0, "Seconds that a worker waits for another before it exits.", above=0)
+    cache_megabytes: int = option(1024, "A split smaller than this is held in memory.", minimum=0)

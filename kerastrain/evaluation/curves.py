@@ -1,0 +1,80 @@
+"""The report's charts: how training went, and how far the model's confidence can be trusted."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kerastrain.evaluation.charts import Axis, Chart, Series, chart, number, percent, thin
+from kerastrain.evaluation.scores import Scores
+
+_MAX_POINTS = 240
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def training_curves(metrics: Rows, scored_step: int | None) -> list[Chart]:
+    """A chart for each quantity that `metrics.jsonl` has values of."""
+    last_step = max([1, *(step for step, _ in _points(metrics, "step"))])
+    steps = Axis.over(0, last_step, tight=True)
+    marker = scored_step if scored_step != last_step else None
+    charts = []
+    for title, key, label in (
+        ("Loss", "loss", number),
+        ("Accuracy", "accuracy", percent),
+        ("Learning rate", "learning_rate", number),
+        ("Loss scale", "loss_scale", number),
+        ("Images per second", "images_per_second", number),
+    ):
+        training = _points(metrics, key, "train") or _points(metrics, key, "epoch")
+        # A mean would hide the brief drops that overflows cause.
+        training = thin(training, _MAX_POINTS, np.min if key == "loss_scale" else np.mean)
+        validation = thin(_points(metrics, f"val_{key}"), _MAX_POINTS)
+        series = [Series("training", training), Series("validation", validation, "second")]
+        series = [one for one in series if one.points]
+        values = [value for one in series for _, value in one.points]
+        if not values or (key == "loss_scale" and max(values) <= 1 and len(set(values)) == 1):
+            continue
+        axis = _shares(min(values), max(values)) if key == "accuracy" else Axis.over(0, max(values), label)
+        charts.append(chart(title, series, steps, axis, "step", marker))
+    return charts
+
+
+def reliability_diagram(scores: Scores) -> Chart:
+    bins = Series(
+        "this model",
+        [(row.confidence, row.accuracy) for row in scores.reliability],
+        notes=[
+            f"{row.count:,} answers at {row.confidence:.1%} confidence: {row.accuracy:.1%} right"
+            for row in scores.reliability
+        ],
+    )
+    axis = Axis.over(0, 1, percent)
+    series = [bins, Series("perfect calibration", [(0, 0), (1, 1)], "guide")]
+    return chart("Reliability: accuracy at each confidence", series, axis, axis, "confidence")
+
+
+def coverage_curve(scores: Scores) -> Chart:
+    points = sorted({(row.coverage, row.accuracy) for row in scores.coverage if row.accuracy is not None})
+    accuracies = _shares(min(accuracy for _, accuracy in points), 1)
+    series = [Series("accuracy", points)]
+    return chart("Accuracy against coverage", series, Axis.over(0, 1, percent), accuracies, "answers kept")
+
+
+def _shares(low: float, high: float) -> Axis:
+    return Axis.over(min(low, max(high - 0.01, 0)), max(high, 0.01), percent)
+
+
+def _points(metrics: Rows, key: str, kind: str | None = None) -> list[tuple[float, float]]:
+    # By step, so that a row repeated after a resume replaces the earlier one.
+    values = {
+        row["step"]: row[key]
+        for row in metrics
+        if kind in (None, row.get("kind")) and _finite(row.get("step")) and _finite(row.get(key))
+    }
+    return sorted(values.items())
+
+
+def _finite(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)

@@ -1,0 +1,123 @@
+"""What the numbers mean, in sentences."""
+
+from dataclasses import dataclass
+
+from kerastrain.evaluation.scores import Scores
+from kerastrain.evaluation.significance import wilson_interval
+
+_WIDE_INTERVAL = 0.1
+_POOR_CALIBRATION = 0.05
+_TARGETS = (0.9, 0.95, 0.99, 0.999)
+_LEAST_KEPT = 30
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    warning: bool = False
+
+
+def findings(scores: Scores) -> list[Finding]:
+    """Reasons for doubt first."""
+    checks = (_seen, _left_out, _baseline, _few, _absent, _weakest, _confused, _calibration, _threshold)
+    found = [finding for check in checks if (finding := check(scores))]
+    return sorted(found, key=lambda finding: not finding.warning)
+
+
+def _seen(scores: Scores) -> Finding | None:
+    if not scores.data.get("trained_on"):
+        return None
+    if "train" in scores.data["splits"]:
+        return Finding("The model was trained on images scored here, so expect less on new ones.", True)
+    if "validation" in scores.data["splits"]:
+        return Finding(
+            "Validation images also pick the best checkpoint, so this score can run a little high."
+        )
+    return None
+
+
+def _left_out(scores: Scores) -> Finding | None:
+    if count := scores.data.get("left_out"):
+        return Finding(f"{count:,} image(s) of classes that the model lacks were left out.", True)
+    return None
+
+
+def _baseline(scores: Scores) -> Finding | None:
+    largest = max(scores.per_class, key=lambda row: row.support)
+    share = largest.support / scores.num_examples
+    if share == 1:
+        return None
+    if scores.accuracy_interval[0] <= share:
+        return Finding(f"Not clearly better than always answering “{largest.name}” ({share:.1%}).", True)
+    if share > 0.6:
+        return Finding(
+            f"Always answering “{largest.name}” would score {share:.1%}; macro F1 is a fairer guide."
+        )
+    return None
+
+
+def _few(scores: Scores) -> Finding | None:
+    low, high = scores.accuracy_interval
+    if high - low <= _WIDE_INTERVAL:
+        return None
+    return Finding(
+        f"With only {scores.num_examples:,} image(s), the true accuracy could be anywhere from "
+        f"{low:.0%} to {high:.0%}.",
+        True,
+    )
+
+
+def _absent(scores: Scores) -> Finding | None:
+    absent = [row.name for row in scores.per_class if not row.support]
+    if not absent:
+        return None
+    others = f" or {len(absent) - 1:,} other class(es)" if len(absent) > 1 else ""
+    return Finding(f"Untested: there are no images of “{absent[0]}”{others} here.", True)
+
+
+def _weakest(scores: Scores) -> Finding | None:
+    def best_case(index: int) -> float:  # so that a class of one image is not named on no evidence
+        row = scores.per_class[index]
+        return wilson_interval(round(row.recall * row.support), row.support)[1]
+
+    present = [index for index, row in enumerate(scores.per_class) if row.support]
+    row = scores.per_class[min(present, key=best_case)]
+    if len(present) < 2 or row.recall >= scores.accuracy:
+        return None
+    return Finding(
+        f"The weakest class is “{row.name}”: {row.recall:.0%} of its {row.support:,} are recognised."
+    )
+
+
+def _confused(scores: Scores) -> Finding | None:
+    mistakes = scores.mistakes
+    if not len(mistakes) or mistakes[0, 2] < 2:
+        return None
+    label, predicted, count = mistakes[0]
+    return Finding(
+        f"The commonest mistake is “{scores.per_class[label].name}” taken for "
+        f"“{scores.per_class[predicted].name}”: {count:,} of {mistakes[:, 2].sum():,} mistakes."
+    )
+
+
+def _calibration(scores: Scores) -> Finding | None:
+    low, high = scores.accuracy_interval
+    confidence = scores.mean_confidence
+    if low <= confidence <= high or abs(confidence - scores.accuracy) < _POOR_CALIBRATION:
+        return None
+    return Finding(
+        f"The model is {'over' if confidence > high else 'under'}confident: {confidence:.0%} sure on average, "
+        f"and {scores.accuracy:.0%} right.",
+        confidence > high,
+    )
+
+
+def _threshold(scores: Scores) -> Finding | None:
+    target = next((target for target in _TARGETS if target > scores.accuracy + 0.005), None)
+    for row in scores.coverage:
+        if target and row.count >= _LEAST_KEPT and row.accuracy and row.accuracy >= target:
+            return Finding(
+                f"Keeping only answers of confidence {row.threshold:g} or more covers {row.coverage:.0%} "
+                f"of these images at {row.accuracy:.1%} accuracy."
+            )
+    return None

@@ -1,0 +1,47 @@
+"""Small pictures that live inside the report."""
+
+import base64
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from kerastrain.records.dataset import Record
+
+_SIDE = 192
+# Up to this size every pixel matters, so it is kept exactly and drawn as a square.
+_TINY_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Picture:
+    url: str
+    tiny: bool
+
+
+def of_pixels(pixels: np.ndarray) -> Picture:
+    """From uint8 `[H, W, 1 or 3]`."""
+    return _thumbnail(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
+
+
+def of_record(record: Record) -> Picture:
+    if record.format == "raw":
+        shape = (record.height, record.width, record.channels)
+        return of_pixels(np.frombuffer(record.encoded, np.uint8).reshape(shape))
+    with Image.open(io.BytesIO(record.encoded), formats=("JPEG", "PNG")) as image:
+        return _thumbnail(image)
+
+
+def data_url(image: Image.Image, format: str) -> str:
+    content = io.BytesIO()
+    image.save(content, format)
+    return f"data:image/{format};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _thumbnail(image: Image.Image) -> Picture:
+    tiny = max(image.size) <= _TINY_SIDE
+    image.thumbnail((_SIDE, _SIDE))  # decodes a large JPEG at a fraction of its size
+    image = image.convert("L" if image.mode == "L" else "RGB")
+    image.info.clear()  # A photo's comments and profile should not travel with the report.
+    return Picture(data_url(image, "png" if tiny else "jpeg"), tiny)

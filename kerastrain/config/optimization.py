@@ -49,7 +49,7 @@ class OptimizerConfig(Options):
         "kernels", "`kernels` leaves biases and normalisation layers undecayed.", choices=("kernels", "all")
     )
     backbone_rate: float = option(
-        1.0, "Multiplies the learning rate of everything below the head.", minimum=0, auto=True
+        1.0, "Multiplies the learning rate of everything below the head.", minimum=0
     )
     norm_bias_rate: float = option(
         1.0, "Multiplies the learning rate of the biases of normalisation layers.", above=0
@@ -182,5 +182,7 @@ class AveragingConfig(Options):
         below=1,
     )
     swa_every_steps: int | None = option(
-        None, "Steps between the weights that go into that mean. Unset: one epoch.", minimum=1
+        None,
+        "Steps between the snapshots in that mean. Unset: an epoch, or less so as to take 10.",
+        minimum=1,
     )

@@ -1,0 +1,230 @@
+"""Keras optimizers with a learning rate and a weight decay for each variable.
+
+Keras's own have neither, and spend ten or more ops on a variable where TensorFlow has one fused kernel.
+SGD, Adam and RMSprop give Keras's numbers; Lamb and RectifiedAdam give those of TensorFlow Addons.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerastrain.config.optimization import OptimizerConfig
+
+_RMSPROP_DECAY = 0.9
+_RECTIFY_FROM = 5.0  # RectifiedAdam trusts the variance once it rests on this many samples
+
+
+@dataclass(frozen=True)
+class Treatment:
+    rate: float  # multiplies the learning rate
+    decay: float
+    regularised: bool  # false for biases and norms, which Lamb also leaves out of its trust ratio
+
+
+@dataclass(frozen=True)
+class Update:
+    """One variable's share of an update, on one device."""
+
+    variable: tf.Variable
+    gradient: tf.Tensor
+    slots: Sequence[tf.Variable]
+    rate: tf.Tensor
+    treatment: Treatment
+
+
+@dataclass(frozen=True)
+class _Parameter:
+    treatment: Treatment
+    slots: Sequence[keras.Variable]
+
+
+@dataclass
+class _State:
+    """Kept in a plain object, since Keras would try to save lists and dicts set on the optimizer."""
+
+    parameters: list[_Parameter] = field(default_factory=list)
+    scalars: dict[Hashable, Any] = field(default_factory=dict)
+
+
+class UpdateRule(keras.optimizers.Optimizer):
+    """A subclass writes `slot_names`, `coefficients` and `move`."""
+
+    decays_itself = False
+
+    def __init__(
+        self, config: OptimizerConfig, treat: Callable[[keras.Variable], Treatment], *, l2: bool
+    ) -> None:
+        super().__init__(learning_rate=1e-3, name="optimizer")
+        self.config = config
+        self._treat = treat
+        self._l2 = l2
+        self._state = _State()
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        for variable in variables:
+            slots = [self.add_variable_from_reference(variable, name) for name in self.slot_names()]
+            self._state.parameters.append(_Parameter(self._treat(variable), slots))
+
+    def apply(self, grads: Sequence[tf.Tensor], trainable_variables: Any = None) -> None:
+        try:
+            super().apply(grads, trainable_variables)
+        finally:
+            self._state.scalars.clear()
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: Any) -> None:
+        parameter = self._state.parameters[self._get_variable_index(variable)]
+        treatment, dtype = parameter.treatment, variable.dtype
+
+        def once(key: Hashable, compute: Callable[[], Any]) -> Any:
+            """Scalars are shared by the variables of a device, not computed again for each."""
+            scalars, key = self._state.scalars, (variable.device, dtype, key)
+            if key not in scalars:
+                scalars[key] = compute()
+            return scalars[key]
+
+        rate = once(treatment.rate, lambda: tf.cast(learning_rate, dtype) * treatment.rate)
+        shared = once("shared", lambda: self.coefficients(tf.cast(self.iterations + 1, dtype)))
+        gradient = tf.cast(tf.convert_to_tensor(gradient), dtype)
+        if treatment.decay and self._l2:
+            gradient += variable * treatment.decay
+        elif treatment.decay and not self.decays_itself:
+            variable.assign_sub(variable * once(treatment, lambda: rate * treatment.decay))
+        self.move(Update(variable, gradient, [s.value for s in parameter.slots], rate, treatment), **shared)
+
+    def slot_names(self) -> tuple[str, ...]:
+        """The state kept beside each variable, starting at zero."""
+        raise NotImplementedError
+
+    def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The keyword arguments of `move` for update number `count`, from 1, in the type of `count`."""
+        raise NotImplementedError
+
+    def move(self, update: Update, **coefficients: tf.Tensor) -> None:
+        raise NotImplementedError
+
+
+class SGD(UpdateRule):
+    def slot_names(self) -> tuple[str, ...]:
+        return ("momentum",) if self.config.momentum else ()
+
+    def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
+        return _constants(count.dtype, momentum=self.config.momentum)
+
+    def move(self, update: Update, **coefficients: tf.Tensor) -> None:
+        if not update.slots:
+            _descend(update.variable, update.rate, update.gradient)
+            return
+        tf.raw_ops.ResourceApplyKerasMomentum(
+            var=update.variable.handle,
+            accum=update.slots[0].handle,
+            lr=update.rate,
+            grad=update.gradient,
+            use_nesterov=self.config.nesterov,
+            **coefficients,
+        )
+
+
+class RMSprop(UpdateRule):
+    def slot_names(self) -> tuple[str, ...]:
+        return "velocity", "momentum"
+
+    def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
+        config = self.config
+        return _constants(count.dtype, rho=_RMSPROP_DECAY, momentum=config.momentum, epsilon=config.epsilon)
+
+    def move(self, update: Update, **coefficients: tf.Tensor) -> None:
+        velocity, momentum = update.slots
+        tf.raw_ops.ResourceApplyRMSProp(
+            var=update.variable.handle,
+            ms=velocity.handle,
+            mom=momentum.handle,
+            lr=update.rate,
+            grad=update.gradient,
+            **coefficients,
+        )
+
+
+class Adam(UpdateRule):
+    def slot_names(self) -> tuple[str, ...]:
+        return "momentum", "velocity"
+
+    def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
+        beta1, beta2 = self.config.betas
+        fixed = _constants(count.dtype, beta1=beta1, beta2=beta2, epsilon=self.config.epsilon)
+        return {**fixed, "beta1_power": fixed["beta1"] ** count, "beta2_power": fixed["beta2"] ** count}
+
+    def move(self, update: Update, **coefficients: tf.Tensor) -> None:
+        momentum, velocity = update.slots
+        tf.raw_ops.ResourceApplyAdam(
+            var=update.variable.handle,
+            m=momentum.handle,
+            v=velocity.handle,
+            lr=update.rate,
+            grad=update.gradient,
+            **coefficients,
+        )
+
+
+class _CorrectedAdam(Adam):
+    """The part that Lamb and RectifiedAdam share; no fused kernel exposes it."""
+
+    def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
+        adam = super().coefficients(count)
+        return {
+            "mean_gain": 1 - adam["beta1"],
+            "square_gain": 1 - adam["beta2"],
+            "mean_debias": 1 / (1 - adam["beta1_power"]),
+            "square_debias": 1 / (1 - adam["beta2_power"]),
+        }
+
+    def moments(self, update: Update, coefficients: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        """Advances both moments. Returns the gradient's unbiased mean, and its root mean square."""
+        mean, square = update.slots
+        _descend(mean, coefficients["mean_gain"], mean - update.gradient)
+        _descend(square, coefficients["square_gain"], square - tf.square(update.gradient))
+        root = tf.sqrt(square * coefficients["square_debias"]) + self.config.epsilon
+        return mean * coefficients["mean_debias"], root
+
+
+class Lamb(_CorrectedAdam):
+    # As in the paper and Addons, the trust ratio scales the decay too. Keras applies it outside.
+    decays_itself = True
+
+    def move(self, update: Update, **coefficients: tf.Tensor) -> None:
+        mean, root = self.moments(update, coefficients)
+        direction, rate = mean / root, update.rate
+        if update.treatment.decay:
+            direction += update.variable * update.treatment.decay
+        if update.treatment.regularised:
+            size, length = tf.nn.l2_loss(update.variable), tf.nn.l2_loss(direction)
+            rate *= tf.where((size > 0) & (length > 0), tf.sqrt(size / length), tf.ones_like(size))
+        _descend(update.variable, rate, direction)
+
+
+class RectifiedAdam(_CorrectedAdam):
+    def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
+        beta2 = tf.constant(self.config.betas[1], count.dtype)
+        limit = 2 / (1 - beta2) - 1
+        samples = limit - 2 * count * beta2**count / (1 - beta2**count)
+        rectifier = tf.sqrt((samples - 4) / (limit - 4) * (samples - 2) / (limit - 2) * limit / samples)
+        return {**super().coefficients(count), "trusted": samples >= _RECTIFY_FROM, "rectifier": rectifier}
+
+    def move(self, update: Update, **coefficients: tf.Tensor) -> None:
+        mean, root = self.moments(update, coefficients)
+        direction = tf.where(coefficients["trusted"], coefficients["rectifier"] * mean / root, mean)
+        _descend(update.variable, update.rate, direction)
+
+
+def _constants(dtype: tf.DType, **values: float) -> dict[str, tf.Tensor]:
+    return {name: tf.constant(value, dtype) for name, value in values.items()}
+
+
+def _descend(variable: tf.Variable, rate: tf.Tensor, direction: tf.Tensor) -> None:
+    """`variable -= rate * direction` in one pass."""
+    tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=direction)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kerastrain.config.augment import AugmentConfig
 from kerastrain.config.options import Options, option
 from kerastrain.errors import InputError
 
@@ -68,3 +69,12 @@ class CropConfig(Options):
         for name, (least, most) in (("crop_area", self.crop_area), ("crop_aspect", self.crop_aspect)):
             if least > most:
                 raise InputError(f"--{name}={least},{most} is backwards. Give the smaller value first.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputConfig(Options):
+    """All that shapes a training batch."""
+
+    preprocessing: Preprocessing = Preprocessing()
+    crop: CropConfig = CropConfig()
+    augment: AugmentConfig = AugmentConfig()

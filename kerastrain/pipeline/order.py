@@ -1,0 +1,70 @@
+"""Which examples each step takes. It depends only on the seed and the step, so resuming stores a count."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+
+class Span(NamedTuple):
+    """Consecutive positions of one epoch's order."""
+
+    epoch: tf.Tensor
+    start: tf.Tensor
+    indices: tf.Tensor  # the examples at those positions
+
+
+@dataclass(frozen=True)
+class Share:
+    """This process's part of every batch."""
+
+    worker: int = 0
+    workers: int = 1
+    local_replicas: int = 1
+
+    @classmethod
+    def of(cls, context: tf.distribute.InputContext) -> "Share":
+        workers = context.num_input_pipelines
+        return cls(context.input_pipeline_id, workers, context.num_replicas_in_sync // workers)
+
+    @property
+    def replicas(self) -> int:
+        return self.workers * self.local_replicas
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    num_examples: int
+    step_size: int  # examples in one step, over all replicas
+    seed: int
+    first_step: int = 0
+    share: Share = Share()
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The remainder is dropped; it is other examples in each epoch."""
+        return self.num_examples // self.step_size
+
+    @property
+    def replica_size(self) -> int:
+        return self.step_size // self.share.replicas
+
+    def spans(self, most_steps: int = 1) -> tf.data.Dataset:
+        """Endless. Small images are cheaper in bulk, so a span may cover up to `most_steps` steps."""
+        share, size = self.share, self.step_size
+        stride = most_steps if share.workers == 1 else 1  # A worker's parts of two steps do not touch.
+        first_epoch, first_in_epoch = divmod(self.first_step, self.steps_per_epoch)
+
+        def of_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
+            key = tf.stack([tf.constant(self.seed, tf.int64), epoch])
+            order = tf.random.experimental.stateless_shuffle(tf.range(self.num_examples), key)
+
+            def span(step: tf.Tensor) -> Span:
+                start = step * size + share.worker * size // share.workers
+                length = tf.minimum(self.steps_per_epoch - step, stride) * size // share.workers
+                return Span(epoch, start, order[start : start + length])
+
+            first = tf.cast(epoch == first_epoch, tf.int64) * first_in_epoch
+            return tf.data.Dataset.range(first, self.steps_per_epoch, stride).map(span)
+
+        return tf.data.Dataset.counter(first_epoch).flat_map(of_epoch)

@@ -1,0 +1,60 @@
+"""One adapter for the `keras.applications` families."""
+
+import collections
+import inspect
+import re
+from typing import Any
+
+import keras
+
+from kerastrain.config.model import ModelConfig
+from kerastrain.models import layers
+from kerastrain.models.adoption import adopt
+from kerastrain.models.graph import head_layer, leaf_layers, rewrite
+
+_COUNTED_NAME = re.compile(r"(conv2d|batch_normalization|dense|dropout)(_\d+)?")
+
+
+def application(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -> keras.Model:
+    """Takes input normalised by the model's facts, whatever the family expects in Keras."""
+    wanted = config.model.replace("_", "")
+    build = next(
+        value
+        for name, value in vars(keras.applications).items()
+        if name.lower() == wanted and inspect.isfunction(value)
+    )
+    stock = build(weights=None, input_shape=shape, classes=num_classes, classifier_activation=None)
+    head = head_layer(stock)
+    counts: collections.Counter[str] = collections.Counter()
+
+    def edit(layer: keras.Layer, settings: dict[str, Any]) -> keras.Layer | None:
+        if isinstance(layer, keras.layers.Rescaling | keras.layers.Normalization):
+            return keras.layers.Identity(name=f"{layer.name}_removed")
+        if match := _COUNTED_NAME.fullmatch(layer.name):
+            counts[match[1]] += 1
+            settings["name"] = f"{match[1]}_{counts[match[1]]}"
+        if isinstance(layer, keras.layers.BatchNormalization):
+            # At Keras's 0.99 to 0.999 the statistics lag so far that a short run evaluates at chance.
+            settings["momentum"] = 0.9
+        if layer is head:
+            settings["dtype"] = "float32"
+        return None
+
+    network = adopt(stock, edit)
+    return network if config.dropout is None else _with_dropout(network, config.dropout)
+
+
+def _with_dropout(network: keras.Model, rate: float) -> keras.Model:
+    """Puts dropout at this rate before the head, in place of any that is there."""
+    head = head_layer(network)
+    order = list(leaf_layers(network))
+    before_head = order[order.index(head) - 1]
+
+    def call(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        if operation is before_head and isinstance(operation, keras.layers.Dropout):
+            return args[0]
+        if operation is head:
+            return operation(layers.dropout(args[0], rate, 0, "head_dropout"))
+        return operation(*args, **kwargs)
+
+    return rewrite(network, call)

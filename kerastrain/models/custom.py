@@ -1,0 +1,148 @@
+"""A user's own network, named as package.module:function."""
+
+import contextlib
+import importlib
+import inspect
+import logging
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerastrain.config.model import ModelConfig
+from kerastrain.errors import InputError, suggest
+from kerastrain.models import layers
+from kerastrain.models.adoption import adopt
+from kerastrain.models.graph import is_functional, rewrite, trace
+
+log = logging.getLogger(__name__)
+
+_SQUASHING = (keras.activations.softmax, keras.activations.sigmoid)
+_CONTRACT = "It must take (input_shape, num_classes) and return a keras.Model with one score per class."
+
+
+def custom(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -> keras.Model:
+    """Calls the user's function, and makes its network give float32 logits."""
+    flag = f"--model={config.model}"
+    with _current_folder_importable():
+        function = _find(config.model, flag)
+        with _blamed_on(f"{flag} failed on images of shape {shape}", "Fix it, or try another --image_size."):
+            network = function(shape, num_classes)
+            if not isinstance(network, keras.Model):
+                raise InputError(f"{flag} returned {type(network).__name__}. {_CONTRACT}")
+            if len(getattr(network, "inputs", None) or []) > 1:
+                raise InputError(
+                    f"{flag} has {len(network.inputs)} inputs, and only images can be fed to it."
+                )
+            scores = network(
+                np.random.default_rng(0).normal(size=(2, *shape)).astype("float32"), training=False
+            )
+    shapes = [tuple(part.shape[1:]) for part in keras.tree.flatten(scores)]
+    if shapes != [(num_classes,)]:
+        raise InputError(
+            f"{flag} gives scores of shape {', '.join(map(str, shapes))} for each image, and the data has "
+            f"{num_classes} classes. {_CONTRACT}"
+        )
+    return _as_logits(network, shape, keras.ops.convert_to_numpy(keras.tree.flatten(scores)[0]), flag)
+
+
+def _as_logits(network: keras.Model, shape: tuple[int, ...], scores: np.ndarray, flag: str) -> keras.Model:
+    images = keras.Input(shape, dtype="float32", name="images")
+    squashing = None
+    if is_functional(network):
+        last = trace(network)[1][-1].operation
+        if isinstance(last, keras.layers.Softmax) or (
+            type(last) in layers.REPLACEMENTS and getattr(last, "activation", None) in _SQUASHING
+        ):
+            squashing = last
+
+        def edit(layer: keras.Layer, settings: dict[str, Any]) -> keras.Layer | None:
+            if layer is squashing and not settings:
+                return keras.layers.Identity(name=layer.name)
+            if layer is squashing:
+                settings["activation"] = "linear"
+            return None
+
+        graph = rewrite(adopt(network, edit), lambda operation, *a, **k: operation(*a, **k), images)
+        outputs = graph.outputs[0]
+    else:
+        outputs = keras.tree.flatten(network(images))[0]
+
+    scores = scores.astype(np.float32)
+    if squashing is not None:
+        log.info("%s ends in softmax or sigmoid. It is left out, as the loss and export add softmax.", flag)
+    elif scores.shape[1] > 1 and scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=0.01):
+        log.warning("%s returns probabilities, so their logarithm is used. Logits would train better.", flag)
+        outputs = Logarithm(dtype="float32", name="probabilities_to_logits")(outputs)
+    if outputs.dtype != "float32":
+        outputs = layers.Activation("linear", dtype="float32", name="float32_logits")(outputs)
+    return keras.Model(images, outputs)
+
+
+@layers.serializable
+class Logarithm(keras.Layer):
+    """Turns probabilities into logits that have the same softmax."""
+
+    def call(self, inputs: Any) -> Any:
+        return keras.ops.log(inputs + 1e-12)
+
+
+def _find(target: str, flag: str) -> Callable[..., Any]:
+    module, _, path = target.partition(":")
+    importlib.invalidate_caches()
+    with _blamed_on(f"{flag}: importing {module} failed", "Fix that module."):
+        try:
+            found: Any = importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            hint = " Leave out the .py." if module.endswith(".py") else ""
+            raise InputError(
+                f"{flag}: there is no module {module} in {Path.cwd()} or among the installed packages.{hint} "
+                "Run the command from the folder that holds it, or add that folder to PYTHONPATH."
+            ) from None
+    for name in path.split("."):
+        if not hasattr(found, name):
+            raise InputError(f"{flag}: {module} has no {path}.{suggest(name, dir(found))}")
+        found = getattr(found, name)
+    try:
+        if isinstance(found, keras.Layer):
+            raise TypeError("it is a network, not a function that builds one")
+        inspect.signature(found).bind((), 0)
+    except TypeError as error:
+        raise InputError(f"{flag} cannot be called: {error}. {_CONTRACT}") from None
+    return found
+
+
+@contextlib.contextmanager
+def _current_folder_importable() -> Iterator[None]:
+    """As under `python -m`. An installed command does not have the current folder on its path."""
+    folder = str(Path.cwd())
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
+@contextlib.contextmanager
+def _blamed_on(what: str, fix: str) -> Iterator[None]:
+    """Reports a fault in the user's code as one message, with the last line of theirs that ran."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        libraries = {"keras", "tensorflow", "numpy", "kerastrain", "importlib"}
+        places = [
+            f" at {frame.f_code.co_filename}, line {line}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__", "").partition(".")[0] not in libraries
+            and frame.f_globals is not vars(contextlib)
+        ]
+        cause = str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").strip()
+        raise InputError(f"{what}{''.join(places[-1:])}: {type(error).__name__}: {cause}\n{fix}") from error

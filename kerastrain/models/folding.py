@@ -1,0 +1,94 @@
+"""Folds inference-mode BatchNorm into the layer before it."""
+
+import collections
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerastrain.models import layers
+from kerastrain.models.graph import Call, is_functional, rewrite, trace
+
+_FOLDABLE = {
+    kind: layers.REPLACEMENTS[stock]
+    for stock in (keras.layers.Conv2D, keras.layers.DepthwiseConv2D, keras.layers.Dense)
+    for kind in (stock, layers.REPLACEMENTS[stock])
+}
+_NORMS = (keras.layers.BatchNormalization, layers.BatchNormalization)
+_POOLS = (keras.layers.MaxPooling2D, layers.MaxPooling2D)
+
+
+def fold_batch_norm(network: keras.Model) -> keras.Model:
+    """A faster network for inference with the same answers, or `network` itself when nothing folds.
+
+    `network` is not changed. The result holds copies of the folded weights and shares the rest.
+    """
+    if not is_functional(network):
+        return network
+    pairs = _foldable_pairs(*trace(network))
+    folded_norms = set(pairs.values())
+    nested = {x: fold_batch_norm(x) for x in network.layers if isinstance(x, keras.Model)}
+    if not pairs and all(new is old for old, new in nested.items()):
+        return network
+
+    def call(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        inputs = args[0] if args else kwargs.get("inputs")
+        if operation in folded_norms:
+            return inputs
+        if operation in pairs:
+            return _fold(operation, pairs[operation], inputs)
+        return nested.get(operation, operation)(*args, **kwargs)
+
+    return rewrite(network, call)
+
+
+def _foldable_pairs(twin: keras.Model, calls: list[Call]) -> dict[keras.Layer, keras.Layer]:
+    """Each linear layer whose output only a BatchNorm layer reads, with that layer."""
+    readers = collections.Counter(id(x) for x in [*twin.outputs, *(x for c in calls for x in c.inputs)])
+    uses = collections.Counter(call.operation for call in calls)
+    # Only calls that nothing else depends on: one reader, and a layer that is not shared.
+    makers = {id(c.output): c for c in calls if readers[id(c.output)] == 1 and uses[c.operation] == 1}
+    pairs = {}
+    for call in calls:
+        norm = call.operation
+        if type(norm) not in _NORMS or uses[norm] > 1 or norm.axis not in (-1, len(call.output.shape) - 1):
+            continue
+        maker = makers.get(id(call.inputs[0]))
+        # A positive scale and a shift commute with max-pooling.
+        if maker and type(maker.operation) in _POOLS and np.all(_scale_and_shift(norm)[0] > 0):
+            maker = makers.get(id(maker.inputs[0])) if _channels_last(maker.operation) else None
+        if maker and _is_linear(maker.operation):
+            pairs[maker.operation] = norm
+    return pairs
+
+
+def _is_linear(layer: keras.Operation) -> bool:
+    return type(layer) in _FOLDABLE and layer.activation is keras.activations.linear and _channels_last(layer)
+
+
+def _channels_last(layer: keras.Layer) -> bool:
+    return getattr(layer, "data_format", "channels_last") == "channels_last"
+
+
+def _scale_and_shift(norm: keras.Layer) -> tuple[np.ndarray, np.ndarray]:
+    gamma = norm.gamma.numpy() if norm.scale else 1.0
+    beta = norm.beta.numpy() if norm.center else 0.0
+    scale = gamma / np.sqrt(norm.moving_variance.numpy().astype(np.float64) + norm.epsilon)
+    return scale, beta - norm.moving_mean.numpy() * scale
+
+
+def _fold(layer: keras.Layer, norm: keras.Layer, inputs: keras.KerasTensor) -> keras.KerasTensor:
+    scale, shift = _scale_and_shift(norm)
+    kernel = keras.ops.convert_to_numpy(layer.kernel)
+    bias = layer.bias.numpy() if layer.use_bias else 0.0
+    config = {key: value for key, value in layer.get_config().items() if not key.startswith("lora_")}
+    config.update({key: "zeros" for key in config if key.endswith("_initializer")}, use_bias=True)
+    folded = _FOLDABLE[type(layer)].from_config(config)
+    outputs = folded(inputs)
+    per_filter = (
+        scale.reshape(kernel.shape[-2:]) if isinstance(layer, keras.layers.DepthwiseConv2D) else scale
+    )
+    folded.set_weights(
+        [(kernel * per_filter).astype(kernel.dtype), (bias * scale + shift).astype(kernel.dtype)]
+    )
+    return outputs

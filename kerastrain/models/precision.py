@@ -1,0 +1,32 @@
+"""Where 16-bit arithmetic runs in hardware, and where float32 must stand in for it."""
+
+import functools
+import os
+from pathlib import Path
+
+import tensorflow as tf
+
+
+def widen(values: tf.Tensor) -> tf.Tensor:
+    """Casts 16-bit values to float32 where the hardware would only emulate their arithmetic, slowly.
+
+    The caller rounds its result back to 16 bits, so overflow gives inf both forwards and backwards,
+    as it does on a GPU, whose 16-bit kernels also sum in float32.
+    """
+    values = tf.convert_to_tensor(values)
+    if values.dtype not in (tf.float16, tf.bfloat16) or tf.config.get_visible_devices("GPU"):
+        return values
+    if values.dtype == tf.bfloat16 and cpu_has_bfloat16():
+        return values
+    return tf.cast(values, tf.float32)
+
+
+@functools.cache
+def cpu_has_bfloat16() -> bool:
+    """Whether oneDNN is on and the CPU has bfloat16 units for it."""
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") in ("0", "false"):
+        return False
+    try:
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return False

@@ -1,0 +1,84 @@
+"""ResNet v1.5. Layer names are timm's, with underscores for dots."""
+
+import keras
+
+from kerastrain.config.model import ModelConfig
+from kerastrain.models import layers
+
+# Blocks in each stage, and whether they are bottlenecks.
+DEPTHS = {
+    "resnet18": ((2, 2, 2, 2), False),
+    "resnet34": ((3, 4, 6, 3), False),
+    "resnet50": ((3, 4, 6, 3), True),
+    "resnet101": ((3, 4, 23, 3), True),
+}
+
+
+def resnet(x: keras.KerasTensor, num_classes: int, config: ModelConfig) -> keras.KerasTensor:
+    counts, bottleneck = DEPTHS[config.model]
+    x = _stem(x, config)
+    for stage, count in enumerate(counts):
+        width = 64 * 2**stage
+        for index in range(count):
+            stride = 2 if stage > 0 and index == 0 else 1
+            if bottleneck:
+                convolutions = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+            else:
+                convolutions = [(width, 3, stride), (width, 3, 1)]
+            x = _block(x, convolutions, stride, config, f"layer{stage + 1}_{index}")
+    x = layers.GlobalAveragePooling2D(name="pool")(x)
+    x = layers.dropout(x, config.dropout, 0)
+    return layers.head(num_classes, kernel_initializer=keras.initializers.TruncatedNormal(stddev=0.01))(x)
+
+
+def _stem(x: keras.KerasTensor, config: ModelConfig) -> keras.KerasTensor:
+    if config.stem == "small":
+        x = layers.batch_norm("bn1")(_conv(x, 64, 3, 1, config, "conv1"))
+    else:
+        x = layers.batch_norm("bn1")(_conv(x, 64, 7, 2, config, "conv1"))
+        # ReLU commutes with the pool and its zero padding, and sees a quarter of the values after it.
+        x, padding = _pad(x, 3, 2, "maxpool")
+        x = layers.MaxPooling2D(3, 2, padding, name="maxpool")(x)
+    return layers.Activation("relu", name="relu1")(x)
+
+
+def _block(
+    x: keras.KerasTensor,
+    convolutions: list[tuple[int, int, int]],
+    stride: int,
+    config: ModelConfig,
+    name: str,
+) -> keras.KerasTensor:
+    shortcut = x
+    for index, (filters, size, step) in enumerate(convolutions, 1):
+        last = index == len(convolutions)
+        x = _conv(x, filters, size, step, config, f"{name}_conv{index}")
+        x = layers.batch_norm(f"{name}_bn{index}", gamma_initializer="zeros" if last else "ones")(x)
+        if not last:
+            x = layers.Activation("relu", name=f"{name}_relu{index}")(x)
+    if stride > 1 or shortcut.shape[-1] != x.shape[-1]:
+        shortcut = _conv(shortcut, x.shape[-1], 1, stride, config, f"{name}_downsample_0")
+        shortcut = layers.batch_norm(f"{name}_downsample_1")(shortcut)
+    x = keras.layers.Add(name=f"{name}_add")([x, shortcut])
+    return layers.Activation("relu", name=f"{name}_out")(x)
+
+
+def _conv(
+    x: keras.KerasTensor, filters: int, size: int, stride: int, config: ModelConfig, name: str
+) -> keras.KerasTensor:
+    if config.initializer == "xavier":
+        initializer = keras.initializers.GlorotUniform()
+    else:
+        initializer = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
+    x, padding = _pad(x, size, stride, name)
+    return layers.Conv2D(
+        filters, size, stride, padding, use_bias=False, kernel_initializer=initializer, name=name
+    )(x)
+
+
+def _pad(x: keras.KerasTensor, size: int, stride: int, name: str) -> tuple[keras.KerasTensor, str]:
+    """Pads as PyTorch does. With a stride, TensorFlow's "same" would shift the window by a pixel."""
+    if stride == 1 or size == 1:
+        return x, "same"
+    # A layer of its own, because oneDNN has no gradients for a convolution with explicit padding.
+    return keras.layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x), "valid"

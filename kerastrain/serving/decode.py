@@ -1,0 +1,141 @@
+"""Encoded files to pixels inside the graph, by the same rules as `records.images.decode_pixels`."""
+
+import functools
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from kerastrain.serving import orientation
+from kerastrain.serving.binary import byte_values, length, numbers, part, require, require_size
+from kerastrain.serving.bmp import decode_bmp
+
+# Pixels, EXIF and XMP.
+Decoded = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
+
+_GIF_EXTENSION, _GIF_FRAME, _GIF_END = 0x21, 0x2C, b";"
+
+
+def decode_image(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
+    """One file to upright, opaque uint8 `[H, W, 1 or 3]`. An animation gives its first frame."""
+    branches = [functools.partial(decode, content, max_pixels) for _, _, decode in _FORMATS]
+    index = _match(content, [(offset, magic) for offset, magic, _ in _FORMATS])
+    pixels, exif, xmp = tf.switch_case(index, [*branches, lambda: _refuse(content)])
+    return orientation.turn_upright(flatten_alpha(pixels), orientation.read_orientation(exif, xmp))
+
+
+def flatten_alpha(pixels: tf.Tensor) -> tf.Tensor:
+    """Lays pixels with 2 or 4 channels over white."""
+
+    def over_white() -> tf.Tensor:
+        colour, alpha = tf.split(tf.cast(pixels, tf.uint16), [-1, 1], axis=-1)
+        return tf.cast((colour * alpha + 255 * (255 - alpha) + 127) // 255, tf.uint8)
+
+    return tf.cond(tf.equal(tf.shape(pixels)[-1] % 2, 0), over_white, lambda: pixels)
+
+
+def _jpeg(content: tf.Tensor, max_pixels: int) -> Decoded:
+    height, width, _ = tf.unstack(tf.image.extract_jpeg_shape(content), 3)
+    content = require_size(height, width, max_pixels, content)
+    pixels = tf.io.decode_jpeg(content, dct_method="INTEGER_ACCURATE")
+    return pixels, *orientation.find_metadata(content, orientation.JPEG)
+
+
+def _png(content: tf.Tensor, max_pixels: int) -> Decoded:
+    width, height = tf.unstack(numbers(byte_values(content, 16, 8), [(0, 4), (4, 4)], big_endian=True))
+    content = require(tf.equal(part(content, 12, 4), "IHDR"), "The PNG file has no header.", content)
+    content = require_size(height, width, max_pixels, content)
+    # Asking for a channel count would change colours, or erase images of fewer than 8 bits.
+    return tf.io.decode_png(content, channels=0), *orientation.find_metadata(content, orientation.PNG)
+
+
+def _webp(content: tf.Tensor, max_pixels: int) -> Decoded:
+    head = byte_values(content, 0, 30)
+    packed = tf.squeeze(numbers(head, [(21, 4)]))
+    sizes = [
+        numbers(head, [(26, 2), (28, 2)]) % 2**14,
+        packed // tf.constant([1, 2**14], tf.int64) % 2**14 + 1,
+        numbers(head, [(24, 3), (27, 3)]) + 1,  # the extended format's canvas
+    ]
+    width, height = tf.unstack(tf.gather(sizes, _match(content, [(12, b"VP8 "), (12, b"VP8L")])))
+    content = require_size(height, width, max_pixels, content)
+    return _first_frame(content), *orientation.find_metadata(content, orientation.WEBP)
+
+
+def _gif(content: tf.Tensor, max_pixels: int) -> Decoded:
+    """TensorFlow unpacks every frame, whatever its size, so the file is cut after the first."""
+    end = length(content)
+    width, height, flags = tf.unstack(numbers(byte_values(content, 6, 5), [(0, 2), (2, 2), (4, 1)]))
+
+    def advance(start: tf.Tensor, in_data: tf.Tensor, frame: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        lead, flags = tf.unstack(numbers(byte_values(content, start, 10), [(0, 1), (9, 1)]))
+        is_frame, is_extension = tf.equal(lead, _GIF_FRAME), tf.equal(lead, _GIF_EXTENSION)
+        header = tf.where(is_frame, 11 + _gif_palette_size(flags), 1 + tf.cast(is_extension, tf.int64))
+        return (
+            start + tf.where(in_data, lead + 1, header),
+            tf.where(in_data, lead > 0, is_frame | is_extension),
+            tf.where(is_frame & ~in_data, start, frame),
+        )
+
+    stop, _, frame = tf.while_loop(
+        lambda start, in_data, frame: (start < end) & (in_data | tf.equal(frame, 0)),
+        advance,
+        (13 + _gif_palette_size(flags), tf.constant(False), tf.constant(0, tf.int64)),
+    )
+    frame_size = numbers(byte_values(content, frame, 9), [(5, 2), (7, 2)])
+    width, height = tf.unstack(tf.maximum(frame_size, [width, height]))
+    still = require(frame > 0, "The GIF file holds no picture.", part(content, 0, stop) + _GIF_END)
+    return _without_metadata(_first_frame(require_size(height, width, max_pixels, still)))
+
+
+def _gif_palette_size(flags: tf.Tensor) -> tf.Tensor:
+    return flags // 128 * 6 * 2 ** (flags % 8)
+
+
+def _bmp(content: tf.Tensor, max_pixels: int) -> Decoded:
+    return _without_metadata(decode_bmp(content, max_pixels))
+
+
+def _refuse(content: tf.Tensor) -> Decoded:
+    index = _match(content, [(offset, magic) for offset, magic, _ in _REFUSED])
+    causes = [f"{name} files cannot be served." for _, _, name in _REFUSED]
+    cause = tf.gather([*causes, "The bytes are not an image in a known format."], index)
+    message = cause + " Send a JPEG, PNG, BMP, GIF or WebP file."
+    return _without_metadata(require(index < 0, message, tf.zeros([1, 1, 1], tf.uint8)))
+
+
+def _first_frame(content: tf.Tensor) -> tf.Tensor:
+    pixels = tf.raw_ops.DecodeImage(contents=content, channels=0, expand_animations=False)
+    return tf.ensure_shape(pixels, [None, None, None])
+
+
+def _without_metadata(pixels: tf.Tensor) -> Decoded:
+    return pixels, tf.constant(""), tf.constant("")
+
+
+def _match(content: tf.Tensor, magics: list[tuple[int, bytes]]) -> tf.Tensor:
+    """The index of the first (offset, magic) that fits, or their count when none does."""
+    offsets, texts = map(list, zip(*magics, (0, b""), strict=True))
+    head = tf.strings.substr(content, 0, 32) + "\0" * 32
+    found = tf.equal(tf.strings.substr(head, offsets, [len(text) for text in texts]), texts)
+    return tf.reduce_min(tf.where(found, list(range(len(texts))), len(magics)))
+
+
+_FORMATS: list[tuple[int, bytes, Callable[[tf.Tensor, int], Decoded]]] = [
+    (0, b"\xff\xd8\xff", _jpeg),
+    (0, b"\x89PNG\r\n\x1a\n", _png),
+    (0, b"GIF8", _gif),
+    (0, b"BM", _bmp),
+    (8, b"WEBPVP8", _webp),
+]
+_REFUSED = [
+    (0, b"II*\0", "TIFF"),
+    (0, b"MM\0*", "TIFF"),
+    (0, b"II+\0", "TIFF"),
+    (0, b"MM\0+", "TIFF"),
+    (4, b"ftypavi", "AVIF"),
+    (4, b"ftyphe", "HEIC"),
+    (4, b"ftypmif1", "HEIC"),
+    (4, b"ftypmsf1", "HEIC"),
+    (0, b"\xff\x0a", "JPEG XL"),
+    (4, b"JXL ", "JPEG XL"),
+]

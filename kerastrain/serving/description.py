@@ -1,0 +1,60 @@
+"""What a version says about itself, in its `assets.extra` folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kerastrain.config.pipeline import Preprocessing
+from kerastrain.errors import InputError
+
+FORMAT_VERSION = 1
+EXTRAS = Path("assets.extra")
+PROVENANCE = EXTRAS / "provenance.json"
+LABELS = EXTRAS / "labels.txt"
+EXAMPLE = EXTRAS / "example.jpg"
+
+
+@dataclass(frozen=True)
+class Description:
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    signatures: dict[str, Any]  # the flags that shape the signatures
+    provenance: dict[str, Any]
+    identity: str  # equal for two exports of the same weights and settings
+    check: dict[str, Any]  # the fields of `verify.Check`
+
+    def write(self, version: Path) -> None:
+        fields = vars(self) | {"preprocessing": self.preprocessing.values()}
+        text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2)
+        (version / PROVENANCE).write_text(text + "\n", encoding="utf-8")
+        # Line N is class N, so a line break within a name becomes a space.
+        lines = "".join(" ".join(name.splitlines()) + "\n" for name in self.classes)
+        (version / LABELS).write_bytes(lines.encode("utf-8", "backslashreplace"))
+
+    @classmethod
+    def read(cls, version: Path) -> "Description":
+        path = version / PROVENANCE
+        if not path.is_file():
+            raise InputError(
+                f"{version} has no {PROVENANCE}, so its classes and preprocessing are unknown. "
+                "Give a whole version folder that `kerastrain export` wrote."
+            )
+        try:
+            fields = json.loads(path.read_text(encoding="utf-8"))
+            format_version = int(fields["format_version"])
+            if format_version <= FORMAT_VERSION:
+                return cls(
+                    classes=tuple(fields["classes"]),
+                    preprocessing=Preprocessing.of(fields["preprocessing"]),
+                    signatures=dict(fields["signatures"]),
+                    provenance=dict(fields["provenance"]),
+                    identity=fields["identity"],
+                    check=dict(fields["check"]),
+                )
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Export the run again.") from error
+        raise InputError(
+            f"{path} has format version {format_version}, and this kerastrain reads up to "
+            f"{FORMAT_VERSION}. Upgrade kerastrain."
+        )

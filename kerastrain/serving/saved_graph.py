@@ -1,0 +1,55 @@
+"""Reads and amends `saved_model.pb` without loading the model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+# TensorFlow has no public name for this message, though its format is stable.
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+GRAPH_FILE = "saved_model.pb"
+_XLA_DEMAND = "_XlaMustCompile"
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+def read_signatures(folder: Path) -> Any:
+    """The SignatureDefs by name."""
+    return _read(folder).meta_graphs[0].signature_def
+
+
+def remove_xla_demands(folder: Path) -> None:
+    """Keras compiles grouped convolutions with XLA, which the server turns off. They run without it."""
+    model = _read(folder)
+    demanding = [attributes for attributes in _attribute_maps(model) if _demands_xla(attributes)]
+    for attributes in demanding:
+        del attributes[_XLA_DEMAND]
+    if demanding:
+        (folder / GRAPH_FILE).write_bytes(model.SerializeToString())
+        (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and now of another graph
+
+
+def unservable_parts(folder: Path) -> list[str]:
+    """What runs in Python but not in the server."""
+    model = _read(folder)
+    parts = sorted({f"the Python callback {node.op}" for node in _nodes(model) if node.op in _PYTHON_OPS})
+    return parts + ["XLA compilation"] * any(map(_demands_xla, _attribute_maps(model)))
+
+
+def _read(folder: Path) -> SavedModel:
+    return SavedModel.FromString((folder / GRAPH_FILE).read_bytes())
+
+
+def _nodes(model: SavedModel) -> Iterator[Any]:
+    graph = model.meta_graphs[0].graph_def
+    yield from graph.node
+    for function in graph.library.function:
+        yield from function.node_def
+
+
+def _attribute_maps(model: SavedModel) -> Iterator[Any]:
+    for owner in (*model.meta_graphs[0].graph_def.library.function, *_nodes(model)):
+        yield owner.attr
+
+
+def _demands_xla(attributes: Any) -> bool:
+    return _XLA_DEMAND in attributes and attributes[_XLA_DEMAND].b

@@ -1,0 +1,73 @@
+"""`models.config` and `batching.config`, which lie beside the versions."""
+
+import logging
+import re
+from pathlib import Path
+
+from google.protobuf import text_format
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
+
+from kerastrain import atomic
+
+log = logging.getLogger(__name__)
+
+MODELS_CONFIG = "models.config"
+BATCHING_CONFIG = "batching.config"
+_LARGEST_BATCH = 32
+
+
+def configured_name(base: Path) -> str | None:
+    """The name under which `models.config` serves this folder, even after the folder has moved."""
+    models = _read_models(base)
+    names = [name for name, path in models if len(models) == 1 or Path(path) == base]
+    return names[0] if names and names[0] else None
+
+
+def write_configs(base: Path, name: str, fixed_batch: int | None) -> None:
+    """Brings both files up to date, but leaves alone one that the user has edited."""
+    path, wanted = base / MODELS_CONFIG, _models_config(name, str(base))
+    current, models = _read(path), _read_models(base)
+    if current is None or current in [_models_config(*model) for model in models]:
+        if current != wanted:
+            atomic.write_text(path, wanted)
+    elif (name, str(base)) not in models:
+        log.warning("%s has been edited and is left as it is. It does not serve %s from here.", path, name)
+
+    # A request above the largest batch is refused, and so would the fixed batch's warm-up be.
+    path, needed = base / BATCHING_CONFIG, max(_LARGEST_BATCH, fixed_batch or 0)
+    current = _read(path)
+    stated = re.search(r"max_batch_size\W+value: *(\d+)", current or "")
+    if current is None or (stated and int(stated[1]) < (fixed_batch or 0)):
+        if current is None or current == _batching_config(_LARGEST_BATCH):
+            atomic.write_text(path, _batching_config(needed))
+        else:
+            log.warning("Raise max_batch_size in %s to %s, or this version will not load.", path, fixed_batch)
+
+
+def _models_config(name: str, base_path: str) -> str:
+    config = ModelServerConfig()
+    config.model_config_list.config.add(name=name, base_path=base_path, model_platform="tensorflow")
+    return text_format.MessageToString(config, as_utf8=True)
+
+
+def _batching_config(largest: int) -> str:
+    # tensorflow-serving-api does not include this message.
+    values = {
+        "max_batch_size": largest,
+        "batch_timeout_micros": 2000,
+        "num_batch_threads": 4,
+        "max_enqueued_batches": 64,
+    }
+    return "".join(f"{key} {{ value: {value} }}\n" for key, value in values.items())
+
+
+def _read_models(base: Path) -> list[tuple[str, str]]:
+    try:
+        config = text_format.Parse(_read(base / MODELS_CONFIG) or "", ModelServerConfig())
+    except text_format.ParseError:
+        return []
+    return [(model.name, model.base_path) for model in config.model_config_list.config]
+
+
+def _read(path: Path) -> str | None:
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None

@@ -1,0 +1,69 @@
+"""The folder of numbered versions that TensorFlow Serving watches."""
+
+import contextlib
+import logging
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from kerastrain import atomic
+from kerastrain.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_LOCK_NAME = ".export.lock"
+# Serving takes any child with such a name for a version, whatever it holds; 007 is 7.
+_VERSION_NAME = re.compile(r"\s*[+-]?\d+\s*", re.ASCII)
+
+
+def list_versions(base: Path) -> dict[int, Path]:
+    return {int(child.name): child for child in base.iterdir() if _VERSION_NAME.fullmatch(child.name)}
+
+
+def is_version(folder: Path) -> bool:
+    return (folder / "saved_model.pb").is_file()
+
+
+def is_complete(version: Path) -> bool:
+    variables = version / "variables"
+    return is_version(version) and all(any(variables.glob(f"variables.{end}")) for end in ("index", "data-*"))
+
+
+def unused_version(base: Path, wanted: int | None) -> int:
+    versions = list_versions(base)
+    following = max([0, *versions]) + 1
+    if wanted in versions:
+        raise InputError(
+            f"--model_version={wanted}: {versions[wanted]} exists, and a version is never overwritten. "
+            f"Export with --model_version={following}, or without the flag."
+        )
+    if wanted is not None and wanted < following:
+        log.warning(
+            "Serving loads the highest version by default, which is %d, not %d.", following - 1, wanted
+        )
+    return wanted or following
+
+
+@contextlib.contextmanager
+def locked(base: Path) -> Iterator[None]:
+    """Lets one export at a time into `base`, and clears what a killed one left."""
+    if is_version(base):
+        raise InputError(f"--export_dir: {base} is itself a version. Name the folder above it.")
+    lock = filelock.FileLock(base / _LOCK_NAME)
+    with atomic.explain_write_errors(base):
+        base.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            log.info("Waiting for another export into %s.", base)
+            lock.acquire()
+    try:
+        # Only half-written models: the folder may be shared with other writers.
+        for variables in list(base.glob(f"{atomic.PARTIAL_PREFIX}*/variables")):
+            shutil.rmtree(variables.parent, ignore_errors=True)
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,145 @@
+"""Checkpoint to a new SavedModel version, which is checked before it is published."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from kerastrain import atomic
+from kerastrain.config.serving import ExportConfig, ServingConfig
+from kerastrain.errors import InputError, KerastrainError
+from kerastrain.models.folding import fold_batch_norm
+from kerastrain.models.trained import TrainedModel
+from kerastrain.run_folder import RunFolder
+from kerastrain.serving import commands, server_config, versions
+from kerastrain.serving.description import EXAMPLE, EXTRAS, Description
+from kerastrain.serving.probes import Probes, make_probes
+from kerastrain.serving.signatures import write_saved_model
+from kerastrain.serving.verify import AnswersDiffer, Check, verify
+from kerastrain.serving.warmup import write_warmup
+from kerastrain.version import VERSION
+from kerastrain.workflows.runs import load_trained
+
+log = logging.getLogger(__name__)
+
+_SIGNATURE_FLAGS = ("inference_channels_first", "inference_batch_size", "serving_max_pixels")
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path  # the version's folder, absolute
+    name: str
+    version: int
+    provenance: dict[str, Any]
+    check: Check
+    reused: bool = False  # it already held these weights and settings
+
+    @property
+    def docker_command(self) -> str:
+        return commands.docker_command(self.path.parent, self.name)
+
+    @property
+    def server_command(self) -> str:
+        return commands.server_command(self.path.parent, self.name)
+
+    @property
+    def curl_command(self) -> str:
+        return commands.curl_command(self.name, self.path / EXAMPLE)
+
+
+def run(config: ExportConfig) -> Export:
+    folder = RunFolder(config.run_dir)
+    return publish(load_trained(folder, config.serving.checkpoint), config.serving, folder.export)
+
+
+def publish(
+    trained: TrainedModel, config: ServingConfig, default_dir: Path, *, reuse: bool = False
+) -> Export:
+    """Adds a version. With `reuse`, the newest (or the one asked for) stands if it is this very model."""
+    base = (config.export_dir or default_dir).resolve()
+    identity = _identity(trained, config)
+    with versions.locked(base):
+        path = _published(base, config.model_version, identity) if reuse else None
+        reused = path is not None
+        if path is None:
+            path = base / str(versions.unused_version(base, config.model_version))
+            _write_version(trained, config, identity, path)
+        name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
+        server_config.write_configs(base, name, config.inference_batch_size)
+    description = Description.read(path)
+    return Export(path, name, int(path.name), description.provenance, Check(**description.check), reused)
+
+
+def _write_version(trained: TrainedModel, config: ServingConfig, identity: str, path: Path) -> None:
+    log.info("Exporting and checking version %s.", path.name)
+    probes = make_probes(trained, config)
+    folded = dataclasses.replace(trained, network=fold_batch_norm(trained.network))
+    # Folding can magnify rounding where a variance is tiny. Right and slower beats no export.
+    for model in (folded, trained):
+        try:
+            with atomic.publishing(path) as partial:
+                _write_files(model, config, probes, partial)
+                check = verify(partial, probes, trained.classes)
+                Description(
+                    classes=trained.classes,
+                    preprocessing=trained.preprocessing,
+                    signatures=_signature_flags(config),
+                    provenance=trained.provenance,
+                    identity=identity,
+                    check=dataclasses.asdict(check),
+                ).write(partial)
+            return
+        except AnswersDiffer:
+            if model.network is trained.network:
+                raise
+            log.warning("Folding BatchNorm changed the answers, so the network is exported as it is.")
+
+
+def _write_files(trained: TrainedModel, config: ServingConfig, probes: Probes, folder: Path) -> None:
+    (folder / EXTRAS).mkdir(parents=True)
+    (folder / EXAMPLE).write_bytes(probes.example)
+    try:
+        write_saved_model(trained, config, folder)
+        write_warmup(folder, [probe.request for probe in probes.warmup])
+    except tf.errors.OpError as error:
+        raise KerastrainError(
+            f"Cannot write the export in {folder.parent}: {error.message}. Earlier versions are intact. "
+            "Free some space, or choose another --export_dir."
+        ) from error
+
+
+def _published(base: Path, wanted: int | None, identity: str) -> Path | None:
+    found = versions.list_versions(base)
+    path = found.get(wanted or max(found, default=0))
+    try:
+        return (
+            path
+            if path and versions.is_complete(path) and Description.read(path).identity == identity
+            else None
+        )
+    except InputError:  # somebody else's version, or a damaged one
+        return None
+
+
+def _identity(trained: TrainedModel, config: ServingConfig) -> str:
+    settings = [VERSION, trained.classes, trained.preprocessing.values(), _signature_flags(config)]
+    digest = hashlib.sha256(json.dumps(settings).encode())
+    for weight in trained.network.weights:
+        digest.update(np.ascontiguousarray(weight.numpy()).data)
+    return digest.hexdigest()
+
+
+def _signature_flags(config: ServingConfig) -> dict[str, Any]:
+    return {name: getattr(config, name) for name in _SIGNATURE_FLAGS}
+
+
+def _name_of_run(export_folder: Path) -> str:
+    """The run folder's name, in characters that need no quoting anywhere."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", export_folder.resolve().parent.name).strip("_.-") or "model"

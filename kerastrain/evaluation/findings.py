@@ -25,6 +25,11 @@ def findings(scores: Scores) -> list[Finding]:
 
 
 def _seen(scores: Scores) -> Finding | None:
+    if scores.data.get("changed_since_training"):
+        return Finding(
+            "This is the training source, changed or split differently, so it may hold training images.",
+            True,
+        )
     if not scores.data.get("trained_on"):
         return None
     if "train" in scores.data["splits"]:
@@ -48,10 +53,10 @@ def _baseline(scores: Scores) -> Finding | None:
     if share == 1:
         return None
     if scores.accuracy_interval[0] <= share:
-        return Finding(f"Not clearly better than always answering “{largest.name}” ({share:.1%}).", True)
+        return Finding(f"Not clearly better than always answering '{largest.name}' ({share:.1%}).", True)
     if share > 0.6:
         return Finding(
-            f"Always answering “{largest.name}” would score {share:.1%}; macro F1 is a fairer guide."
+            f"Always answering '{largest.name}' would score {share:.1%}; macro F1 is a fairer guide."
         )
     return None
 
@@ -72,7 +77,7 @@ def _absent(scores: Scores) -> Finding | None:
     if not absent:
         return None
     others = f" or {len(absent) - 1:,} other class(es)" if len(absent) > 1 else ""
-    return Finding(f"Untested: there are no images of “{absent[0]}”{others} here.", True)
+    return Finding(f"Untested: there are no images of '{absent[0]}'{others} here.", True)
 
 
 def _weakest(scores: Scores) -> Finding | None:
@@ -85,7 +90,7 @@ def _weakest(scores: Scores) -> Finding | None:
     if len(present) < 2 or row.recall >= scores.accuracy:
         return None
     return Finding(
-        f"The weakest class is “{row.name}”: {row.recall:.0%} of its {row.support:,} are recognised."
+        f"The weakest class is '{row.name}': {row.recall:.0%} of its {row.support:,} are recognised."
     )
 
 
@@ -95,8 +100,8 @@ def _confused(scores: Scores) -> Finding | None:
         return None
     label, predicted, count = mistakes[0]
     return Finding(
-        f"The commonest mistake is “{scores.per_class[label].name}” taken for "
-        f"“{scores.per_class[predicted].name}”: {count:,} of {mistakes[:, 2].sum():,} mistakes."
+        f"The commonest mistake is '{scores.per_class[label].name}' taken for "
+        f"'{scores.per_class[predicted].name}': {count:,} of {mistakes[:, 2].sum():,} mistakes."
     )
 
 
@@ -106,8 +111,8 @@ def _calibration(scores: Scores) -> Finding | None:
     if low <= confidence <= high or abs(confidence - scores.accuracy) < _POOR_CALIBRATION:
         return None
     return Finding(
-        f"The model is {'over' if confidence > high else 'under'}confident: {confidence:.0%} sure on average, "
-        f"and {scores.accuracy:.0%} right.",
+        f"The model is {'over' if confidence > high else 'under'}confident: "
+        f"{confidence:.0%} sure on average, and {scores.accuracy:.0%} right.",
         confidence > high,
     )
 

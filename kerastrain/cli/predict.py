@@ -1,0 +1,27 @@
+"""`kerastrain predict`."""
+
+from typing import Any
+
+from kerastrain.cli.output import say
+from kerastrain.errors import InputError
+from kerastrain.evaluation.answers import Prediction
+from kerastrain.workflows import api
+
+
+def run(values: dict[str, Any]) -> None:
+    predictions = api.predict(values.get("input", ()), **{k: v for k, v in values.items() if k != "input"})
+    width = min(60, max((len(row.filename) for row in predictions.rows), default=0))
+    for row in predictions.rows:
+        say(f"{row.filename:<{width}}  {_answer(row)}".replace("\n", "\\n"))
+    if predictions.num_errors == predictions.num_files:
+        where = predictions.output or "The list above"
+        raise InputError(f"--input: no file could be read as an image. {where} gives the reasons.")
+    if predictions.output is not None:
+        failed = f", {predictions.num_errors:,} of them with an error" if predictions.num_errors else ""
+        say(f"Wrote {predictions.num_files:,} row(s) to {predictions.output}{failed}")
+
+
+def _answer(row: Prediction) -> str:
+    if row.error is not None:
+        return f"error: {row.error}"
+    return ", ".join(f"{choice.class_name} {choice.probability:.1%}" for choice in row.top)

@@ -1,0 +1,89 @@
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+from sklearn import calibration, metrics
+
+from kerastrain.evaluation.outcomes import collect
+from kerastrain.evaluation.scores import score
+from tests.evaluation.made_up import answers, outcomes_of
+
+CLASSES = list("abcdefgh")
+
+
+@pytest.fixture(scope="module")
+def case():
+    """Class 5 has no examples, 6 is never predicted, and 7 is neither a label nor an answer."""
+    log_probabilities, labels = answers(8, 700)
+    probabilities = np.exp(log_probabilities) * [1, 1, 1, 1, 1, 1, 1e-9, 1e-9]
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    kept = ~np.isin(labels, (5, 7))
+    probabilities, labels = probabilities[kept], labels[kept]
+    return score(outcomes_of(np.log(probabilities), labels), CLASSES, "test"), probabilities, labels
+
+
+def test_totals_equal_scikit_learns(case):
+    scores, probabilities, labels = case
+    predicted, every = probabilities.argmax(axis=1), range(8)
+    assert scores.num_examples == len(labels)
+    assert scores.accuracy == pytest.approx(metrics.accuracy_score(labels, predicted))
+    assert scores.loss == pytest.approx(metrics.log_loss(labels, probabilities, labels=every))
+    top5 = metrics.top_k_accuracy_score(labels, probabilities, k=5, labels=every)
+    assert scores.top5_accuracy == pytest.approx(top5)
+    assert (scores.confusion_matrix == metrics.confusion_matrix(labels, predicted, labels=every)).all()
+
+
+def test_classes_and_averages_equal_scikit_learns(case):
+    scores, probabilities, labels = case
+    predicted = probabilities.argmax(axis=1)
+    assert [(bool(row.support), bool(row.predicted)) for row in scores.per_class[5:]] == [
+        (0, 1),
+        (1, 0),
+        (0, 0),
+    ]
+    expected = metrics.precision_recall_fscore_support(labels, predicted, labels=range(8), zero_division=0)
+    ours = [(row.precision, row.recall, row.f1, row.support) for row in scores.per_class]
+    np.testing.assert_allclose(ours, np.transpose(expected))
+    for kind in ("macro", "weighted"):
+        expected = metrics.precision_recall_fscore_support(labels, predicted, average=kind, zero_division=0)
+        assert dataclasses.astuple(getattr(scores, kind)) == pytest.approx(expected[:3])
+
+
+def test_reliability_equals_scikit_learns(case):
+    scores, probabilities, labels = case
+    correct = probabilities.argmax(axis=1) == labels
+    accuracy, confidence = calibration.calibration_curve(correct, probabilities.max(axis=1), n_bins=15)
+    assert [row.accuracy for row in scores.reliability] == pytest.approx(accuracy)
+    assert [row.confidence for row in scores.reliability] == pytest.approx(confidence)
+
+
+def test_calibration_error_and_coverage_by_hand():
+    first = np.array([0.955, 0.955, 0.955, 0.625])
+    outcomes = outcomes_of(np.log(np.stack([first, 1 - first], axis=1)), np.array([0, 0, 1, 0]))
+    scores = score(outcomes, "ab", "test")
+    assert scores.calibration_error == pytest.approx(0.75 * (0.955 - 2 / 3) + 0.25 * 0.375)
+    rows = {row.threshold: (row.coverage, row.accuracy) for row in scores.coverage}
+    assert (rows[0.62], rows[0.63], rows[0.96]) == ((1, 0.75), (0.75, 2 / 3), (0, None))
+
+
+def test_a_model_that_cannot_choose_gets_no_credit_for_ties():
+    scores = score(outcomes_of(np.full((10, 10), np.log(0.1)), np.arange(10)), "abcdefghij", "test")
+    assert (scores.accuracy, scores.top5_accuracy) == (0.1, 0.5)
+
+
+def test_mistakes_come_surest_first_even_when_both_round_to_certainty():
+    log_probabilities = np.array([[0, -30], np.log([0.6, 0.4]), [0, -50], [-9, 0]])
+    assert outcomes_of(log_probabilities, np.ones(4, int)).confident_mistakes(9).tolist() == [2, 0, 1]
+
+
+def test_probabilities_are_not_kept():
+    log_probabilities, labels = answers(1000, 100)
+    tracemalloc.start()
+    try:
+        outcomes = collect((log_probabilities.copy(), labels, ["name"] * 100) for _ in range(100))
+        score(outcomes, [str(label) for label in range(1000)], "test")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 100 * log_probabilities.nbytes / 10

@@ -4,14 +4,55 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerastrain.config.options import REQUIRED, Options, option, require_path
+from kerastrain.errors import InputError
 
 # `sample` ships with the package; the others are downloaded.
 NAMED_SOURCES = ("sample", "mnist", "fashion_mnist", "cifar10", "cifar100")
+FORMATS = ("auto", "folders", "classes", "table", "idx", "cifar10", "cifar100", "npz", "tfrecord", "ofrecord")
+
+
+def is_named(source: str) -> bool:
+    """Whether `source` names a known data set. A file or folder of that name comes first."""
+    return source in NAMED_SOURCES and not Path(source).exists()
 
 
 def require_source(flag: str, source: str) -> None:
-    if source not in NAMED_SOURCES:
+    if not source:
+        raise InputError(f"--{flag} is empty. Give a path, or one of {', '.join(NAMED_SOURCES)}.")
+    if not is_named(source):
         require_path(flag, Path(source).expanduser())
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceConfig(Options):
+    title = "Reading the source (needed only when detection asks)"
+
+    format: str = option(
+        "auto", "The source's format. `classes` is `folders` without split folders.", choices=FORMATS
+    )
+    image_dir: Path | None = option(None, "Tables: the folder that holds the images.", exists=True)
+    path_column: str | None = option(None, "Tables: the column of paths or ids, by name or number from 1.")
+    label_column: str | None = option(None, "Tables: the column of labels, by name or number from 1.")
+    split_column: str | None = option(None, "Tables: the column of splits, or `none` to ignore it.")
+    table_encoding: str | None = option(None, "Tables: the text encoding, such as cp1251.")
+    image_key: str | None = option(None, "Records and .npz: the key of the images.")
+    label_key: str | None = option(None, "Records and .npz: the key of the labels. CIFAR-100: coarse_label.")
+    image_shape: tuple[int, ...] = option((), "Unencoded pixels: height,width[,channels].", minimum=1)
+
+    def check(self) -> None:
+        shape = self.image_shape
+        if len(shape) not in (0, 2, 3) or (len(shape) == 3 and shape[2] > 4):
+            raise InputError(
+                f"--image_shape={','.join(map(str, shape))} is not an image's shape. "
+                "Give height,width or height,width,channels, with 1 to 4 channels."
+            )
+        if self.table_encoding:
+            try:
+                "a".encode(self.table_encoding)
+            except (LookupError, UnicodeError):
+                raise InputError(
+                    f"--table_encoding={self.table_encoding} is not a text encoding. Try utf-8 or cp1252."
+                ) from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +66,8 @@ class ConversionConfig(Options):
     split_seed: int = option(0, "Seed of the validation split and of the order in the shards.", minimum=0)
     max_side: int | None = option(None, "Shrink images whose longer side is above this.", minimum=1)
     on_error: str = option("fail", "What to do about unreadable images.", choices=("fail", "skip"))
+    exclude: Path | None = option(None, "A text file that lists images to leave out.", exists=True)
+    source: SourceConfig = SourceConfig()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,12 @@
 """`manifest.json`: what a data set folder holds. It is written last, so it marks a whole data set."""
 
-from dataclasses import dataclass
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kerastrain.errors import InputError
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
@@ -20,6 +26,27 @@ class Split:
     num_examples: int
     class_counts: tuple[int, ...]
     shards: tuple[Shard, ...]
+    offsets_sha256: str = ""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    file: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """What conversion did. `found` = written + skipped + excluded + unlabelled."""
+
+    source_format: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    found: int = 0
+    skipped: tuple[Skipped, ...] = ()
+    excluded: int = 0
+    unlabelled: int = 0
+    changed: dict[str, int] = field(default_factory=dict)  # images by kind of change
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,3 +58,92 @@ class Manifest:
     std: tuple[float, ...]
     median_size: tuple[int, int]  # height, width
     raw_shape: tuple[int, int, int] | None  # set when every record is `raw` with this one shape
+    conversion: Report = field(default_factory=Report)
+
+    @property
+    def num_examples(self) -> int:
+        return sum(split.num_examples for split in self.splits.values())
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+
+
+def shard_name(split: str, index: int, count: int) -> str:
+    return f"{split}-{index:05d}-of-{count:05d}.tfrecord"
+
+
+def offsets_name(split: str) -> str:
+    # The split comes last so that other programs' `train*` matches only shards.
+    return f"offsets-{split}.npy"
+
+
+def holds_data_set(folder: Path) -> bool:
+    """Whether conversion wrote this folder, whole or not. Other tools also write a manifest.json."""
+    try:
+        if not (folder / MANIFEST_NAME).is_file():
+            return False
+        if any((folder / offsets_name(split)).exists() for split in SPLITS):
+            return True
+        with (folder / MANIFEST_NAME).open("rb") as file:
+            head = file.read(4096)
+    except OSError:
+        return False
+    return b'"format_version"' in head and b'"classes"' in head
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_NAME
+    try:
+        fields = json.loads(path.read_bytes())
+        version = fields["format_version"]
+        if version == FORMAT_VERSION:
+            return _parse(fields)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Give a folder that `kerastrain convert` finished."
+        ) from error
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is damaged ({type(error).__name__}: {error}). Convert the source again."
+        ) from error
+    raise InputError(
+        f"{path} has format version {version}, and this kerastrain reads version {FORMAT_VERSION}. "
+        "Upgrade kerastrain, or convert the source again."
+    )
+
+
+def _parse(fields: dict[str, Any]) -> Manifest:
+    report = fields["conversion"]
+    manifest = Manifest(
+        classes=tuple(map(str, fields["classes"])),
+        splits={
+            name: Split(
+                split["num_examples"],
+                tuple(split["class_counts"]),
+                tuple(Shard(**shard) for shard in split["shards"]),
+                split["offsets_sha256"],
+            )
+            for name, split in fields["splits"].items()
+        },
+        channels=int(fields["channels"]),
+        mean=tuple(map(float, fields["mean"])),
+        std=tuple(map(float, fields["std"])),
+        median_size=tuple(fields["median_size"]),
+        raw_shape=tuple(fields["raw_shape"]) if fields["raw_shape"] else None,
+        conversion=Report(
+            **{
+                **report,
+                "skipped": tuple(Skipped(**skipped) for skipped in report["skipped"]),
+                "warnings": tuple(report["warnings"]),
+            }
+        ),
+    )
+    for name, split in manifest.splits.items():
+        if name not in SPLITS or any(Path(shard.file).name != shard.file for shard in split.shards):
+            raise ValueError(f"the split {name!r} or its shards have names that we do not write")
+        in_shards = sum(shard.num_examples for shard in split.shards)
+        if not in_shards == split.num_examples == sum(split.class_counts):
+            raise ValueError(f"the counts of {name} do not add up")
+        if len(split.class_counts) != len(manifest.classes):
+            raise ValueError(f"{name} has another number of classes")
+    return manifest

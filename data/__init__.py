@@ -1,0 +1,1 @@
+"""A small sample of Fashion-MNIST. Installed as `kerastrain.sample`."""

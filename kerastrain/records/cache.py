@@ -1,0 +1,36 @@
+"""The user's cache folder, and the key under which a converted source is kept there."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from kerastrain.records.manifest import FORMAT_VERSION
+
+# Raise this when the same source and settings would convert to something else.
+CONVERTER_REVISION = 1
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("KERASTRAIN_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("kerastrain")
+
+
+def listing_key(files: Iterable[Path], settings: dict[str, Any]) -> str:
+    """Changes when a setting does, or when a file is added, removed, renamed or written."""
+    digest = hashlib.sha256(
+        json.dumps([FORMAT_VERSION, CONVERTER_REVISION, settings], sort_keys=True).encode()
+    )
+    for path in files:
+        try:
+            status = path.stat()
+            # The change time also catches tools that restore the modification time.
+            state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        except (OSError, ValueError):
+            state = "missing"
+        digest.update(f"{path}\0{state}\0".encode("utf-8", "backslashreplace"))
+    return digest.hexdigest()[:20]

@@ -1,0 +1,63 @@
+"""One class map for all splits, from the labels that a source gave."""
+
+import collections
+from collections.abc import Collection, Sequence
+
+from kerastrain.errors import InputError
+from kerastrain.records.names import in_natural_order
+from kerastrain.records.sources.source import Label, Source
+
+
+def class_map(labels: Collection[Label], source: Source) -> tuple[tuple[str, ...], dict[Label, int]]:
+    """Returns the class names in label order, and the class of each label. Adds to the source's warnings."""
+    numbers = sorted(label for label in labels if isinstance(label, int))
+    index: dict[Label, int]
+    if len(numbers) < len(labels):
+        names = in_natural_order({str(label) for label in labels})
+        position = {name: number for number, name in enumerate(names)}
+        index = {label: position[str(label)] for label in labels}
+    elif source.class_names:
+        names, first = _listed(numbers, source)
+        index = {number: number - first for number in numbers}
+    else:
+        # Only labels that occur become classes, so counting from 1 or with gaps leaves none empty.
+        names = [source.label_names.get(number) or str(number) for number in numbers]
+        index = {number: position for position, number in enumerate(numbers)}
+        if numbers != list(range(len(numbers))):
+            source.warn(
+                f"The source's {len(numbers):,} labels run from {numbers[0]} to {numbers[-1]}; "
+                f"they are now 0 to {len(numbers) - 1}, in the same order."
+            )
+    names = _distinct(names)
+    spellings = collections.defaultdict(list)
+    for name in names:
+        spellings[" ".join(name.casefold().split())].append(name)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            source.warn(
+                f"The labels {' and '.join(map(repr, alike))} differ only in case or spacing, and are "
+                "separate classes. If they are one class, spell them alike."
+            )
+    return tuple(names), index
+
+
+def _listed(numbers: list[int], source: Source) -> tuple[list[str], int]:
+    """The listed names, and the label of the first."""
+    names = list(source.class_names)
+    if numbers[0] >= 1 and (numbers[-1] == len(names) or names[0].lower() == "background"):
+        names = names if numbers[-1] == len(names) else names[1:]
+        if numbers[-1] <= len(names):
+            source.warn("The source's labels start at 1; they now start at 0.")
+            return names, 1
+    if numbers[0] < 0 or numbers[-1] >= len(names):
+        raise InputError(
+            f"The labels run from {numbers[0]} to {numbers[-1]}, but the list of class names beside the data "
+            f"has {len(source.class_names)}. Give it one name a line for every label, or remove it."
+        )
+    return names, 0
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """ImageNet has two classes called `crane`."""
+    counts = collections.Counter(names)
+    return [name if counts[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]

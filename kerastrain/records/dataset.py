@@ -1,0 +1,114 @@
+"""A converted data set: the one owner of its folder's layout."""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from kerastrain.errors import InputError
+from kerastrain.records.example import Record, parse_record
+from kerastrain.records.framing import read_tfrecords
+from kerastrain.records.manifest import Manifest, Split, offsets_name, read_manifest
+
+__all__ = ["DataSet", "Record"]
+
+
+@dataclass(frozen=True)
+class DataSet:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> "DataSet":
+        """Reads the manifest and checks that each shard is there at its size. `verify` reads them too."""
+        path = Path(folder).absolute()
+        data = cls(path, read_manifest(path))
+        data._require_intact(read=False)
+        return data
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Depends on the records and their order, not on where they lie."""
+        shards = {
+            name: [shard.sha256 for shard in split.shards] for name, split in self.manifest.splits.items()
+        }
+        return hashlib.sha256(
+            json.dumps([self.manifest.classes, shards], sort_keys=True).encode()
+        ).hexdigest()
+
+    def require_split(self, split: str) -> Split:
+        if split not in self.manifest.splits:
+            raise InputError(
+                f"{self.folder} has no {split} split, only {' and '.join(self.manifest.splits)}. "
+                "Choose one of those, or give data that has it."
+            )
+        return self.manifest.splits[split]
+
+    def shard_paths(self, split: str) -> list[Path]:
+        return [self.folder / shard.file for shard in self.require_split(split).shards]
+
+    def offsets(self, split: str) -> list[np.ndarray]:
+        """For each shard, the int64 byte offsets at which its records start."""
+        entry = self.require_split(split)
+        path = self.folder / offsets_name(split)
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise self._damaged([f"{path.name}: {error.strerror}"]) from error
+        if hashlib.sha256(content).hexdigest() != entry.offsets_sha256:
+            raise self._damaged([f"{path.name}: its checksum differs from the manifest's"])
+        ends = np.cumsum([shard.num_examples for shard in entry.shards])
+        return np.split(np.load(io.BytesIO(content)), ends[:-1])
+
+    def iter_records(self, split: str) -> Iterator[Record]:
+        for path in self.shard_paths(split):
+            try:
+                with path.open("rb") as stream:
+                    for content in read_tfrecords(stream):
+                        if isinstance(content, InputError):
+                            raise content
+                        yield parse_record(content)
+            except (InputError, OSError) as error:
+                raise self._damaged([f"{path.name}: {error}"]) from error
+
+    def verify(self) -> None:
+        """Reads every shard, and raises an `InputError` that names each damaged one."""
+        self._require_intact(read=True)
+        for split in self.manifest.splits:
+            self.offsets(split)
+
+    def _require_intact(self, *, read: bool) -> None:
+        faults = []
+        for split in self.manifest.splits.values():
+            for shard in split.shards:
+                path = self.folder / shard.file
+                try:
+                    if (size := path.stat().st_size) != shard.num_bytes:
+                        faults.append(f"{shard.file}: {size:,} bytes where {shard.num_bytes:,} were written")
+                    elif read and file_sha256(path) != shard.sha256:
+                        faults.append(f"{shard.file}: its checksum differs from the manifest's")
+                except OSError as error:
+                    faults.append(f"{shard.file}: {error.strerror}")
+        if faults:
+            raise self._damaged(faults)
+
+    def _damaged(self, faults: list[str]) -> InputError:
+        listed = "".join(f"\n  {fault}" for fault in faults)
+        return InputError(
+            f"The data set {self.folder} is damaged:{listed}\n"
+            "Copy it again, or delete the folder and convert its source again."
+        )
+
+
+def file_sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,105 @@
+"""Finds copies of an image: the same bytes, or the same picture resized or saved again.
+
+A perceptual hash proposes pairs and their thumbnails decide, since the hash alone gives false matches.
+Thumbnails stay on disk, and each image is compared with a fixed number of others.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+from PIL import Image
+
+SIDE = 16
+THUMBNAIL_BYTES = SIDE * SIDE * 3
+_BLOCK = 256
+_NEIGHBOURS = 4
+_MAX_HASH_BITS = 10
+# Thumbnails of copies differ by little on average, little for their contrast, and nowhere by much.
+_MAX_RMS, _MAX_RMS_SHARE, _MAX_DIFFERENCE = 3.0, 0.08, 16
+_COSINES = np.cos(np.pi * np.arange(1, 9)[:, None] * (np.arange(SIDE) + 0.5) / SIDE).astype(np.float32)
+_BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
+
+
+def digest(encoded: bytes, height: int) -> int:
+    """64 bits of a hash of the stored image. The height tells apart raw pixels of equal bytes."""
+    return int.from_bytes(hashlib.sha256(encoded).digest()[:8], "little") ^ height
+
+
+def thumbnail(image: Image.Image) -> bytes:
+    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    return (small if small.mode == "RGB" else small.convert("RGB")).tobytes()
+
+
+def exact_groups(digests: np.ndarray) -> np.ndarray:
+    """For each image, the index of the first one with the same bytes."""
+    _, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
+def near_groups(exact: np.ndarray, thumbnails: IO[bytes]) -> np.ndarray:
+    """Joins `exact` groups that look the same. `thumbnails` holds every image's thumbnail in order."""
+    groups = exact.copy()
+    distinct = np.flatnonzero(exact == np.arange(len(exact)))
+    for left, right in _candidates(_hashes(thumbnails)[distinct]):
+        left, right = distinct[left], distinct[right]
+        apart = groups[left] != groups[right]
+        left, right = left[apart], right[apart]
+        for start in range(0, len(left), _BLOCK):
+            ones, others = left[start : start + _BLOCK], right[start : start + _BLOCK]
+            alike = _alike(_read(thumbnails, ones), _read(thumbnails, others))
+            for pair in zip(ones[alike], others[alike], strict=True):
+                first, second = sorted(_root(groups, index) for index in pair)
+                groups[second] = first
+        while not np.array_equal(groups[groups], groups):
+            groups = groups[groups]
+    return groups
+
+
+def _root(groups: np.ndarray, index: int) -> int:
+    while groups[index] != index:
+        groups[index] = groups[groups[index]]
+        index = groups[index]
+    return index
+
+
+def _hashes(thumbnails: IO[bytes]) -> np.ndarray:
+    """The signs of 64 low frequencies of each thumbnail."""
+    hashes = bytearray()
+    thumbnails.seek(0)
+    while block := thumbnails.read(_BLOCK * THUMBNAIL_BYTES):
+        pixels = np.frombuffer(block, np.uint8).reshape(-1, SIDE, SIDE, 3)
+        grey = pixels[..., 0].astype(np.float32) + pixels[..., 1] + pixels[..., 2]
+        # The margin keeps rounding from deciding the frequencies that a symmetric picture lacks.
+        hashes += np.packbits(_COSINES @ grey @ _COSINES.T > 16.5).tobytes()
+    return np.frombuffer(hashes, "<u8")
+
+
+def _candidates(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Neighbours in sorted order, with each byte of the hash leading in turn."""
+    for _ in range(8):
+        hashes = (hashes << np.uint64(8)) | (hashes >> np.uint64(56))
+        order = np.argsort(hashes, kind="stable")
+        ordered = hashes[order]
+        for gap in range(1, _NEIGHBOURS + 1):
+            differing = (ordered[:-gap] ^ ordered[gap:]).view(np.uint8).reshape(-1, 8)
+            close = np.flatnonzero(_BITS_SET[differing].sum(1, dtype=np.uint8) <= _MAX_HASH_BITS)
+            yield order[close], order[close + gap]
+
+
+def _read(thumbnails: IO[bytes], indices: np.ndarray) -> np.ndarray:
+    content = bytearray()
+    for index in indices.tolist():
+        thumbnails.seek(index * THUMBNAIL_BYTES)
+        content += thumbnails.read(THUMBNAIL_BYTES)
+    return np.frombuffer(content, np.uint8).reshape(-1, SIDE * SIDE, 3).astype(np.int16)
+
+
+def _alike(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
+    difference = np.abs(ones - others)
+    alike = difference.max((1, 2)) <= _MAX_DIFFERENCE
+    rms = np.sqrt(np.square(difference[alike]).mean((1, 2)))
+    contrast = ones[alike].std(1).mean(1)
+    alike[alike] = rms <= np.minimum(_MAX_RMS, _MAX_RMS_SHARE * contrast)
+    return alike

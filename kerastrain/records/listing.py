@@ -1,0 +1,95 @@
+"""The files under a folder, without the junk that systems and tools leave there."""
+
+import collections
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from kerastrain.errors import InputError
+from kerastrain.records.images import SIGNATURE_BYTES, image_format
+from kerastrain.records.manifest import holds_data_set
+from kerastrain.records.names import in_natural_order
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
+    *(".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
+)
+_JUNK = {
+    *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
+    *("@eadir", "$recycle.bin", "system volume information", "lost+found"),
+}
+# A run or an inspection kept beside the class folders holds pictures, but is no class.
+_OUTPUT_MARKS = ("run.flags", "inspection.json")
+_MAX_VISITS = 100
+
+
+def is_junk(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _JUNK
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_image(folder: Path, name: str) -> bool:
+    """By extension, so that a damaged image is reported, or else by content."""
+    return has_image_suffix(name) or image_format(head_of(folder / name)) is not None
+
+
+def head_of(path: Path, size: int = SIGNATURE_BYTES) -> bytes:
+    try:
+        if not path.is_file():
+            return b""
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError:
+        return b""
+
+
+def image_files(folder: Path) -> list[Path]:
+    """The images under `folder` at any depth, sorted as a person would."""
+    return [folder / name for name in in_natural_order(n for n in walk(folder) if is_image(folder, n))]
+
+
+def walk(folder: Path) -> Iterator[str]:
+    """Yields each file's path from `folder`, with forward slashes, in a fixed order. Links are followed."""
+    visits: collections.Counter[Path] = collections.Counter()
+    pending = [("", (folder.resolve(),))]
+    while pending:
+        prefix, trail = pending.pop()
+        files, folders = _entries(folder / prefix)
+        if prefix and (any(mark in files for mark in _OUTPUT_MARKS) or holds_data_set(folder / prefix)):
+            continue
+        yield from (prefix + name for name in files)
+        for name in reversed(folders):
+            target = (trail[-1] / name).resolve()
+            if any(passed.is_relative_to(target) for passed in trail):
+                continue  # a link back up
+            visits[target] += 1
+            if visits[target] > _MAX_VISITS:
+                raise InputError(
+                    f"Links under {folder} reach {target} over {_MAX_VISITS} times. Remove them."
+                )
+            pending.append((f"{prefix}{name}/", (*trail, target)))
+
+
+def _entries(folder: Path) -> tuple[list[str], list[str]]:
+    files: list[str] = []
+    folders: list[str] = []
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if not is_junk(entry.name):
+                    (folders if _is_folder(entry) else files).append(entry.name)
+    except OSError as error:
+        raise InputError(
+            f"Cannot list {folder}: {error.strerror}. Check the path and its permissions."
+        ) from error
+    return sorted(files), sorted(folders)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False

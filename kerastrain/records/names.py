@@ -1,0 +1,64 @@
+"""What names mean: one spelling for equal text, a person's order, and the words for splits."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from natsort import natsort_keygen, ns
+
+_SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "trainval": "train",
+    "trn": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validate": "validation",
+    "validation": "validation",
+    "dev": "validation",
+    "eval": "validation",
+    "evaluation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+_natural_key = natsort_keygen(alg=ns.IGNORECASE)
+
+
+def valid_text(name: str) -> str:
+    """Reads a file name that is not UTF-8 as Windows-1252, so that it can be stored and shown."""
+    if name.isascii():
+        return name
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        try:
+            return name.encode("utf-8", "surrogateescape").decode("cp1252", "backslashreplace")
+        except UnicodeEncodeError:
+            return name.encode("utf-8", "backslashreplace").decode()
+    return name
+
+
+def canonical(text: str) -> str:
+    """One spelling, however accents were composed and whatever spaces stray at the ends."""
+    return unicodedata.normalize("NFC", valid_text(text)).strip()
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """`1, 2, 10`. Ties such as `1` and `01` fall back on the text, so the order never depends on the input's."""
+    return sorted(sorted(names), key=_natural_key)
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def split_in(name: str) -> str | None:
+    """The one split that a name mentions, as in `Training`, `seg_test`, `valset` or `mnist_train.tfrecord`."""
+    mentioned = words(name.replace("t10k", "test"))
+    found = {_SPLIT_WORDS.get(re.sub("(set|data)$", "", word)) for word in mentioned} - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+def split_of_file(name: str) -> str | None:
+    """The split that a file's name mentions, or else the nearest of its folders."""
+    return next(filter(None, map(split_in, reversed(name.split("/")))), None)

@@ -1,0 +1,213 @@
+"""Unpacks a zip or tar file into a scratch folder, where it is read like any other folder."""
+
+import contextlib
+import errno
+import logging
+import posixpath
+import re
+import stat
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from kerastrain.errors import InputError
+from kerastrain.progress import progress
+from kerastrain.records import limits
+from kerastrain.records.framing import Readable
+from kerastrain.records.listing import head_of, is_junk, walk
+from kerastrain.records.sources.packing import STREAM_ERRORS, Unpacked, naming, open_packed, unpacked_head
+from kerastrain.records.sources.source import Tree
+
+log = logging.getLogger(__name__)
+
+_BLOCK = 1 << 20
+_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2")
+_ZIP_UTF8_FLAG, _ZIP_ENCRYPTED_FLAG = 0x800, 0x1
+ZIP_ERRORS = (zipfile.BadZipFile, ValueError, RuntimeError, OverflowError, *STREAM_ERRORS)
+
+
+def is_archive(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    if head_of(path).startswith(b"PK"):
+        # .npz and .xlsx are zip files too, and their first member tells.
+        first = head_of(path, 1024)
+        name = first[30 : 30 + int.from_bytes(first[26:28], "little")]
+        if first.startswith(b"PK\x03\x04") and path.suffix.lower() not in (".npz", ".xlsx", ".ods"):
+            return not name.endswith(b".npy")
+    return path.name.lower().endswith(_SUFFIXES) or unpacked_head(path, 262)[257:] == b"ustar"
+
+
+def unpack(archive: Path, folder: Path) -> Tree:
+    folder.mkdir()
+    target = _Target(archive, folder)
+    with progress(f"Unpacking {archive.name}", None) as advance:
+        zipped = head_of(archive).startswith(b"PK") or archive.suffix.lower() == ".zip"
+        for _ in _unzip(target) if zipped else _untar(target):
+            advance()
+    target.copy_links()
+    return Tree(folder.resolve(), list(walk(folder)), str(archive), unpacked=True)
+
+
+class _Target:
+    """Writes only regular files, only under its folder, and only up to the limit."""
+
+    def __init__(self, archive: Path, folder: Path) -> None:
+        self.archive, self.folder = archive, folder
+        self.links: list[tuple[str, str]] = []
+        self._packed_bytes = archive.stat().st_size
+        self._bytes = self._members = 0
+
+    def reserve(self, size: int) -> None:
+        self._bytes += max(size, 0)
+        self._members += 1
+        if self._bytes > limits.unpacked_limit(self._packed_bytes):
+            raise InputError(limits.expansion_message(self.archive, self._packed_bytes))
+        if self._members > limits.MAX_ARCHIVE_MEMBERS:
+            raise InputError(
+                f"{self.archive} has over {limits.MAX_ARCHIVE_MEMBERS:,} members. Unpack it yourself."
+            )
+
+    def write(self, name: str, stream: Readable) -> None:
+        parts = _parts(name)
+        if parts is None:
+            raise InputError(
+                f"{self.archive}: the member {name!r} points outside the archive. Pack the folder again from "
+                "the folder above it."
+            )
+        if not parts or any(map(is_junk, parts)):
+            return
+        path = self.folder.joinpath(*parts)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = path.open("xb")
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise InputError(
+                f"{self.archive}: cannot unpack {name!r}: {error.strerror}. Its name may be there twice, or be "
+                "one that this system does not allow. Unpack the archive yourself and give the folder."
+            ) from error
+        with file:
+            while True:
+                with self.reading():
+                    block = stream.read(_BLOCK)
+                if not block:
+                    break
+                file.write(block)
+
+    def copy_links(self) -> None:
+        """A link to a file in the archive becomes a copy. No link is ever made, so none can lead out."""
+        for name, target in self.links:
+            parts = None if target.startswith("/") else _parts(posixpath.normpath(target))
+            original = self.folder.joinpath(*parts) if parts else None
+            if original and head_of(original):
+                self.reserve(original.stat().st_size)
+                with original.open("rb") as stream:
+                    self.write(name, stream)
+            else:
+                log.warning(
+                    "%s: passed over %r, a link to something that is no file in it.", self.archive, name
+                )
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        with naming(str(self.archive)):
+            try:
+                yield
+            except InputError:
+                raise
+            except (tarfile.TarError, *ZIP_ERRORS) as error:
+                raise InputError(
+                    f"the archive is damaged, cut short or of an unusual kind ({error})"
+                ) from error
+
+
+def _parts(name: str) -> list[str] | None:
+    """The member's path under the folder, or None if it would leave. A leading / or C: is dropped, as tar does."""
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    if parts and re.fullmatch("[A-Za-z]:", parts[0]):
+        del parts[0]
+    return None if any(part == ".." or "\0" in part or Path(part).drive for part in parts) else parts
+
+
+def _unzip(target: _Target) -> Iterator[None]:
+    with target.reading():
+        archive = zipfile.ZipFile(target.archive)
+    with archive:
+        members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
+        for member in members:  # zipfile never reads more than a member declares.
+            target.reserve(member.file_size)
+            if member.flag_bits & _ZIP_ENCRYPTED_FLAG:
+                raise InputError(
+                    f"{target.archive} needs a password. Unpack it yourself and give the folder."
+                )
+        for member in members:
+            name = member.filename
+            if not member.flag_bits & _ZIP_UTF8_FLAG:  # macOS writes UTF-8 without saying so.
+                with contextlib.suppress(UnicodeError):
+                    name = name.encode("cp437").decode()
+            with target.reading():
+                stream = archive.open(member)
+            with stream:
+                if stat.S_ISLNK(member.external_attr >> 16):
+                    with target.reading():
+                        link = stream.read(4096).decode(errors="replace")
+                    target.links.append((name, posixpath.join(posixpath.dirname(name), link)))
+                else:
+                    target.write(name, stream)
+            yield
+
+
+class _TarStream:
+    """Lets tarfile move forward through a packed stream, and shows what it read last."""
+
+    def __init__(self, stream: Unpacked) -> None:
+        self._stream, self.last = stream, b""
+
+    def read(self, size: int) -> bytes:
+        if size > _BLOCK:  # Members are read in blocks, so this is a header.
+            raise InputError(f"a header claims {size:,} bytes")
+        self.last = self._stream.read(size)
+        return self.last
+
+    def tell(self) -> int:
+        return self._stream.position
+
+    def seekable(self) -> bool:
+        return False
+
+    def seek(self, position: int) -> None:
+        if position < self.tell():
+            raise InputError("a member has a negative size")
+        while self._stream.read(min(position - self.tell(), _BLOCK)):
+            pass
+
+
+def _untar(target: _Target) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        with target.reading():
+            stream = _TarStream(stack.enter_context(open_packed(target.archive)))
+            archive = stack.enter_context(tarfile.TarFile(fileobj=stream))  # type: ignore[arg-type]
+        while True:
+            with target.reading():
+                member = archive.next()
+            if member is None:
+                break
+            target.reserve(member.size)
+            if member.islnk():
+                target.links.append((member.name, member.linkname))
+            elif member.issym():
+                target.links.append(
+                    (member.name, posixpath.join(posixpath.dirname(member.name), member.linkname))
+                )
+            elif member.isfile() and (content := archive.extractfile(member)):
+                target.write(member.name, content)
+            yield
+        with target.reading():
+            # tarfile takes a damaged or missing header for the end of the archive.
+            if stream.last != bytes(tarfile.BLOCKSIZE):
+                raise InputError("the archive is damaged or cut short")
+            while stream.read(_BLOCK):  # gzip's checksum is at the end.
+                pass

@@ -1,0 +1,106 @@
+"""Class folders, with or without split folders."""
+
+from collections.abc import Callable, Iterator
+
+from kerastrain.config.data import SourceConfig
+from kerastrain.errors import InputError
+from kerastrain.records.names import canonical, split_in
+from kerastrain.records.sources.source import Item, Source, Tree
+
+Folder = tuple[str, ...]
+# The class and split of the images in a folder. No class means that they have no label.
+Place = tuple[str | None, str | None]
+
+
+def recognises(tree: Tree) -> bool:
+    return bool(tree.images)
+
+
+def read(tree: Tree, config: SourceConfig) -> Source:
+    places = layout(tree, with_splits=config.format != "classes")
+    if not any(label for label, _ in places.values()):
+        raise InputError(
+            f"{tree.shown} has {len(tree.images):,} image(s) but no class folders. Put each class in a folder "
+            "of its own and give the folder above them, or give a table of paths and labels."
+        )
+
+    def items() -> Iterator[Item]:
+        for name in tree.images:
+            yield Item(name, tree.root / name, *places[folder_of(name)])
+
+    source = Source("folders", items(), lambda: tree.paths(tree.images), len(tree.images))
+    strays = [
+        name for name in tree.others if not name.lower().endswith(_NOTES) and "." in name.rpartition("/")[2]
+    ]
+    if strays:
+        source.warn(f"Passed over {len(strays):,} file(s) that are not images, such as {strays[0]}.")
+    return source
+
+
+_NOTES = (".txt", ".md", ".markdown", ".json", ".xml", ".yaml", ".yml", ".ini", ".db")
+_WRAPPERS = ("images", "data")
+
+
+def folder_of(name: str) -> Folder:
+    return tuple(name.split("/")[:-1])
+
+
+def layout(tree: Tree, *, with_splits: bool = True) -> dict[Folder, Place]:
+    """The place of each folder that holds images."""
+    folders = {folder_of(name) for name in tree.images}
+    # An archive often wraps everything in one folder.
+    top = _descend(folders, (), lambda name: with_splits and split_in(name) is None)
+    children = _children(folders, top)
+    splits = {name: split for name in children if (split := split_in(name))} if with_splits else {}
+    with_classes = {name for name in splits if _children(folders, (*top, name))}
+    if len(splits) < len(children) and len(with_classes) < 2:
+        undecided = [name for name in with_classes if (*top, name) not in folders]
+        if undecided:
+            other = min(children - set(splits))
+            raise InputError(
+                f"{tree.shown}: {undecided[0]} looks like a split folder and {other} like a class. Give the "
+                f"{undecided[0]} folder itself, move {other} away, or pass --format=classes if both are classes."
+            )
+        splits = {}  # `train` beside `car` is a class.
+    if not splits:
+        return _classes(folders, top, with_splits)
+    places: dict[Folder, Place] = dict.fromkeys(folders, (None, None))
+    for name, split in splits.items():
+        start = _descend(
+            folders, (*top, name), lambda name: bool(split_in(name)) or name.lower() in _WRAPPERS
+        )
+        for folder in folders:
+            if folder[: len(start)] == start and len(folder) > len(start):
+                places[folder] = _class_name(folder[len(start)]), split
+    return places
+
+
+def _classes(folders: set[Folder], top: Folder, with_splits: bool) -> dict[Folder, Place]:
+    depth = len(top)
+    inside = [folder for folder in folders if len(folder) > depth]
+    # cat/train, cat/test, dog/train, ...
+    splits_within = with_splits and all(
+        len(folder) > depth + 1 and split_in(folder[depth + 1]) for folder in inside
+    )
+    places: dict[Folder, Place] = dict.fromkeys(folders, (None, None))
+    for folder in inside:
+        places[folder] = _class_name(folder[depth]), split_in(folder[depth + 1]) if splits_within else None
+    return places
+
+
+def _class_name(folder_name: str) -> str:
+    return canonical(folder_name) or folder_name
+
+
+def _children(folders: set[Folder], parent: Folder) -> set[str]:
+    depth = len(parent)
+    return {folder[depth] for folder in folders if len(folder) > depth and folder[:depth] == parent}
+
+
+def _descend(folders: set[Folder], top: Folder, may_enter: Callable[[str], bool]) -> Folder:
+    """Passes through only children that hold folders rather than images."""
+    while len(children := _children(folders, top)) == 1 and may_enter(name := children.pop()):
+        if len(_children(folders, (*top, name))) < (2 if (*top, name) in folders else 1):
+            break
+        top = (*top, name)
+    return top

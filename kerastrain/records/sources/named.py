@@ -1,0 +1,113 @@
+"""Data sets known by name: the bundled sample, and downloads that are checksummed and cached."""
+
+import logging
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+from kerastrain import atomic
+from kerastrain.errors import InputError
+from kerastrain.records.cache import cache_folder
+from kerastrain.records.dataset import file_sha256
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 30
+_FASHION_CLASSES = (
+    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+)
+
+
+@dataclass(frozen=True)
+class Download:
+    base_url: str
+    files: dict[str, str]  # name to SHA-256
+    class_names: tuple[str, ...] = ()  # when the files do not list them
+
+
+DOWNLOADS = {
+    "mnist": Download(
+        "https://storage.googleapis.com/cvdf-datasets/mnist/",
+        {
+            "train-images-idx3-ubyte.gz": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+            "train-labels-idx1-ubyte.gz": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+            "t10k-images-idx3-ubyte.gz": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+            "t10k-labels-idx1-ubyte.gz": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+        },
+    ),
+    "fashion_mnist": Download(
+        "https://storage.googleapis.com/tensorflow/tf-keras-datasets/",
+        {
+            "train-images-idx3-ubyte.gz": "b0564c3eedabfbf835052cff8503ea422014ce006caf5b757f851416ee8300c7",
+            "train-labels-idx1-ubyte.gz": "0ae29f65d86684f32d1b9c85147786c547b9c6aebcaf235f0400a0cce308b056",
+            "t10k-images-idx3-ubyte.gz": "cc1d090a38ace84dfa1aa66e3ada7c336ef481a96936906477e6dd344da56eaa",
+            "t10k-labels-idx1-ubyte.gz": "8d3605d196f4be44669e46906da9733c8131fef761fdbfec72c424d5222f1a05",
+        },
+        _FASHION_CLASSES,
+    ),
+    "cifar10": Download(
+        "https://www.cs.toronto.edu/~kriz/",
+        {"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
+    ),
+    "cifar100": Download(
+        "https://www.cs.toronto.edu/~kriz/",
+        {"cifar-100-binary.tar.gz": "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"},
+    ),
+}
+
+
+def fetch(name: str) -> Path:
+    """The folder or archive that holds the data set, downloaded unless it is there already."""
+    if name == "sample":
+        return Path(str(resources.files("kerastrain.sample")))
+    download = DOWNLOADS[name]
+    folder = cache_folder() / "downloads" / name
+    wanted = [file for file, checksum in download.files.items() if not _is_intact(folder / file, checksum)]
+    with atomic.explain_write_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        while wanted:
+            if cause := _download(download, wanted[0], folder):
+                listed = "".join(f"\n  {download.base_url}{file}" for file in wanted)
+                raise InputError(
+                    f"Cannot download {name}: {cause}. Fetch these files some other way:{listed}\n"
+                    f"Put them, still packed, in {folder} and repeat the command."
+                )
+            del wanted[0]
+        if download.class_names and not (folder / "classes.txt").exists():
+            atomic.write_text(folder / "classes.txt", "\n".join(download.class_names) + "\n")
+    return folder if len(download.files) > 1 else folder / next(iter(download.files))
+
+
+def _is_intact(path: Path, checksum: str) -> bool:
+    if not path.is_file():
+        return False
+    if file_sha256(path) != checksum:
+        log.warning("%s has the wrong checksum, so it is downloaded again.", path)
+        return False
+    return True
+
+
+def _download(download: Download, file: str, folder: Path) -> str | None:
+    """Returns the cause of a failure."""
+    import pooch  # Slow to import, and seldom needed.
+
+    url = download.base_url + file
+    log.info("Downloading %s", url)
+    try:
+        with atomic.publishing(folder / file) as partial:
+            pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)(url, str(partial), None)
+            if file_sha256(partial) != download.files[file]:
+                raise _WrongChecksum
+    except _WrongChecksum:
+        return f"{file} arrived with the wrong checksum"
+    except OSError as error:  # The errors of requests are OSErrors.
+        response = getattr(error, "response", None)
+        if response is not None:
+            return f"the server answered {response.status_code}"
+        return f"the connection failed ({type(error).__name__})"
+    return None
+
+
+class _WrongChecksum(Exception):
+    pass

@@ -1,0 +1,158 @@
+"""Conversion's first pass: each image decoded once and kept on disk, until the order is known."""
+
+import collections
+import functools
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import google_crc32c
+import numpy as np
+from PIL import Image
+
+from kerastrain.errors import InputError
+from kerastrain.progress import progress
+from kerastrain.records import duplicates
+from kerastrain.records.encoding import RAW_SIDE, store
+from kerastrain.records.example import Record
+from kerastrain.records.exclusion import Exclusion
+from kerastrain.records.images import read_image_file
+from kerastrain.records.manifest import SPLITS, Skipped
+from kerastrain.records.names import valid_text
+from kerastrain.records.parallel import map_images
+from kerastrain.records.sources.source import Item, Label, Source
+
+FORMATS = ("raw", "jpeg", "png")
+# All that stays in memory for each image. `moments` are the means of x and of x squared for R, G and B.
+ROW = np.dtype(
+    [
+        ("offset", "<i8"),
+        ("label", "<i4"),
+        ("split", "u1"),
+        ("digest", "<u8"),
+        ("size", "<i4"),
+        ("height", "<i4"),
+        ("width", "<i4"),
+        ("channels", "u1"),
+        ("format", "u1"),
+        ("moments", "<f4", (2, 3)),
+    ]
+)
+_PLACE, _FACTS = struct.Struct("<qiB"), struct.Struct("<QiiiBB6f")
+# Bytes of the name and of the content; whether the content is a path; the checksum of that file.
+_ENTRY = struct.Struct("<ii?I")
+_POWERS = np.stack([np.linspace(0, 1, 256), np.linspace(0, 1, 256) ** 2])
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    item: Item
+    entry: bytes
+    facts: bytes
+    thumbnail: bytes
+    changes: tuple[str, ...]
+
+
+class Spool:
+    def __init__(self, entries: IO[bytes], thumbnails: IO[bytes]) -> None:
+        self._entries, self.thumbnails = entries, thumbnails
+        self.rows = np.empty(0, ROW)
+        self.labels: dict[Label, int] = {}  # numbered as they appear, which is what `rows` holds
+        self.changed: collections.Counter[str] = collections.Counter()
+        self.skipped: list[Skipped] = []
+        self.found = self.excluded = 0
+        self.unlabelled = 0
+        self.first_unlabelled = ""
+
+    def fill(self, source: Source, exclusion: Exclusion, max_side: int | None) -> None:
+        rows, offset = bytearray(), 0
+        prepare = functools.partial(_prepare, max_side=max_side)
+        with (
+            progress("Reading images", source.total) as advance,
+            map_images(prepare, self._wanted(source, exclusion), _is_light) as results,
+        ):
+            shown = 0
+            for result in results:
+                advance(self.found - shown)
+                shown = self.found
+                if isinstance(result, Skipped):
+                    self.skipped.append(result)
+                    continue
+                assert result.item.label is not None
+                label = self.labels.setdefault(result.item.label, len(self.labels))
+                rows += _PLACE.pack(offset, label, SPLITS.index(result.item.split or "train")) + result.facts
+                offset += self._entries.write(result.entry)
+                self.thumbnails.write(result.thumbnail)
+                for change in result.changes:
+                    self.changed[change] += 1
+        self.rows = np.frombuffer(rows, ROW)
+
+    def record(self, index: int) -> Record:
+        offset, label, _, _, _, height, width, channels, format, _ = self.rows[index].item()
+        self._entries.seek(offset)
+        name_size, size, is_path, checksum = _ENTRY.unpack(self._entries.read(_ENTRY.size))
+        name, content = self._entries.read(name_size).decode(), self._entries.read(size)
+        if is_path:
+            content = _read_again(Path(os.fsdecode(content)), checksum)
+        return Record(content, FORMATS[format], height, width, channels, label, name)
+
+    def _wanted(self, source: Source, exclusion: Exclusion) -> Iterator[Item]:
+        for item in source.items:
+            self.found += 1
+            if exclusion.drops(item):
+                self.excluded += 1
+            elif item.label is None and not isinstance(item.content, InputError):
+                self.unlabelled += 1
+                self.first_unlabelled = self.first_unlabelled or valid_text(item.name)
+            else:
+                yield item
+
+
+def moments(image: Image.Image) -> list[float]:
+    counts = np.array(image.histogram(), np.float64).reshape(-1, 256)
+    means = (_POWERS @ counts.T / (image.width * image.height)).ravel().tolist()
+    return means if len(means) == 6 else [means[0]] * 3 + [means[1]] * 3
+
+
+def _is_light(item: Item) -> bool:
+    return isinstance(item.content, np.ndarray) and max(item.content.shape) <= RAW_SIDE
+
+
+def _prepare(item: Item, max_side: int | None) -> _Prepared | Skipped:
+    name = valid_text(item.name)
+    if isinstance(item.content, InputError):
+        return Skipped(name, valid_text(str(item.content)))
+    try:
+        content = read_image_file(item.content) if isinstance(item.content, Path) else item.content
+        stored = store(content, max_side)
+    except InputError as error:
+        return Skipped(name, str(error))
+    # A file that keeps its bytes is read again later, so the disk never holds a second copy.
+    if isinstance(item.content, Path) and stored.encoded is content:
+        kept, is_path, checksum = os.fsencode(item.content), True, google_crc32c.value(stored.encoded)
+    else:
+        kept, is_path, checksum = stored.encoded, False, 0
+    entry = _ENTRY.pack(len(name.encode()), len(kept), is_path, checksum) + name.encode() + kept
+    facts = _FACTS.pack(
+        duplicates.digest(stored.encoded, stored.height),
+        len(stored.encoded),
+        stored.height,
+        stored.width,
+        stored.channels,
+        FORMATS.index(stored.format),
+        *moments(stored.preview),
+    )
+    return _Prepared(item, entry, facts, duplicates.thumbnail(stored.preview), stored.changes)
+
+
+def _read_again(path: Path, checksum: int) -> bytes:
+    try:
+        content = read_image_file(path)
+        if google_crc32c.value(content) != checksum:
+            raise InputError("its content differs")
+    except InputError as error:
+        raise InputError(f"{path} changed during the conversion: {error}. Repeat the command.") from error
+    return content

@@ -1,0 +1,85 @@
+"""Makes a data set folder whole or not at all.
+
+The work is staged inside the folder itself. So the folder may be a mount point, and repeating a killed
+conversion finds what it left and clears it.
+"""
+
+import contextlib
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from kerastrain import atomic
+from kerastrain.errors import InputError
+from kerastrain.records.listing import is_junk
+from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
+
+_STAGE = f"{atomic.PARTIAL_PREFIX}convert"
+_OURS = re.compile(r"(train|validation|test)-\d{5,}-of-\d{5,}\.tfrecord|offsets-(train|validation|test)\.npy")
+
+
+def is_unfinished(folder: Path) -> bool:
+    return (folder / _STAGE).exists() and not (folder / MANIFEST_NAME).exists()
+
+
+@contextlib.contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yields an empty folder. On success the files in it move to `folder`, the manifest last."""
+    stage, lock = folder / _STAGE, folder / f"{_STAGE}.lock"
+    with atomic.explain_write_errors(folder), contextlib.ExitStack() as cleanup:
+        _require_unused(folder)
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            cleanup.callback(_remove_if_empty, folder)
+        try:
+            held = filelock.FileLock(lock, timeout=0).acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another conversion is writing {folder}. Wait, or choose another --output."
+            ) from None
+        cleanup.callback(lock.unlink, missing_ok=True)
+        cleanup.enter_context(held)
+        _require_unused(folder)
+        _clear(folder)
+        cleanup.callback(_clear, folder)
+        stage.mkdir()
+        yield stage
+        for file in sorted(
+            filter(Path.is_file, stage.iterdir()), key=lambda file: file.name == MANIFEST_NAME
+        ):
+            atomic.sync(file)
+            if file.name == MANIFEST_NAME:
+                atomic.sync(folder)
+            file.replace(folder / file.name)
+        atomic.sync(folder)
+
+
+def _require_unused(folder: Path) -> None:
+    if holds_data_set(folder):
+        raise InputError(
+            f"{folder} already holds a data set. Use it as it is, delete it, or choose another --output."
+        )
+    if folder.is_file():
+        raise InputError(f"--output: {folder} is a file. Give a new or empty folder.")
+    unfinished = is_unfinished(folder)
+    for entry in folder.iterdir() if folder.exists() else ():
+        if not is_junk(entry.name) and not (unfinished and _OURS.fullmatch(entry.name)):
+            raise InputError(
+                f"--output: {folder} is not empty (it holds {entry.name}). Give a new or empty folder."
+            )
+
+
+def _clear(folder: Path) -> None:
+    if is_unfinished(folder):
+        for entry in folder.iterdir():
+            if _OURS.fullmatch(entry.name):
+                entry.unlink()
+    shutil.rmtree(folder / _STAGE, ignore_errors=True)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

@@ -1,0 +1,182 @@
+"""A source to shuffled shards and a manifest."""
+
+import hashlib
+import io
+import math
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from kerastrain import atomic
+from kerastrain.config.data import ConversionConfig
+from kerastrain.errors import InputError
+from kerastrain.progress import Advance, progress
+from kerastrain.records import duplicates, splitting
+from kerastrain.records.classes import class_map
+from kerastrain.records.example import serialise_record
+from kerastrain.records.exclusion import Exclusion
+from kerastrain.records.framing import frame
+from kerastrain.records.manifest import (
+    MANIFEST_NAME,
+    SPLITS,
+    Manifest,
+    Report,
+    Shard,
+    Split,
+    offsets_name,
+    shard_name,
+)
+from kerastrain.records.sources.source import Source
+from kerastrain.records.spool import FORMATS, Spool
+
+SHARD_BYTES = 128 << 20
+_TRAIN, _VALIDATION = SPLITS.index("train"), SPLITS.index("validation")
+
+
+def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> None:
+    """Fills `folder`, which also holds the temporary files. See `staging.staged` for making that atomic."""
+    exclusion = Exclusion(config.exclude)
+    with tempfile.TemporaryFile(dir=folder) as entries, tempfile.TemporaryFile(dir=folder) as thumbnails:
+        spool = Spool(entries, thumbnails)
+        spool.fill(source, exclusion, config.max_side)
+        _require_usable(spool, config.on_error)
+        rows = spool.rows
+        classes, index = class_map(spool.labels, source)
+        rows["label"] = np.array([index[label] for label in spool.labels])[rows["label"]]
+        if config.val_fraction and _TRAIN in rows["split"] and _VALIDATION not in rows["split"]:
+            _hold_out_validation(spool, source, config)
+        with progress("Writing shards", len(rows)) as advance:
+            splits = {
+                name: _write_split(spool, name, classes, folder, config, advance)
+                for number, name in enumerate(SPLITS)
+                if number in rows["split"]
+            }
+    _warn_of_gaps(source, spool, exclusion, classes, splits)
+    report = Report(
+        source_format=source.format,
+        settings={**config.values(), "exclude": exclusion.digest, "image_dir": None},  # no paths
+        found=spool.found,
+        skipped=tuple(spool.skipped),
+        excluded=spool.excluded,
+        unlabelled=spool.unlabelled,
+        changed=dict(sorted(spool.changed.items())),
+        warnings=tuple(source.warnings),
+    )
+    atomic.write_json(folder / MANIFEST_NAME, _manifest(rows, classes, splits, report).to_json())
+
+
+def _require_usable(spool: Spool, on_error: str) -> None:
+    if spool.skipped and (on_error == "fail" or not len(spool.rows)):
+        listed = "".join(f"\n  {skipped.file}: {skipped.reason}" for skipped in spool.skipped)
+        fix = "Repair or remove them, or pass --on_error=skip." if len(spool.rows) else "Check the source."
+        raise InputError(
+            f"{len(spool.skipped):,} of {spool.found:,} images cannot be used:{listed}\n"
+            f"Nothing was written. {fix}"
+        )
+    if not len(spool.rows):
+        raise InputError(
+            f"No image is left to convert: {spool.found:,} found, {spool.excluded:,} excluded, "
+            f"{spool.unlabelled:,} without a label. Check the source, and --exclude or --label_key if given."
+        )
+
+
+def _hold_out_validation(spool: Spool, source: Source, config: ConversionConfig) -> None:
+    training = np.flatnonzero(spool.rows["split"] == _TRAIN)
+    labels = spool.rows["label"][training]
+    wanted = splitting.quotas(labels, config.val_fraction)
+    exact = duplicates.exact_groups(spool.rows["digest"])
+    near = duplicates.near_groups(exact, spool.thumbnails)
+    held = splitting.hold_out(labels, near[training], wanted, config.split_seed)
+    if held.sum() < wanted.sum() / 2:
+        # A fixed camera makes most pictures alike, and keeping those together would leave nothing.
+        loose = splitting.hold_out(labels, exact[training], wanted, config.split_seed)
+        if loose.sum() > held.sum():
+            held = loose
+            source.warn(
+                "Most images look nearly the same, so the validation split keeps only exact copies together."
+            )
+    if not held.any():
+        source.warn("There are too few distinct images to hold out a validation split.")
+    spool.rows["split"][training[held]] = _VALIDATION
+
+
+def _write_split(
+    spool: Spool,
+    split: str,
+    classes: tuple[str, ...],
+    folder: Path,
+    config: ConversionConfig,
+    advance: Advance,
+) -> Split:
+    members = np.flatnonzero(spool.rows["split"] == SPLITS.index(split))
+    members = members[splitting.shuffled(len(members), config.split_seed, 1 + SPLITS.index(split))]
+    count = math.ceil(spool.rows["size"][members].sum(dtype=np.int64) / SHARD_BYTES)
+    if split == "train" and config.num_shards:
+        count = config.num_shards
+    count = min(count, len(members))
+    shards, offsets, written = [], np.empty(len(members), "<i8"), 0
+    for number, indices in enumerate(np.array_split(members, count)):
+        name, digest, size = shard_name(split, number, count), hashlib.sha256(), 0
+        with (folder / name).open("wb", buffering=1 << 20) as file:
+            for index in indices:
+                record = spool.record(index)
+                framed = frame(serialise_record(record, classes[record.label]))
+                offsets[written] = size
+                size += file.write(framed)
+                digest.update(framed)
+                written += 1
+                advance()
+        shards.append(Shard(name, len(indices), size, digest.hexdigest()))
+    table = io.BytesIO()
+    np.save(table, offsets)
+    (folder / offsets_name(split)).write_bytes(table.getbuffer())
+    counts = np.bincount(spool.rows["label"][members], minlength=len(classes))
+    return Split(
+        len(members), tuple(counts.tolist()), tuple(shards), hashlib.sha256(table.getbuffer()).hexdigest()
+    )
+
+
+def _warn_of_gaps(
+    source: Source, spool: Spool, exclusion: Exclusion, classes: tuple[str, ...], splits: dict[str, Split]
+) -> None:
+    if spool.unlabelled:
+        source.warn(
+            f"Left out {spool.unlabelled:,} image(s) with no label, such as {spool.first_unlabelled}."
+        )
+    if unused := exclusion.unused:
+        source.warn(f"{len(unused):,} line(s) of --exclude match no image, such as {unused[0]!r}.")
+    if dark := spool.changed["rescaled to 8 bits and nearly black"]:
+        source.warn(
+            f"{dark:,} image(s) use little of their 16-bit range and are nearly black at 8 bits. "
+            "If they hold 10 or 12 bits, scale them to the full range first."
+        )
+    if "train" in splits:
+        absent = [
+            name for name, count in zip(classes, splits["train"].class_counts, strict=True) if not count
+        ]
+        if absent:
+            source.warn(f"{len(absent):,} class(es) have no training image, such as {absent[0]!r}.")
+
+
+def _manifest(
+    rows: np.ndarray, classes: tuple[str, ...], splits: dict[str, Split], report: Report
+) -> Manifest:
+    measured = rows["split"] == rows["split"].min()  # the training split, when there is one
+    channels = int(rows["channels"].max())
+    mean, square = rows["moments"][measured].mean(0, dtype=np.float64)[:, :channels]
+    std = np.maximum(np.sqrt(np.maximum(square - mean**2, 0)), 1 / 255)  # something divides by it
+    sides = [rows[name] for name in ("height", "width", "channels")]
+    uniform = (
+        all((side == side[0]).all() for side in sides) and (rows["format"] == FORMATS.index("raw")).all()
+    )
+    return Manifest(
+        classes=classes,
+        splits=splits,
+        channels=channels,
+        mean=tuple(mean.round(6).tolist()),
+        std=tuple(std.round(6).tolist()),
+        median_size=(int(np.median(sides[0][measured])), int(np.median(sides[1][measured]))),
+        raw_shape=(int(sides[0][0]), int(sides[1][0]), channels) if uniform else None,
+        conversion=report,
+    )

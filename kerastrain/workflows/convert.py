@@ -1,0 +1,107 @@
+"""Any source to a data set: into a folder of the user's choice, or once into the cache."""
+
+import dataclasses
+import logging
+import re
+import shutil
+from pathlib import Path
+
+import filelock
+
+from kerastrain import atomic
+from kerastrain.config.data import ConversionConfig, ConvertConfig, is_named, require_source
+from kerastrain.errors import InputError
+from kerastrain.records.cache import cache_folder, listing_key
+from kerastrain.records.dataset import DataSet
+from kerastrain.records.exclusion import Exclusion
+from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
+from kerastrain.records.sources import archive, named
+from kerastrain.records.sources.detect import open_source
+from kerastrain.records.sources.source import Source, Tree
+from kerastrain.records.staging import is_unfinished, staged
+from kerastrain.records.writer import write_data_set
+
+log = logging.getLogger(__name__)
+
+
+def run(config: ConvertConfig) -> DataSet:
+    return _warned(_convert(_locate(config.input), None, config.output, config.conversion))
+
+
+def open_data(source: str, conversion: ConversionConfig) -> DataSet:
+    """Opens shards as they are. Anything else is converted into the cache, unless it is there already."""
+    require_source("data", source)
+    path = _locate(source)
+    if path.name == MANIFEST_NAME and holds_data_set(path.parent):
+        path = path.parent
+    if holds_data_set(path):
+        data = DataSet.open(path)
+        if not _changes_images(conversion, data):
+            return data
+        conversion = dataclasses.replace(conversion, val_fraction=0)  # Its splits stay as they are.
+    # An archive is known by its own state, so that finding it in the cache needs no unpacking.
+    opened = None if archive.is_archive(path) else open_source(Tree.at(path), conversion.source)
+    settings = {
+        **conversion.values(),
+        "exclude": Exclusion(conversion.exclude).digest,
+        "source": str(path.resolve()),
+    }
+    key = listing_key(opened.files() if opened else [path.resolve()], settings)
+    title = re.sub(r"[^\w-]+", "_", source if is_named(source) else path.resolve().stem, flags=re.ASCII)[:40]
+    folder = cache_folder() / "data" / f"{title}-{key}"
+    if data_set := _cached(folder):
+        return _warned(data_set)
+    try:
+        with atomic.explain_write_errors(folder):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(folder.with_name(f".{folder.name}.lock")).acquire()
+    except InputError as error:
+        raise InputError(f"{error} The variable KERASTRAIN_CACHE names the cache folder.") from error
+    with lock:  # Workers that start together convert once.
+        if data_set := _cached(folder):
+            return _warned(data_set)
+        shutil.rmtree(folder, ignore_errors=True)
+        log.info("Converting %s into %s, where later commands will find it.", source, folder)
+        return _warned(_convert(path, opened, folder, conversion))
+
+
+def _locate(source: str) -> Path:
+    path = named.fetch(source) if is_named(source) else Path(source).expanduser()
+    if path.is_dir() and is_unfinished(path):
+        raise InputError(f"{path} holds a conversion that has not finished. Repeat the convert command.")
+    return path
+
+
+def _changes_images(conversion: ConversionConfig, data: DataSet) -> bool:
+    done = data.manifest.conversion.settings
+    asked = {"max_side": conversion.max_side, "exclude": Exclusion(conversion.exclude).digest}
+    return any(value is not None and value != done.get(name) for name, value in asked.items())
+
+
+def _cached(folder: Path) -> DataSet | None:
+    try:
+        return DataSet.open(folder)
+    except InputError:  # Not there yet, or a cleaner took part of it.
+        return None
+
+
+def _convert(path: Path, source: Source | None, output: Path, conversion: ConversionConfig) -> DataSet:
+    with staged(output) as stage:
+        if source is None:
+            tree = archive.unpack(path, stage / "unpacked") if archive.is_archive(path) else Tree.at(path)
+            source = open_source(tree, conversion.source)
+        write_data_set(source, stage, conversion)
+    return DataSet.open(output)
+
+
+def _warned(data: DataSet) -> DataSet:
+    report = data.manifest.conversion
+    for warning in report.warnings:
+        log.warning("%s", warning)
+    if report.skipped:
+        log.warning(
+            "Skipped %d unusable image(s); %s gives each with its reason.",
+            len(report.skipped),
+            data.folder / MANIFEST_NAME,
+        )
+    return data

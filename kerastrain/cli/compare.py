@@ -70,6 +70,6 @@ def _verdict(baseline: Result, other: Result, difference: Difference) -> Iterato
     yield f"  Accuracy {100 * difference.change:+.2f} points (95% interval {low:+.2f} to {high:+.2f})."
     same = baseline.scores["num_examples"] == other.scores["num_examples"] == difference.num_examples
     images = f"the same {difference.num_examples:,}" if same else f"the {difference.num_examples:,} shared"
-    yield f"  Of {images} images, it gets {difference.gained:,} newly right and {difference.lost:,} newly wrong."
+    yield f"  Of {images} images, {difference.gained:,} became right and {difference.lost:,} wrong."
     if len({result.scores.get("data", {}).get("fingerprint") for result in (baseline, other)}) > 1:
         yield "  Their data sets differ, so images were matched by file name and label."

@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -29,9 +30,14 @@ class Mistake:
     picture: Picture
 
     @property
-    def listable(self) -> bool:
-        """Whether the name fits on one line of a list."""
-        return bool(self.filename) and not {"\n", "\r"} & set(self.filename)
+    def line(self) -> str | None:
+        """The name as a line of an `--exclude` list, which trims lines and takes # for a comment."""
+        name = self.filename
+        if not name or {"\n", "\r"} & set(name):
+            return None
+        return (
+            ("./" if re.match(r'[#"\s]', name) else "") + name + ("/" if re.search(r'["\s]$', name) else "")
+        )
 
 
 @dataclass(frozen=True)

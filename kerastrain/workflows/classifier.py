@@ -20,5 +20,5 @@ def load_classifier(config: ClassifierConfig) -> Classifier:
         # A probability can underflow to zero, which has no logarithm.
         return np.log(np.maximum(export.predict(images), np.finfo(np.float32).tiny))
 
-    provenance = export.provenance | {"export_dir": str(config.export_dir.resolve())}
+    provenance = export.provenance | {"export_dir": str(export.path.resolve())}
     return Classifier(function, export.preprocessing, tuple(export.classes), provenance)

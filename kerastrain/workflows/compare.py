@@ -1,7 +1,6 @@
 """Sets runs side by side. It reads only their result files, so it needs no TensorFlow."""
 
 import dataclasses
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -126,7 +125,13 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
     parts = [path.resolve().parts for path in paths]
     if len(set(parts)) == 1:
         return [path.resolve().name for path in paths]
-    start = min(len(os.path.commonprefix(parts)), min(map(len, parts)) - 1)
+    start = _shared_length(parts)
     parts = [one[start:] for one in parts]
-    end = min(len(os.path.commonprefix([one[::-1] for one in parts])), min(map(len, parts)) - 1)
+    end = _shared_length([one[::-1] for one in parts])
     return ["/".join(one[: len(one) - end]) for one in parts]
+
+
+def _shared_length(parts: Sequence[tuple[str, ...]]) -> int:
+    """How many leading parts agree, leaving each at least one."""
+    most = min(map(len, parts)) - 1
+    return next((index for index in range(most) if len({one[index] for one in parts}) > 1), most)

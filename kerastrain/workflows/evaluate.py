@@ -4,29 +4,25 @@ import dataclasses
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kerastrain import atomic
-from kerastrain.config.data import NAMED_SOURCES, ConversionConfig
+from kerastrain.config.data import ConversionConfig, is_named
 from kerastrain.config.evaluation import EvalConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import pictures, report, results
-from kerastrain.evaluation.classes import UNKNOWN, match_classes
+from kerastrain.evaluation.classes import match_classes
 from kerastrain.evaluation.classifier import Classifier
-from kerastrain.evaluation.outcomes import Outcomes, collect
+from kerastrain.evaluation.examples import Examples, splits_of
 from kerastrain.evaluation.scores import Scores, score
 from kerastrain.models.trained import TrainedModel
-from kerastrain.pipeline.evaluation import evaluation_batches
-from kerastrain.pipeline.reading import naming_damage
 from kerastrain.pipeline.training import augmented_samples
-from kerastrain.progress import progress
 from kerastrain.records.dataset import DataSet
-from kerastrain.records.manifest import MANIFEST_NAME, SPLITS
+from kerastrain.records.manifest import SPLITS
 from kerastrain.run_folder import RunFolder
 from kerastrain.workflows.classifier import load_classifier
 from kerastrain.workflows.convert import open_data
@@ -38,34 +34,12 @@ _MISTAKES_SHOWN = 48
 _SAMPLES_SHOWN = 24
 
 
-@dataclass(frozen=True)
-class _Examples:
-    data: DataSet
-    split: str  # one of the data's, or "all"
-    source: str  # what the user calls the data
-    labels: np.ndarray  # the model's number for each of the data's classes
-
-    @property
-    def splits(self) -> list[str]:
-        return _splits(self.data, self.split)
-
-    @property
-    def count(self) -> int:
-        return sum(self.data.manifest.splits[split].num_examples for split in self.splits)
-
-    @property
-    def name(self) -> str:
-        return Path(self.source).name
-
-
 def evaluate_trained(
     folder: RunFolder, trained: TrainedModel, data: DataSet, split: str, output: Path
 ) -> Scores:
     """Scores a model on its own run's data, and writes the three result files into `output`."""
-    data.require_split(split)
-    examples = _Examples(
-        data, split, _run_source(folder) or str(data.folder), np.arange(len(trained.classes))
-    )
+    source = _run_source(folder) or str(data.folder)
+    examples = Examples(data, split, source, np.arange(len(trained.classes)), trained_on=True)
     return _evaluate(folder, Classifier.of(trained), examples, output)
 
 
@@ -93,9 +67,8 @@ def _run_folder(config: EvalConfig, provenance: Mapping[str, Any]) -> RunFolder 
     """The run that was named; for an export, the run it came from if that is still there."""
     if config.classifier.run_dir is not None:
         return RunFolder(config.classifier.run_dir)
-    assert config.classifier.export_dir is not None
     # The export may have been moved with its run, so look around it first.
-    around = config.classifier.export_dir.resolve().parents[:2]
+    around = Path(provenance["export_dir"]).parents[:2]
     for path in (*around, *filter(None, [provenance.get("run_dir")])):
         folder = RunFolder(Path(path))
         if folder.holds_run() and _run_fingerprint(folder) == provenance.get("data_fingerprint"):
@@ -103,117 +76,92 @@ def _run_folder(config: EvalConfig, provenance: Mapping[str, Any]) -> RunFolder 
     return None
 
 
-def _examples(config: EvalConfig, folder: RunFolder | None, classifier: Classifier) -> _Examples:
-    split, conversion = config.split, config.conversion
-    if config.data is None:
-        if folder is None:
-            raise InputError("--data is required: the run that made this export is not at hand.")
-        if conversion != ConversionConfig():
-            raise InputError("Conversion flags apply to --data, not to the run's own shards. Add --data.")
-        data = run_data(folder)
-        source, whole = _run_source(folder) or str(data.folder), False
-    else:
+def _examples(config: EvalConfig, folder: RunFolder | None, classifier: Classifier) -> Examples:
+    if config.data is not None:
         source = _absolute(config.data)
-        own = folder is not None and source == _run_source(folder)
-        if folder is not None and own:
-            # Split as training split it, or its training images would be scored.
-            defaults = ConversionConfig().values()
-            changes = {name: value for name, value in conversion.values().items() if value != defaults[name]}
-            conversion = ConversionConfig.pick(folder.read_record()["settings"] | changes)
-        # New images need no validation split cut from them.
-        whole = (
-            not own and split in ("auto", "all") and conversion.val_fraction == ConversionConfig.val_fraction
-        )
-        data = open_data(
-            config.data, dataclasses.replace(conversion, val_fraction=0) if whole else conversion
-        )
+        data = open_data(config.data, _conversion(config, folder))
+        trained_on = data.fingerprint == classifier.provenance.get("data_fingerprint")
+    elif folder is not None:
+        data, trained_on = _own_data(folder, config.conversion), True
+        source = _run_source(folder) or str(data.folder)
+    else:
+        raise InputError("--data is required: the run that made this export is not at hand.")
 
+    split = config.split
     if split == "auto":
         split = next(name for name in reversed(SPLITS) if name in data.manifest.splits)
-        if split == "train" and whole:
+        if split == "train" and not trained_on:
             split = "all"
-        elif whole and split == "validation" and (Path(source) / MANIFEST_NAME).is_file():
-            log.info("Scoring the validation split of these shards; --split=all scores every image.")
-    elif split != "all":
-        data.require_split(split)
-    counts = np.sum([data.manifest.splits[name].class_counts for name in _splits(data, split)], axis=0)
-    labels = match_classes(
-        data.manifest.classes,
-        counts.tolist(),
-        classifier.classes,
-        skip_unknown=config.unknown_classes == "skip",
-    )
-    return _Examples(data, split, source, labels)
+        elif split == "validation" and not trained_on:
+            log.info("Scoring the validation split; --split=all scores every image.")
+    counts = np.sum([data.manifest.splits[name].class_counts for name in splits_of(data, split)], axis=0)
+    skip = config.unknown_classes == "skip"
+    labels = match_classes(data.manifest.classes, counts.tolist(), classifier.classes, skip_unknown=skip)
+    return Examples(data, split, source, labels, trained_on)
+
+
+def _own_data(folder: RunFolder, conversion: ConversionConfig) -> DataSet:
+    data, changes = run_data(folder), _changes(conversion)
+    if others := sorted(changes.keys() - {"exclude", "max_side"}):
+        raise InputError(f"--{others[0]} cannot apply to the run's own shards. Drop it, or give --data.")
+    return open_data(str(data.folder), conversion) if changes else data
+
+
+def _conversion(config: EvalConfig, folder: RunFolder | None) -> ConversionConfig:
+    assert config.data is not None
+    changes = _changes(config.conversion)
+    if folder is not None and _absolute(config.data) == _run_source(folder):
+        # Split it as training did, or training images would be scored.
+        return ConversionConfig.pick(folder.read_record()["settings"] | changes)
+    if config.split in ("auto", "all"):
+        # New images need no validation split cut from them.
+        return ConversionConfig.pick({"val_fraction": 0} | changes)
+    return config.conversion
+
+
+def _changes(conversion: ConversionConfig) -> dict[str, Any]:
+    defaults = ConversionConfig().values()
+    return {name: value for name, value in conversion.values().items() if value != defaults[name]}
 
 
 def _evaluate(
     folder: RunFolder | None,
     classifier: Classifier,
-    examples: _Examples,
+    examples: Examples,
     output: Path,
     batch_size: int | None = None,
 ) -> Scores:
-    outcomes = collect(_answers(classifier, examples, batch_size or classifier.batch_size))
-    fingerprint = examples.data.fingerprint
-    trained_on = fingerprint == classifier.provenance.get("data_fingerprint")
+    outcomes, positions = examples.answer(classifier, batch_size or classifier.batch_size)
+    own_source = folder is not None and examples.source == _run_source(folder)
     scores = dataclasses.replace(
         score(outcomes, classifier.classes, examples.split),
         data={
             "name": examples.name,
             "source": examples.source,
-            "fingerprint": fingerprint,
+            "fingerprint": examples.data.fingerprint,
             "splits": examples.splits,
-            "trained_on": trained_on,
-            "changed_since_training": not trained_on and examples.source == (folder and _run_source(folder)),
+            "trained_on": examples.trained_on,
+            "changed_since_training": own_source and not examples.trained_on,
             "left_out": examples.count - len(outcomes),
         },
         model=classifier.provenance,
         output=output,
     )
-    title = folder.path.resolve().name if folder else classifier.provenance.get("model_name", "Export")
-    training = _training(folder, examples.data) if folder else report.Training()
-    page = report.render(title, scores, _mistakes(outcomes, examples, classifier.classes), training)
-    results.write_results(output, scores, outcomes, page)
-    return scores
-
-
-def _answers(
-    classifier: Classifier, examples: _Examples, batch_size: int
-) -> Iterator[tuple[np.ndarray, np.ndarray, list[str]]]:
-    with progress("Evaluating", examples.count) as advance, naming_damage(examples.data):
-        for split in examples.splits:
-            batches = evaluation_batches(examples.data, split, classifier.preprocessing, batch_size)
-            for images, own_labels, filenames in batches:
-                labels = examples.labels[own_labels.numpy()]
-                known = labels != UNKNOWN
-                names = [name.decode("utf-8", "surrogateescape") for name in filenames.numpy()[known]]
-                if names:
-                    yield classifier.log_probabilities(images)[known], labels[known], names
-                advance(len(labels))
-
-
-def _mistakes(outcomes: Outcomes, examples: _Examples, classes: tuple[str, ...]) -> list[report.Mistake]:
-    wanted = outcomes.confident_mistakes(_MISTAKES_SHOWN).tolist()
-    if not wanted:
-        return []
-    # By position, since file names need not be unique.
-    records = (record for split in examples.splits for record in examples.data.iter_records(split))
-    scored = (record for record in records if examples.labels[record.label] != UNKNOWN)
-    found = {
-        position: pictures.of_record(record)
-        for position, record in zip(range(max(wanted) + 1), scored, strict=False)
-        if position in wanted
-    }
-    return [
+    worst = outcomes.confident_mistakes(_MISTAKES_SHOWN)
+    mistakes = [
         report.Mistake(
-            outcomes.filenames[position],
-            classes[outcomes.labels[position]],
-            classes[outcomes.predicted[position]],
-            float(outcomes.confidence[position]),
-            found[position],
+            record.filename,
+            classifier.classes[outcomes.labels[index]],
+            classifier.classes[outcomes.predicted[index]],
+            float(outcomes.confidence[index]),
+            pictures.of_record(record),
         )
-        for position in wanted
+        for index, record in zip(worst, examples.records(positions[worst].tolist()), strict=True)
     ]
+    title = folder.path.resolve().name if folder else "Exported model"
+    training = _training(folder, examples.data) if folder else report.Training()
+    results.write_results(output, scores, outcomes, report.render(title, scores, mistakes, training))
+    return scores
 
 
 def _training(folder: RunFolder, data: DataSet) -> report.Training:
@@ -245,10 +193,6 @@ def _is_free(output: Path, fingerprint: str, split: str, provenance: Mapping[str
     )
 
 
-def _splits(data: DataSet, split: str) -> list[str]:
-    return [name for name in SPLITS if name in data.manifest.splits] if split == "all" else [split]
-
-
 def _run_source(folder: RunFolder) -> str | None:
     source = folder.read_record().get("settings", {}).get("data")
     return _absolute(source) if source else None
@@ -259,4 +203,4 @@ def _run_fingerprint(folder: RunFolder) -> str | None:
 
 
 def _absolute(source: str) -> str:
-    return source if source in NAMED_SOURCES else str(Path(source).expanduser().resolve())
+    return source if is_named(source) else str(Path(source).expanduser().resolve())

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import stat
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -14,7 +13,6 @@ import tensorflow as tf
 from kerastrain import atomic
 from kerastrain.config.evaluation import PredictConfig
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.errors import InputError
 from kerastrain.evaluation import answers
 from kerastrain.evaluation.answers import Choice, Prediction
 from kerastrain.evaluation.classifier import Classifier
@@ -22,7 +20,7 @@ from kerastrain.evaluation.inputs import input_files
 from kerastrain.pipeline import tuning
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.progress import progress
-from kerastrain.records.images import MAX_FILE_BYTES, decode_pixels
+from kerastrain.records.images import decode_pixels, read_image_file
 from kerastrain.workflows.classifier import load_classifier
 
 log = logging.getLogger(__name__)
@@ -91,23 +89,12 @@ def _loader(settings: Preprocessing) -> Callable[[Path], np.ndarray | str]:
 
     def load(path: Path) -> np.ndarray | str:
         try:
-            pixels = decode_pixels(_read(path))
-        except OSError as error:
-            return f"cannot be read: {error.strerror or error}"
+            pixels = decode_pixels(read_image_file(path))
         except ValueError as error:  # an InputError, or a name that no file can have
             return str(error)
         return by_channels[pixels.shape[-1]](tf.constant(pixels)).numpy()
 
     return load
-
-
-def _read(path: Path) -> bytes:
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise InputError("is not a file")
-    if status.st_size > MAX_FILE_BYTES:
-        raise InputError(f"has {status.st_size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
-    return path.read_bytes()
 
 
 @contextlib.contextmanager

@@ -7,14 +7,16 @@ import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import pytest
 
+from kerastrain.records.exclusion import Exclusion
 from kerastrain.text import printable
 from tests.evaluation.made_up import AWKWARD_NAMES, page
 
 BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
-FILENAMES = (*AWKWARD_NAMES, "  spaced  .jpg", "very_long_" * 20)
+FILENAMES = (*AWKWARD_NAMES, "  spaced  ", "#1/a.jpg", "very_long_" * 20)
 METRICS = [
     {"kind": "train", "step": step, "loss": 1 / step, "accuracy": 0.5, "learning_rate": 0.1}
     | {"loss_scale": 1024, "images_per_second": 900}
@@ -48,7 +50,7 @@ async function probe(frame) {
   view.URL.createObjectURL = (blob) => ((saved = blob), "#");
   view.HTMLAnchorElement.prototype.click = function () { found.download = this.download; };
   one("#tick-all").click();
-  one("[data-filename]").click();
+  one("[data-line]").click();
   one("#save").click();
   found.saved = await saved.text();
   return found;
@@ -138,10 +140,14 @@ def test_the_browser_shows_names_as_text(seen):
     assert found["title"].startswith(AWKWARD_NAMES[0])
 
 
-def test_ticked_mistakes_are_saved_one_exact_name_to_a_line(seen):
+def test_the_saved_list_excludes_exactly_the_ticked_mistakes(seen, tmp_path):
     found = seen[5, 360]
-    assert found["download"] == "exclude.txt"
-    assert found["saved"] == "".join(f"{name}\n" for name in FILENAMES[1:])
+    (tmp_path / found["download"]).write_text(found["saved"], encoding="utf-8")
+    exclusion = Exclusion(tmp_path / "exclude.txt")
+    assert [name for name in FILENAMES if not exclusion.drops(SimpleNamespace(name=name, content=b""))] == [
+        FILENAMES[0]
+    ]
+    assert not exclusion.unused
 
 
 def test_a_thousand_classes_can_be_sorted_searched_and_pointed_at(seen):

@@ -51,7 +51,7 @@ if (map) {
 }
 
 if (byId("save")) {
-  const boxes = [...document.querySelectorAll("[data-filename]")];
+  const boxes = [...document.querySelectorAll("[data-line]")];
   const ticked = () => boxes.filter((box) => box.checked);
   const refresh = () => {
     byId("save").disabled = !ticked().length;
@@ -65,7 +65,7 @@ if (byId("save")) {
     refresh();
   });
   byId("save").addEventListener("click", () => {
-    const lines = ticked().map((box) => JSON.parse(box.dataset.filename) + "\n");
+    const lines = ticked().map((box) => JSON.parse(box.dataset.line) + "\n");
     const link = document.createElement("a");
     link.href = URL.createObjectURL(new Blob(lines, { type: "text/plain;charset=utf-8" }));
     link.download = "exclude.txt";

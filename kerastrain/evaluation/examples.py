@@ -1,0 +1,77 @@
+"""The examples that one evaluation covers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kerastrain.evaluation.classes import UNKNOWN
+from kerastrain.evaluation.classifier import Classifier
+from kerastrain.evaluation.outcomes import Outcomes, collect
+from kerastrain.pipeline.evaluation import evaluation_batches
+from kerastrain.pipeline.reading import naming_damage
+from kerastrain.progress import progress
+from kerastrain.records.dataset import DataSet, Record
+from kerastrain.records.example import parse_record
+from kerastrain.records.framing import read_tfrecords
+from kerastrain.records.manifest import SPLITS
+
+
+def splits_of(data: DataSet, split: str) -> list[str]:
+    if split == "all":
+        return [name for name in SPLITS if name in data.manifest.splits]
+    data.require_split(split)
+    return [split]
+
+
+@dataclass(frozen=True)
+class Examples:
+    data: DataSet
+    split: str  # one of the data's, or "all"
+    source: str  # what the user calls the data
+    labels: np.ndarray  # the model's number for each of the data's classes
+    trained_on: bool  # whether these are the splits that the model was trained with
+
+    @property
+    def splits(self) -> list[str]:
+        return splits_of(self.data, self.split)
+
+    @property
+    def count(self) -> int:
+        return sum(self.data.manifest.splits[split].num_examples for split in self.splits)
+
+    @property
+    def name(self) -> str:
+        return Path(self.source).name
+
+    def answer(self, classifier: Classifier, batch_size: int) -> tuple[Outcomes, np.ndarray]:
+        """The outcomes, and the position of each among the records. Unknown classes are passed over."""
+        masks = []
+
+        def batches() -> Iterator[tuple[np.ndarray, np.ndarray, list[str]]]:
+            for split in self.splits:
+                stored = evaluation_batches(self.data, split, classifier.preprocessing, batch_size)
+                for images, own_labels, filenames in stored:
+                    labels = self.labels[own_labels.numpy()]
+                    masks.append(known := labels != UNKNOWN)
+                    if names := [name.decode() for name in filenames.numpy()[known]]:
+                        yield classifier.log_probabilities(images)[known], labels[known], names
+                    advance(len(labels))
+
+        with progress("Evaluating", self.count) as advance, naming_damage(self.data):
+            return collect(batches()), np.flatnonzero(np.concatenate(masks))
+
+    def records(self, positions: Sequence[int]) -> Iterator[Record]:
+        """Read by offset, so that a few pictures do not cost another pass over the data."""
+        paths = [path for split in self.splits for path in self.data.shard_paths(split)]
+        offsets = [starts for split in self.splits for starts in self.data.offsets(split)]
+        firsts = np.cumsum([0, *map(len, offsets)])
+        for position in positions:
+            shard = int(np.searchsorted(firsts, position, "right")) - 1
+            with paths[shard].open("rb") as stream:
+                stream.seek(offsets[shard][position - firsts[shard]])
+                content = next(read_tfrecords(stream))
+            if not isinstance(content, bytes):
+                raise content
+            yield parse_record(content)

@@ -6,12 +6,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+CTRL_C = signal.SIGINT
 # SIGHUP is what a dropped SSH connection sends.
 _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextlib.contextmanager
-def handled_by(handler: Callable[[int, Any], None]) -> Iterator[None]:
+def handled_by(handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
     """Installs `handler` for a while. Signals that are ignored, as under `nohup`, stay ignored."""
     before = {}
     if threading.current_thread() is threading.main_thread():

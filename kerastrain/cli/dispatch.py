@@ -35,6 +35,9 @@ def dispatch(arguments: Sequence[str]) -> int:
         except _Signalled as stop:
             log.warning("Stopped by %s. Repeat the command to go on.", signal.Signals(stop.args[0]).name)
             return 128 + stop.args[0]
+        except KeyboardInterrupt:
+            log.warning("Stopped without saving. Repeat the command to go on from the last checkpoint.")
+            return 128 + signal.SIGINT
         except BrokenPipeError:  # as in `kerastrain models | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1

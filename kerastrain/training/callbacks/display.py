@@ -1,0 +1,111 @@
+"""Tells the user how the run is going."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from kerastrain.progress import progress
+from kerastrain.text import duration
+from kerastrain.training.callbacks.base import Callback, Logs
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BEFORE_ESTIMATE = 3.0
+
+
+def describe(logs: Logs) -> str:
+    parts = [f"loss {logs['loss']:.4f}"]
+    if "accuracy" in logs:
+        parts.append(f"accuracy {logs['accuracy']:.2%}")
+    if "val_loss" in logs:
+        parts.append(f"validation loss {logs['val_loss']:.4f}")
+    if "val_accuracy" in logs:
+        parts.append(f"validation accuracy {logs['val_accuracy']:.2%}")
+    if "loss_scale" in logs:
+        parts.append(f"loss scale {logs['loss_scale']:g}, {logs['skipped_steps']} skipped")
+    return ", ".join(parts)
+
+
+class ProgressBar(Callback):
+    """A bar on a terminal, plain lines elsewhere. Use it inside `shown()`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bar = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        with self._bar:
+            yield
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.step = self.context.step
+        self.advance = self._bar.enter_context(progress("Training", self.context.total_steps, self.step))
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        self.advance(self.context.step - self.step, f"loss {logs['loss']:.4f}")
+        self.step = self.context.step
+
+
+class LossMonitor(Callback):
+    """Prints the mean loss and step time of the last `every_steps` steps."""
+
+    def __init__(self, every_steps: int) -> None:
+        super().__init__()
+        self.every_steps = every_steps
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.last = self.model.totals.read(), 0, 0.0
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        if not self.due:
+            return
+        context = self.context
+        sums, steps, seconds = self.last
+        self.last = self.model.totals.read(), context.timed_steps, context.step_seconds
+        loss = self.model.totals.means_since(sums)["loss"]
+        line = f"Step {context.step:,}: " + ("skipped" if loss is None else f"loss {loss:.4f}")
+        if context.timed_steps > steps:
+            line += f", {1000 * (context.step_seconds - seconds) / (context.timed_steps - steps):.1f} ms a step"
+        log.info("%s", line)
+
+
+class Timer(Callback):
+    """Prints an estimate and each epoch's results, and adds up the run's time over all its processes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.earlier = {"seconds": 0.0, "timed_steps": 0, "step_seconds": 0.0, "input_seconds": 0.0}
+        self.estimated = False
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.started = time.monotonic()
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self.epoch_started = time.monotonic(), self.context.timed_steps, self.context.step_seconds
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        context = self.context
+        if self.estimated or context.step_seconds < _SECONDS_BEFORE_ESTIMATE:
+            return
+        self.estimated = True
+        left = (context.total_steps - context.step) * context.step_seconds / context.timed_steps
+        log.info("The remaining steps will take about %s.", duration(left))
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        context = self.context
+        started, steps, seconds = self.epoch_started
+        times = duration(time.monotonic() - started)
+        if context.timed_steps > steps:
+            times += f", {1000 * (context.step_seconds - seconds) / (context.timed_steps - steps):.1f} ms a step"
+        log.info("Epoch %d/%d: %s (%s)", epoch + 1, context.total_epochs, describe(logs), times)
+
+    def get_state(self) -> dict[str, Any]:
+        own = {name: getattr(self.context, name) for name in self.earlier if name != "seconds"}
+        own["seconds"] = time.monotonic() - self.started
+        return {name: value + own[name] for name, value in self.earlier.items()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.earlier = state

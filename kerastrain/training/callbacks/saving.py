@@ -1,0 +1,89 @@
+"""Writes checkpoints, and keeps track of the best."""
+
+import dataclasses
+import logging
+import time
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerastrain.config.training import CheckpointConfig
+from kerastrain.training import state
+from kerastrain.training.callbacks.base import Callback, Logs
+from kerastrain.training.callbacks.stopping import diverged
+from kerastrain.training.checkpoints import Checkpoint, Shelf
+
+log = logging.getLogger(__name__)
+
+
+class Best(Callback):
+    """Saves the weights with the highest validation accuracy, and ends a run that stops improving."""
+
+    def __init__(self, shelf: Shelf, network: keras.Model, patience: int | None) -> None:
+        super().__init__()
+        self.shelf, self.network, self.patience = shelf, network, patience
+        self.score: list[float] | None = None  # accuracy, then minus the loss to break ties
+        self.waited = 0
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if "val_accuracy" not in logs:
+            return
+        score = [logs["val_accuracy"], -logs["val_loss"]]
+        self.waited += 1
+        if np.isfinite(score).all() and (self.score is None or score > self.score):
+            self.score, self.waited = score, 0
+            if self.context.is_chief:
+                facts = {"step": self.context.step, "val_accuracy": score[0]}
+                Checkpoint(state.weights_of(self.network, self.model), facts).write(self.shelf.best)
+        if self.patience and self.waited >= self.patience and not self.context.finished:
+            log.info("Stopping early: no better validation accuracy in %d tries.", self.waited)
+            self.context.request_stop()
+
+    def get_state(self) -> dict[str, Any]:
+        return {"score": self.score, "waited": self.waited}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.score, self.waited = state["score"], state["waited"]
+
+
+class Checkpoints(Callback):
+    """Goes last, so that it stores what the other callbacks have just done."""
+
+    def __init__(self, shelf: Shelf, network: keras.Model, config: CheckpointConfig) -> None:
+        super().__init__()
+        self.shelf, self.network, self.config = shelf, network, config
+        self.every_steps = config.checkpoint_every_steps
+        self.every_epochs = config.checkpoint_every_epochs or (None if self.every_steps else 1)
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.saved, self.saved_at = self._mark(), time.monotonic()
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        context = self.context
+        epoch_ends = context.step % context.steps_per_epoch == 0 or context.step == context.total_steps
+        if not epoch_ends and (self.due or self._old()):
+            self._save()
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if self.due or self._old() or (self.every_epochs and (epoch + 1) % self.every_epochs == 0):
+            self._save()
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        if self._mark() != self.saved:
+            self._save()
+
+    def _old(self) -> bool:
+        return time.monotonic() - self.saved_at >= 60 * self.config.checkpoint_every_minutes
+
+    def _mark(self) -> tuple[int, int, bool]:
+        return self.context.step, self.context.closed_at, self.model.stop_training
+
+    def _save(self) -> None:
+        step, arrays = self.context.step, state.capture(self.network, self.model)
+        if not all(np.isfinite(array).all() for name, array in arrays.items() if name.startswith("network/")):
+            raise diverged("The weights are no longer finite", step)
+        checkpoint = Checkpoint(arrays, dataclasses.asdict(self.context.position()))
+        self.shelf.save(checkpoint, step, self.config.keep_checkpoints)
+        self.saved, self.saved_at = self._mark(), time.monotonic()
+        log.debug("Saved %s.", self.shelf.at(step))

@@ -1,0 +1,148 @@
+"""Picks the tf.distribute strategy, and lets workers agree on small things."""
+
+import contextlib
+import faulthandler
+import json
+import logging
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from kerastrain import signals
+from kerastrain.config.training import DeviceConfig
+from kerastrain.errors import InputError, PeerLost
+
+log = logging.getLogger(__name__)
+
+_EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+
+class Cluster:
+    """The processes behind a strategy. Every one must call `sum` and `from_chief` in the same order."""
+
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self.strategy = strategy
+        self.replicas: int = strategy.num_replicas_in_sync
+        self.kind, self.workers, self.is_chief = "single", 1, True
+        if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+            resolver = strategy.cluster_resolver
+            jobs = resolver.cluster_spec().as_dict()
+            self.kind, self.workers = "multi_worker", max(1, sum(map(len, jobs.values())))
+            chief = ("chief" if "chief" in jobs else "worker", 0)
+            self.is_chief = not jobs or (resolver.task_type, resolver.task_id) == chief
+        elif isinstance(strategy, tf.distribute.MirroredStrategy):
+            self.kind = "mirrored"
+        self._all_reduce = tf.function(self._reduce, input_signature=[tf.TensorSpec([None], tf.int64)])
+
+    def sum(self, values: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Adds whole numbers over the workers."""
+        array = np.asarray(values, np.int64)
+        return array if self.workers == 1 else self._all_reduce(array).numpy()
+
+    def from_chief(self, content: bytes) -> bytes:
+        """The chief's bytes on every worker, so that only the chief needs the run folder."""
+        if self.workers == 1:
+            return content
+        size = int(self.sum([len(content) * self.is_chief])[0])
+        words = np.zeros(size // 8 + 1, np.int64)
+        if self.is_chief:
+            words.view(np.uint8)[:size] = np.frombuffer(content, np.uint8)
+        return self.sum(words).tobytes()[:size]
+
+    @contextlib.contextmanager
+    def noticing_lost_peers(self) -> Iterator[None]:
+        errors = tf.errors
+        lost = (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError, errors.CancelledError)
+        try:
+            yield
+        except tf.errors.OpError as error:
+            collective = "collective ops is aborted" in error.message.lower()
+            if self.workers == 1 or not (collective or isinstance(error, lost)):
+                raise
+            log.debug("%s", error.message)
+            raise PeerLost(
+                "Another worker has died, or did not answer within --peer_timeout. "
+                "Start all workers again; the run goes on from its last checkpoint."
+            ) from error
+
+    def _reduce(self, values: tf.Tensor) -> tf.Tensor:
+        def once_per_worker(values: tf.Tensor) -> tf.Tensor:
+            context = tf.distribute.get_replica_context()
+            first = context.replica_id_in_sync_group % (self.replicas // self.workers) == 0
+            return context.all_reduce("sum", values * tf.cast(first, tf.int64))
+
+        return self.strategy.experimental_local_results(self.strategy.run(once_per_worker, (values,)))[0]
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def open_cluster(config: DeviceConfig) -> Cluster:
+    """Call before any other TensorFlow op."""
+    if config.cpu_replicas > 1:
+        _split_cpu(config.cpu_replicas)
+    if config.strategy == "multi_worker" or (config.strategy == "auto" and os.environ.get("TF_CONFIG")):
+        addresses = _read_tf_config()
+        if len(addresses) > 1:
+            return Cluster(_join(addresses, config.peer_timeout))
+    kind = "GPU" if has_gpu() and config.cpu_replicas == 1 else "CPU"
+    devices = tf.config.list_logical_devices(kind)[: None if kind == "GPU" else config.cpu_replicas]
+    if config.strategy == "mirrored" or (config.strategy != "single" and len(devices) > 1):
+        return Cluster(tf.distribute.MirroredStrategy(devices))
+    return Cluster(tf.distribute.get_strategy())
+
+
+def _split_cpu(count: int) -> None:
+    try:
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+    except RuntimeError as error:
+        raise InputError("--cpu_replicas needs a process in which TensorFlow has not yet run.") from error
+
+
+def _read_tf_config() -> list[str]:
+    text = os.environ.get("TF_CONFIG")
+    if not text:
+        raise InputError(f"--strategy=multi_worker needs the variable TF_CONFIG, such as {_EXAMPLE}.")
+    try:
+        settings = json.loads(text)
+        if settings == {}:
+            return []
+        jobs, task = settings["cluster"], settings["task"]
+        addresses = [address for job in jobs.values() for address in job]
+        if others := set(jobs) - {"chief", "worker"}:
+            raise ValueError(f"only chief and worker tasks train here, not {', '.join(sorted(others))}")
+        if not 0 <= int(task["index"]) < len(jobs[task["type"]]):
+            raise ValueError(f"there is no {task['type']} number {task['index']}")
+        if len(set(addresses)) < len(addresses) or not all(a.rpartition(":")[2].isdecimal() for a in addresses):
+            raise ValueError("each task needs a host:port of its own")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"TF_CONFIG is not usable: {cause}. It should look like {_EXAMPLE}.") from error
+    return addresses
+
+
+def _join(addresses: Sequence[str], timeout: float) -> tf.distribute.Strategy:
+    log.info(
+        "Waiting for the workers at %s. If one is still absent after %g s (--peer_timeout), this one exits.",
+        ", ".join(addresses),
+        timeout,
+    )
+    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout)
+    # The constructor waits for ever and lets no Python code run, so the timer and signals must not need any.
+    with Path(os.devnull).open("w") as nowhere, signals.handled_by(signal.SIG_DFL):
+        faulthandler.dump_traceback_later(timeout, file=nowhere, exit=True)
+        try:
+            return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+        except tf.errors.OpError as error:
+            raise PeerLost(
+                f"Could not join the workers in TF_CONFIG: {error.message.splitlines()[0]}. "
+                "Check that the addresses are right and the ports free, and start all workers again."
+            ) from error
+        finally:
+            faulthandler.cancel_dump_traceback_later()

@@ -16,7 +16,6 @@ _TO_LUMA = np.repeat(_LUMA[:, None], 3, axis=1)
 _TO_AXIS = np.full((3, 3), 1 / 3, np.float32)
 _QUARTER_TURN = np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]], np.float32) / np.float32(math.sqrt(3))
 _SAME = np.eye(3, dtype=np.float32)
-_SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
 def jitter(
@@ -38,8 +37,9 @@ def jitter(
 def sharpen(images: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     pixels = tf.cast(images, tf.float32)
     padded = tf.pad(pixels, [[0, 0], [1, 1], [1, 1], [0, 0]], "SYMMETRIC")
-    kernel = np.tile(_SMOOTH[:, :, None, None], (1, 1, images.shape[-1], 1))
-    smooth = tf.nn.depthwise_conv2d(padded, kernel, [1, 1, 1, 1], "VALID")
+    # Pillow's 3x3 blur, as sums: oneDNN's convolution returns the wrong shape for an empty batch.
+    rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
+    smooth = (rows[:, :, :-2] + rows[:, :, 1:-1] + rows[:, :, 2:] + 4 * pixels) / 13
     return _rounded(smooth + _per_image(factor) * (pixels - smooth))
 
 

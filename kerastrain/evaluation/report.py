@@ -3,7 +3,6 @@
 import base64
 import functools
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -31,13 +30,11 @@ class Mistake:
 
     @property
     def line(self) -> str | None:
-        """The name as a line of an `--exclude` list, which trims lines and takes # for a comment."""
-        name = self.filename
+        """The name as a line of an `--exclude` list, which drops quotes and takes # for a comment."""
+        name = self.filename.strip()
         if not name or {"\n", "\r"} & set(name):
             return None
-        return (
-            ("./" if re.match(r'[#"\s]', name) else "") + name + ("/" if re.search(r'["\s]$', name) else "")
-        )
+        return ("./" if name[0] in '#"' else "") + name + ("/" if name[-1] == '"' else "")
 
 
 @dataclass(frozen=True)

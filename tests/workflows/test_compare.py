@@ -1,0 +1,108 @@
+import dataclasses
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import kerastrain
+from kerastrain.cli import compare as command
+from kerastrain.errors import InputError
+from kerastrain.evaluation import results
+from kerastrain.evaluation.outcomes import collect
+from kerastrain.evaluation.scores import score
+from kerastrain.run_folder import RunFolder
+
+
+def write_results(folder, wrong, images=range(100), name="={}.jpg"):
+    """Results in which exactly the images in `wrong` are missed."""
+    answers = np.log([[0.1, 0.9] if image in wrong else [0.9, 0.1] for image in images])
+    outcomes = collect([(answers, np.zeros(len(images), int), [name.format(image) for image in images])])
+    scores = dataclasses.replace(score(outcomes, ["cat", "dog"], "test"), model={"step": 7})
+    results.write_results(folder, scores, outcomes, "")
+    return folder
+
+
+def write_run(folder, wrong, step_ms=10.0, settings=(), **more):
+    settings = {"run_dir": str(folder), "model": "lenet", "precision": "float32", **dict(settings)}
+    RunFolder(folder).update_record(settings=settings, cost={"step_ms": step_ms, "train_seconds": None})
+    return write_results(folder, wrong, **more)
+
+
+@pytest.fixture
+def pair(tmp_path):
+    return [
+        write_run(tmp_path / "full", range(20), 232.0),
+        write_run(tmp_path / "[red]mixed", range(18, 24), 192.0, {"precision": "mixed_float16"}),
+    ]
+
+
+def test_the_difference_is_tested_on_the_examples_that_changed(pair):
+    comparison = kerastrain.compare(pair)
+    assert comparison.flags == {"precision": ["float32", "mixed_float16"]}
+    assert [(run.name, run.accuracy) for run in comparison.runs] == [("full", 0.8), ("[red]mixed", 0.94)]
+    (difference,) = comparison.differences
+    assert (difference.gained, difference.lost, difference.change) == (18, 4, 0.14)
+    assert difference.p_value == pytest.approx(stats.binomtest(18, 22).pvalue)
+    assert difference.significant
+
+
+def test_the_command_prints_the_table_without_tensorflow(pair):
+    program = (
+        "import sys; from kerastrain.cli.dispatch import dispatch; "
+        "sys.exit(dispatch(sys.argv[1:]) or 'tensorflow' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program, "compare", *pair], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    for line in (
+        "--precision float32 mixed_float16",
+        "Accuracy 80.00% 94.00%",
+        "Step time 232.0 ms 192.0 ms",
+    ):
+        assert line in lines
+    assert "[red]mixed against full: significantly better" in done.stdout
+    assert "Training time" not in done.stdout
+
+
+def test_examples_are_paired_by_name_not_by_row(tmp_path, pair, capsys):
+    other = write_run(tmp_path / "other", range(20), images=range(149, 9, -1))
+    comparison = kerastrain.compare([pair[0], other])
+    (difference,) = comparison.differences
+    assert (difference.num_examples, difference.gained, difference.lost) == (90, 0, 0)
+    command.show(comparison)
+    assert "no significant difference" in capsys.readouterr().out
+
+
+def test_repeated_file_names_each_count(tmp_path):
+    runs = [write_run(tmp_path / name, wrong, name="same") for name, wrong in (("a", [3]), ("b", [4, 5]))]
+    (difference,) = kerastrain.compare(runs).differences
+    assert (difference.num_examples, difference.gained, difference.lost) == (100, 1, 2)
+
+
+def test_several_runs_are_adjusted_for_and_other_images_are_not_tested(tmp_path, pair, capsys):
+    elsewhere = write_run(tmp_path / "elsewhere", [], name="other {}")
+    comparison = kerastrain.compare([*pair, write_run(tmp_path / "near", range(19)), elsewhere])
+    assert comparison.differences[0].p_value == pytest.approx(2 * stats.binomtest(18, 22).pvalue)
+    assert [difference.significant for difference in comparison.differences] == [True, False, False]
+    command.show(comparison)
+    assert "elsewhere against full: not tested" in capsys.readouterr().out
+
+
+def test_evaluation_folders_bring_their_runs_flags_and_names(pair):
+    comparison = kerastrain.compare([write_results(run / "evaluations" / "new-all", []) for run in pair])
+    assert [run.name for run in comparison.runs] == ["full", "[red]mixed"]
+    assert list(comparison.flags) == ["precision"]
+
+
+def test_missing_or_edited_results_are_named(tmp_path, pair):
+    table = pair[1] / "predictions.csv"
+    table.write_bytes(b"".join(table.read_bytes().splitlines(keepends=True)[:-1]))
+    with pytest.raises(InputError, match=r"predictions\.csv does not agree"):
+        kerastrain.compare(pair)
+    (pair[1] / "eval.json").unlink()
+    with pytest.raises(InputError, match="kerastrain eval --run_dir"):
+        kerastrain.compare(pair)
+    with pytest.raises(InputError, match="holds no results"):
+        kerastrain.compare([pair[0], tmp_path])

@@ -43,7 +43,7 @@ def training_curves(metrics: Rows, scored_step: int | None) -> list[Chart]:
 
 def reliability_diagram(scores: Scores) -> Chart:
     bins = Series(
-        "this model",
+        "accuracy",
         [(row.confidence, row.accuracy) for row in scores.reliability],
         notes=[
             f"{row.count:,} answers at {row.confidence:.1%} confidence: {row.accuracy:.1%} right"
@@ -51,8 +51,8 @@ def reliability_diagram(scores: Scores) -> Chart:
         ],
     )
     axis = Axis.over(0, 1, percent)
-    series = [bins, Series("perfect calibration", [(0, 0), (1, 1)], "guide")]
-    return chart("Reliability: accuracy at each confidence", series, axis, axis, "confidence")
+    series = [bins, Series("ideal", [(0, 0), (1, 1)], "guide")]
+    return chart("Reliability", series, axis, axis, "confidence")
 
 
 def coverage_curve(scores: Scores) -> Chart:

@@ -48,6 +48,7 @@ class Training:
 
 def render(title: str, scores: Scores, mistakes: Sequence[Mistake], training: Training) -> str:
     style, script = _asset("report.css"), _asset("report.js")
+    overview = confusion.overview(scores)
     return _template().render(
         title=title,
         scores=scores,
@@ -56,8 +57,8 @@ def render(title: str, scores: Scores, mistakes: Sequence[Mistake], training: Tr
         mistakes=mistakes,
         num_mistakes=int(scores.mistakes[:, 2].sum()),
         grid=confusion.grid(scores),
-        overview=confusion.overview(scores),
-        pairs=scores.mistakes[:10].tolist(),
+        overview=overview,
+        pairs=scores.mistakes[: 18 if overview else max(5, len(scores.per_class))].tolist(),
         usual=confusion.usual_mistakes(scores),
         reliability=curves.reliability_diagram(scores),
         coverage=curves.coverage_curve(scores),

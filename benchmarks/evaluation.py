@@ -1,0 +1,63 @@
+"""How the cost of the metrics, result files and report grows with examples and with classes.
+
+python benchmarks/evaluation.py [--examples=50000] [--classes=1000]
+"""
+
+import argparse
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+
+from kerastrain.evaluation import report, results
+from kerastrain.evaluation.outcomes import collect
+from kerastrain.evaluation.scores import score
+
+BATCH = 100
+
+
+def evaluate(num_examples: int, num_classes: int) -> None:
+    """Everything after the network, which a fixed batch of answers stands in for."""
+    random = np.random.default_rng(0)
+    answers = np.log(random.dirichlet(np.ones(num_classes), BATCH)).astype(np.float32)
+    outcomes = collect(
+        (answers, random.integers(num_classes, size=BATCH), [f"{start + i}.jpg" for i in range(BATCH)])
+        for start in range(0, num_examples, BATCH)
+    )
+    scores = score(outcomes, [f"class {label}" for label in range(num_classes)], "test")
+    with tempfile.TemporaryDirectory() as folder:
+        results.write_results(
+            Path(folder), scores, outcomes, report.render("", scores, [], report.Training())
+        )
+
+
+def measure(num_examples: int, num_classes: int) -> tuple[float, int]:
+    started = time.perf_counter()
+    evaluate(num_examples, num_classes)
+    seconds = time.perf_counter() - started
+    tracemalloc.start()  # in a second pass, since tracing is slow
+    evaluate(num_examples, num_classes)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--examples", type=int, default=50_000)
+    parser.add_argument("--classes", type=int, default=1000)
+    flags = parser.parse_args()
+    evaluate(BATCH, 2)  # compiles the template
+    sizes = [(flags.examples, flags.classes), (flags.examples // 10, flags.classes), (flags.examples, 10)]
+    costs = [measure(*size) for size in sizes]
+    for (examples, classes), (seconds, peak) in zip(sizes, costs, strict=True):
+        print(
+            f"{examples:>9,} examples, {classes:>6,} classes: {seconds:5.2f} s ({seconds / costs[0][0]:.2f}x), "
+            f"peak {peak / 1e6:5.1f} MB ({peak / costs[0][1]:.2f}x)"
+        )
+
+
+if __name__ == "__main__":
+    main()

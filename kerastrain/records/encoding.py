@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from kerastrain.records.example import Record
 from kerastrain.records.images import Decoded, decode, from_pixels
 
 RAW_SIDE = 64
@@ -47,6 +48,15 @@ def store(content: bytes | np.ndarray, max_side: int | None = None) -> Stored:
     return _encode(
         decoded.image, decoded.format in _LOSSY and width * height > LOSSLESS_PIXELS, decoded.changes
     )
+
+
+def record_image(record: Record, preview_side: int | None = None) -> Image.Image:
+    """A stored image. With `preview_side`, a large JPEG comes at a smaller scale."""
+    if record.format == "raw":
+        return Image.frombytes(
+            "L" if record.channels == 1 else "RGB", (record.width, record.height), record.encoded
+        )
+    return decode(record.encoded, preview_side=preview_side).image
 
 
 def _keeps_bytes(decoded: Decoded) -> bool:

@@ -51,13 +51,23 @@ def image_files(folder: Path) -> list[Path]:
     return [folder / name for name in in_natural_order(n for n in walk(folder) if is_image(folder, n))]
 
 
-def walk(folder: Path) -> Iterator[str]:
-    """Yields each file's path from `folder`, with forward slashes, in a fixed order. Links are followed."""
+def walk(folder: Path, *, strict: bool = True) -> Iterator[str]:
+    """Yields each file's path from `folder`, with forward slashes, in a fixed order. Links are followed.
+
+    Unless `strict`, folders that cannot be listed are passed over.
+    """
     visits: collections.Counter[Path] = collections.Counter()
     pending = [("", (folder.resolve(),))]
     while pending:
         prefix, trail = pending.pop()
-        files, folders = _entries(folder / prefix)
+        try:
+            files, folders = _entries(folder / prefix)
+        except OSError as error:
+            if not strict:
+                continue
+            raise InputError(
+                f"Cannot list {folder / prefix}: {error.strerror}. Check the path and its permissions."
+            ) from error
         if prefix and (any(mark in files for mark in _OUTPUT_MARKS) or holds_data_set(folder / prefix)):
             continue
         yield from (prefix + name for name in files)
@@ -76,15 +86,10 @@ def walk(folder: Path) -> Iterator[str]:
 def _entries(folder: Path) -> tuple[list[str], list[str]]:
     files: list[str] = []
     folders: list[str] = []
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if not is_junk(entry.name):
-                    (folders if _is_folder(entry) else files).append(entry.name)
-    except OSError as error:
-        raise InputError(
-            f"Cannot list {folder}: {error.strerror}. Check the path and its permissions."
-        ) from error
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not is_junk(entry.name):
+                (folders if _is_folder(entry) else files).append(entry.name)
     return sorted(files), sorted(folders)
 
 

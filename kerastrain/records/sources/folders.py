@@ -11,6 +11,9 @@ Folder = tuple[str, ...]
 # The class and split of the images in a folder. No class means that they have no label.
 Place = tuple[str | None, str | None]
 
+# Nobody expects these to be converted, so they are passed over without a word.
+_NOTES = (".txt", ".md", ".markdown", ".json", ".xml", ".yaml", ".yml", ".ini", ".db")
+
 
 def recognises(tree: Tree) -> bool:
     return bool(tree.images)
@@ -37,10 +40,6 @@ def read(tree: Tree, config: SourceConfig) -> Source:
     return source
 
 
-_NOTES = (".txt", ".md", ".markdown", ".json", ".xml", ".yaml", ".yml", ".ini", ".db")
-_WRAPPERS = ("images", "data")
-
-
 def folder_of(name: str) -> Folder:
     return tuple(name.split("/")[:-1])
 
@@ -49,7 +48,7 @@ def layout(tree: Tree, *, with_splits: bool = True) -> dict[Folder, Place]:
     """The place of each folder that holds images."""
     folders = {folder_of(name) for name in tree.images}
     # An archive often wraps everything in one folder.
-    top = _descend(folders, (), lambda name: with_splits and split_in(name) is None)
+    top = _descend(folders, (), lambda path: with_splits and not _is_split(folders, path))
     children = _children(folders, top)
     splits = {name: split for name in children if (split := split_in(name))} if with_splits else {}
     with_classes = {name for name in splits if _children(folders, (*top, name))}
@@ -66,9 +65,7 @@ def layout(tree: Tree, *, with_splits: bool = True) -> dict[Folder, Place]:
         return _classes(folders, top, with_splits)
     places: dict[Folder, Place] = dict.fromkeys(folders, (None, None))
     for name, split in splits.items():
-        start = _descend(
-            folders, (*top, name), lambda name: bool(split_in(name)) or name.lower() in _WRAPPERS
-        )
+        start = _descend(folders, (*top, name), _is_wrapper)
         for folder in folders:
             if folder[: len(start)] == start and len(folder) > len(start):
                 places[folder] = _class_name(folder[len(start)]), split
@@ -97,10 +94,21 @@ def _children(folders: set[Folder], parent: Folder) -> set[str]:
     return {folder[depth] for folder in folders if len(folder) > depth and folder[:depth] == parent}
 
 
-def _descend(folders: set[Folder], top: Folder, may_enter: Callable[[str], bool]) -> Folder:
+def _descend(folders: set[Folder], top: Folder, may_enter: Callable[[Folder], bool]) -> Folder:
     """Passes through only children that hold folders rather than images."""
-    while len(children := _children(folders, top)) == 1 and may_enter(name := children.pop()):
-        if len(_children(folders, (*top, name))) < (2 if (*top, name) in folders else 1):
+    while len(children := _children(folders, top)) == 1 and may_enter(child := (*top, children.pop())):
+        if len(_children(folders, child)) < (2 if child in folders else 1):
             break
-        top = (*top, name)
+        top = child
     return top
+
+
+def _is_split(folders: set[Folder], folder: Folder) -> bool:
+    """`training_data` is no split if it holds `train` and `val`."""
+    children = _children(folders, folder)
+    return bool(split_in(folder[-1])) and not (len(children) > 1 and all(map(split_in, children)))
+
+
+def _is_wrapper(folder: Folder) -> bool:
+    """As in `seg_train/seg_train` and `train/images`."""
+    return bool(split_in(folder[-1])) or folder[-1].lower() in ("images", "data")

@@ -1,0 +1,76 @@
+"""`kerastrain inspect`."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from kerastrain.cli.output import say, table
+from kerastrain.workflows import api
+
+if TYPE_CHECKING:
+    from kerastrain.records.manifest import Manifest
+    from kerastrain.workflows.inspect import Inspection
+
+_CLASSES_SHOWN, _GROUPS_SHOWN, _MEMBERS_SHOWN = 40, 10, 4
+_NOTABLE_IMBALANCE = 3
+
+
+def run(values: dict[str, Any]) -> None:
+    inspection = api.inspect(**values)
+    manifest, survey = inspection.data.manifest, inspection.survey
+    _show_counts(manifest)
+    say()
+    advice = " Judge a model by its per-class recall." if inspection.imbalance >= _NOTABLE_IMBALANCE else ""
+    say(f"Imbalance:  the largest class is {inspection.imbalance:.1f} times the smallest.{advice}")
+    for title, (least, median, most) in (("Width: ", survey.widths), ("Height:", survey.heights)):
+        say(f"{title}     {least:,}" + (f" to {most:,}, median {median:,}" if least < most else ""))
+    stored = ", ".join(f"{count:,} {format}" for format, count in survey.formats.items())
+    say(f"Stored as:  {stored}; {survey.grey_images:,} grey")
+    say(f"Mean:       {', '.join(f'{value:.4f}' for value in manifest.mean)}")
+    say(f"Std:        {', '.join(f'{value:.4f}' for value in manifest.std)}")
+    say(
+        f"Shards:     all {sum(len(split.shards) for split in manifest.splits.values()):,} match their checksums"
+    )
+    _show_duplicates(inspection)
+    say("\nWritten:")
+    for path in inspection.files.values():
+        say(f"  {path}")
+    if listed := inspection.files.get("duplicates.txt"):
+        say(f"\nTo leave the copies out, add --exclude={shlex.quote(str(listed))}")
+
+
+def _show_counts(manifest: Manifest) -> None:
+    counts = list(zip(*(split.class_counts for split in manifest.splits.values()), strict=True))
+    rows = [(name, *row, sum(row)) for name, row in zip(manifest.classes, counts, strict=True)]
+    shown = [[row[0], *(f"{count:,}" for count in row[1:])] for row in rows]
+    if len(rows) > _CLASSES_SHOWN:  # the largest and the smallest
+        order, half = sorted(range(len(rows)), key=lambda label: -sum(counts[label])), _CLASSES_SHOWN // 2
+        gap = [f"({len(rows) - 2 * half:,} more in inspection.json)"]
+        shown = [*(shown[label] for label in order[:half]), gap, *(shown[label] for label in order[-half:])]
+    totals = [f"{split.num_examples:,}" for split in manifest.splits.values()]
+    table(
+        ["Class", *manifest.splits, "all"],
+        [*shown, [f"all {len(rows):,}", *totals, f"{manifest.num_examples:,}"]],
+    )
+
+
+def _show_duplicates(inspection: Inspection) -> None:
+    groups = inspection.survey.duplicates
+    if not groups:
+        say("Duplicates: none")
+        return
+    exact = sum(group.exact for group in groups)
+    say(
+        f"Duplicates: {len(groups):,} group(s), {exact:,} exact and {len(groups) - exact:,} near; "
+        f"{sum(group.crosses_splits for group in groups):,} cross splits, "
+        f"{sum(group.labels_disagree for group in groups):,} disagree on the label"
+    )
+    for group in groups[:_GROUPS_SHOWN]:
+        say(f"  {group.kind}:")
+        for member in group.members[:_MEMBERS_SHOWN]:
+            say(f"    {member.file} ({member.split}, {member.label})")
+        if len(group.members) > _MEMBERS_SHOWN:
+            say(f"    and {len(group.members) - _MEMBERS_SHOWN:,} more")
+    if len(groups) > _GROUPS_SHOWN:
+        say(f"  and {len(groups) - _GROUPS_SHOWN:,} more group(s), in inspection.json")

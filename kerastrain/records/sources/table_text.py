@@ -1,0 +1,166 @@
+"""A table's file to rows of text, however it was encoded and delimited."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from kerastrain.errors import InputError
+from kerastrain.records import limits
+from kerastrain.records.listing import IMAGE_SUFFIXES
+from kerastrain.records.names import split_in
+from kerastrain.text import read_text
+
+_CODE_PAGES = (
+    "cp1252",
+    "cp1250",
+    "cp1251",
+    "cp1253",
+    "cp1254",
+    "cp1255",
+    "cp1256",
+    "cp1257",
+    "cp932",
+    "gbk",
+    "cp949",
+    "cp950",
+)
+_UP_TO_SUFFIX = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.*)", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+Rows = Callable[[], Iterator[Row]]
+
+
+def table_text(path: Path, encoding: str | None, count_found: Callable[[str], int]) -> tuple[str, str | None]:
+    """Returns the text, and the code page when that had to be guessed.
+
+    `count_found` says how many of a text's rows name files that exist, which is the best clue to a code page.
+    """
+    try:
+        if path.stat().st_size > limits.MAX_TABLE_BYTES:
+            raise InputError(f"it is above the limit of {limits.MAX_TABLE_BYTES:,} bytes. Is it the table?")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Check the path.") from error
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError("it is a spreadsheet's own file. Save it as CSV and give that.")
+    if encoding:
+        if (text := _decoded(content, encoding)) is None:
+            raise InputError(f"it is not in --table_encoding={encoding}. Correct the flag or leave it out.")
+        return text, None
+    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if marked or b"\0" in content[:4096] or _decoded(content, "utf-8") is not None:
+        return read_text(path), None
+    unusual = b"\n".join([line for line in content.splitlines() if not line.isascii()][:100])
+    samples = {page: text for page in _CODE_PAGES if (text := _decoded(unusual, page))}
+    for page in sorted(
+        samples, key=lambda page: (-count_found(samples[page]), _oddness(samples[page], page))
+    ):
+        if (text := _decoded(content, page)) is not None:
+            return text, page
+    raise InputError(
+        "it is not text in an encoding that we know. Save it as UTF-8, or give --table_encoding."
+    )
+
+
+def _decoded(content: bytes, encoding: str) -> str | None:
+    try:
+        return content.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeError:
+        return None
+
+
+def _oddness(text: str, page: str) -> float:
+    """Western text has its accents one or two at a time. Otherwise a detector judges the code pages."""
+    if page == "cp1252":
+        return 2.0 if re.search(r"[^\x00-\x7f]{3}", text) else -1.0
+    import charset_normalizer  # Slow to import, and seldom needed.
+
+    match = charset_normalizer.from_bytes(text.encode(page, "replace"), cp_isolation=[page]).best()
+    return match.chaos - match.coherence / 2 if match else 1.0
+
+
+def readings(text: str) -> list[Rows]:
+    """The ways in which the text might be a table. The caller keeps the one whose cells name images."""
+    if text.lstrip().startswith(("{", "[{", "[\n")):
+        rows = _json_rows(text)
+        return [lambda: iter(rows)]
+    sample = text[:65536]
+    delimiters = sorted((mark for mark in ",\t;|" if mark in sample), key=sample.count, reverse=True)
+    return [*(_delimited(text, mark) for mark in delimiters), lambda: _spaced(text)]
+
+
+def _delimited(text: str, delimiter: str) -> Rows:
+    def rows() -> Iterator[Row]:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        line = 1
+        try:
+            for cells in reader:
+                if any(stripped := [_clean(cell) for cell in cells]):
+                    yield Row(line, stripped)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"line {line}: {error}. Look for a quotation mark that is never closed."
+            ) from error
+
+    return rows
+
+
+def _spaced(text: str) -> Iterator[Row]:
+    """`path label` or `path label split`. Paths and labels may hold spaces."""
+    lines = text.split("\n")
+    # The last word is a split only if it is one on every line, as `bullet train` is a label.
+    rests = [match[2].split() for match in map(_path_and_rest, lines[:1000]) if match]
+    with_split = all(len(rest) > 1 and split_in(rest[-1]) for rest in rests)
+    for number, line in enumerate(map(_clean, lines), 1):
+        if match := _path_and_rest(line):
+            rest = match[2].rsplit(None, 1) if with_split else [match[2]]
+            yield Row(number, [match[1], *(cell.strip('"') for cell in rest)])
+        elif line:
+            yield Row(number, [line] if line.lower().endswith(IMAGE_SUFFIXES) else line.split())
+
+
+def _path_and_rest(line: str) -> re.Match[str] | None:
+    return re.fullmatch(r'"([^"]*)"\s+(.*)', line) or _UP_TO_SUFFIX.fullmatch(line)
+
+
+def _json_rows(text: str) -> list[Row]:
+    whole = text.lstrip().startswith("[")
+    objects: list[tuple[int, dict[str, object]]] = []
+    for number, line in enumerate([text] if whole else text.split("\n"), 1):
+        if line.strip():
+            try:
+                value = json.loads(line, parse_int=str, parse_float=str)  # Numbers stay as they were written.
+            except (ValueError, RecursionError) as error:
+                raise InputError(
+                    f"line {number} is not JSON ({error}). Write one object on each line."
+                ) from error
+            for offset, entry in enumerate(value if whole else [value]):
+                if not isinstance(entry, dict):
+                    raise InputError(f"line {number + offset} is not a JSON object.")
+                objects.append((number + offset, entry))
+    keys = list({key: None for _, entry in objects for key in entry})
+    return [
+        Row(0, keys),
+        *(Row(number, [_cell(entry.get(key)) for key in keys]) for number, entry in objects),
+    ]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return "" if value is None else _clean(value) if isinstance(value, str) else json.dumps(value)
+
+
+def _clean(cell: str) -> str:
+    return cell.strip().strip("\ufeff\u200b\x1a")

@@ -1,0 +1,152 @@
+"""Shows what is in a data set: counts, sizes, damage, duplicates and pictures."""
+
+import collections
+import dataclasses
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from kerastrain import atomic
+from kerastrain.config.inspect import InspectConfig
+from kerastrain.config.pipeline import InputConfig
+from kerastrain.errors import InputError
+from kerastrain.pipeline.training import augmented_samples
+from kerastrain.records.cache import cache_folder
+from kerastrain.records.contact_sheet import TILE, contact_sheet, in_rows, tile
+from kerastrain.records.dataset import DataSet
+from kerastrain.records.encoding import record_image
+from kerastrain.records.images import from_pixels
+from kerastrain.records.survey import Duplicates, Survey, all_records, survey
+from kerastrain.workflows.convert import open_data
+from kerastrain.workflows.defaults import input_for
+
+SUMMARY_NAME = "inspection.json"
+_FILES = ("raw.png", "augmented.png", "duplicates.png", "duplicates.txt")
+_GROUPS_SHOWN, _MEMBERS_SHOWN = 24, 6
+
+
+@dataclass(frozen=True)
+class Inspection:
+    data: DataSet
+    survey: Survey
+    input: InputConfig | None  # how the augmented images were made; None without a training split
+    files: dict[str, Path]  # what was written, by name
+
+    @property
+    def imbalance(self) -> float:
+        """The largest class over the smallest that has images, in the training split if there is one."""
+        counts = next(iter(self.data.manifest.splits.values())).class_counts
+        return max(counts) / min(filter(None, counts))
+
+
+def run(config: InspectConfig) -> Inspection:
+    if config.output:
+        _require_own(config.output)
+    data = open_data(config.data, config.conversion)
+    data.verify()
+    output = config.output or cache_folder() / "inspections" / data.fingerprint[:20]
+    settings = input_for(data, config.given_input()) if "train" in data.manifest.splits else None
+    found = survey(data)
+    contents = {"raw.png": _raw_sheet(data, config.sheet_images)}
+    if settings:
+        images, labels = augmented_samples(data, settings, config.sheet_images, config.seed)
+        entries = [
+            (from_pixels(x).image, data.manifest.classes[y]) for x, y in zip(images, labels, strict=True)
+        ]
+        contents["augmented.png"] = contact_sheet(in_rows(entries))
+    if found.duplicates:
+        contents["duplicates.png"] = _duplicates_sheet(data, found.duplicates)
+        contents["duplicates.txt"] = _exclusion_list(found.duplicates).encode()
+    inspection = Inspection(
+        data, found, settings, {name: output / name for name in [*contents, SUMMARY_NAME]}
+    )
+    # The summary comes first: it marks the folder as ours, also if we are stopped half way.
+    atomic.write_json(output / SUMMARY_NAME, _summary(inspection))
+    for name in _FILES:
+        if name in contents:
+            atomic.write_bytes(output / name, contents[name])
+        elif name.endswith(".png"):  # The list may be the --exclude file of this very command.
+            (output / name).unlink(missing_ok=True)
+    return inspection
+
+
+def _require_own(output: Path) -> None:
+    if output.is_file():
+        raise InputError(f"--output: {output} is a file. Give a folder.")
+    taken = [name for name in _FILES if (output / name).exists()]
+    if taken and not (output / SUMMARY_NAME).exists():
+        raise InputError(
+            f"--output: {output / taken[0]} exists and is not from `inspect`. Give another folder."
+        )
+
+
+def _raw_sheet(data: DataSet, count: int) -> bytes:
+    """The classes in equal shares, so that rare ones show too."""
+    name, split = next(iter(data.manifest.splits.items()))
+    turns = (label for turn in range(count) for label, size in enumerate(split.class_counts) if turn < size)
+    wanted = collections.Counter(itertools.islice(turns, count))
+    total = wanted.total()
+    chosen: list[tuple[int, Image.Image]] = []
+    for record in data.iter_records(name):
+        if wanted[record.label]:
+            wanted[record.label] -= 1
+            chosen.append((record.label, tile(record_image(record, TILE))))
+        if len(chosen) == total:
+            break
+    chosen.sort(key=lambda entry: entry[0])
+    return contact_sheet(in_rows([(image, data.manifest.classes[label]) for label, image in chosen]))
+
+
+def _duplicates_sheet(data: DataSet, groups: tuple[Duplicates, ...]) -> bytes:
+    shown = [group.members[:_MEMBERS_SHOWN] for group in groups[:_GROUPS_SHOWN]]
+    wanted = {member.index for members in shown for member in members}
+    records = enumerate(itertools.islice(all_records(data), max(wanted) + 1))
+    images = {index: tile(record_image(record, TILE)) for index, (_, record) in records if index in wanted}
+    return contact_sheet([[(images[m.index], f"{m.split}: {m.label}") for m in members] for members in shown])
+
+
+def _exclusion_list(groups: tuple[Duplicates, ...]) -> str:
+    lines = ["# For --exclude. Images named on a line of their own are left out; edit a copy as you see fit."]
+    for group in groups:
+        # The copy that is scored stays. Where labels disagree, none can be trusted.
+        kept = None if group.labels_disagree else group.members[-1]
+        lines += ["", f"# {group.kind}"]
+        for member in group.members:
+            if kept and member.file == kept.file:
+                lines.append(f"# kept, in {member.split}: {member.file}".replace("\n", " "))
+            else:  # A leading # would read as a comment.
+                lines.append(f"./{member.file}" if member.file.startswith("#") else member.file)
+    return "\n".join(lines) + "\n"
+
+
+def _summary(inspection: Inspection) -> dict[str, Any]:
+    manifest, found = inspection.data.manifest, inspection.survey
+    spread = ("least", "median", "most")
+    return {
+        "format_version": 1,
+        "fingerprint": inspection.data.fingerprint,
+        "counts": {
+            name: dict(zip(manifest.classes, split.class_counts, strict=True))
+            for name, split in manifest.splits.items()
+        },
+        "imbalance": inspection.imbalance,
+        "height": dict(zip(spread, found.heights, strict=True)),
+        "width": dict(zip(spread, found.widths, strict=True)),
+        "formats": found.formats,
+        "grey_images": found.grey_images,
+        "mean": manifest.mean,
+        "std": manifest.std,
+        "input": inspection.input.values() if inspection.input else None,
+        "duplicates": [
+            {
+                "exact": group.exact,
+                "crosses_splits": group.crosses_splits,
+                "labels_disagree": group.labels_disagree,
+                "members": [dataclasses.asdict(member) for member in group.members],
+            }
+            for group in found.duplicates
+        ],
+    }

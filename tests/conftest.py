@@ -1,12 +1,14 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import Image
 
-from kerastrain.runtime import load_tensorflow
+import kerastrain
 
-load_tensorflow()
+kerastrain.load_tensorflow()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,3 +31,30 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KERASTRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def tiny_photos(tmp_path_factory):
+    """Three classes of noisy JPEGs in mixed sizes; the class is the strongest colour."""
+    folder = tmp_path_factory.mktemp("photos")
+    random = np.random.default_rng(0)
+    for split, count in (("train", 16), ("validation", 5), ("test", 5)):
+        for channel, name in enumerate(("red", "green", "blue")):
+            (folder / split / name).mkdir(parents=True)
+            for index in range(count):
+                pixels = random.integers(0, 120, (*random.integers(66, 100, 2), 3), np.uint8)
+                pixels[..., channel] += 110
+                Image.fromarray(pixels).save(folder / split / name / f"{index}.jpg")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tiny_photos, tmp_path_factory):
+    return kerastrain.convert(tiny_photos, tmp_path_factory.mktemp("shards") / "tiny", num_shards=2)
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_data, tmp_path_factory):
+    """A finished run, which tests must copy before they change it."""
+    flags = {"model": "fastnet", "widths": (8, 16), "image_size": 16, "epochs": 3, "batch_size": 8}
+    return kerastrain.train(tiny_data.folder, tmp_path_factory.mktemp("runs") / "tiny", **flags).run_dir

@@ -29,7 +29,9 @@ class Command:
 
 DEFAULT_COMMAND = "train"
 COMMANDS = {
-    "train": Command("train", "Train, evaluate, export and report. Repeat it to resume.", "train.TrainConfig"),
+    "train": Command(
+        "train", "Train, evaluate, export and report. Repeat it to resume.", "train.TrainConfig"
+    ),
     "convert": Command("convert", "Turn labelled images into sharded TFRecords.", "data.ConvertConfig"),
     "inspect": Command("inspect", "Count, check and picture a data set.", "inspect.InspectConfig"),
     "eval": Command("evaluate", "Score a run or an export on one split.", "evaluation.EvalConfig"),

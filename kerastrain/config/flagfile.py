@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kerastrain.config.logging import LoggingConfig
 from kerastrain.config.options import Flag, require_path
 from kerastrain.errors import InputError, suggest
 from kerastrain.text import read_text
@@ -78,6 +79,23 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
             if name in _RIVALS and value is not None:
                 values[_RIVALS[name]] = None
     return values
+
+
+def with_files(options: Mapping[str, Any], flags: Mapping[str, Flag]) -> dict[str, Any]:
+    """Types keyword arguments, and puts them over what `recipe` and `flagfile` among them hold."""
+    layers = []
+    for kind in ("recipe", "flagfile"):
+        for setting in expand(Setting(kind, str(options[kind]))) if options.get(kind) else ():
+            if read := read_setting(setting, flags):
+                layers.append(dict([read]))
+            elif setting.name not in LoggingConfig().values():
+                raise unknown(setting, list(flags))
+    for name, value in options.items():
+        if name in flags:
+            layers.append({name: flags[name].read(value)})
+        elif name not in ("recipe", "flagfile"):
+            raise unknown(Setting(name, None), list(flags))
+    return layered(*layers)
 
 
 def as_text(value: Any) -> str:

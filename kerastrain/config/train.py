@@ -27,7 +27,8 @@ class TrainConfig(Options):
     run_dir: Path = option(REQUIRED, "Folder for the run. One that holds a run is resumed.")
     seed: int = option(0, "Seed of the weights, the order, augmentation and dropout.", minimum=0, below=2**31)
     presets: bool = option(
-        True, "Pick the optimizer, schedule and augmentation to suit the data. Off: plain AdamW, no augmentation."
+        True,
+        "Pick the optimizer, schedule and augmentation to suit the data. Off: plain AdamW, no augmentation.",
     )
     eval_split: str = option(
         "auto",

@@ -46,8 +46,12 @@ class StepConfig(Options):
     sens: float = option(1.0, "Factor on the gradients.", above=0)
     clip_norm: float | None = option(None, "Limit on the norm of all gradients together.", above=0)
     clip_value: float | None = option(None, "Limit on each gradient value.", above=0)
-    xla: str = option("auto", "Compile with XLA. auto means on a GPU only.", choices=("auto", "true", "false"))
-    deterministic_ops: bool = option(False, "Use only deterministic kernels. A GPU needs it to resume exactly.")
+    xla: str = option(
+        "auto", "Compile with XLA. auto means on a GPU only.", choices=("auto", "true", "false")
+    )
+    deterministic_ops: bool = option(
+        False, "Use only deterministic kernels. A GPU needs it to resume exactly."
+    )
 
     def check(self) -> None:
         if self.clip_norm and self.clip_value:
@@ -84,7 +88,9 @@ class CheckpointConfig(Options):
 class MonitorConfig(Options):
     title = "Monitoring"
 
-    validate_every_epochs: int = option(1, "Epochs between validations. The last is always validated.", minimum=1)
+    validate_every_epochs: int = option(
+        1, "Epochs between validations. The last is always validated.", minimum=1
+    )
     log_every_steps: int = option(
         100, "Steps between rows of metrics.jsonl and TensorBoard.", minimum=1, auto=True
     )

@@ -28,7 +28,9 @@ def validation_batches(
     """One replica's `(images, labels, weights)` at a time; see `in_step`."""
     count = data.manifest.splits["validation"].num_examples
     records = reading.stored_order(data, "validation").shard(share.workers, share.worker)
-    batches = _fitted(data, records, preprocessing, replica_size).map(lambda images, labels, _: (images, labels))
+    batches = _fitted(data, records, preprocessing, replica_size).map(
+        lambda images, labels, _: (images, labels)
+    )
     if count * math.prod(preprocessing.shape) <= cache_bytes:
         batches = batches.cache()
     batches = batches.map(lambda images, labels: (normalise(images, preprocessing), labels))
@@ -49,7 +51,9 @@ def in_step(batches: tf.data.Dataset, count: int, replica_size: int, share: Shar
     inputs = batches.element_spec[0]
     filler = tf.zeros([1, *inputs.shape[1:]], inputs.dtype), tf.zeros([1], tf.int32), tf.zeros([1])
     weighted = batches.map(lambda inputs, labels: (inputs, labels, tf.ones_like(labels, tf.float32)))
-    return weighted.concatenate(tf.data.Dataset.from_tensors(filler).repeat(steps * share.local_replicas - own))
+    return weighted.concatenate(
+        tf.data.Dataset.from_tensors(filler).repeat(steps * share.local_replicas - own)
+    )
 
 
 def _fitted(data: DataSet, records: tf.data.Dataset, settings: Preprocessing, size: int) -> tf.data.Dataset:

@@ -83,7 +83,7 @@ def _by_offset(data: DataSet, split: str, indices: tf.data.Dataset) -> tf.data.D
     def read(index: tf.Tensor) -> tf.Tensor:
         # The op checks the record's checksum, so a wrong offset or a flipped byte raises.
         reader = tf.raw_ops.TFRecordDatasetV2(
-            filenames=tf.gather(paths, tf.gather(shard_of, index)),
+            filenames=tf.gather(paths, tf.gather(shard_of, [index])),
             compression_type="",
             buffer_size=typical_size + 64,
             byte_offsets=tf.gather(offset_of, [index]),

@@ -69,7 +69,9 @@ def _augmented(data: DataSet, config: InputConfig, order: Order, cache_bytes: in
             images = crops.resize_windows(images, windows, settings.image_size)
         elif crop.crop != "resized" and uniform:
             images = fit_to_input(images, settings)
-        images = match_channels(crops.mirror(images, crops.flips(crop, draws, span.indices)), settings.channels)
+        images = match_channels(
+            crops.mirror(images, crops.flips(crop, draws, span.indices)), settings.channels
+        )
         if config.augment.active:
             images = augment(images, config.augment, draws)
         return span, tf.ensure_shape(images, [None, *settings.shape]), labels
@@ -107,7 +109,9 @@ def _photos(data: DataSet, config: InputConfig, order: Order, in_memory: bool) -
             return tf.image.resize(pixels, settings.shape[:2], antialias=True)
 
         def from_jpeg() -> tf.Tensor:
-            return tf.image.resize(decode_window(image.encoded, halvings, scaled, channels), settings.shape[:2])
+            return tf.image.resize(
+                decode_window(image.encoded, halvings, scaled, channels), settings.shape[:2]
+            )
 
         return tf.cast(tf.cond(image.format == "jpeg", from_jpeg, shrunk) + 0.5, tf.uint8), image.label
 
@@ -129,4 +133,6 @@ def _draws(order: Order, span: Span) -> Draws:
 
 
 def _by_replica(batch: Batch, order: Order) -> Batch:
-    return tf.nest.map_structure(lambda part: tf.reshape(part, [-1, order.replica_size, *part.shape[1:]]), batch)
+    return tf.nest.map_structure(
+        lambda part: tf.reshape(part, [-1, order.replica_size, *part.shape[1:]]), batch
+    )

@@ -9,5 +9,7 @@ def skip_second_sum(optimizer: keras.optimizers.Optimizer) -> None:
     Keras has no public way to say so, and would send them over the wire and add them up again.
     """
     if not hasattr(optimizer, "_all_reduce_sum_gradients"):
-        raise RuntimeError("This Keras sums gradients in a way that kerastrain does not know. Use Keras 3.16.")
+        raise RuntimeError(
+            "This Keras sums gradients in a way that kerastrain does not know. Use Keras 3.16."
+        )
     optimizer._all_reduce_sum_gradients = list

@@ -150,7 +150,9 @@ class _Loop:
 
     def next_count(self, end: int) -> int:
         step = self.context.step
-        intervals = filter(None, (getattr(callback, "every_steps", None) for callback in self.context.callbacks))
+        intervals = filter(
+            None, (getattr(callback, "every_steps", None) for callback in self.context.callbacks)
+        )
         count = min(self.steps_per_call, end - step, *(every - step % every for every in intervals))
         return int(self.cluster.sum([count * self.cluster.is_chief])[0])
 

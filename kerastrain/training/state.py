@@ -19,12 +19,15 @@ _OPTIONAL = "loss_scale/"
 _AVERAGED = "averaged/"
 
 
+def live_weights(network: keras.Model) -> Arrays:
+    return {name: variable.numpy() for name, variable in _network_variables(network).items()}
+
+
 def weights_of(network: keras.Model, model: TrainStep) -> Arrays:
     """The live weights, and the averages that replace them for evaluation. `model` may train a part."""
-    variables = _network_variables(network)
-    names = {id(variable): name for name, variable in variables.items()}
+    names = {id(variable): name for name, variable in _network_variables(network).items()}
     averages = {_AVERAGED + names[id(variable)]: value.numpy() for variable, value in model.averaged_values()}
-    return {name: variable.numpy() for name, variable in variables.items()} | averages
+    return live_weights(network) | averages
 
 
 def capture(network: keras.Model, model: TrainStep) -> Arrays:

@@ -215,7 +215,9 @@ class TrainStep(keras.Model):
         return tf.reduce_sum(tf.math.multiply_no_nan(tf.stack([*values, tf.ones_like(losses)]), weights), 1)
 
     def _accumulate(self, data: Any) -> tuple[Gradients, tf.Tensor]:
-        compute = tf.function(self.compute_gradients, jit_compile=True) if self._xla else self.compute_gradients
+        compute = (
+            tf.function(self.compute_gradients, jit_compile=True) if self._xla else self.compute_gradients
+        )
         if self.micro_batches == 1:
             return compute(data, 1 / _replicas())
         size = tf.shape(tf.nest.flatten(data)[0])[0]
@@ -238,7 +240,9 @@ class TrainStep(keras.Model):
                 with tf.control_dependencies(total):  # One pass at a time, or no memory is saved.
                     _, total = add_part(tf.identity(index), total)
         else:
-            _, total = tf.while_loop(lambda index, _: index < parts, add_part, (0, total), parallel_iterations=1)
+            _, total = tf.while_loop(
+                lambda index, _: index < parts, add_part, (0, total), parallel_iterations=1
+            )
         return [None if skip else value for skip, value in zip(unused, total, strict=False)], total[-1]
 
     def _apply(self, gradients: Gradients, checked: list[tf.Tensor]) -> tf.Tensor:

@@ -56,7 +56,12 @@ class Cluster:
     @contextlib.contextmanager
     def noticing_lost_peers(self) -> Iterator[None]:
         errors = tf.errors
-        lost = (errors.UnavailableError, errors.DeadlineExceededError, errors.AbortedError, errors.CancelledError)
+        lost = (
+            errors.UnavailableError,
+            errors.DeadlineExceededError,
+            errors.AbortedError,
+            errors.CancelledError,
+        )
         try:
             yield
         except tf.errors.OpError as error:
@@ -119,7 +124,9 @@ def _read_tf_config() -> list[str]:
             raise ValueError(f"only chief and worker tasks train here, not {', '.join(sorted(others))}")
         if not 0 <= int(task["index"]) < len(jobs[task["type"]]):
             raise ValueError(f"there is no {task['type']} number {task['index']}")
-        if len(set(addresses)) < len(addresses) or not all(a.rpartition(":")[2].isdecimal() for a in addresses):
+        if len(set(addresses)) < len(addresses) or not all(
+            a.rpartition(":")[2].isdecimal() for a in addresses
+        ):
             raise ValueError("each task needs a host:port of its own")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error

@@ -46,6 +46,32 @@ def inspect(data: PathLike, **options: Any) -> Inspection:
     return run(config)
 
 
+def train(
+    data: PathLike | None = None,
+    run_dir: PathLike | None = None,
+    *,
+    callbacks: Sequence[keras.callbacks.Callback | str] = (),
+    **options: Any,
+) -> Run:
+    """Trains, evaluates, exports and reports; resumes when `run_dir` holds a run.
+
+    `recipe=NAME` and `flagfile=PATH` give values that the other arguments override.
+    """
+    from kerastrain.config.flagfile import with_files
+    from kerastrain.config.train import TrainConfig
+    from kerastrain.workflows.resuming import checked
+
+    named = [callback for callback in callbacks if isinstance(callback, str)]
+    main = {"data": data, "run_dir": run_dir, "callbacks": named}
+    options |= {name: value for name, value in main.items() if value not in (None, [])}
+    given = with_files(options, {flag.name: flag for flag in TrainConfig.flags()})
+    config = checked(given)
+    load_tensorflow()
+    from kerastrain.workflows.train import run
+
+    return run(config, given, [callback for callback in callbacks if not isinstance(callback, str)])
+
+
 def evaluate(run_dir: PathLike | None = None, **options: Any) -> Scores:
     """Scores a run's checkpoint, or an export, on one split."""
     from kerastrain.config.evaluation import EvalConfig

@@ -68,7 +68,9 @@ class LossMonitor(Callback):
         loss = self.model.totals.means_since(sums)["loss"]
         line = f"Step {context.step:,}: " + ("skipped" if loss is None else f"loss {loss:.4f}")
         if context.timed_steps > steps:
-            line += f", {1000 * (context.step_seconds - seconds) / (context.timed_steps - steps):.1f} ms a step"
+            line += (
+                f", {1000 * (context.step_seconds - seconds) / (context.timed_steps - steps):.1f} ms a step"
+            )
         log.info("%s", line)
 
 
@@ -99,7 +101,9 @@ class Timer(Callback):
         started, steps, seconds = self.epoch_started
         times = duration(time.monotonic() - started)
         if context.timed_steps > steps:
-            times += f", {1000 * (context.step_seconds - seconds) / (context.timed_steps - steps):.1f} ms a step"
+            times += (
+                f", {1000 * (context.step_seconds - seconds) / (context.timed_steps - steps):.1f} ms a step"
+            )
         log.info("Epoch %d/%d: %s (%s)", epoch + 1, context.total_epochs, describe(logs), times)
 
     def get_state(self) -> dict[str, Any]:

@@ -22,7 +22,9 @@ class Profiler(Callback):
         context = self.context
         if self.first > context.total_steps or self.last <= context.step:
             log.warning(
-                "--profile_steps traces nothing: steps %d to %d remain.", context.step + 1, context.total_steps
+                "--profile_steps traces nothing: steps %d to %d remain.",
+                context.step + 1,
+                context.total_steps,
             )
         self._aim()
 

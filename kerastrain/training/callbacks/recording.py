@@ -47,7 +47,11 @@ class Recorder(Callback):
         self._write("train", row)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        row = {name: value for name, value in logs.items() if name.removeprefix("val_") in self.model.totals.names}
+        row = {
+            name: value
+            for name, value in logs.items()
+            if name.removeprefix("val_") in self.model.totals.names
+        }
         self._write("epoch", row | {"seconds": round(time.monotonic() - self.epoch_started, 3)})
 
     def on_train_end(self, logs: Logs | None = None) -> None:
@@ -80,7 +84,9 @@ class Recorder(Callback):
         self.trimmed = True
         with atomic.explain_write_errors(self.path):
             self.path.touch()
-            whole = [line for line in self.path.read_bytes().splitlines(keepends=True) if line.endswith(b"\n")]
+            whole = [
+                line for line in self.path.read_bytes().splitlines(keepends=True) if line.endswith(b"\n")
+            ]
             self.rows = min(self.rows, len(whole))
             os.truncate(self.path, sum(map(len, whole[: self.rows])))
 

@@ -1,0 +1,96 @@
+"""Builds the network and the training step that a plan describes."""
+
+import logging
+from pathlib import Path
+
+import keras
+
+from kerastrain.config.pipeline import InputConfig
+from kerastrain.models.backbone import split_backbone
+from kerastrain.models.build import build_network, calibrate, needs_calibration
+from kerastrain.models.pretrained import load_pretrained, transfer_weights
+from kerastrain.pipeline.preprocess import normalise
+from kerastrain.pipeline.training import augmented_samples
+from kerastrain.run_folder import RunFolder
+from kerastrain.training import state
+from kerastrain.training.averaging import build_averagers
+from kerastrain.training.checkpoints import Checkpoint
+from kerastrain.training.losses import build_loss
+from kerastrain.training.optimizers import build_optimizer
+from kerastrain.training.schedules import build_schedule
+from kerastrain.training.step import TrainStep
+from kerastrain.training.strategy import Cluster, has_gpu
+from kerastrain.training.watching import watched
+from kerastrain.workflows.defaults import is_run
+from kerastrain.workflows.plan import Plan
+from kerastrain.workflows.runs import load_trained
+
+log = logging.getLogger(__name__)
+
+_CALIBRATION_PIXELS = 1_000_000
+
+
+def assemble(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tuple[keras.Model, TrainStep]:
+    """The whole network, and the step that trains it or, with a frozen backbone, its head."""
+    config = plan.config
+    shape, classes = config.input.preprocessing.shape, len(plan.data.manifest.classes)
+    with cluster.strategy.scope():
+        network = build_network(config.model, shape, classes, config.step.policy, config.seed)
+    if checkpoint is None and (config.model.pretrained or needs_calibration(network)):
+        if cluster.is_chief:
+            _set_first_weights(network, plan)
+        if cluster.workers > 1:
+            shared = cluster.from_chief(Checkpoint(state.live_weights(network), {}).to_bytes())
+            state.restore_for_inference(network, Checkpoint.from_bytes(shared).arrays)
+    with cluster.strategy.scope():
+        model = _build_step(network, plan)
+    if checkpoint is not None:
+        state.restore(network, model, checkpoint.arrays)
+    return network, model
+
+
+def _set_first_weights(network: keras.Model, plan: Plan) -> None:
+    source, settings = plan.config.model.pretrained, plan.config.input.preprocessing
+    if source and is_run(source):
+        earlier = load_trained(RunFolder(Path(source)))
+        transfer_weights(earlier.network, network)
+        if (
+            len(earlier.classes) == len(plan.data.manifest.classes)
+            and earlier.classes != plan.data.manifest.classes
+        ):
+            log.warning("%s has as many classes but other names. Its head is kept as the start.", source)
+    elif source:
+        load_pretrained(network, source)
+    if needs_calibration(network):
+        count = max(16, _CALIBRATION_PIXELS // settings.image_size**2)
+        images, _ = augmented_samples(plan.data, InputConfig(preprocessing=settings), count, plan.config.seed)
+        calibrate(network, normalise(images, settings).numpy())
+
+
+def _build_step(network: keras.Model, plan: Plan) -> TrainStep:
+    config, step, debug = plan.config, plan.config.step, plan.config.debug
+    trained, backbone = network, None
+    if config.model.freeze == "backbone":
+        trained = split_backbone(network)[1]
+    elif config.optimizer.backbone_rate != 1:
+        backbone = split_backbone(network)[0]
+    optimizer = build_optimizer(config.optimizer, trained, backbone)
+    optimizer.global_clipnorm, optimizer.clipvalue = step.clip_norm, step.clip_value
+    # A watched twin may list the variables in another order, and checkpoints go by position.
+    optimizer.build(trained.trainable_variables)
+    debugging = debug.eager or debug.check_numerics or debug.print_tensors
+    return TrainStep(
+        watched(trained, debug),
+        build_loss(config.loss, plan.data.manifest.splits["train"].class_counts),
+        optimizer,
+        metrics=["accuracy"],
+        schedule=build_schedule(config.schedule, plan.total_steps, plan.steps_per_epoch),
+        averagers=build_averagers(config.averaging, trained, plan.total_steps, plan.steps_per_epoch),
+        loss_scale=(step.fixed_loss_scale or "dynamic") if step.policy == "mixed_float16" else None,
+        initial_loss_scale=step.initial_loss_scale,
+        loss_scale_growth_steps=step.loss_scale_growth_steps,
+        sens=step.sens,
+        micro_batches=config.length.accumulation_steps,
+        seed=config.seed,
+        xla=not debugging and (has_gpu() if step.xla == "auto" else step.xla == "true"),
+    )

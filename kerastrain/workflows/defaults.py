@@ -1,0 +1,169 @@
+"""Picks whatever the user left open, from the data, the weights and the hardware, and notes why."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kerastrain.config.augment import AugmentConfig
+from kerastrain.config.model import MODELS, ModelConfig, hub_name
+from kerastrain.config.pipeline import CropConfig, InputConfig, Preprocessing
+from kerastrain.errors import InputError
+from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained
+from kerastrain.records.dataset import DataSet
+from kerastrain.run_folder import RunFolder
+from kerastrain.workflows import presets
+from kerastrain.workflows.presets import Preset
+
+SMALL_SIDE = 64
+_TRAINING_ONLY = ("pretrained", "freeze", "synchronized_batch_norm", "batch_norm_precision")
+_LEAST_STEPS_PER_EPOCH = 8
+_ROWS_LOGGED = 200
+
+
+class Choices:
+    """Flag values, with the reason for each one that we picked."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.values = dict(given)
+        self.reasons: dict[str, str] = {}
+
+    def offer(self, reason: str, **values: Any) -> None:
+        for name, value in values.items():
+            if name not in self.values:
+                self.values[name], self.reasons[name] = value, reason
+
+
+def choose(given: Mapping[str, Any], data: DataSet, *, gpu: bool, replicas: int) -> Choices:
+    choices = Choices(given)
+    if choices.values.get("precision") == "auto":
+        del choices.values["precision"]
+    choices.offer("for the hardware", precision="mixed_float16" if gpu else "float32")
+    if choices.values["precision"] == "O3":
+        choices.offer("for level O3", batch_norm_precision="float16")
+    _choose_model(choices, data, gpu)
+    _choose_input(choices, data)
+    _choose_training(choices, data, replicas)
+    return choices
+
+
+def input_for(data: DataSet, given: Mapping[str, Any]) -> InputConfig:
+    """What training from scratch would feed the network."""
+    choices = Choices(given)
+    choices.offer("", model="fastnet" if _is_small(data) else "resnet18")
+    _choose_input(choices, data)
+    return InputConfig.pick(choices.values)
+
+
+def is_run(source: str) -> bool:
+    return RunFolder(Path(source).expanduser()).holds_run()
+
+
+def _is_small(data: DataSet) -> bool:
+    return max(data.manifest.median_size) <= SMALL_SIDE
+
+
+def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
+    values = choices.values
+    picks_weights = not {"model", "pretrained"} & values.keys() and not _is_small(data)
+    if picks_weights:
+        depth, hardware = (50, "GPU") if gpu else (18, "CPU")
+        choices.offer(f"for photos on a {hardware}", pretrained=f"timm/resnet{depth}.a1_in1k")
+    source = ModelConfig.pick({"pretrained": values.get("pretrained")}).pretrained
+    if source is None:
+        values["pretrained"] = None
+        if _is_small(data):
+            choices.offer("for small images", model="fastnet")
+        choices.offer("for photos", model="resnet18")
+        if _is_small(data) and values["model"].startswith("resnet") and "image_size" not in values:
+            choices.offer("for small images", stem="small")
+        return
+
+    try:
+        brought = _settings_of(source)
+    except WeightsUnavailable as error:
+        if not picks_weights:
+            raise
+        raise WeightsUnavailable(f"Photos are best learnt from pretrained weights. {error}") from error
+    if values.get("model", brought.get("model")) != brought.get("model", values.get("model")):
+        raise InputError(
+            f"--pretrained={source} holds a {brought['model']}, but --model={values['model']}. Drop one of them."
+        )
+    if "model" not in values | brought:
+        raise InputError(f"--pretrained={source} does not say which network it is for. Add --model.")
+    choices.offer("from the weights", **brought)
+    steers_backbone = {"backbone_rate", *CropConfig().values(), *AugmentConfig().values()} & values.keys()
+    if hub_name(source) and not gpu and not steers_backbone and values.get("presets", True):
+        choices.offer("for speed on a CPU (--freeze=none trains every layer)", freeze="backbone")
+
+
+def _settings_of(source: str) -> dict[str, Any]:
+    if not is_run(source):
+        return describe_pretrained(source).settings
+    settings = RunFolder(Path(source).expanduser()).read_record()["settings"]
+    names = [*ModelConfig().values(), *Preprocessing().values()]
+    return {name: settings[name] for name in names if name in settings and name not in _TRAINING_ONLY}
+
+
+def _choose_input(choices: Choices, data: DataSet) -> None:
+    values, manifest, small = choices.values, data.manifest, _is_small(data)
+    name = values["model"]
+    facts = MODELS.get(name)
+    if facts and (name.startswith("lenet") or not small):
+        choices.offer("for the model", image_size=SMALL_SIDE if name == "fastnet" else facts.image_size)
+    least = ModelConfig.pick(values).least_image_size
+    choices.offer("from the data", image_size=max(min(manifest.median_size), least) if small else 224)
+
+    if facts and facts.mean:
+        choices.offer("for the model", mean=facts.mean, std=facts.std)
+    in_colour = any(np.size(values.get(flag, 0)) == 3 for flag in ("mean", "std"))
+    choices.offer("from the data", channels=3 if in_colour else manifest.channels)
+    spread = [value if value > 0.01 else 1.0 for value in manifest.std]  # A blank channel has none.
+    choices.offer("from the data", mean=np.round(manifest.mean, 4).tolist(), std=np.round(spread, 4).tolist())
+    for flag in ("mean", "std"):
+        if values["channels"] == 1 and flag in choices.reasons:
+            values[flag] = [round(float(np.mean(values[flag])), 4)]
+
+    if not values.get("presets", True) or values.get("freeze") == "backbone":
+        return
+    if small:
+        padding = max(1, min(manifest.median_size) // 16)
+        choices.offer("for small images", crop="pad", crop_padding=padding, padding_mode="reflect")
+        # Grey ones are often digits or letters, which a mirror would change.
+        if manifest.channels == 3:
+            choices.offer("for small images", flip="alternate")
+    else:
+        choices.offer("for photos", crop="resized", crop_area=(0.35, 1.0), flip="random")
+
+
+def _preset(values: Mapping[str, Any]) -> Preset:
+    if values.get("freeze") == "backbone":
+        return presets.HEAD_ONLY
+    if values["model"] == "fastnet":
+        return presets.FASTNET
+    return presets.FINE_TUNE if values["pretrained"] else presets.FROM_SCRATCH
+
+
+def _choose_training(choices: Choices, data: DataSet, replicas: int) -> None:
+    values, preset = choices.values, _preset(choices.values)
+    examples, accumulated = data.require_split("train").num_examples, values.get("accumulation_steps", 1)
+    batch = preset.batch_size
+    while batch > 8 and examples < _LEAST_STEPS_PER_EPOCH * batch * accumulated:
+        batch //= 2
+    batch = min(batch, examples // accumulated)
+    choices.offer(preset.purpose, batch_size=max(1, batch // replicas) * replicas)
+    if values.get("steps") is None and values.get("epochs") is None:
+        values.pop("epochs", None)
+        choices.offer(preset.purpose, epochs=preset.epochs_for(examples))
+    steps = values.get("steps") or values["epochs"] * examples / (values["batch_size"] * accumulated)
+    choices.offer("", log_every_steps=min(100, max(1, round(steps / _ROWS_LOGGED))))
+    if not values.get("presets", True):
+        return
+    if values.get("drop_at_epochs") or values.get("drop_at_steps"):
+        choices.offer("for the drops", schedule="piecewise")
+    if "schedule" in values:  # A named schedule means its published form, without our warm-up.
+        choices.offer("", warmup_fraction=0.0)
+    choices.offer(preset.purpose, **preset.optimizer_for(values.get("optimizer")), **preset.others)
+    if preset is presets.FINE_TUNE:
+        choices.offer(preset.purpose, backbone_rate=0.1)

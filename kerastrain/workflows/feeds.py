@@ -1,0 +1,73 @@
+"""The batches of a run: images, or features computed once when the backbone is frozen."""
+
+import logging
+import math
+
+import keras
+import tensorflow as tf
+
+from kerastrain.models.backbone import split_backbone
+from kerastrain.pipeline.evaluation import evaluation_batches, feature_validation_batches, validation_batches
+from kerastrain.pipeline.order import Order, Share
+from kerastrain.pipeline.training import feature_batches, training_batches
+from kerastrain.progress import progress
+from kerastrain.training.loop import Source
+from kerastrain.workflows.plan import Plan
+
+log = logging.getLogger(__name__)
+
+# Validation keeps no activations for a backward pass, so small images can go in larger batches.
+_VALIDATION_PIXELS = 250_000
+
+
+def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> tuple[Source, Source | None]:
+    """Training batches from `first_step` on, and validation batches if there is such a split."""
+    config, data = plan.config, plan.data
+    preprocessing, cache = config.input.preprocessing, config.devices.cache_megabytes * 2**20
+    size = max(config.length.batch_size // replicas, _VALIDATION_PIXELS // math.prod(preprocessing.shape[:2]))
+    validates = "validation" in data.manifest.splits
+
+    def order(context: tf.distribute.InputContext) -> Order:
+        return Order(
+            num_examples=plan.examples,
+            step_size=config.length.step_size,
+            seed=config.seed,
+            first_step=first_step,
+            share=Share.of(context),
+        )
+
+    if config.model.freeze != "backbone":
+        return (
+            lambda context: training_batches(data, config.input, order(context), cache),
+            (lambda context: validation_batches(data, preprocessing, size, Share.of(context), cache))
+            if validates
+            else None,
+        )
+
+    crop, augment = config.input.crop, config.input.augment
+    if crop.crop != "none" or crop.flip != "none" or augment.active or augment.mixes:
+        log.warning("--freeze=backbone computes features once, so the augmentation flags have no effect.")
+    backbone = split_backbone(network)[0]
+    train = _features(backbone, plan, "train", size)
+    validation = _features(backbone, plan, "validation", size) if validates else None
+    return (
+        lambda context: feature_batches(*train, order(context)),
+        (lambda context: feature_validation_batches(*validation, 1024, Share.of(context)))
+        if validation
+        else None,
+    )
+
+
+def _features(backbone: keras.Model, plan: Plan, split: str, size: int) -> tuple[tf.Tensor, tf.Tensor]:
+    batches = evaluation_batches(plan.data, split, plan.config.input.preprocessing, size)
+    compute = tf.function(
+        lambda images: backbone(images, training=False), input_signature=batches.element_spec[:1]
+    )
+    features, labels = [], []
+    with progress(f"Features of the {split} split", plan.data.manifest.splits[split].num_examples) as advance:
+        for images, batch_labels, _ in batches:
+            features.append(compute(images).numpy())
+            labels.append(batch_labels)
+            advance(len(batch_labels))
+    with tf.device("CPU"):
+        return tf.concat(features, 0), tf.concat(labels, 0)

@@ -1,0 +1,178 @@
+"""Settles every setting of a run before it starts, and records them in the run folder."""
+
+import importlib.metadata
+import logging
+import platform
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from kerastrain import atomic
+from kerastrain.config.data import is_named
+from kerastrain.config.flagfile import as_flagfile, as_text
+from kerastrain.config.model import hub_name
+from kerastrain.config.train import TrainConfig
+from kerastrain.errors import InputError
+from kerastrain.pipeline.tuning import cores
+from kerastrain.records.dataset import DataSet
+from kerastrain.run_folder import RunFolder
+from kerastrain.training.strategy import Cluster, has_gpu
+from kerastrain.version import VERSION
+from kerastrain.workflows import defaults, resuming
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: TrainConfig
+    data: DataSet
+    reasons: dict[str, str]  # why we picked a flag's value
+    changes: dict[str, str]  # how this command differs from the stored run
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.config.run_dir)
+
+    @property
+    def examples(self) -> int:
+        return self.data.manifest.splits["train"].num_examples
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.examples // self.config.length.step_size
+
+    @property
+    def total_steps(self) -> int:
+        length = self.config.length
+        return length.steps or max(1, round((length.epochs or 0) * self.steps_per_epoch))
+
+    @property
+    def eval_split(self) -> str | None:
+        wanted = self.config.eval_split
+        if wanted == "auto":
+            return next(name for name in ("test", "validation", "train") if name in self.data.manifest.splits)
+        return None if wanted == "none" else wanted
+
+
+def make_plan(values: Mapping[str, Any], data: DataSet, replicas: int) -> Plan:
+    """`values` are the user's flags over those that the run has stored."""
+    folder, examples = RunFolder(Path(values["run_dir"])), data.require_split("train").num_examples
+    if len(data.manifest.classes) < 2:
+        raise InputError(
+            f"--data has only one class, {data.manifest.classes[0]!r}, so there is nothing to tell apart. "
+            "Name the folder that holds one folder for each class."
+        )
+    if resuming.has_begun(folder):
+        config = _settled(values, examples)
+        plan = Plan(
+            config, data, folder.read_record()["choices"], resuming.require_same_run(folder, config, data)
+        )
+    else:
+        choices = defaults.choose(values, data, gpu=has_gpu(), replicas=replicas)
+        plan = Plan(_settled(choices.values, examples), data, choices.reasons, {})
+    _check(plan, replicas)
+    return plan
+
+
+def announce(plan: Plan, cluster: Cluster) -> None:
+    manifest, values = plan.data.manifest, plan.config.values()
+    counts = ", ".join(f"{split.num_examples:,} {name}" for name, split in manifest.splits.items())
+    log.info("Data: %d classes; images: %s.", len(manifest.classes), counts)
+    if not resuming.has_begun(plan.folder):
+        for reason in filter(None, dict.fromkeys(plan.reasons.values())):
+            picked = (name for name, why in plan.reasons.items() if why == reason)
+            flags = shlex.join(f"--{name}={as_text(values[name])}" for name in picked)
+            log.info("Picked %s: %s", reason, flags)
+    if plan.changes:
+        log.info("This command changes %s.", "; ".join(plan.changes.values()))
+    devices = _devices(cluster)
+    where = (
+        f"{cluster.replicas} x {devices['kind']} ({cluster.kind})"
+        if cluster.replicas > 1
+        else devices["kind"]
+    )
+    log.info(
+        "Training %s in %s on %s: %s steps of %d images, %s to an epoch.",
+        *(values["model"], plan.config.step.policy, where),
+        *(f"{plan.total_steps:,}", plan.config.length.step_size, f"{plan.steps_per_epoch:,}"),
+    )
+
+
+def record(plan: Plan, cluster: Cluster, step: int) -> None:
+    settings, data = plan.config.values(), plan.data
+    libraries = {name: importlib.metadata.version(name) for name in ("keras", "numpy")}
+    plan.folder.update_record(
+        versions={"kerastrain": VERSION, "python": platform.python_version(), "tensorflow": tf.__version__}
+        | libraries,
+        devices=_devices(cluster),
+        choices={name: reason for name, reason in plan.reasons.items() if reason},
+        settings=settings,
+        data={"path": str(data.folder), "fingerprint": data.fingerprint, "classes": data.manifest.classes},
+        progress={
+            "step": step,
+            "total_steps": plan.total_steps,
+            "steps_per_epoch": plan.steps_per_epoch,
+            "state": "training",
+        },
+    )
+    repeats = {name: value for name, value in settings.items() if name not in resuming.NOT_INHERITED}
+    heading = "# Every setting of this run. Add a new --run_dir after --flagfile to repeat it.\n"
+    atomic.write_text(plan.folder.flags, heading + as_flagfile(repeats))
+
+
+def _settled(values: Mapping[str, Any], examples: int) -> TrainConfig:
+    """With absolute paths, so that the run resumes from any folder, and a batch that the data can fill."""
+    config = TrainConfig.of(values)
+    settled = config.values()
+    paths = [flag.name for flag in config.flags() if flag.hint == Path | None]
+    if not is_named(config.data):
+        paths.append("data")
+    if config.model.pretrained and not hub_name(config.model.pretrained):
+        paths.append("pretrained")
+    settled |= {name: Path(settled[name]).expanduser().resolve() for name in paths if settled[name]}
+    if config.length.step_size > examples >= config.length.accumulation_steps:
+        settled["batch_size"] = examples // config.length.accumulation_steps
+        log.warning("There are only %d training images, so --batch_size=%d.", examples, settled["batch_size"])
+    return TrainConfig.of(settled)
+
+
+def _check(plan: Plan, replicas: int) -> None:
+    config, length = plan.config, plan.config.length
+    if plan.steps_per_epoch == 0:
+        raise InputError(
+            f"--accumulation_steps={length.accumulation_steps} is more than the {plan.examples} training "
+            "images. Lower it."
+        )
+    if length.batch_size % replicas:
+        raise InputError(
+            f"--batch_size={length.batch_size} does not divide among {replicas} devices. "
+            f"Use --batch_size={max(1, length.batch_size // replicas) * replicas}."
+        )
+    if "validation" not in plan.data.manifest.splits:
+        needs = {
+            "early_stopping_patience": length.early_stopping_patience,
+            "checkpoint=best": config.serving.checkpoint == "best",
+        }
+        for flag in (flag for flag, used in needs.items() if used):
+            raise InputError(
+                f"--{flag} needs a validation split. Set --val_fraction above 0, or drop the flag."
+            )
+    if plan.eval_split:
+        plan.data.require_split(plan.eval_split)
+
+
+def _devices(cluster: Cluster) -> dict[str, Any]:
+    gpus = tf.config.get_visible_devices("GPU")
+    kind = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else "CPU"
+    return {
+        "kind": kind,
+        "cpu_cores": cores(),
+        "strategy": cluster.kind,
+        "replicas": cluster.replicas,
+        "workers": cluster.workers,
+    }

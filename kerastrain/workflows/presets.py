@@ -1,0 +1,76 @@
+"""Training settings that suit a kind of job. docs/training.md says when each is used."""
+
+from dataclasses import dataclass
+from typing import Any
+
+_SGD_FAMILY = ("sgd", "momentum", "sgdw")
+
+
+@dataclass(frozen=True)
+class Preset:
+    purpose: str
+    batch_size: int
+    images_seen: int  # over the whole run, which sets the epochs
+    epochs: tuple[int, int]  # least and most
+    optimizer: dict[str, Any]  # settings that only make sense with this optimizer
+    others: dict[str, Any]
+
+    def epochs_for(self, examples: int) -> int:
+        return min(max(round(self.images_seen / examples), self.epochs[0]), self.epochs[1])
+
+    def optimizer_for(self, chosen: str | None) -> dict[str, Any]:
+        """A rate belongs to an optimizer, so another optimizer gets its own usual values."""
+        if chosen in (None, self.optimizer["optimizer"]):
+            return self.optimizer
+        gentle = self is FINE_TUNE
+        if chosen in _SGD_FAMILY:
+            return {"learning_rate": 0.01 if gentle else 0.03, "weight_decay": 1e-4}
+        decoupled = chosen in ("adamw", "lamb", "radam")
+        return {"learning_rate": 1e-3, "weight_decay": 0.01 if decoupled else 0.0}
+
+
+HEAD_ONLY = Preset(
+    "to train a head on fixed features",
+    batch_size=64,
+    images_seen=40_000,
+    epochs=(10, 40),
+    optimizer={"optimizer": "adamw", "learning_rate": 0.01, "weight_decay": 0.05},
+    others={"schedule": "cosine", "warmup_fraction": 0.05, "label_smoothing": 0.1},
+)
+FINE_TUNE = Preset(
+    "to fine-tune",
+    batch_size=32,
+    images_seen=30_000,
+    epochs=(3, 10),
+    optimizer={"optimizer": "adamw", "learning_rate": 0.005, "weight_decay": 0.01},
+    others={"schedule": "cosine", "warmup_fraction": 0.1, "label_smoothing": 0.1},
+)
+FASTNET = Preset(
+    "to train fastnet",
+    batch_size=128,
+    images_seen=300_000,
+    epochs=(5, 30),
+    optimizer={
+        "optimizer": "sgd",
+        "learning_rate": 0.4,
+        "momentum": 0.85,
+        "nesterov": True,
+        "weight_decay": 1e-3,
+        "norm_bias_rate": 16.0,
+    },
+    others={
+        "schedule": "linear",
+        "warmup_fraction": 0.2,
+        "label_smoothing": 0.2,
+        "lookahead_steps": 5,
+        "lookahead_ramp": True,
+    },
+)
+FROM_SCRATCH = Preset(
+    "to train from scratch",
+    batch_size=64,
+    images_seen=500_000,
+    epochs=(10, 60),
+    optimizer={"optimizer": "adamw", "learning_rate": 1e-3, "weight_decay": 0.05},
+    others={"schedule": "cosine", "warmup_fraction": 0.05, "label_smoothing": 0.1},
+)

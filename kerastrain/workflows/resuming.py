@@ -1,0 +1,109 @@
+"""Which stored settings a repeated command inherits, and which changes it must refuse."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kerastrain.config.data import require_source
+from kerastrain.config.flagfile import as_text, layered
+from kerastrain.config.model import ModelConfig
+from kerastrain.config.pipeline import Preprocessing
+from kerastrain.config.train import TrainConfig
+from kerastrain.config.training import DebugConfig, DeviceConfig
+from kerastrain.errors import InputError
+from kerastrain.records.dataset import DataSet
+from kerastrain.run_folder import RunFolder
+
+# These describe one process, not the run.
+NOT_INHERITED = (*DeviceConfig().values(), *DebugConfig().values(), "max_minutes", "model_version")
+_FIXED = (
+    *(name for name in ModelConfig().values() if name not in ("pretrained", "synchronized_batch_norm")),
+    *Preprocessing().values(),
+    *("optimizer", "seed", "deterministic_ops", "lookahead_ramp"),
+)
+# Each of these brings variables, so it may change its value but not be switched on or off.
+_SWITCHES = ("ema_decay", "lookahead_steps", "momentum")
+
+
+def checked(given: Mapping[str, Any]) -> TrainConfig:
+    """Finds the mistakes that need neither the data nor TensorFlow."""
+    if "run_dir" not in given:
+        return TrainConfig.of(given)  # raises, naming a missing flag
+    folder = RunFolder(given["run_dir"])
+    folder.require_usable()
+    config = TrainConfig.of(inherited(folder, given))
+    if not has_begun(folder):
+        config.require_paths()
+    elif "data" in given:  # A run that has begun no longer needs the files that it started from.
+        require_source("data", config.data)
+    return config
+
+
+def has_begun(folder: RunFolder) -> bool:
+    """Whether there is anything to lose. A run that never saved may start again with any flags."""
+    return folder.holds_run() and any(folder.checkpoints.glob("step-*.safetensors"))
+
+
+def inherited(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given values over the run's own."""
+    if not folder.holds_run():
+        return dict(given)
+    settings = folder.read_record()["settings"]
+    if "data" in given and not has_begun(folder):
+        return dict(given)
+    stored = {name: value for name, value in settings.items() if name not in NOT_INHERITED}
+    return layered(
+        stored, {name: value for name, value in given.items() if (name, value) != ("precision", "auto")}
+    )
+
+
+def require_same_run(folder: RunFolder, config: TrainConfig, data: DataSet) -> dict[str, str]:
+    """Raises for a change that would make resuming wrong. Returns the other changes, in words, by flag."""
+    record = folder.read_record()
+    before = TrainConfig.pick(record["settings"])
+    old, new = before.values(), config.values()
+    changes = {
+        name: f"--{name} from {as_text(old[name]) or 'none'} to {as_text(new[name]) or 'none'}"
+        for name in new
+        if new[name] != old[name] and name not in (*NOT_INHERITED, "run_dir", "data")
+    }
+    refused = [changes[name] for name in _FIXED if name in changes]
+    refused += [changes[name] for name in _SWITCHES if bool(old[name]) != bool(new[name])]
+    if (old["swa_start"] is None) != (new["swa_start"] is None):
+        refused.append(changes["swa_start"])
+    if "pretrained" in changes and not _same_name(old["pretrained"], new["pretrained"]):
+        refused.append(changes["pretrained"])
+    if before.length.step_size != config.length.step_size:
+        refused.append(
+            f"--batch_size times --accumulation_steps from {before.length.step_size} to {config.length.step_size}"
+        )
+    refused += _data_changes(record["data"], data)
+    if refused:
+        raise InputError(
+            f"{folder.path} holds a run that cannot go on, because this command changes {'; '.join(refused)}. "
+            f"Undo that, or use a new --run_dir; --pretrained={folder.path} starts it from these weights."
+        )
+    changes.pop("pretrained", None)
+    return changes
+
+
+def _same_name(old: str | None, new: str | None) -> bool:
+    """The weights are not read again, so it does not matter if their folder has moved."""
+    return (
+        bool(old and new)
+        and str(old).rstrip("/").rpartition("/")[2] == str(new).rstrip("/").rpartition("/")[2]
+    )
+
+
+def _data_changes(stored: Mapping[str, Any], data: DataSet) -> list[str]:
+    old, new = stored["classes"], list(data.manifest.classes)
+    if old != new:
+        added, gone = [name for name in new if name not in old], [name for name in old if name not in new]
+        parts = [
+            f"{word} {', '.join(names[:5])}" for word, names in (("new:", added), ("gone:", gone)) if names
+        ]
+        return [f"the classes in --data ({'; '.join(parts) or 'their order'})"]
+    if stored["fingerprint"] != data.fingerprint:
+        return [
+            f"the images in --data, or how they are split (the run's own shards were in {stored['path']})"
+        ]
+    return []

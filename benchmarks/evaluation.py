@@ -54,7 +54,8 @@ def main() -> None:
     costs = [measure(*size) for size in sizes]
     for (examples, classes), (seconds, peak) in zip(sizes, costs, strict=True):
         print(
-            f"{examples:>9,} examples, {classes:>6,} classes: {seconds:5.2f} s ({seconds / costs[0][0]:.2f}x), "
+            f"{examples:>9,} examples, {classes:>6,} classes: "
+            f"{seconds:5.2f} s ({seconds / costs[0][0]:.2f}x), "
             f"peak {peak / 1e6:5.1f} MB ({peak / costs[0][1]:.2f}x)"
         )
 

@@ -83,7 +83,9 @@ def _json_pieces(scores: Scores) -> Iterator[str]:
     encode = json.JSONEncoder(ensure_ascii=False, default=dataclasses.asdict).encode
     values = {name: value for name, value in vars(scores).items() if name not in ("confusions", "output")}
     small = len(scores.per_class) <= MAX_MATRIX_CLASSES
-    tables = {name: map(encode, values.pop(name)) for name in ("per_class", "reliability", "coverage")}
+    tables: dict[str, Iterator[str]] = {
+        name: map(encode, values.pop(name)) for name in ("per_class", "reliability", "coverage")
+    }
     yield f'{{\n  "format_version": {FORMAT_VERSION}'
     if small:
         rows = scores.confusion_matrix

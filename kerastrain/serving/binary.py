@@ -11,8 +11,11 @@ def length(content: tf.Tensor) -> tf.Tensor:
 
 def part(content: tf.Tensor, start: tf.Tensor | int, count: tf.Tensor | int) -> tf.Tensor:
     """`content[start : start + count]`, which like a Python slice may run past the end."""
-    start = tf.minimum(tf.convert_to_tensor(start, tf.int64), length(content))
-    return tf.strings.substr(content, start, tf.convert_to_tensor(count, tf.int64))
+    if not (isinstance(start, int) and start == 0):
+        start = tf.minimum(tf.convert_to_tensor(start, tf.int64), length(content))
+    return tf.strings.substr(
+        content, tf.convert_to_tensor(start, tf.int64), tf.convert_to_tensor(count, tf.int64)
+    )
 
 
 def byte_values(content: tf.Tensor, start: tf.Tensor | int, count: int) -> tf.Tensor:
@@ -37,9 +40,8 @@ def require(condition: tf.Tensor, message: tf.Tensor | str, value: tf.Tensor) ->
 
 def require_size(height: tf.Tensor, width: tf.Tensor, max_pixels: int, value: tf.Tensor) -> tf.Tensor:
     pixels = tf.cast(height, tf.float64) * tf.cast(width, tf.float64)  # Two 32-bit sides overflow an int64.
-    limit = (
-        f" pixels, and this model takes 1 to {max_pixels} in all. "
+    template = (
+        f"The image is {{}} x {{}} pixels, and this model takes 1 to {max_pixels} in all. "
         "Shrink the image, or export with a higher --serving_max_pixels."
     )
-    message = tf.strings.join(["The image is ", tf.as_string(width), " x ", tf.as_string(height), limit])
-    return require((pixels > 0) & (pixels <= max_pixels), message, value)
+    return require((pixels > 0) & (pixels <= max_pixels), tf.strings.format(template, [width, height]), value)

@@ -5,22 +5,28 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from kerastrain.serving import orientation
 from kerastrain.serving.binary import byte_values, length, numbers, part, require, require_size
 from kerastrain.serving.bmp import decode_bmp
+from kerastrain.serving.orientation import find_exif, read_orientation, turn_upright
 
-# Pixels, EXIF and XMP.
-Decoded = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
-
+# An APP14 segment that names no colour transform.
+_ADOBE_SEGMENT = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"
+_WEBP_ANIMATION, _WEBP_ALPHA = 0x02, 0x10
 _GIF_EXTENSION, _GIF_FRAME, _GIF_END = 0x21, 0x2C, b";"
 
 
-def decode_image(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
-    """One file to upright, opaque uint8 `[H, W, 1 or 3]`. An animation gives its first frame."""
+@functools.lru_cache(maxsize=4)
+def decoder(max_pixels: int) -> Callable[[tf.Tensor], tf.Tensor]:
+    """From one file to upright, opaque uint8 `[H, W, 1 or 3]`. An animation gives its first frame."""
+    function = tf.function(lambda content: _decode(content, max_pixels), autograph=False)
+    return function.get_concrete_function(tf.TensorSpec([], tf.string))
+
+
+def _decode(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     branches = [functools.partial(decode, content, max_pixels) for _, _, decode in _FORMATS]
     index = _match(content, [(offset, magic) for offset, magic, _ in _FORMATS])
-    pixels, exif, xmp = tf.switch_case(index, [*branches, lambda: _refuse(content)])
-    return orientation.turn_upright(flatten_alpha(pixels), orientation.read_orientation(exif, xmp))
+    pixels = tf.switch_case(index, [*branches, lambda: _refuse(content)])
+    return turn_upright(flatten_alpha(pixels), read_orientation(find_exif(content, index)))
 
 
 def flatten_alpha(pixels: tf.Tensor) -> tf.Tensor:
@@ -33,22 +39,23 @@ def flatten_alpha(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.equal(tf.shape(pixels)[-1] % 2, 0), over_white, lambda: pixels)
 
 
-def _jpeg(content: tf.Tensor, max_pixels: int) -> Decoded:
-    height, width, _ = tf.unstack(tf.image.extract_jpeg_shape(content), 3)
+def _jpeg(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
+    height, width, channels = tf.unstack(tf.image.extract_jpeg_shape(content), 3)
     content = require_size(height, width, max_pixels, content)
-    pixels = tf.io.decode_jpeg(content, dct_method="INTEGER_ACCURATE")
-    return pixels, *orientation.find_metadata(content, orientation.JPEG)
+    # Pillow takes all CMYK to be inverted; TensorFlow only after Adobe's segment. The file's own prevails.
+    marked = tf.where(tf.equal(channels, 4), b"\xff\xd8" + _ADOBE_SEGMENT, b"\xff\xd8")
+    return tf.io.decode_jpeg(marked + tf.strings.substr(content, 2, -1), dct_method="INTEGER_ACCURATE")
 
 
-def _png(content: tf.Tensor, max_pixels: int) -> Decoded:
+def _png(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     width, height = tf.unstack(numbers(byte_values(content, 16, 8), [(0, 4), (4, 4)], big_endian=True))
     content = require(tf.equal(part(content, 12, 4), "IHDR"), "The PNG file has no header.", content)
     content = require_size(height, width, max_pixels, content)
     # Asking for a channel count would change colours, or erase images of fewer than 8 bits.
-    return tf.io.decode_png(content, channels=0), *orientation.find_metadata(content, orientation.PNG)
+    return tf.io.decode_png(content, channels=0)
 
 
-def _webp(content: tf.Tensor, max_pixels: int) -> Decoded:
+def _webp(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     head = byte_values(content, 0, 30)
     packed = tf.squeeze(numbers(head, [(21, 4)]))
     sizes = [
@@ -56,12 +63,19 @@ def _webp(content: tf.Tensor, max_pixels: int) -> Decoded:
         packed // tf.constant([1, 2**14], tf.int64) % 2**14 + 1,
         numbers(head, [(24, 3), (27, 3)]) + 1,  # the extended format's canvas
     ]
-    width, height = tf.unstack(tf.gather(sizes, _match(content, [(12, b"VP8 "), (12, b"VP8L")])))
+    kind = _match(content, [(12, b"VP8 "), (12, b"VP8L")])
+    width, height = tf.unstack(tf.gather(sizes, kind))
     content = require_size(height, width, max_pixels, content)
-    return _first_frame(content), *orientation.find_metadata(content, orientation.WEBP)
+    # TensorFlow 2.21 writes four channels for any animation, but makes room for three when the file
+    # declares no alpha, which corrupts the server's memory. So every animation declares alpha.
+    is_animation = tf.equal(kind, 2) & (tf.bitwise.bitwise_and(head[20], _WEBP_ANIMATION) > 0)
+    flags = tf.where(is_animation, bytes([_WEBP_ANIMATION | _WEBP_ALPHA]), part(content, 20, 1))
+    content = tf.strings.join(["RIFF", part(content, 4, 16), flags, part(content, 21, -1)])
+    pixels = tf.raw_ops.DecodeImage(contents=content, channels=0, expand_animations=False)
+    return tf.ensure_shape(pixels, [None, None, None])
 
 
-def _gif(content: tf.Tensor, max_pixels: int) -> Decoded:
+def _gif(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     """TensorFlow unpacks every frame, whatever its size, so the file is cut after the first."""
     end = length(content)
     width, height, flags = tf.unstack(numbers(byte_values(content, 6, 5), [(0, 2), (2, 2), (4, 1)]))
@@ -84,32 +98,19 @@ def _gif(content: tf.Tensor, max_pixels: int) -> Decoded:
     frame_size = numbers(byte_values(content, frame, 9), [(5, 2), (7, 2)])
     width, height = tf.unstack(tf.maximum(frame_size, [width, height]))
     still = require(frame > 0, "The GIF file holds no picture.", part(content, 0, stop) + _GIF_END)
-    return _without_metadata(_first_frame(require_size(height, width, max_pixels, still)))
+    return tf.io.decode_gif(require_size(height, width, max_pixels, still))[0]
 
 
 def _gif_palette_size(flags: tf.Tensor) -> tf.Tensor:
     return flags // 128 * 6 * 2 ** (flags % 8)
 
 
-def _bmp(content: tf.Tensor, max_pixels: int) -> Decoded:
-    return _without_metadata(decode_bmp(content, max_pixels))
-
-
-def _refuse(content: tf.Tensor) -> Decoded:
+def _refuse(content: tf.Tensor) -> tf.Tensor:
     index = _match(content, [(offset, magic) for offset, magic, _ in _REFUSED])
     causes = [f"{name} files cannot be served." for _, _, name in _REFUSED]
     cause = tf.gather([*causes, "The bytes are not an image in a known format."], index)
     message = cause + " Send a JPEG, PNG, BMP, GIF or WebP file."
-    return _without_metadata(require(index < 0, message, tf.zeros([1, 1, 1], tf.uint8)))
-
-
-def _first_frame(content: tf.Tensor) -> tf.Tensor:
-    pixels = tf.raw_ops.DecodeImage(contents=content, channels=0, expand_animations=False)
-    return tf.ensure_shape(pixels, [None, None, None])
-
-
-def _without_metadata(pixels: tf.Tensor) -> Decoded:
-    return pixels, tf.constant(""), tf.constant("")
+    return require(index < 0, message, tf.zeros([1, 1, 1], tf.uint8))
 
 
 def _match(content: tf.Tensor, magics: list[tuple[int, bytes]]) -> tf.Tensor:
@@ -120,12 +121,13 @@ def _match(content: tf.Tensor, magics: list[tuple[int, bytes]]) -> tf.Tensor:
     return tf.reduce_min(tf.where(found, list(range(len(texts))), len(magics)))
 
 
-_FORMATS: list[tuple[int, bytes, Callable[[tf.Tensor, int], Decoded]]] = [
+# The first three are in the order that `find_exif` expects.
+_FORMATS: list[tuple[int, bytes, Callable[[tf.Tensor, int], tf.Tensor]]] = [
     (0, b"\xff\xd8\xff", _jpeg),
     (0, b"\x89PNG\r\n\x1a\n", _png),
-    (0, b"GIF8", _gif),
-    (0, b"BM", _bmp),
     (8, b"WEBPVP8", _webp),
+    (0, b"GIF8", _gif),
+    (0, b"BM", decode_bmp),
 ]
 _REFUSED = [
     (0, b"II*\0", "TIFF"),

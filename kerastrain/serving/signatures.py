@@ -12,7 +12,7 @@ from kerastrain.models.trained import TrainedModel
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.serving import saved_graph
 from kerastrain.serving.binary import require, require_size
-from kerastrain.serving.decode import decode_image, flatten_alpha
+from kerastrain.serving.decode import decoder, flatten_alpha
 
 Outputs = dict[str, tf.Tensor]
 
@@ -45,17 +45,15 @@ def _signatures(
         served_names(trained.classes),
     )
 
-    # As functions of their own, the network and the decoder are traced and stored once.
-    @tf.function(input_signature=[tf.TensorSpec([None, *settings.shape])], autograph=False)
-    def probabilities(images: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softmax(trained.network(images, training=False))
-
-    @tf.function(
-        input_signature=[tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 3], tf.int64)],
-        autograph=False,
+    probabilities = _traced_once(
+        lambda images: tf.nn.softmax(trained.network(images, training=False)),
+        tf.TensorSpec([None, *settings.shape]),
     )
-    def prepare(contents: tf.Tensor, raw_shapes: tf.Tensor) -> tf.Tensor:
-        return normalise(_decode_batch(contents, raw_shapes, settings, max_pixels), settings)
+    prepare = _traced_once(
+        lambda contents, shapes: normalise(_decode_batch(contents, shapes, settings, max_pixels), settings),
+        tf.TensorSpec([None], tf.string),
+        tf.TensorSpec([None, 3], tf.int64),
+    )
 
     def answer(images: tf.Tensor) -> Outputs:
         scores = probabilities(images)
@@ -86,10 +84,16 @@ def _signatures(
     }
 
 
+def _traced_once(function: Callable[..., tf.Tensor], *specs: tf.TensorSpec) -> Callable[..., tf.Tensor]:
+    """Signatures share the result. A plain `tf.function` would be traced anew while it is saved."""
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
 def _decode_batch(
     contents: tf.Tensor, raw_shapes: tf.Tensor, settings: Preprocessing, max_pixels: int
 ) -> tf.Tensor:
     """Files of any sizes to one uint8 batch. An item with a shape is unencoded pixels."""
+    decode = decoder(max_pixels)
 
     def one(item: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         content, shape = item
@@ -98,7 +102,7 @@ def _decode_batch(
             values = require_size(shape[0], shape[1], max_pixels, tf.io.decode_raw(content, tf.uint8))
             return tf.reshape(values, shape)
 
-        pixels = tf.cond(tf.reduce_any(shape > 0), unencoded, lambda: decode_image(content, max_pixels))
+        pixels = tf.cond(tf.reduce_any(shape > 0), unencoded, lambda: decode(content))
         return fit_to_input(pixels, settings)
 
     with tf.device("/CPU:0"):  # Header parsing is many tiny steps, which a GPU would only slow.

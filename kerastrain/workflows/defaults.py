@@ -88,7 +88,8 @@ def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
         raise WeightsUnavailable(f"Photos are best learnt from pretrained weights. {error}") from error
     if values.get("model", brought.get("model")) != brought.get("model", values.get("model")):
         raise InputError(
-            f"--pretrained={source} holds a {brought['model']}, but --model={values['model']}. Drop one of them."
+            f"--pretrained={source} holds a {brought['model']}, but --model={values['model']}. "
+            "Drop one of them."
         )
     if "model" not in values | brought:
         raise InputError(f"--pretrained={source} does not say which network it is for. Add --model.")

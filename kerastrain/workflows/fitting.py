@@ -77,7 +77,8 @@ def report_cost(cost: dict[str, Any]) -> None:
         )
     else:
         log.info(
-            "It was limited by compute (%.1f%% waiting for input). A smaller --image_size or --model is faster.",
+            "It was limited by compute (%.1f%% waiting for input). For speed, lower --image_size or pick a "
+            "smaller --model.",
             100 * cost["input_wait"],
         )
 

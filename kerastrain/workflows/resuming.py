@@ -74,12 +74,13 @@ def require_same_run(folder: RunFolder, config: TrainConfig, data: DataSet) -> d
         refused.append(changes["pretrained"])
     if before.length.step_size != config.length.step_size:
         refused.append(
-            f"--batch_size times --accumulation_steps from {before.length.step_size} to {config.length.step_size}"
+            f"--batch_size times --accumulation_steps from {before.length.step_size} "
+            f"to {config.length.step_size}"
         )
     refused += _data_changes(record["data"], data)
     if refused:
         raise InputError(
-            f"{folder.path} holds a run that cannot go on, because this command changes {'; '.join(refused)}. "
+            f"{folder.path} holds a run that cannot go on: this command changes {'; '.join(refused)}. "
             f"Undo that, or use a new --run_dir; --pretrained={folder.path} starts it from these weights."
         )
     changes.pop("pretrained", None)

@@ -56,7 +56,7 @@ def run_data(folder: RunFolder) -> DataSet:
         raise InputError(f"Cannot open the data of {folder.path}; give it with --data. {error}") from error
     if data.fingerprint != stored["fingerprint"]:
         raise InputError(
-            f"{settings['data']} has changed since {folder.path} was trained on it. Name the data with --data."
+            f"{settings['data']} has changed since {folder.path} was trained on it. Give the data as --data."
         )
     return data
 

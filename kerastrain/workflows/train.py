@@ -112,8 +112,8 @@ def _position(plan: Plan, checkpoint: Checkpoint | None, cluster: Cluster) -> Po
     position, total = Position(**checkpoint.state), plan.total_steps
     if total < position.step:
         raise InputError(
-            f"--epochs or --steps asks for {total:,} steps, but {plan.folder.path} has done {position.step:,}. "
-            "Ask for more, or use a new --run_dir."
+            f"--epochs or --steps asks for {total:,} steps, but {plan.folder.path} has done "
+            f"{position.step:,}. Ask for more, or use a new --run_dir."
         )
     log.info("Resuming %s at step %s.", plan.folder.path, f"{position.step:,}")
     before = plan.folder.read_record()["progress"]["total_steps"] if cluster.is_chief else 0

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from kerastrain.progress import progress
+from kerastrain.progress import Advance, progress
 from kerastrain.text import duration
 from kerastrain.training.callbacks.base import Callback, Logs
 
@@ -24,7 +24,7 @@ def describe(logs: Logs) -> str:
     if "val_accuracy" in logs:
         parts.append(f"validation accuracy {logs['val_accuracy']:.2%}")
     if "loss_scale" in logs:
-        parts.append(f"loss scale {logs['loss_scale']:g}, {logs['skipped_steps']} skipped")
+        parts.append(f"loss scale {logs['loss_scale']:g}, {logs['skipped_steps']:.0f} skipped")
     return ", ".join(parts)
 
 
@@ -41,12 +41,15 @@ class ProgressBar(Callback):
             yield
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self.step = self.context.step
-        self.advance = self._bar.enter_context(progress("Training", self.context.total_steps, self.step))
+        self.advance: Advance | None = None
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        self.advance(self.context.step - self.step, f"loss {logs['loss']:.4f}")
-        self.step = self.context.step
+        step = self.context.step
+        if self.advance is None:  # Begun after the first step, whose tracing would spoil the estimate.
+            self.advance = self._bar.enter_context(progress("Training", self.context.total_steps, step))
+            self.step = step
+        self.advance(step - self.step, f"loss {logs['loss']:.4f}")
+        self.step = step
 
 
 class LossMonitor(Callback):

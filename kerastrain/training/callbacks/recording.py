@@ -39,7 +39,7 @@ class Recorder(Callback):
             **self.model.totals.means_since(self.sums),
             "learning_rate": logs["learning_rate"],
             "loss_scale": logs.get("loss_scale"),
-            "skipped_steps": logs.get("skipped_steps", 0),
+            "skipped_steps": int(logs.get("skipped_steps", 0)),
             "images_per_second": round(self.step_size * steps / seconds, 1) if steps else None,
             "step_ms": round(1000 * seconds / steps, 3) if steps else None,
         }

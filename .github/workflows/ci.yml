@@ -1,0 +1,25 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install TensorFlow Serving
+        run: |
+          container=$(docker create tensorflow/serving:latest)
+          sudo docker cp "$container:/usr/bin/tensorflow_model_server" /usr/local/bin/
+          tensorflow_model_server --version
+      - run: .ci/run

@@ -1,0 +1,64 @@
+PYTHON ?= python3
+# TensorFlow Addons needs TensorFlow 2.15, which needs Python 3.11 or older.
+ADDONS_PYTHON ?= $(PYTHON)
+BIN := .venv/bin
+RUNTIME := .venv/.runtime
+DEV := .venv/.dev
+ADDONS := .venv-addons/.installed
+PEERS := .venv-peers/.installed
+PIP := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-slow test-addons lint docs bench bench-peers wheel
+
+demo: $(RUNTIME)
+	@test -f runs/sample/manifest.json || $(BIN)/python tools/make_tfrecords.py --input=sample --output=runs/sample
+	@$(BIN)/kerastrain train --recipe=quickstart --data=runs/sample --run_dir=runs/demo
+	@printf '\nNext, with one folder of photos for each class:\n  . .venv/bin/activate\n  kerastrain train --data=PHOTOS --run_dir=runs/photos\n'
+
+test: $(DEV)
+	$(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile --ignore=tests/addons $(ARGS)
+
+test-slow: $(DEV)
+	KERASTRAIN_TEST_SLOW=1 $(BIN)/pytest -m slow $(ARGS)
+
+test-addons: $(DEV) $(ADDONS)
+	KERASTRAIN_ADDONS_PYTHON=$(CURDIR)/.venv-addons/bin/python $(BIN)/pytest --quiet tests/addons
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(RUNTIME)
+	$(BIN)/python -c 'from kerastrain.cli.help import markdown; print(markdown(), end="")' > docs/flags.md
+
+bench: $(DEV)
+	$(BIN)/python tools/benchmark.py $(ARGS)
+
+bench-peers: $(PEERS)
+
+wheel: $(RUNTIME)
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir=dist .
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(RUNTIME): setup.cfg | $(BIN)/python
+	@echo "Installing kerastrain into .venv; the first time takes a few minutes."
+	@$(BIN)/python $(PIP) -e .
+	@touch $@
+
+$(DEV): setup.cfg | $(BIN)/python
+	$(BIN)/python $(PIP) -e '.[dev]'
+	@touch $(RUNTIME) $@
+
+$(ADDONS): tests/addons/requirements.txt
+	$(ADDONS_PYTHON) -m venv .venv-addons
+	.venv-addons/bin/python $(PIP) -r $<
+	@touch $@
+
+$(PEERS): benchmarks/requirements-peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python $(PIP) -r $<
+	@touch $@

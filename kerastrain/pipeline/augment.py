@@ -55,4 +55,4 @@ def _erase(images: tf.Tensor, config: AugmentConfig, random: tf.Tensor) -> tf.Te
 
 
 def _grey_out(images: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-    return tf.where(mask, tf.constant(GREY, tf.uint8), images)
+    return images + mask * (GREY - images)  # uint8 wraps around, and back

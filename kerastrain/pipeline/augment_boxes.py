@@ -19,12 +19,15 @@ def clipped_span(position: tf.Tensor, length: tf.Tensor | int, side: tf.Tensor) 
 
 
 def box_mask(images: tf.Tensor, rows: Span, columns: Span) -> tf.Tensor:
-    """bool, of the shape of `images`: true inside each image's rectangle."""
+    """Of the shape and type of `images`: 1 inside each image's rectangle, 0 outside.
+
+    A mask to multiply by, built by copying whole rows: `tf.where` and broadcasting are several times slower.
+    """
     shape = tf.shape(images)
-    # Broadcasting over three channels is slow, so columns and channels share an axis.
-    in_rows = _within(tf.range(shape[1]), rows)
-    in_columns = _within(tf.range(shape[2] * shape[3]) // shape[3], columns)
-    return tf.reshape(in_rows[:, :, None] & in_columns[:, None, :], shape)
+    crossing = tf.cast(_within(tf.range(shape[2] * shape[3]) // shape[3], columns), images.dtype)
+    lines = tf.pad(crossing, [[1, 0], [0, 0]])  # an empty line, then one that crosses each rectangle
+    picks = tf.cast(_within(tf.range(shape[1]), rows), tf.int32) * tf.range(1, shape[0] + 1)[:, None]
+    return tf.reshape(tf.gather(lines, picks), shape)
 
 
 def _within(pixels: tf.Tensor, span: Span) -> tf.Tensor:

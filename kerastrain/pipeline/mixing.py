@@ -21,21 +21,22 @@ def mix(
     if not config.mixes:
         return images, targets
     partners = _partners(tf.shape(images)[0], draws.start)
-    others = tf.gather(images, partners)
     random = draws.uniform("mix", 6)
     chosen = random[:, 0] < config.mix_probability
     cuts = random[:, 1] < (0.5 if config.mixup and config.cutmix else float(bool(config.cutmix)))
-    mixed, taken = images, tf.zeros_like(random[:, 0])
+    taken = tf.zeros_like(random[:, 0])
     if config.mixup:
         taken = tf.where(chosen & ~cuts, _symmetric_beta(config.mixup, random[:, 2:4]), 0.0)
-        mixed += taken[:, None, None, None] * (others - images)
+    by_pixel = taken[:, None, None, None]
     if config.cutmix:
         side = tf.sqrt(tf.where(chosen & cuts, _symmetric_beta(config.cutmix, random[:, 2:4]), 0.0))
         height, width = image_sides(images)
         rows = clipped_span(random[:, 4], tf.round(side * height), height)
         columns = clipped_span(random[:, 5], tf.round(side * width), width)
-        mixed = tf.where(box_mask(images, rows, columns), others, mixed)
+        mask = box_mask(images, rows, columns)
+        by_pixel = by_pixel + mask if config.mixup else mask
         taken += (rows[1] - rows[0]) * (columns[1] - columns[0]) / (height * width)
+    mixed = images + by_pixel * (tf.gather(images, partners) - images)
     targets += taken[:, None] * (tf.gather(targets, partners) - targets)
     return tf.ensure_shape(mixed, images.shape), tf.ensure_shape(targets, [images.shape[0], num_classes])
 

@@ -14,6 +14,8 @@ import tensorflow as tf
 from kerastrain.config.optimization import OptimizerConfig
 
 _RMSPROP_DECAY = 0.9
+# On a CPU the fused Adam kernel always wakes the thread pool, which costs more than a small update does.
+_LEAST_FUSED_SIZE = 2**16
 _RECTIFY_FROM = 5.0  # RectifiedAdam trusts the variance once it rests on this many samples
 
 
@@ -150,49 +152,54 @@ class RMSprop(UpdateRule):
         )
 
 
-class Adam(UpdateRule):
+class _MomentRule(UpdateRule):
+    """Keeps running means of the gradient and of its square."""
+
     def slot_names(self) -> tuple[str, ...]:
         return "momentum", "velocity"
 
     def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
         beta1, beta2 = self.config.betas
-        fixed = _constants(count.dtype, beta1=beta1, beta2=beta2, epsilon=self.config.epsilon)
-        return {**fixed, "beta1_power": fixed["beta1"] ** count, "beta2_power": fixed["beta2"] ** count}
-
-    def move(self, update: Update, **coefficients: tf.Tensor) -> None:
-        momentum, velocity = update.slots
-        tf.raw_ops.ResourceApplyAdam(
-            var=update.variable.handle,
-            m=momentum.handle,
-            v=velocity.handle,
-            lr=update.rate,
-            grad=update.gradient,
-            **coefficients,
-        )
-
-
-class _CorrectedAdam(Adam):
-    """The part that Lamb and RectifiedAdam share; no fused kernel exposes it."""
-
-    def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
-        adam = super().coefficients(count)
-        return {
-            "mean_gain": 1 - adam["beta1"],
-            "square_gain": 1 - adam["beta2"],
-            "mean_debias": 1 / (1 - adam["beta1_power"]),
-            "square_debias": 1 / (1 - adam["beta2_power"]),
+        values = _constants(count.dtype, beta1=beta1, beta2=beta2, epsilon=self.config.epsilon)
+        values |= _constants(count.dtype, mean_gain=1 - beta1, square_gain=1 - beta2)
+        values |= {"beta1_power": values["beta1"] ** count, "beta2_power": values["beta2"] ** count}
+        return values | {
+            "mean_debias": 1 / (1 - values["beta1_power"]),
+            "root_debias": tf.math.rsqrt(1 - values["beta2_power"]),
         }
 
-    def moments(self, update: Update, coefficients: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        """Advances both moments. Returns the gradient's unbiased mean, and its root mean square."""
+    def advance(self, update: Update, coefficients: dict[str, tf.Tensor]) -> None:
         mean, square = update.slots
         _descend(mean, coefficients["mean_gain"], mean - update.gradient)
         _descend(square, coefficients["square_gain"], square - tf.square(update.gradient))
-        root = tf.sqrt(square * coefficients["square_debias"]) + self.config.epsilon
+
+    def moments(self, update: Update, coefficients: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        """Advances both. Returns the gradient's unbiased mean, and its root mean square."""
+        self.advance(update, coefficients)
+        mean, square = update.slots
+        root = tf.sqrt(square) * coefficients["root_debias"] + coefficients["epsilon"]
         return mean * coefficients["mean_debias"], root
 
 
-class Lamb(_CorrectedAdam):
+class Adam(_MomentRule):
+    def move(self, update: Update, **coefficients: tf.Tensor) -> None:
+        variable, (mean, square) = update.variable, update.slots
+        if "CPU" in variable.device and variable.shape.num_elements() < _LEAST_FUSED_SIZE:
+            self.advance(update, coefficients)
+            rate = update.rate * coefficients["mean_debias"] / coefficients["root_debias"]
+            _descend(variable, rate, mean / (tf.sqrt(square) + coefficients["epsilon"]))
+            return
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=mean.handle,
+            v=square.handle,
+            lr=update.rate,
+            grad=update.gradient,
+            **{key: coefficients[key] for key in ("beta1", "beta2", "beta1_power", "beta2_power", "epsilon")},
+        )
+
+
+class Lamb(_MomentRule):
     # As in the paper and Addons, the trust ratio scales the decay too. Keras applies it outside.
     decays_itself = True
 
@@ -207,7 +214,7 @@ class Lamb(_CorrectedAdam):
         _descend(update.variable, rate, direction)
 
 
-class RectifiedAdam(_CorrectedAdam):
+class RectifiedAdam(_MomentRule):
     def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
         beta2 = tf.constant(self.config.betas[1], count.dtype)
         limit = 2 / (1 - beta2) - 1

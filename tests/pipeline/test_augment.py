@@ -68,6 +68,11 @@ def test_color_jitter_spans_the_range_asked_for():
     assert abs(levels.mean() - 100) < 2
 
 
+def test_cutout_greys_bright_pixels_too():
+    images = run(np.full((4, 8, 8, 3), 250, np.uint8), cutout=3)
+    assert set(images.ravel()) == {128, 250}
+
+
 def test_cutout_is_one_square_clipped_at_the_edges():
     top, left, height, width = boxes(run(np.zeros((600, 12, 16, 3), np.uint8), cutout=5))
     assert set(height) == set(width) == {3, 4, 5}

@@ -1,3 +1,6 @@
+import gzip
+from importlib import resources
+
 import keras
 import numpy as np
 import pytest
@@ -134,6 +137,45 @@ def test_frozen_layers_and_seeds_are_not_copied_and_float16_weights_average_in_f
     ((variable, value),) = ema.averaged()
     assert variable is head.kernel and value.dtype == tf.float16
     np.testing.assert_allclose(value, 2 - 0.9999**100, atol=1e-3)
+
+
+def sample(split):
+    def read(name, offset):
+        content = (resources.files("kerastrain.sample") / f"{split}-{name}-ubyte.gz").read_bytes()
+        return np.frombuffer(gzip.decompress(content), np.uint8, offset=offset)
+
+    return read("images-idx3", 16).reshape(-1, 784) / np.float32(255), read("labels-idx1", 8)
+
+
+def test_averaged_statistics_serve_swa_as_well_as_recomputed_ones():
+    (images, labels), (test_images, test_labels) = sample("train"), sample("t10k")
+    first, last = (keras.initializers.HeNormal(seed) for seed in (0, 1))
+    norm = keras.layers.BatchNormalization(momentum=0.9)
+    hidden = [keras.layers.Dense(32, kernel_initializer=first), norm, keras.layers.ReLU()]
+    network = keras.Sequential(
+        [keras.Input((784,)), *hidden, keras.layers.Dense(10, kernel_initializer=last)]
+    )
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    optimizer = keras.optimizers.SGD(0.1, 0.9)
+    (swa,) = build_averagers(AveragingConfig(swa_start=0.5), network, 300, 60)
+
+    @tf.function
+    def train(batch, targets, step):
+        with tf.GradientTape() as tape:
+            value = loss(targets, network(batch, training=True))
+        optimizer.apply(tape.gradient(value, network.trainable_variables), network.trainable_variables)
+        swa.update(tf.constant(True), step)
+
+    for step, rows in enumerate(np.random.default_rng(0).integers(0, len(images), (300, 50))):
+        train(images[rows], labels[rows], tf.constant(step))
+    live = loss(test_labels, network(test_images))
+    for variable, value in swa.averaged():
+        variable.assign(value)
+    averaged = loss(test_labels, network(test_images))
+    norm.momentum = 0
+    network(images, training=True)
+    assert averaged < live
+    assert averaged < 1.05 * loss(test_labels, network(test_images))
 
 
 def test_nothing_is_averaged_unless_asked():

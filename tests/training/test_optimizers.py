@@ -77,6 +77,19 @@ def test_gives_the_numbers_of_keras(flags, stock, l2):
     assert_same(movement(ours(**flags)), movement(lambda *_: stock(), l2=l2), atol=5e-6)
 
 
+def test_the_fused_adam_of_large_variables_gives_the_numbers_of_keras_too():
+    network, _ = make_network()
+    config = OptimizerConfig(weight_decay=0.1, betas=(0.8, 0.9), epsilon=0.01)
+    results = []
+    for optimizer in (build_optimizer(config, network), K.AdamW(0.1, 0.1, 0.8, 0.9, 0.01)):
+        variable = keras.Variable(np.ones((300, 300), np.float32))
+        optimizer.learning_rate.assign(0.1)
+        for gradient in np.random.default_rng(0).normal(size=(4, 300, 300)).astype(np.float32):
+            optimizer.apply([tf.constant(gradient)], [variable])
+        results.append(variable.numpy())
+    np.testing.assert_allclose(*results, atol=2e-6)
+
+
 def reference_moments(network, index, beta1=0.9, beta2=0.99):
     mean = square = 0
     for count, rate in enumerate(RATES, 1):

@@ -44,6 +44,5 @@ def run(values: dict[str, Any]) -> None:
     if report.changed:
         say("Changed: " + "; ".join(f"{count:,} {change}" for change, count in report.changed.items()) + ".")
     folder = shlex.quote(str(values["output"]))
-    say(
-        f"\nNext:\n  kerastrain inspect --data={folder}\n  kerastrain train --data={folder} --run_dir=runs/first"
-    )
+    say(f"\nNext:\n  kerastrain inspect --data={folder}")
+    say(f"  kerastrain train --data={folder} --run_dir=runs/first")

@@ -29,9 +29,8 @@ def run(values: dict[str, Any]) -> None:
     say(f"Stored as:  {stored}; {survey.grey_images:,} grey")
     say(f"Mean:       {', '.join(f'{value:.4f}' for value in manifest.mean)}")
     say(f"Std:        {', '.join(f'{value:.4f}' for value in manifest.std)}")
-    say(
-        f"Shards:     all {sum(len(split.shards) for split in manifest.splits.values()):,} match their checksums"
-    )
+    shards = sum(len(split.shards) for split in manifest.splits.values())
+    say(f"Shards:     all {shards:,} match their checksums")
     _show_duplicates(inspection)
     say("\nWritten:")
     for path in inspection.files.values():
@@ -42,16 +41,16 @@ def run(values: dict[str, Any]) -> None:
 
 def _show_counts(manifest: Manifest) -> None:
     counts = list(zip(*(split.class_counts for split in manifest.splits.values()), strict=True))
-    rows = [(name, *row, sum(row)) for name, row in zip(manifest.classes, counts, strict=True)]
-    shown = [[row[0], *(f"{count:,}" for count in row[1:])] for row in rows]
-    if len(rows) > _CLASSES_SHOWN:  # the largest and the smallest
-        order, half = sorted(range(len(rows)), key=lambda label: -sum(counts[label])), _CLASSES_SHOWN // 2
-        gap = [f"({len(rows) - 2 * half:,} more in inspection.json)"]
+    rows = zip(manifest.classes, counts, strict=True)
+    shown = [[name, *(f"{count:,}" for count in (*row, sum(row)))] for name, row in rows]
+    if len(counts) > _CLASSES_SHOWN:  # the largest and the smallest
+        order, half = sorted(range(len(counts)), key=lambda label: -sum(counts[label])), _CLASSES_SHOWN // 2
+        gap = [f"({len(counts) - 2 * half:,} more in inspection.json)"]
         shown = [*(shown[label] for label in order[:half]), gap, *(shown[label] for label in order[-half:])]
     totals = [f"{split.num_examples:,}" for split in manifest.splits.values()]
     table(
         ["Class", *manifest.splits, "all"],
-        [*shown, [f"all {len(rows):,}", *totals, f"{manifest.num_examples:,}"]],
+        [*shown, [f"all {len(counts):,}", *totals, f"{manifest.num_examples:,}"]],
     )
 
 

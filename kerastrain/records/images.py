@@ -178,7 +178,7 @@ def _decode_jpeg(
 
 
 def _is_huffman_dct(content: bytes) -> bool:
-    """Whether this is a baseline or progressive JPEG. Arithmetic and lossless coding are not decoded everywhere."""
+    """Baseline or progressive. Arithmetic and lossless coding are not decoded everywhere."""
     position = 2
     while content[position : position + 1] == b"\xff" and position + 4 <= len(content):
         marker = content[position + 1]

@@ -57,7 +57,7 @@ def walk(folder: Path, *, strict: bool = True) -> Iterator[str]:
     Unless `strict`, folders that cannot be listed are passed over.
     """
     visits: collections.Counter[Path] = collections.Counter()
-    pending = [("", (folder.resolve(),))]
+    pending: list[tuple[str, tuple[Path, ...]]] = [("", (folder.resolve(),))]
     while pending:
         prefix, trail = pending.pop()
         try:

@@ -44,7 +44,7 @@ def canonical(text: str) -> str:
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """`1, 2, 10`. Ties such as `1` and `01` fall back on the text, so the order never depends on the input's."""
+    """`1, 2, 10`. Ties such as `1` and `01` fall back on the text."""
     return sorted(sorted(names), key=_natural_key)
 
 
@@ -53,7 +53,7 @@ def words(name: str) -> list[str]:
 
 
 def split_in(name: str) -> str | None:
-    """The one split that a name mentions, as in `Training`, `seg_test`, `valset` or `mnist_train.tfrecord`."""
+    """The one split that a name mentions, as in `Training`, `valset` or `mnist_train.tfrecord`."""
     mentioned = words(name.replace("t10k", "test"))
     found = {_SPLIT_WORDS.get(re.sub("(set|data)$", "", word)) for word in mentioned} - {None}
     return found.pop() if len(found) == 1 else None

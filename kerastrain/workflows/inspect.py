@@ -59,7 +59,9 @@ def run(config: InspectConfig) -> Inspection:
         contents["augmented.png"] = contact_sheet(in_rows(entries))
     if found.duplicates:
         contents["duplicates.png"] = _duplicates_sheet(data, found.duplicates)
-        contents["duplicates.txt"] = _exclusion_list(found.duplicates).encode()
+        exclude = config.conversion.exclude
+        if not exclude or exclude.resolve() != (output / "duplicates.txt").resolve():
+            contents["duplicates.txt"] = _exclusion_list(found.duplicates).encode()
     inspection = Inspection(
         data, found, settings, {name: output / name for name in [*contents, SUMMARY_NAME]}
     )

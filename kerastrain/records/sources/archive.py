@@ -86,8 +86,8 @@ class _Target:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
             raise InputError(
-                f"{self.archive}: cannot unpack {name!r}: {error.strerror}. Its name may be there twice, or be "
-                "one that this system does not allow. Unpack the archive yourself and give the folder."
+                f"{self.archive}: cannot unpack {name!r}: {error.strerror}. Its name may be there twice, "
+                "or not be allowed on this system. Unpack the archive yourself and give the folder."
             ) from error
         with file:
             while True:
@@ -125,7 +125,7 @@ class _Target:
 
 
 def _parts(name: str) -> list[str] | None:
-    """The member's path under the folder, or None if it would leave. A leading / or C: is dropped, as tar does."""
+    """The member's path under the folder, or None if it would leave. A leading / or C: is dropped."""
     parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
     if parts and re.fullmatch("[A-Za-z]:", parts[0]):
         del parts[0]

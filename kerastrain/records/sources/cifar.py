@@ -37,9 +37,9 @@ def read(tree: Tree, config: SourceConfig) -> Source:
     names = _binary(tree) or (tree.names if tree.single and not _pickled(tree) else [])
     if not names and (pickled := _pickled(tree)):
         raise InputError(
-            f"{tree.shown}: {pickled[0]} is CIFAR's Python version, a pickle, and loading a pickle can run any "
-            "code. Use the binary version (cifar-10-binary.tar.gz or cifar-100-binary.tar.gz), or give the "
-            "name cifar10 or cifar100 to have it downloaded."
+            f"{tree.shown}: {pickled[0]} is CIFAR's Python version, a pickle, and loading a pickle can "
+            "run any code. Use the binary version (cifar-10-binary.tar.gz or cifar-100-binary.tar.gz), or "
+            "give the name cifar10 or cifar100 to have it downloaded."
         )
     formats = {config.format} if config.format != "auto" else {_format(tree, name) for name in names} - {None}
     if not names or len(formats) != 1:

@@ -89,7 +89,7 @@ def _folders_or_table(
         return by_folders
     if not len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}):
         raise InputError(
-            f"{tree.shown} has folders of images and also {' and '.join(lists)}, and they give different labels. "
+            f"{tree.shown} has image folders and {' and '.join(lists)}, which labels them otherwise. "
             "Choose with --format=table or --format=folders."
         )
     table_splits = any(item.split for item in rows) and not any(split for _, split in places.values())

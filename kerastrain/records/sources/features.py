@@ -184,7 +184,7 @@ def _is_file(content: bytes, features: Features, shape: tuple[int, ...]) -> bool
     if declared := _first(features, ["image/format"], bytes):
         return declared.lower() != b"raw"
     format = image_format(content)
-    # Pixels can begin as a JPEG does, and a JPEG can be as long as its pixels, but hardly with the same end too.
+    # Pixels can begin as a JPEG does, but will hardly end as one too.
     if format == "JPEG" and arrays.image_shape((len(content),), shape):
         return content.endswith(b"\xff\xd9")
     return format is not None

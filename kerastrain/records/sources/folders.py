@@ -23,8 +23,8 @@ def read(tree: Tree, config: SourceConfig) -> Source:
     places = layout(tree, with_splits=config.format != "classes")
     if not any(label for label, _ in places.values()):
         raise InputError(
-            f"{tree.shown} has {len(tree.images):,} image(s) but no class folders. Put each class in a folder "
-            "of its own and give the folder above them, or give a table of paths and labels."
+            f"{tree.shown} has {len(tree.images):,} image(s) but no class folders. Put each class in a "
+            "folder of its own and give the folder above them, or give a table of paths and labels."
         )
 
     def items() -> Iterator[Item]:
@@ -57,8 +57,9 @@ def layout(tree: Tree, *, with_splits: bool = True) -> dict[Folder, Place]:
         if undecided:
             other = min(children - set(splits))
             raise InputError(
-                f"{tree.shown}: {undecided[0]} looks like a split folder and {other} like a class. Give the "
-                f"{undecided[0]} folder itself, move {other} away, or pass --format=classes if both are classes."
+                f"{tree.shown}: {undecided[0]} looks like a split folder and {other} like a class. "
+                f"Give the {undecided[0]} folder itself, move {other} away, or pass --format=classes if "
+                "both are classes."
             )
         splits = {}  # `train` beside `car` is a class.
     if not splits:

@@ -39,8 +39,8 @@ class _Array:
     def _open(self) -> Iterator[IO[bytes]]:
         if self.dtype.hasobject:
             raise InputError(
-                f"{self.path.name}: {self.key} is a pickled array of objects, and loading a pickle can run any "
-                "code. Save it as a plain array of numbers or text."
+                f"{self.path.name}: {self.key} is a pickled array of objects, and loading a pickle can "
+                "run any code. Save it as a plain array of numbers or text."
             )
         with _opened(self.path) as archive, archive.open(f"{self.key}.npy") as stream:
             _header(stream)
@@ -187,8 +187,8 @@ def _shape(images: _Array, config: SourceConfig) -> tuple[int, ...]:
     size = math.prod(images.shape[1:])
     if images.dtype.kind not in "buif" or not 0 < size * images.dtype.itemsize <= limits.MAX_FILE_BYTES:
         raise InputError(
-            f"{images.path.name}: {images.key}, of shape {images.shape} and type {images.dtype}, is not an array "
-            f"of images of up to {limits.MAX_FILE_BYTES:,} bytes each. Name another with --image_key."
+            f"{images.path.name}: {images.key} ({images.dtype}, shape {images.shape}) is not an "
+            f"array of images of up to {limits.MAX_FILE_BYTES:,} bytes each. Check --image_key."
         )
     shape = arrays.image_shape(images.shape[1:], config.image_shape)
     if shape is None:

@@ -16,7 +16,7 @@ Label = str | int
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One image. Its content is a file, a file's bytes, uint8 `[H, W, C]`, or the reason why there is none."""
+    """One image: a file, a file's bytes, uint8 `[H, W, C]`, or the reason why there is none."""
 
     name: str
     content: Path | bytes | np.ndarray | InputError

@@ -163,7 +163,8 @@ class _Table:
         if value.isdecimal() and 1 <= int(value) <= self.width:
             return int(value) - 1
         raise InputError(
-            f"--{flag}={value} is none of the columns {self.listed(range(self.width))}.{suggest(value, self.header)}"
+            f"--{flag}={value} is none of the columns {self.listed(range(self.width))}."
+            + suggest(value, self.header)
         )
 
     def path_column(self, best: list[int], finder: ImageFinder) -> int:

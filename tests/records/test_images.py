@@ -1,0 +1,171 @@
+import io
+import struct
+import sys
+import zlib
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from kerastrain.errors import InputError
+from kerastrain.records import limits
+from kerastrain.records.encoding import store
+from kerastrain.records.images import decode_pixels
+from tests.records.making import convert, encoded, examples, photo, picture, pixels, pixels_of, put, warnings
+
+
+def with_orientation(image, orientation, format="JPEG", **options):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return encoded(image, format, exif=exif, **options)
+
+
+def png_chunk(kind, content):
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+
+def png(width, height, depth, colour_type, rows, extra=b""):
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0))
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + header
+        + extra
+        + png_chunk(b"IDAT", zlib.compress(rows))
+        + png_chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize("side", [20, 70])
+def test_lossless_formats_keep_their_pixels_whatever_the_extension(tmp_path, side):
+    colour, grey = picture(0, side, side + 1), picture(1, side, side + 1, 1)
+    palette = Image.fromarray(colour).quantize(16)
+    expected = {
+        "a/png-named.jpg": (encoded(colour), colour),
+        "a/UPPER.PNG": (encoded(grey), grey),
+        "a/no-extension": (encoded(colour), colour),
+        "a/x.bmp": (encoded(colour, "BMP"), colour),
+        "a/x.ppm": (encoded(colour, "PPM"), colour),
+        "b/x.tif": (encoded(colour, "TIFF", compression="tiff_lzw"), colour),
+        "b/x.webp": (encoded(colour, "WEBP", lossless=True), colour),
+        "b/x.gif": (encoded(palette, "GIF"), np.reshape(palette.getpalette(), (-1, 3))[np.asarray(palette)]),
+    }
+    data = convert(put(tmp_path / "in", {name: content for name, (content, _) in expected.items()}))
+    np.testing.assert_equal(pixels(data), {name: wanted for name, (_, wanted) in expected.items()})
+    assert {features["image/format"] for _, features in examples(data)} == {b"raw" if side <= 64 else b"png"}
+    assert data.manifest.channels == 3
+    assert data.manifest.raw_shape is None
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"), [("RGB", {}), ("RGB", {"progressive": True}), ("L", {}), ("CMYK", {})]
+)
+@pytest.mark.parametrize("side", [30, 300])
+def test_jpegs_keep_their_bytes_and_tensorflow_agrees(tmp_path, mode, options, side):
+    content = encoded(photo(0, side, side + 8).convert(mode), "JPEG", **options)
+    ((_, features),) = examples(convert(put(tmp_path / "in", {"a/x.jpg": content})))
+    assert features["image/encoded"] == content
+    assert np.abs(pixels_of(features).astype(int) - decode_pixels(content)).max() <= 1
+
+
+def test_alpha_goes_over_white():
+    rgba = np.array([[[10, 20, 30, 255], [10, 20, 30, 0], [0, 100, 200, 128]]], np.uint8)
+    assert decode_pixels(encoded(rgba)).tolist() == [[[10, 20, 30], [255, 255, 255], [127, 177, 227]]]
+    assert decode_pixels(encoded(rgba[..., [1, 3]])).tolist() == [[[20], [255], [177]]]
+
+
+def test_a_transparent_colour_is_matched_at_its_own_depth():
+    key = png_chunk(b"tRNS", struct.pack(">H", 2))
+    assert decode_pixels(png(2, 1, 4, 0, b"\x00\x23", key)).ravel().tolist() == [255, 51]
+    key = png_chunk(b"tRNS", struct.pack(">3H", 0x1000, 0x2000, 0x3000))
+    row = b"\x00" + struct.pack(">6H", 0x1000, 0x2000, 0x3000, 0x4000, 0x5000, 0x6000)
+    assert decode_pixels(png(2, 1, 16, 2, row, key)).ravel().tolist() == [255, 255, 255, 0x40, 0x50, 0x60]
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+def test_16_bits_are_rescaled_not_clamped(format):
+    deep = Image.fromarray(np.array([[0, 300, 0x8000, 0xFFFF]], np.uint16))
+    assert decode_pixels(encoded(deep, format)).ravel().tolist() == [0, 1, 128, 255]
+
+
+def test_12_bits_in_16_are_reported(tmp_path):
+    content = encoded(Image.fromarray(np.full((4, 4), 4000, np.uint16)))
+    assert "nearly black" in warnings(convert(put(tmp_path / "in", {"a/x.png": content})))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation(format, orientation):
+    upright = np.asarray(photo(1, 80, 100))
+    sideways = upright.transpose(1, 0, 2)
+    saved = [upright, upright[:, ::-1], upright[::-1, ::-1], upright[::-1]]
+    saved += [sideways, sideways[::-1], sideways[::-1, ::-1], sideways[:, ::-1]]
+    stored = store(with_orientation(saved[orientation - 1].copy(), orientation, format))
+    assert (stored.height, stored.width) == (80, 100)
+    assert np.abs(tf.io.decode_image(stored.encoded).numpy().astype(int) - upright).mean() < 4
+
+
+def test_a_large_rotated_photo_stays_a_jpeg():
+    stored = store(with_orientation(photo(0, 1000, 1100), 6))
+    assert (stored.format, stored.height, stored.width) == ("jpeg", 1100, 1000)
+    assert not Image.open(io.BytesIO(stored.encoded)).getexif()
+
+
+@pytest.mark.parametrize(("orientation", "shape"), [(1, (75, 100)), (6, (100, 75))])
+def test_max_side_shrinks_only_larger_images(orientation, shape):
+    stored = store(with_orientation(photo(0, 600, 800), orientation), max_side=100)
+    expected = np.rot90(np.asarray(photo(0, 75, 100)), -1 if orientation == 6 else 0)
+    assert (stored.format, stored.height, stored.width) == ("jpeg", *shape)
+    assert np.abs(decode_pixels(stored.encoded).astype(int) - expected).mean() < 3
+    small = encoded(photo(0, 60, 100), "JPEG")
+    assert store(small, max_side=100).encoded == small
+
+
+def test_heic_with_and_without_the_extra(monkeypatch):
+    pillow_heif = pytest.importorskip("pillow_heif")
+    file = io.BytesIO()
+    pillow_heif.from_pillow(photo(0, 64, 80)).save(file, quality=95)
+    assert np.abs(decode_pixels(file.getvalue()).astype(int) - np.asarray(photo(0, 64, 80))).mean() < 4
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match=r"kerastrain\[heif\]"):
+        decode_pixels(file.getvalue())
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF"])
+def test_truncated_files_are_refused(format):
+    content = encoded(photo(0, 300, 400), format)
+    for length in (20, len(content) // 2, len(content) * 9 // 10):
+        with pytest.raises(InputError, match="damaged"):
+            store(content[:length])
+
+
+def test_a_jpeg_is_kept_only_if_tensorflow_can_decode_it():
+    content = encoded(photo(0, 300, 400), "JPEG")
+    middle = len(content) // 2
+    damaged = [content[:-cut] for cut in (1, 2, 3, 8)] + [
+        content + b"trailer",
+        content[:middle] + b"\xff\xd9",
+    ]
+    damaged += [
+        content[:middle] + fill + content[middle + 8 :]
+        for fill in (bytes(8), b"\xff\xc4" * 4, b"\xff\xd8" * 4)
+    ]
+    for variant in damaged:
+        try:
+            stored = store(variant)
+        except InputError:
+            continue
+        assert tf.io.decode_image(stored.encoded).shape == (300, 400, 3)
+
+
+def test_too_many_pixels_are_refused_from_the_header():
+    with pytest.raises(InputError, match=f"{limits.MAX_PIXELS:,}"):
+        decode_pixels(png(60_000, 60_000, 8, 0, bytes(100)))
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    source = put(tmp_path / "in", ["a/good.png"])
+    with (source / "a/huge.jpg").open("wb") as file:
+        file.truncate(limits.MAX_FILE_BYTES + 1)
+    with pytest.raises(InputError, match=r"a/huge.jpg: .* above the limit"):
+        convert(source)

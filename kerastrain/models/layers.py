@@ -9,8 +9,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from kerastrain.models import patches, winograd
 from kerastrain.models.batch_norm import BatchNormalization
-from kerastrain.models.precision import widen
+from kerastrain.models.precision import on_cpu, widen
 
 serializable = keras.saving.register_keras_serializable("kerastrain")
 
@@ -31,10 +32,23 @@ def _depthwise(layer: keras.Layer, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.T
 
 @serializable
 class Conv2D(keras.layers.Conv2D):
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if self.data_format != "channels_last":
             return super().call(inputs)
-        return _affine(self, self._convolve, inputs)
+        return _affine(self, self._convolve_in_training if training else self._convolve, inputs)
+
+    def _convolve_in_training(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """On a CPU, takes the fastest of three ways to the same sum. Inference keeps the one that fuses."""
+        plain = self.groups == 1 and self.dilation_rate == (1, 1) and inputs.shape.rank == 4
+        if plain and inputs.dtype == tf.float32 and on_cpu():
+            if (self.kernel_size, self.strides, self.padding) == ((3, 3), (1, 1), "same"):
+                if tile := winograd.best_tile(inputs.shape, self.filters):
+                    return winograd.convolve(inputs, kernel, tile)
+            elif (self.padding == "valid" or self.kernel_size == (1, 1)) and patches.pays(
+                inputs.shape, self.strides
+            ):
+                return patches.convolve(inputs, kernel, self.strides)
+        return self._convolve(inputs, kernel)
 
     def _convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         if self.groups == 1:

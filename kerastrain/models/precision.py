@@ -14,11 +14,15 @@ def widen(values: tf.Tensor) -> tf.Tensor:
     as it does on a GPU, whose 16-bit kernels also sum in float32.
     """
     values = tf.convert_to_tensor(values)
-    if values.dtype not in (tf.float16, tf.bfloat16) or tf.config.get_visible_devices("GPU"):
+    if values.dtype not in (tf.float16, tf.bfloat16) or not on_cpu():
         return values
     if values.dtype == tf.bfloat16 and cpu_has_bfloat16():
         return values
     return tf.cast(values, tf.float32)
+
+
+def on_cpu() -> bool:
+    return not tf.config.get_visible_devices("GPU")
 
 
 @functools.cache

@@ -1,0 +1,57 @@
+"""The adapter against keras.applications, each given the pixels in the way that it asks for them."""
+
+import keras
+import numpy as np
+import pytest
+
+from kerastrain.config.model import MODELS
+from kerastrain.config.pipeline import Preprocessing
+from kerastrain.models.pretrained import describe_pretrained, load_pretrained
+from kerastrain.pipeline.preprocess import normalise
+from tests.models.networks import as_if_trained, build
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("model", "module", "name"),
+    [
+        ("mobilenet_v3_small", "mobilenet_v3", "MobileNetV3Small"),
+        pytest.param("mobilenet", "mobilenet", "MobileNet", marks=slow),
+        pytest.param("mobilenet_v2", "mobilenet_v2", "MobileNetV2", marks=slow),
+        pytest.param("inception_v3", "inception_v3", "InceptionV3", marks=slow),
+        pytest.param("efficientnet_b0", "efficientnet", "EfficientNetB0", marks=slow),
+        pytest.param("efficientnet_v2_b0", "efficientnet_v2", "EfficientNetV2B0", marks=slow),
+        pytest.param("efficientnet_v2_s", "efficientnet_v2", "EfficientNetV2S", marks=slow),
+        pytest.param("convnext_tiny", "convnext", "ConvNeXtTiny", marks=slow),
+    ],
+)
+def test_a_stock_file_gives_the_stock_answers(model, module, name, tmp_path):
+    facts = MODELS[model]
+    size = facts.least_image_size
+    pixels = np.random.default_rng(0).uniform(0, 255, (8, size, size, 3)).astype("float32")
+    scaled = getattr(keras.applications, module).preprocess_input(pixels.copy())
+    stock = getattr(keras.applications, name)(
+        weights=None, input_shape=(size, size, 3), classes=3, classifier_activation=None
+    )
+    if model == "efficientnet_b0":  # this family keeps its scaling among the published weights
+        scaling = next(x for x in stock.layers if isinstance(x, keras.layers.Normalization))
+        scaling.set_weights([np.array([0.485, 0.456, 0.406]), np.square([0.229, 0.224, 0.225]), np.array(0)])
+        scaling.finalize_state()
+    else:
+        as_if_trained(stock)
+    # With statistics that fit, the signal reaches the logits.
+    for layer in stock.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    stock(scaled, training=True)
+    stock.save(tmp_path / "stock.keras")
+
+    settings = describe_pretrained(tmp_path / "stock.keras").settings
+    assert (settings.pop("model"), settings["image_size"]) == (model, size)
+    network = build(model, size, dropout=0.3)
+    assert load_pretrained(network, tmp_path / "stock.keras") is False
+    expected = stock(scaled).numpy()
+    actual = network(normalise(pixels, Preprocessing(**settings)))
+    np.testing.assert_allclose(actual, expected, atol=0.02 * np.ptp(expected, axis=0).max())
+    assert network.get_layer("head_dropout").rate == 0.3

@@ -1,0 +1,136 @@
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from kerastrain.errors import InputError
+from kerastrain.models.batch_norm import BatchNormalization
+from kerastrain.models.pretrained import load_pretrained
+from tests.models.networks import assert_same_answers, build, images
+
+SOURCE = """
+import keras
+from keras import layers
+
+made = []
+
+def sequential(*stack):
+    made.append(keras.Sequential([layers.Conv2D(4, 3), layers.BatchNormalization(), layers.Flatten(), *stack]))
+    return made[-1]
+
+def in_dense(shape, classes):
+    return sequential(layers.Dense(classes, activation="softmax"))
+
+def as_layer(shape, classes):
+    return sequential(layers.Dense(classes), layers.Softmax())
+
+def as_activation(shape, classes):
+    return sequential(layers.Dense(classes), layers.Activation("softmax"))
+
+def as_operation(shape, classes):
+    x = keras.Input((None, None, shape[-1]))
+    scores = layers.Dense(classes)(layers.GlobalMaxPooling2D()(x))
+    made.append(keras.Model([x], [keras.ops.softmax(scores)]))
+    return made[-1]
+
+class Subclassed(keras.Model):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.hidden, self.scores = layers.Dense(4), layers.Dense(classes)
+        made.append(self)
+
+    def call(self, x):
+        return keras.ops.softmax(self.scores(keras.ops.max(self.hidden(x), (1, 2))))
+
+def nested(shape, classes):
+    shared = layers.Conv2D(3, 1, activation=lambda x: x * x, kernel_regularizer="l2")
+    base = keras.Sequential([keras.Input(shape), shared, layers.BatchNormalization()])
+    base.layers[1].trainable = False
+    x = keras.Input(shape)
+    made.append(keras.Model(x, layers.Dense(classes)(layers.Flatten()(base(shared(x)) + x))))
+    return made[-1]
+
+def wrong_count(shape, classes):
+    return sequential(layers.Dense(7))
+
+def forgot_return(shape, classes):
+    pass
+
+def no_arguments():
+    pass
+
+def broken(shape, classes):
+    return undefined_name
+
+def large_kernel(shape, classes):
+    return sequential(layers.Dense(classes)) if shape[0] > 99 else keras.Sequential([layers.Conv2D(1, 99)])
+"""
+
+
+@pytest.fixture(autouse=True)
+def users_folder(tmp_path, monkeypatch):
+    (tmp_path / "my_nets.py").write_text(SOURCE)
+    (tmp_path / "needy.py").write_text("import a_package_that_is_not_installed")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])
+    yield
+    sys.modules.pop("my_nets", None)
+
+
+def original():
+    return sys.modules["my_nets"].made[-1]
+
+
+@pytest.mark.parametrize("name", ["in_dense", "as_layer", "as_activation", "as_operation", "Subclassed"])
+def test_softmax_is_applied_once(name, tmp_path):
+    network = build(f"my_nets:{name}", 6)
+    assert network.input_shape == (None, 6, 6, 3)
+    assert str(tmp_path) not in sys.path
+    assert_same_answers(lambda x: tf.nn.softmax(network(x)), original(), images(network))
+
+
+def test_a_nested_network_keeps_its_answers_sharing_freezing_and_penalties():
+    network = build("my_nets:nested", 6)
+    assert_same_answers(network, original(), images(network))
+    assert [w.shape for w in network.trainable_weights] == [w.shape for w in original().trainable_weights]
+    np.testing.assert_allclose(network.losses, original().losses)
+    base = next(layer for layer in network.layers if isinstance(layer, keras.Model))
+    assert isinstance(base.layers[1], BatchNormalization)
+
+
+@pytest.mark.parametrize("name", ["in_dense", "Subclassed"])
+def test_logits_are_float32_under_a_mixed_policy(name):
+    network = build(f"my_nets:{name}", 6, policy="mixed_float16")
+    assert original().compute_dtype == "float16"
+    assert network(images(network)).dtype == tf.float32
+
+
+@pytest.mark.parametrize("name", ["nested", "as_layer", "Subclassed"])
+def test_weights_that_the_user_saved_load(name):
+    first = build(f"my_nets:{name}", 6, seed=1)
+    original().save_weights("mine.weights.h5")
+    second = build(f"my_nets:{name}", 6, seed=2)
+    load_pretrained(second, "mine.weights.h5")
+    assert_same_answers(second, first, images(first))
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("absent.module:build", "there is no module absent.module in"),
+        ("my_nets.py:nested", r"Leave out the \.py"),
+        ("needy:build", r"importing needy failed at .*needy.py, line 1.*a_package_that_is_not_installed"),
+        ("my_nets:nestd", "Did you mean nested"),
+        ("my_nets:made", "cannot be called"),
+        ("my_nets:no_arguments", r"must take \(input_shape, num_classes\)"),
+        ("my_nets:forgot_return", "returned NoneType"),
+        ("my_nets:wrong_count", r"shape \(7,\) for each image, and the data has 3 classes"),
+        ("my_nets:broken", r"my_nets.py, line \d+: NameError"),
+        ("my_nets:large_kernel", "--image_size"),
+    ],
+)
+def test_mistakes_are_explained(target, message):
+    with pytest.raises(InputError, match=message):
+        build(target, 6)

@@ -1,0 +1,63 @@
+"""Each model trains in each precision and exports, at the least image size that it claims to take."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from kerastrain.config.model import MODELS
+from kerastrain.config.pipeline import Preprocessing
+from kerastrain.config.serving import ServingConfig
+from kerastrain.models.backbone import split_backbone
+from kerastrain.models.trained import TrainedModel
+from kerastrain.serving.exported import load_export
+from kerastrain.workflows.export import publish
+from tests.models.networks import as_if_trained, build, images
+
+QUICK = ("lenet5", "fastnet")
+EVERY_MODEL = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in MODELS]
+
+
+@pytest.fixture(autouse=True)
+def free_the_networks():
+    yield
+    keras.utils.clear_session()
+
+
+def gradients_of_a_step(network):
+    with tf.GradientTape() as tape:
+        logits = network(images(network, 4), training=True)
+        loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits([0, 1, 2, 0], logits))
+    assert (logits.dtype, logits.shape) == (tf.float32, (4, 3))
+    gradients = tape.gradient(loss, network.trainable_variables)
+    assert all(np.isfinite(gradient).all() for gradient in gradients)
+    assert any(np.any(gradient) for gradient in gradients)
+    return gradients
+
+
+@pytest.mark.parametrize("model", EVERY_MODEL)
+def test_trains_in_mixed_float16(model):
+    # BatchNorm over a single pixel of four images can magnify a gradient past float16's range.
+    network = build(model, max(MODELS[model].least_image_size, 64), policy="mixed_float16")
+    assert split_backbone(network)[0].output.dtype == "float16"
+    gradients_of_a_step(network)
+
+
+@pytest.mark.parametrize("model", EVERY_MODEL)
+def test_trains_in_float32_and_exports(model, tmp_path):
+    size = MODELS[model].least_image_size
+    network = build(model, size)
+    gradients_of_a_step(network)
+    trained = TrainedModel(as_if_trained(network), Preprocessing(image_size=size), ("a", "b", "c"))
+    export = load_export(publish(trained, ServingConfig(), tmp_path).path)
+    x = images(network)
+    np.testing.assert_allclose(export.predict(x), tf.nn.softmax(network(x)), atol=1e-3)
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_mixed_gradients_point_where_float32_ones_do(policy):
+    exact, mixed = (
+        np.concatenate([np.ravel(part) for part in gradients_of_a_step(build(policy=policy))])
+        for policy in ("float32", policy)
+    )
+    assert 0 < np.linalg.norm(mixed - exact) < 0.3 * np.linalg.norm(exact)

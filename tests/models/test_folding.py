@@ -1,0 +1,64 @@
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+from kerastrain.models.folding import fold_batch_norm
+from kerastrain.models.graph import leaf_layers
+from tests.models.networks import as_if_trained, assert_same_answers, build, images
+
+
+def norms(network):
+    return [layer for layer in leaf_layers(network) if isinstance(layer, layers.BatchNormalization)]
+
+
+def stock():
+    inner = keras.Sequential([layers.DepthwiseConv2D(3, depth_multiplier=2), layers.BatchNormalization()])
+    tail = layers.Flatten(), layers.Dense(5), layers.BatchNormalization(center=False)
+    return keras.Sequential(
+        [keras.Input((6, 6, 3)), layers.Conv2D(4, 1), layers.BatchNormalization(), inner, *tail]
+    )
+
+
+@pytest.mark.parametrize(
+    "make", [build, lambda: build("resnet18", 32), stock], ids=["fastnet", "resnet", "stock"]
+)
+def test_every_norm_folds_and_the_answers_stay(make):
+    network = as_if_trained(make())
+    before = network.get_weights()
+    folded = fold_batch_norm(network)
+    assert norms(network) and not norms(folded)
+    assert_same_answers(folded, network, images(network))
+    assert all(map(np.array_equal, before, network.get_weights()))
+
+
+def after_an_activation(x):
+    return layers.BatchNormalization()(layers.Conv2D(3, 1, activation="relu")(x))
+
+
+def read_twice(x):
+    x = layers.Conv2D(3, 1)(x)
+    return layers.BatchNormalization()(x) + x
+
+
+def shared_convolution(x):
+    conv = layers.Conv2D(3, 1)
+    return layers.BatchNormalization()(conv(conv(x)))
+
+
+def negative_scale_after_a_pool(x):
+    norm = layers.BatchNormalization(gamma_initializer=keras.initializers.Constant(-1))
+    return norm(layers.MaxPooling2D()(layers.Conv2D(3, 1)(x)))
+
+
+def other_axis(x):
+    return layers.BatchNormalization(axis=1)(layers.Conv2D(3, 1)(x))
+
+
+@pytest.mark.parametrize(
+    "body", [after_an_activation, read_twice, shared_convolution, negative_scale_after_a_pool, other_axis]
+)
+def test_what_cannot_fold_is_returned_unchanged(body):
+    x = keras.Input((4, 4, 3))
+    network = keras.Model(x, body(x))
+    assert fold_batch_norm(network) is network

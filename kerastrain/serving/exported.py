@@ -11,6 +11,7 @@ from kerastrain.errors import InputError
 from kerastrain.run_folder import RunFolder
 from kerastrain.serving import versions
 from kerastrain.serving.description import Description
+from kerastrain.serving.paths import plain_path
 
 
 class ExportedModel:
@@ -23,7 +24,8 @@ class ExportedModel:
         self._channels_first = description.signatures["inference_channels_first"]
         self._batch_size = description.signatures["inference_batch_size"]
         try:
-            self._model = tf.saved_model.load(str(path))
+            with plain_path(path) as plain:
+                self._model = tf.saved_model.load(str(plain))
         except (OSError, ValueError, DecodeError, tf.errors.OpError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise InputError(f"{path} is damaged ({cause}). Export the run again.") from error

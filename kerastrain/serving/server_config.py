@@ -25,12 +25,13 @@ def configured_name(base: Path) -> str | None:
 
 def write_configs(base: Path, name: str, fixed_batch: int | None) -> None:
     """Brings both files up to date, but leaves alone one that the user has edited."""
-    path, wanted = base / MODELS_CONFIG, _models_config(name, str(base))
+    base_path = str(base).encode(errors="replace").decode()
+    path, wanted = base / MODELS_CONFIG, _models_config(name, base_path)
     current, models = _read(path), _read_models(base)
     if current is None or current in [_models_config(*model) for model in models]:
         if current != wanted:
             atomic.write_text(path, wanted)
-    elif (name, str(base)) not in models:
+    elif (name, base_path) not in models:
         log.warning("%s has been edited and is left as it is. It does not serve %s from here.", path, name)
 
     # A request above the largest batch is refused, and so would the fixed batch's warm-up be.

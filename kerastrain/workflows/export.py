@@ -20,6 +20,7 @@ from kerastrain.models.trained import TrainedModel
 from kerastrain.run_folder import RunFolder
 from kerastrain.serving import commands, server_config, versions
 from kerastrain.serving.description import EXAMPLE, EXTRAS, Description
+from kerastrain.serving.paths import plain_path, tensorflow_can_open
 from kerastrain.serving.probes import Probes, make_probes
 from kerastrain.serving.signatures import write_saved_model
 from kerastrain.serving.verify import AnswersDiffer, Check, verify
@@ -73,6 +74,12 @@ def publish(
             _write_version(trained, config, identity, path)
         name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
         server_config.write_configs(base, name, config.inference_batch_size)
+    if not tensorflow_can_open(base):
+        log.warning(
+            "tensorflow_model_server cannot read a path with '[', '\\' or bytes that are not UTF-8. "
+            "Serve %s with Docker, or copy it to another place.",
+            base,
+        )
     description = Description.read(path)
     return Export(path, name, int(path.name), description.provenance, Check(**description.check), reused)
 
@@ -84,9 +91,10 @@ def _write_version(trained: TrainedModel, config: ServingConfig, identity: str, 
     # Folding can magnify rounding where a variance is tiny. Right and slower beats no export.
     for model in (folded, trained):
         try:
-            with atomic.publishing(path) as partial:
-                _write_files(model, config, probes, partial)
-                check = verify(partial, probes, trained.classes)
+            with atomic.publishing(path) as partial, plain_path(partial) as folder:
+                (partial / EXTRAS).mkdir(parents=True)
+                _write_files(model, config, probes, folder, path)
+                check = verify(folder, probes, trained.classes)
                 Description(
                     classes=trained.classes,
                     preprocessing=trained.preprocessing,
@@ -102,15 +110,16 @@ def _write_version(trained: TrainedModel, config: ServingConfig, identity: str, 
             log.warning("Folding BatchNorm changed the answers, so the network is exported as it is.")
 
 
-def _write_files(trained: TrainedModel, config: ServingConfig, probes: Probes, folder: Path) -> None:
-    (folder / EXTRAS).mkdir(parents=True)
+def _write_files(
+    trained: TrainedModel, config: ServingConfig, probes: Probes, folder: Path, path: Path
+) -> None:
     (folder / EXAMPLE).write_bytes(probes.example)
     try:
         write_saved_model(trained, config, folder)
         write_warmup(folder, [probe.request for probe in probes.warmup])
     except tf.errors.OpError as error:
         raise KerastrainError(
-            f"Cannot write the export in {folder.parent}: {error.message}. Earlier versions are intact. "
+            f"Cannot write {path}: {error.message}. Earlier versions are intact. "
             "Free some space, or choose another --export_dir."
         ) from error
 

@@ -1,0 +1,218 @@
+"""The printed commands and both example clients: against loopback mocks, and the real server if present."""
+
+import base64
+import contextlib
+import csv
+import http.server
+import json
+import shlex
+import shutil
+import socket
+import subprocess
+import threading
+import time
+import urllib.parse
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+from examples import grpc_client, rest_client
+from kerastrain.cli.export import show
+from kerastrain.pipeline.preprocess import fit_to_input, normalise
+from kerastrain.records.images import decode_pixels
+from kerastrain.serving import commands
+from kerastrain.serving.signatures import served_names
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy"):
+        monkeypatch.setenv(name, "127.0.0.1")
+
+
+@pytest.fixture(scope="module")
+def photo(tmp_path_factory):
+    """Too large for one argument of a command."""
+    path = tmp_path_factory.mktemp("client") / "it's a photo.png"
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (700, 600, 3), np.uint8)).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def expected(trained, photo):
+    pixels = fit_to_input(tf.constant(decode_pixels(photo.read_bytes())), trained.preprocessing)
+    scores = tf.nn.softmax(trained.network(normalise(pixels[None], trained.preprocessing))).numpy()[0]
+    name = served_names(trained.classes)[scores.argmax()].decode()
+    return {"file": str(photo), "class_name": name, "probability": pytest.approx(scores.max(), abs=1e-4)}
+
+
+@pytest.fixture(scope="module")
+def mocks(export):
+    """Addresses by client. Each speaks Serving's predict protocol and runs the export."""
+    model = tf.saved_model.load(str(export.path))
+    signature = model.signatures["serving_default"]
+
+    class Rest(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            instances = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["instances"]
+            if urllib.parse.unquote(self.path) != f"/v1/models/{export.name}:predict":
+                return self.reply(404, error="Servable not found")
+            files = [base64.b64decode(instance["b64"], validate=True) for instance in instances]
+            try:
+                outputs = {key: x.numpy().tolist() for key, x in signature(tf.constant(files)).items()}
+            except tf.errors.InvalidArgumentError as error:
+                return self.reply(400, error=error.message)
+            self.reply(
+                200, predictions=[{key: x[i] for key, x in outputs.items()} for i in range(len(files))]
+            )
+
+        def reply(self, status, **body):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body, default=bytes.decode).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    class Rpc(prediction_service_pb2_grpc.PredictionServiceServicer):
+        def Predict(self, request, context):
+            if request.model_spec.name != export.name:
+                context.abort(grpc.StatusCode.NOT_FOUND, "Servable not found")
+            try:
+                outputs = signature(
+                    **{key: tf.constant(tf.make_ndarray(x)) for key, x in request.inputs.items()}
+                )
+            except tf.errors.InvalidArgumentError as error:
+                context.abort(grpc.StatusCode.INVALID_ARGUMENT, error.message[-2000:])
+            return predict_pb2.PredictResponse(
+                outputs={key: tf.make_tensor_proto(x) for key, x in outputs.items()}
+            )
+
+    rpc = grpc.server(ThreadPoolExecutor(1))
+    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(Rpc(), rpc)
+    rpc_port = rpc.add_insecure_port("127.0.0.1:0")
+    rpc.start()
+    with http.server.HTTPServer(("127.0.0.1", 0), Rest) as rest:
+        threading.Thread(target=rest.serve_forever, daemon=True).start()
+        yield {rest_client: f"127.0.0.1:{rest.server_port}", grpc_client: f"127.0.0.1:{rpc_port}"}
+        rest.shutdown()
+    rpc.stop(None).wait()
+
+
+@pytest.fixture
+def ask(monkeypatch, capsys):
+    def ask(client, address, name, *paths):
+        monkeypatch.setattr(
+            "sys.argv", ["client", f"--address={address}", f"--model_name={name}", *map(str, paths)]
+        )
+        status = client.main()
+        out, errors = capsys.readouterr()
+        return status, [json.loads(line) for line in out.splitlines()], errors
+
+    return ask
+
+
+def curl(name, photo, address):
+    line = commands.curl_command(name, photo, address)
+    (answer,) = json.loads(subprocess.run(["sh", "-c", line], capture_output=True, check=True).stdout)[
+        "predictions"
+    ]
+    return {
+        "file": str(photo),
+        "class_name": answer["class_name"],
+        "probability": max(answer["probabilities"]),
+    }
+
+
+@pytest.mark.parametrize("client", [rest_client, grpc_client], ids=["rest", "grpc"])
+class TestAgainstAMock:
+    def test_a_good_file(self, client, ask, mocks, export, photo, expected):
+        assert ask(client, mocks[client], export.name, photo) == (0, [expected], "")
+
+    def test_bad_files_spoil_no_other(self, client, ask, mocks, export, photo, expected):
+        status, answers, errors = ask(client, mocks[client], export.name, __file__, "missing.jpg", photo)
+        assert (status, answers) == (1, [expected])
+        assert "not an image" in errors
+        assert "missing.jpg" in errors
+
+    def test_an_unknown_model(self, client, ask, mocks, photo):
+        assert "not found" in ask(client, mocks[client], "other", photo)[2]
+
+    def test_no_server(self, client, ask, photo):
+        with socket.socket() as closed:  # Bound but not listening, so that nobody else has the port.
+            closed.bind(("127.0.0.1", 0))
+            assert "No server answers" in ask(client, f"127.0.0.1:{closed.getsockname()[1]}", "m", photo)[2]
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
+def test_the_curl_line_against_a_mock(mocks, export, photo, expected):
+    assert curl(export.name, photo, mocks[rest_client]) == expected
+
+
+def test_printed_commands_survive_a_shell(export, capsys):
+    show(export)
+    docker, server, request = (line for line in capsys.readouterr().out.splitlines() if line.startswith("  "))
+
+    def words(line):
+        return subprocess.check_output(["sh", "-c", f"printf '%s\\n' {line}"], encoding="utf-8").splitlines()
+
+    base = export.path.parent
+    assert words(server)[-2:] == [f"--model_name={export.name}", f"--model_base_path={base}"]
+    *_, mount, _, name = words(docker)
+    assert next(csv.reader([mount])) == ["type=bind", f"source={base}", "target=/models/model", "readonly"]
+    assert name == f"--model_name={export.name}"
+    body = subprocess.check_output(["sh", "-c", request.partition(" | curl")[0]])
+    assert base64.b64decode(json.loads(body, strict=False)["instances"][0]["b64"]).startswith(b"\xff\xd8")
+
+
+def test_a_plain_name_uses_the_images_own_variable():
+    line = commands.docker_command(Path("/data/export"), "flowers")
+    assert (
+        "source=/data/export,target=/models/flowers,readonly -e MODEL_NAME=flowers tensorflow/serving:2."
+        in line
+    )
+
+
+@contextlib.contextmanager
+def real_server(words, name):
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
+        rpc, rest = one.getsockname()[1], two.getsockname()[1]
+    words = [word for word in words if "port=" not in word.partition("/")[0]]
+    with subprocess.Popen([*words, f"--port={rpc}", f"--rest_api_port={rest}"]) as process:
+        try:
+            deadline, status = time.monotonic() + 120, b""
+            while b"AVAILABLE" not in status:
+                assert process.poll() is None and time.monotonic() < deadline, status
+                time.sleep(0.2)
+                url = f"http://127.0.0.1:{rest}/v1/models/{name}"
+                with contextlib.suppress(OSError), urllib.request.urlopen(url, timeout=5) as reply:
+                    status = reply.read()
+            yield {rest_client: f"127.0.0.1:{rest}", grpc_client: f"127.0.0.1:{rpc}"}
+        finally:
+            process.kill()
+
+
+@pytest.mark.skipif(
+    not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on PATH"
+)
+@pytest.mark.parametrize("use_configs", [False, True], ids=["printed command", "config files and batching"])
+def test_the_real_server(use_configs, ask, export, photo, expected):
+    base, name = export.path.parent, "tiny"
+    words = shlex.split(commands.server_command(base, name))
+    if use_configs:
+        name = export.name
+        batching = ["--enable_batching", f"--batching_parameters_file={base / 'batching.config'}"]
+        words = [words[0], f"--model_config_file={base / 'models.config'}", *batching]
+    with real_server(words, urllib.parse.quote(name)) as addresses:
+        for client, address in addresses.items():
+            status, answers, errors = ask(client, address, name, __file__, photo)
+            assert (status, answers) == (1, [expected])
+            assert "not an image" in errors
+        assert curl(name, photo, addresses[rest_client]) == expected

@@ -2,7 +2,7 @@
 
 From the repository's root:
 
-    kerastrain train --recipe=quickstart --run_dir=runs/watched --callbacks=examples.custom_callback:StopAtLoss
+    kerastrain train --recipe=quickstart --run_dir=runs/own --callbacks=examples.custom_callback:StopAtLoss
 """
 
 from typing import Any

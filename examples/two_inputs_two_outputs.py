@@ -32,9 +32,8 @@ def main() -> dict[str, list[float]]:
     run = kerastrain.run_loop(
         step, examples.skip(128).batch(32), epochs=10, validation=examples.take(128).batch(32)
     )
-    print(
-        f"Validation: loss {run.history['val_loss'][-1]:.3f}, gap error {run.history['val_gap_error'][-1]:.3f}"
-    )
+    loss, error = run.history["val_loss"][-1], run.history["val_gap_error"][-1]
+    print(f"Validation: loss {loss:.3f}, gap error {error:.3f}")
     return run.history
 
 

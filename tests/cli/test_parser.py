@@ -1,0 +1,94 @@
+import codecs
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kerastrain import InputError
+from kerastrain.cli.commands import COMMANDS
+from kerastrain.cli.parser import parse, split_command
+from kerastrain.config.flagfile import as_flagfile
+
+
+def test_the_command_defaults_to_train_and_may_follow_flags():
+    assert split_command(["--data", "eval"]) == ("train", ["--data", "eval"])
+    assert split_command(["--flagfile=a", "eval", "--split=test"]) == (
+        "eval",
+        ["--flagfile=a", "--split=test"],
+    )
+
+
+def test_the_usual_spellings():
+    arguments = ["--run-dir", "a b", "--noexport", "--nesterov", "--eager", "false", "--mean", "-0.5,0,1"]
+    expected = {
+        "run_dir": Path("a b"),
+        "export": False,
+        "nesterov": True,
+        "eager": False,
+        "mean": (-0.5, 0, 1),
+    }
+    assert parse("train", arguments) == expected
+    assert parse("compare", ["a", "--", "--b"]) == {"runs": ("a", "--b")}
+
+
+def test_later_flags_win_and_so_does_the_later_of_epochs_and_steps():
+    values = parse("train", ["--batch_size=1", "--recipe=lenet5_mnist", "--steps=7"])
+    assert (values["batch_size"], values["steps"], values["epochs"]) == (32, 7, None)
+    values = parse("train", ["--recipe=lenet_mnist", "--epochs=2"])
+    assert (values["steps"], values["epochs"]) == (None, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_flagfiles_from_any_editor(tmp_path, encoding):
+    (tmp_path / "base.flags").write_text("--seed 4")
+    lines = [
+        "# café",
+        "",
+        '  --data="C:\\new photos\\café #1" ',
+        "--epochs = 3  # short",
+        "--flagfile=base.flags",
+    ]
+    (tmp_path / "f").write_bytes(codecs.encode("\r\n".join(lines), encoding))
+    values = parse("train", [f"--flagfile={tmp_path / 'f'}"])
+    assert values == {"data": "C:\\new photos\\café #1", "epochs": 3, "steps": None, "seed": 4}
+
+
+@given(st.text(st.sampled_from(list("ab \"'#\\\n\t=é:")) | st.characters(codec="utf-8")))
+def test_any_text_survives_a_written_flagfile(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "written.flags"
+    path.write_text(as_flagfile({"data": text}), encoding="utf-8")
+    assert parse("train", [f"--flagfile={path}"]) == {"data": text}
+
+
+def test_a_flagfile_may_hold_other_commands_flags():
+    assert parse("convert", ["--recipe=lenet_mnist"]) == {"num_shards": 5, "val_fraction": 0}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("\n--epoch=3", r"f, line 2: Unknown flag --epoch\. Did you mean --epochs\?"),
+        ("--epochs=three", "f, line 1: --epochs must be a number"),
+        ("epochs: 3", "line 1: 'epochs: 3' is not a flag"),
+        ("--epochs", "needs a value"),
+        ("--flagfile=f", "includes itself"),
+        ("--recipe=quickstar", "Did you mean quickstart"),
+    ],
+)
+def test_a_bad_flagfile_is_explained(tmp_path, content, message):
+    (tmp_path / "f").write_text(content)
+    with pytest.raises(InputError, match=message):
+        parse("train", [f"--flagfile={tmp_path / 'f'}"])
+
+
+def test_no_command_has_two_flags_of_one_name():
+    import importlib
+
+    for command in (command for command in COMMANDS.values() if command.config):
+        module, name = command.config.split(".")
+        names = [
+            flag.name
+            for flag in getattr(importlib.import_module(f"kerastrain.config.{module}"), name).flags()
+        ]
+        assert sorted(names) == sorted(set(names))

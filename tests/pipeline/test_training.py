@@ -1,0 +1,109 @@
+import dataclasses
+import io
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import kerastrain
+from kerastrain.config.pipeline import InputConfig, Preprocessing
+from kerastrain.pipeline.evaluation import evaluation_batches, validation_batches
+from kerastrain.pipeline.order import Order, Share
+from kerastrain.pipeline.reading import naming_damage
+from kerastrain.pipeline.training import augmented_samples, training_batches
+from kerastrain.records.dataset import DataSet
+
+ORDER = Order(num_examples=48, step_size=8, seed=3)
+ALL_IN_MEMORY = 2**30
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    images = np.random.default_rng(0).integers(0, 256, (48, 12, 12, 3), np.uint8)
+    np.savez(folder / "data.npz", x_train=images, y_train=np.arange(48) % 3)
+    return kerastrain.convert(folder / "data.npz", folder / "shards", val_fraction=0, num_shards=3)
+
+
+def images_of(data, config, order, steps, cache=ALL_IN_MEMORY):
+    batches = training_batches(data, config, order, cache).take(steps * order.share.local_replicas)
+    return np.stack([images for images, _ in batches]).reshape(steps, -1, *config.preprocessing.shape)
+
+
+def test_each_epoch_is_a_new_permutation_and_the_remainder_is_dropped():
+    spans = list(Order(num_examples=50, step_size=8, seed=0).spans(4).take(4))
+    assert [(int(span.epoch), int(span.start), len(span.indices)) for span in spans] == [
+        *((0, 0, 32), (0, 32, 16), (1, 0, 32), (1, 32, 16))
+    ]
+    first, second = (np.concatenate([span.indices for span in pair]) for pair in (spans[:2], spans[2:]))
+    assert len(set(first)) == len(set(second)) == 48
+    assert set(first) != set(second)
+
+
+@pytest.mark.parametrize(("source", "crop"), [("small", "pad"), ("tiny_data", "resized")])
+def test_batches_depend_only_on_seed_and_position(request, source, crop):
+    data = request.getfixturevalue(source)
+    config = InputConfig.of({"image_size": 12, "crop": crop, "flip": "random", "cutout": 3, "mixup": 1})
+    whole = images_of(data, config, ORDER, 14)
+
+    resumed = images_of(data, config, dataclasses.replace(ORDER, first_step=4), 10, cache=0)
+    np.testing.assert_array_equal(resumed, whole[4:])
+    second_worker = images_of(data, config, dataclasses.replace(ORDER, share=Share(1, 2, 2)), 14)
+    np.testing.assert_array_equal(second_worker, whole[:, 4:])
+    assert not np.array_equal(whole[0], whole[6])
+
+
+@pytest.mark.parametrize("source", ["small", "tiny_data"])
+def test_without_augmentation_training_sees_what_evaluation_sees(request, source):
+    data = request.getfixturevalue(source)
+    settings = Preprocessing(image_size=10, mean=(0.4, 0.5, 0.6), std=(0.2,))
+
+    def examples(batches):
+        return sorted((int(label), image.numpy().tobytes()) for image, label, *_ in batches.unbatch())
+
+    trained = training_batches(data, InputConfig(preprocessing=settings), ORDER, 0).take(6)
+    assert examples(trained) == examples(evaluation_batches(data, "train", settings, 7))
+
+
+def test_a_scaled_jpeg_window_shows_the_same_place_as_a_lossless_one(tmp_path):
+    y, x = np.mgrid[:403, :517]
+    picture = Image.fromarray(np.dstack([y * 255 // 403, x * 255 // 517, 0 * x]).astype(np.uint8))
+    samples = []
+    for kind in ("jpeg", "png"):
+        for index in range(8):
+            (tmp_path / kind / str(index % 2)).mkdir(parents=True, exist_ok=True)
+            picture.save(tmp_path / kind / str(index % 2) / f"{index}.{kind}", quality=95)
+        data = kerastrain.convert(tmp_path / kind, tmp_path / f"{kind}-shards", val_fraction=0)
+        config = InputConfig.of({"image_size": 40, "crop": "resized"})
+        samples.append(augmented_samples(data, config, 8, seed=0)[0].astype(int))
+    assert np.abs(samples[0] - samples[1]).mean() < 2
+    assert samples[0].std(0).mean() > 5
+
+
+def test_evaluation_decodes_as_pillow_does(tiny_data):
+    record = next(tiny_data.iter_records("test"))
+    expected = Image.open(io.BytesIO(record.encoded)).resize((32, 32), Image.BICUBIC)
+    settings = Preprocessing(image_size=32, resize="squash", interpolation="bicubic")
+    images, _, names = next(iter(evaluation_batches(tiny_data, "test", settings, 4)))
+    assert names[0].numpy().decode() == record.filename
+    np.testing.assert_allclose(images[0] * 255, expected, atol=1.01)
+
+
+def test_replicas_take_equally_many_validation_batches_and_every_example_once(tiny_data):
+    settings = Preprocessing(image_size=8)
+    parts = [list(validation_batches(tiny_data, settings, 7, Share(worker, 2, 2), 0)) for worker in (0, 1)]
+    assert len(parts[0]) == len(parts[1]) == 2
+    real = [image.numpy().tobytes() for part in parts for images, _, w in part for image in images[w > 0]]
+    assert len(real) == len(set(real)) == 15
+
+
+@pytest.mark.parametrize("cache", [0, ALL_IN_MEMORY])
+def test_a_damaged_shard_is_named(small, tmp_path, cache):
+    data = DataSet.open(shutil.copytree(small.folder, tmp_path / "copy"))
+    shard = data.shard_paths("train")[1]
+    content = bytearray(shard.read_bytes())
+    content[len(content) // 2] ^= 1
+    shard.write_bytes(content)
+    with pytest.raises(kerastrain.InputError, match=shard.name), naming_damage(data):
+        images_of(data, InputConfig.of({"image_size": 12}), ORDER, 6, cache)

@@ -1,0 +1,38 @@
+import kerastrain
+from examples import custom_step, finetune, two_inputs_two_outputs
+from kerastrain.run_folder import RunFolder
+
+
+def test_custom_step_fits_its_five_samples():
+    losses = custom_step.main()
+    assert len(losses) == 300 and losses[0] > 0.1 and losses[-1] < 1e-4
+
+
+def test_two_inputs_and_two_outputs_are_learnt_with_loss_scaling():
+    history = two_inputs_two_outputs.main()
+    assert history["val_gap_error"][-1] < 0.15 and history["val_loss"][-1] < 0.2
+    assert history["loss_scale"][-1] >= 1
+
+
+def test_custom_callback_ends_the_run(tiny_data, tmp_path, capsys):
+    run = kerastrain.train(
+        tiny_data.folder,
+        tmp_path,
+        model="lenet5",
+        epochs=50,
+        callbacks=["examples.custom_callback:StopAtLoss"],
+        eval_split="none",
+        export=False,
+    )
+    assert run.state == "finished" and run.step < run.total_steps
+    assert (
+        f"Stopping at step {run.step} of 300, on a batch of shape (8, 32, 32, 3)" in capsys.readouterr().out
+    )
+
+
+def test_finetune_trains_the_head_and_then_everything(tiny_photos, tiny_run, tmp_path):
+    export = finetune.finetune(tiny_photos, tmp_path, pretrained=str(tiny_run), epochs=1)
+    assert (export / "saved_model.pb").is_file()
+    head, whole = (RunFolder(tmp_path / name).read_record() for name in ("head", "whole"))
+    assert (head["settings"]["freeze"], whole["settings"]["freeze"]) == ("backbone", "none")
+    assert whole["settings"]["widths"] == [8, 16] and whole["results"]["accuracy"] == 1

@@ -1,0 +1,82 @@
+"""Callbacks that the tests load into real training processes, and a way to start those."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from kerastrain.run_folder import RunFolder
+from kerastrain.training.checkpoints import Shelf
+
+ROOT = Path(__file__).parents[2]
+TIMES = ("seconds", "step_ms", "images_per_second")
+
+
+class Killer(keras.callbacks.Callback):
+    """From the step in $KILL on, signals its own process: after a delay, or when a save is under way."""
+
+    every_steps = None
+
+    def on_train_begin(self, logs=None):
+        self.order = json.loads(os.environ.get("KILL", "null"))
+
+    def on_train_batch_end(self, batch, logs=None):
+        if self.order and self.model.context.step >= self.order["step"]:
+            threading.Thread(target=self.strike, kwargs=self.order, daemon=True).start()
+            if self.order.get("hang"):
+                time.sleep(600)
+            self.order = None
+
+    def strike(self, step, name, delay=0.0, saving_in=None, hang=False):
+        time.sleep(delay)
+        while saving_in and not any(file.startswith(".partial") for file in os.listdir(saving_in)):  # noqa: PTH208
+            pass
+        if not hang:
+            os.kill(os.getpid(), getattr(signal, name))
+
+
+def start(arguments, kill=None, **variables):
+    environment = os.environ | {"KILL": json.dumps(kill), **variables}
+    command = [sys.executable, "-m", "kerastrain.main", "--callbacks=tests.workflows.meddling:Killer"]
+    return subprocess.Popen(
+        [*command, *map(str, arguments)],
+        cwd=ROOT,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        output = process.communicate(timeout=400)[0]
+    finally:
+        process.kill()
+    return process.returncode, output
+
+
+def last_arrays(run_dir):
+    return Shelf(RunFolder(run_dir).checkpoints).newest()[1].arrays
+
+
+def rows(run_dir):
+    lines = RunFolder(run_dir).metrics.read_text().splitlines()
+    return [{name: value for name, value in json.loads(line).items() if name not in TIMES} for line in lines]
+
+
+def assert_identical(first, second):
+    ours, theirs = last_arrays(first), last_arrays(second)
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
+    assert rows(first) == rows(second)
+    best = [Shelf(RunFolder(run).checkpoints).best.read_bytes() for run in (first, second)]
+    assert best[0] == best[1]

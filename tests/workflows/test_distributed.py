@@ -1,0 +1,138 @@
+"""Two logical CPUs in one process, and two worker processes on loopback."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import kerastrain
+from kerastrain.config.training import DeviceConfig
+from kerastrain.training.strategy import open_cluster
+from tests.workflows.meddling import ROOT, assert_identical, finish, last_arrays, rows, start
+
+# One shard for two workers, and 15 validation images for two replicas.
+PLAIN = {
+    **{"model": "lenet5", "image_size": 16, "batch_size": 8, "accumulation_steps": 2, "steps": 12},
+    **{"optimizer": "sgdw", "learning_rate": 0.1, "clip_norm": 0.1, "ema_decay": 0.9, "mixup": 0.4},
+    **{"log_every_steps": 2, "checkpoint_every_steps": 2, "num_shards": 1, "eval_split": "none"},
+}
+
+
+def as_flags(values):
+    return [f"--{name}={value}" for name, value in values.items()]
+
+
+def tf_configs():
+    with socket.socket() as first, socket.socket() as second:
+        for server in (first, second):
+            server.bind(("127.0.0.1", 0))
+        workers = [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]
+    return [
+        json.dumps({"cluster": {"worker": workers}, "task": {"type": "worker", "index": i}}) for i in (0, 1)
+    ]
+
+
+def two_workers(flags, run_dir, kill=None):
+    """The second worker's run folder is one that it must never create."""
+    chief, other = tf_configs()
+    unused = run_dir.with_name("unused")
+    processes = [
+        start([*flags, f"--run_dir={run_dir}"], TF_CONFIG=chief),
+        start([*flags, f"--run_dir={unused}"], kill, TF_CONFIG=other),
+    ]
+    try:
+        results = [finish(processes[0])]
+        if kill and kill.get("hang"):
+            processes[1].kill()
+        results.append(finish(processes[1]))
+    finally:
+        processes[1].kill()
+    assert not unused.exists()
+    return results
+
+
+def assert_close(first, second):
+    ours, theirs = last_arrays(first), last_arrays(second)
+    for name in (name for name in ours if not name.startswith("metrics/")):
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-5, err_msg=name)
+    assert rows(second) == [pytest.approx(row, abs=1e-5) for row in rows(first)]
+
+
+@pytest.fixture(scope="module")
+def one_replica(tiny_photos, tmp_path_factory):
+    return kerastrain.train(tiny_photos, tmp_path_factory.mktemp("one"), export=False, **PLAIN).run_dir
+
+
+def test_mirrored_agrees_with_one_replica_and_takes_over_its_checkpoint(tiny_photos, one_replica, tmp_path):
+    paused = kerastrain.train(tiny_photos, tmp_path, export=False, max_minutes=1e-9, **PLAIN)
+    assert paused.step == 1
+    status, output = finish(start([f"--run_dir={tmp_path}", "--cpu_replicas=2", "--export"]))
+    assert status == 0 and "2 x CPU (mirrored)" in output and "C++ loader" in output, output
+    assert_close(one_replica, tmp_path)
+
+
+def test_workers_agree_with_one_replica_and_survive_a_kill(tiny_photos, one_replica, tmp_path):
+    flags = [*as_flags(PLAIN), f"--data={tiny_photos}"]
+    chief, other = two_workers(flags, tmp_path / "whole")
+    assert chief[0] == other[0] == 0 and "C++ loader" in chief[1], (chief, other)
+    assert_close(one_replica, tmp_path / "whole")
+
+    flags.append("--noexport")
+    chief, other = two_workers(flags, tmp_path / "cut", {"step": 5, "name": "SIGKILL"})
+    assert (chief[0], other[0]) == (1, -signal.SIGKILL), (chief, other)
+    assert "Start all workers again" in chief[1] and "Traceback" not in chief[1]
+    chief, other = two_workers(flags, tmp_path / "cut")
+    assert chief[0] == other[0] == 0 and "Resuming" in chief[1], (chief, other)
+    assert_identical(tmp_path / "whole", tmp_path / "cut")
+
+
+@pytest.mark.slow
+def test_a_signal_to_one_worker_saves_and_stops_both(tiny_photos, tmp_path):
+    flags = [*as_flags(PLAIN), f"--data={tiny_photos}", "--steps=10000"]
+    chief, other = two_workers(flags, tmp_path / "run", {"step": 3, "name": "SIGTERM"})
+    assert chief[0] == other[0] == 128 + signal.SIGTERM, (chief, other)
+    assert f"after saving step {last_arrays(tmp_path / 'run')['counters/steps']}." in chief[1]
+
+
+@pytest.mark.slow
+def test_a_stuck_peer_ends_the_other(tiny_photos, tmp_path):
+    flags = [*as_flags(PLAIN), f"--data={tiny_photos}", "--peer_timeout=20"]
+    chief, _ = two_workers(flags, tmp_path / "run", {"step": 3, "name": "SIGKILL", "hang": True})
+    assert chief[0] == 1 and "--peer_timeout" in chief[1].splitlines()[-1], chief
+
+
+def test_an_absent_peer_ends_the_other(tiny_data, tmp_path):
+    flags = [f"--data={tiny_data.folder}", f"--run_dir={tmp_path}", "--peer_timeout=1"]
+    status, output = finish(start(flags, TF_CONFIG=tf_configs()[0]))
+    assert status == 1 and "still absent after 1 s" in output.splitlines()[-1], output
+
+
+def test_replicas_skip_together_share_statistics_and_differ_in_dropout():
+    command = [sys.executable, "-m", "tests.workflows.two_replicas"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    seen = json.loads(done.stdout)
+    assert seen["moved_by_overflow"] == 0 and seen["scales"] == [64, 64]
+    assert seen["moved_by_step"] > 0 and seen["gap_between_replicas"] == 0
+    assert seen["seeds"][0] != seen["seeds"][1]
+    assert seen["synchronized_against_one_replica"] < 1e-5 < seen["plain_against_one_replica"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "needs the variable TF_CONFIG"),
+        ("{'cluster': 1}", "not usable"),
+        ('{"cluster": {"worker": ["a:1"]}}', "lacks 'task'"),
+        ('{"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 1}}', "no worker number 1"),
+        ('{"cluster": {"worker": ["a", "b"]}, "task": {"type": "worker", "index": 1}}', "host:port"),
+    ],
+)
+def test_a_bad_tf_config_is_explained(monkeypatch, text, cause):
+    monkeypatch.setenv("TF_CONFIG", text)
+    with pytest.raises(kerastrain.InputError, match=cause):
+        open_cluster(DeviceConfig(strategy="multi_worker"))

@@ -1,0 +1,211 @@
+import errno
+import json
+import logging
+import shutil
+import signal
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import kerastrain
+from kerastrain import InputError, KerastrainError, atomic
+from kerastrain.main import main
+from kerastrain.run_folder import RunFolder
+from kerastrain.training.checkpoints import Shelf
+from kerastrain.workflows import train as workflow
+from tests.workflows.meddling import assert_identical, last_arrays, rows
+
+QUICK = {"model": "lenet5", "image_size": 16, "batch_size": 8, "crop": "none", "flip": "none"}
+BARE = {**QUICK, "export": False, "eval_split": "none"}
+
+
+@pytest.fixture
+def copy(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "copy")
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def test_a_run_learns_and_leaves_every_file(tiny_run):
+    expected = (
+        "run.flags run.json metrics.jsonl checkpoints tensorboard eval.json predictions.csv report.html"
+    )
+    assert {*expected.split(), "export"} <= {path.name for path in tiny_run.iterdir()}
+    scores = json.loads((tiny_run / "eval.json").read_text())
+    assert (scores["split"], scores["num_examples"], scores["accuracy"]) == ("test", 15, 1)
+    assert [row["step"] for row in rows(tiny_run) if row["kind"] == "epoch"] == [6, 12, 18]
+
+    (events,) = (tiny_run / "tensorboard").iterdir()
+    records = map(tf.compat.v1.Event.FromString, tf.data.TFRecordDataset(str(events)).as_numpy_iterator())
+    board = [
+        value.simple_value for event in records for value in event.summary.value if value.tag == "train/loss"
+    ]
+    assert board == pytest.approx([row["loss"] for row in rows(tiny_run) if row["kind"] == "train"])
+
+
+def test_run_flags_repeat_the_run(tiny_run, tmp_path):
+    flags = [
+        f"--flagfile={tiny_run / 'run.flags'}",
+        f"--run_dir={tmp_path}",
+        "--noexport",
+        "--eval_split=none",
+    ]
+    assert main(flags) == 0
+    assert_identical(tiny_run, tmp_path)
+
+
+def test_a_finished_run_does_nothing(copy, caplog):
+    before = files(copy)
+    run = kerastrain.train(run_dir=copy, learning_rate=0.5)
+    assert (run.state, run.step, run.accuracy, run.export_path.name) == ("finished", 18, 1, "1")
+    assert files(copy) == before
+    assert "--learning_rate" in caplog.text and "no effect" in caplog.text
+
+
+def test_a_run_can_be_lengthened_but_not_cut_below_its_step(copy, caplog):
+    caplog.set_level(logging.INFO)
+    with pytest.raises(InputError, match="has done 18"):
+        kerastrain.train(run_dir=copy, steps=10)
+    # Half the batch, twice: the fix that running out of memory suggests.
+    run = kerastrain.train(run_dir=copy, steps=20, batch_size=4, accumulation_steps=2, export=False)
+    assert run.step == 20 and "20 steps, not 18" in caplog.text
+    assert [row["step"] for row in rows(copy) if row["kind"] == "train"] == list(range(1, 21))
+
+
+@pytest.mark.parametrize(
+    "change", [{"model": "lenet"}, {"image_size": 20}, {"batch_size": 4}, {"ema_decay": 0.5}, {"seed": 1}]
+)
+def test_a_change_that_makes_resuming_wrong_is_named(copy, change):
+    before = files(copy)
+    with pytest.raises(InputError, match=f"changes --{next(iter(change))}"):
+        kerastrain.train(run_dir=copy, epochs=9, **change)
+    assert files(copy) == before
+
+
+def test_other_images_or_classes_are_refused(copy, tiny_photos, tmp_path):
+    photos = shutil.copytree(tiny_photos, tmp_path / "photos")
+    (photos / "train/red/0.jpg").unlink()
+    with pytest.raises(InputError, match="the images in --data"):
+        kerastrain.train(photos, copy)
+    (photos / "train/red").rename(photos / "train/rose")
+    with pytest.raises(InputError, match="new: rose"):
+        kerastrain.train(photos, copy)
+
+
+def test_a_second_trainer_and_a_folder_of_other_files_are_refused(copy, tmp_path):
+    with RunFolder(copy).locked(), pytest.raises(InputError, match="another process"):
+        kerastrain.train(run_dir=copy, epochs=9)
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="would overwrite"):
+        kerastrain.train("sample", tmp_path)
+
+
+def test_a_pause_a_signal_in_validation_and_a_damaged_checkpoint_change_nothing(tiny_data, tmp_path, caplog):
+    class SignalInValidation(keras.callbacks.Callback):
+        def on_test_begin(self, logs=None):
+            if self.model.context.step == 12:
+                signal.raise_signal(signal.SIGTERM)
+
+    flags = {**BARE, "data": tiny_data.folder, "epochs": 3, "log_every_steps": 4, "model": "lenet"}
+    kerastrain.train(run_dir=tmp_path / "whole", **flags)
+    flags["run_dir"] = tmp_path / "cut"
+    paused = kerastrain.train(**flags | {"eval_split": "auto", "max_minutes": 1e-9})
+    assert (paused.state, paused.step, paused.scores.num_examples) == ("paused", 1, 15)
+
+    for _ in range(2):
+        with pytest.raises(kerastrain.Interrupted, match="after saving step 12"):
+            kerastrain.train(**flags, callbacks=[SignalInValidation()])
+        if "damaged" not in caplog.text:
+            Shelf(tmp_path / "cut/checkpoints").at(12).write_bytes(b"damaged")
+    assert "step-00000012.safetensors is damaged" in caplog.text
+    assert kerastrain.train(**flags).state == "finished"
+    assert_identical(tmp_path / "whole", tmp_path / "cut")
+
+
+def test_a_run_killed_after_training_does_only_the_rest(copy, monkeypatch):
+    folder = RunFolder(copy)
+    folder.update_record(progress=folder.read_record()["progress"] | {"state": "trained"})
+    (copy / "eval.json").unlink()
+    monkeypatch.setattr(workflow, "fit", None)
+    run = kerastrain.train(run_dir=copy)
+    assert run.export.reused and (copy / "eval.json").exists()
+    assert folder.read_record()["progress"]["state"] == "finished"
+
+
+def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(copy, monkeypatch):
+    def sync(path):
+        if path.suffix == ".safetensors":
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = files(copy / "checkpoints")
+    monkeypatch.setattr(atomic, "sync", sync)
+    with pytest.raises(KerastrainError, match="disk is full"):
+        kerastrain.train(run_dir=copy, epochs=4)
+    assert files(copy / "checkpoints") == before
+
+
+def test_out_of_memory_suggests_a_batch_and_accumulation(tiny_data, tmp_path):
+    def allocate(*_):
+        tf.random.uniform([2**45])
+
+    with pytest.raises(KerastrainError, match="--batch_size=4 --accumulation_steps=2"):
+        hook = keras.callbacks.LambdaCallback(on_train_begin=allocate)
+        kerastrain.train(tiny_data.folder, tmp_path, **BARE, callbacks=[hook])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"precision": "mixed_float16", "loss_scale": 1e30}, "all overflowed.*--loss_scale=dynamic"),
+        ({"optimizer": "sgd", "learning_rate": 1e20}, "The loss is nan"),
+        ({"precision": "O2", "std": 1e-7, "check_numerics": True}, "Layer conv1 is the first"),
+    ],
+)
+def test_a_run_that_cannot_learn_stops_with_a_message(tiny_data, tmp_path, flags, message):
+    with pytest.raises(KerastrainError, match=message):
+        kerastrain.train(tiny_data.folder, tmp_path, **BARE, steps=60, **flags)
+
+
+def test_early_stopping_keeps_the_best_checkpoint(tiny_data, tmp_path):
+    frozen = {"optimizer": "sgd", "learning_rate": 1e-30, "early_stopping_patience": 2}
+    run = kerastrain.train(tiny_data.folder, tmp_path, **BARE | frozen | {"eval_split": "auto", "epochs": 9})
+    assert (run.state, run.step, run.scores.model["step"]) == ("finished", 18, 6)
+
+
+def test_debugging_flags(tiny_data, tmp_path, capfd):
+    flags = {**BARE, "data": tiny_data.folder, "steps": 3, "checkpoint_every_steps": 1, "keep_checkpoints": 2}
+    with pytest.raises(InputError, match="Did you mean conv1"):
+        kerastrain.train(run_dir=tmp_path, **flags, print_tensors="conv_1")
+    kerastrain.train(run_dir=tmp_path, **flags, print_tensors="conv1", profile_steps=(2, 2))
+    assert capfd.readouterr().err.count("conv1: [8 12 12 6]") == 3
+    assert list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+    assert Shelf(tmp_path / "checkpoints").steps() == [2, 3]
+
+    kerastrain.train(run_dir=tmp_path / "eager", **flags, eager=True)
+    for name, values in last_arrays(tmp_path).items():
+        np.testing.assert_allclose(last_arrays(tmp_path / "eager")[name], values, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("nowhere:Thing", "cannot load"), ("builtins:object", "is not a")]
+)
+def test_a_bad_callback_is_explained(tiny_data, tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        kerastrain.train(tiny_data.folder, tmp_path, **BARE, callbacks=[name])
+
+
+def test_the_export_of_a_mixed_run_answers_original_files_as_evaluation_did(tiny_photos, tmp_path):
+    import csv
+
+    run = kerastrain.train(tiny_photos, tmp_path, **QUICK, precision="mixed_float16", steps=12, ema_decay=0.5)
+    assert run.export.check.loader == "c++"
+    evaluated = list(csv.DictReader((tmp_path / "predictions.csv").read_text("utf-8-sig").splitlines()))
+    originals = [(tiny_photos / row["filename"]).read_bytes() for row in evaluated]
+    served = tf.saved_model.load(run.export_path).signatures["serving_default"](tf.constant(originals))
+    confidence = [float(row["confidence"]) for row in evaluated]
+    np.testing.assert_allclose(served["probabilities"].numpy().max(1), confidence, atol=1e-4)
+    assert [name.decode() for name in served["class_name"].numpy()] == [row["predicted"] for row in evaluated]

@@ -32,7 +32,7 @@ def libpng_pixels(content):
 
 def test_pngsuite(shared_data, tmp_path):
     source = as_one_class(shared_data / "formats/pngsuite", tmp_path)
-    invalid = {f"a/{path.name}" for path in source.glob("a/x*.png")}
+    invalid = {path.relative_to(source).as_posix() for path in source.rglob("x*.png")}
     with pytest.raises(InputError, match="14 of 175") as caught:
         convert(source)
     assert all(name in str(caught.value) for name in invalid)

@@ -15,20 +15,8 @@ from kerastrain.records.listing import IMAGE_SUFFIXES
 from kerastrain.records.names import split_in
 from kerastrain.text import read_text
 
-_CODE_PAGES = (
-    "cp1252",
-    "cp1250",
-    "cp1251",
-    "cp1253",
-    "cp1254",
-    "cp1255",
-    "cp1256",
-    "cp1257",
-    "cp932",
-    "gbk",
-    "cp949",
-    "cp950",
-)
+_LATIN_PAGES = ("cp1252", "cp1250", "cp1254", "cp1257")
+_CODE_PAGES = (*_LATIN_PAGES, "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gbk", "cp949", "cp950")
 _UP_TO_SUFFIX = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.*)", re.IGNORECASE)
 
 
@@ -80,9 +68,10 @@ def _decoded(content: bytes, encoding: str) -> str | None:
 
 
 def _oddness(text: str, page: str) -> float:
-    """Western text has its accents one or two at a time. Otherwise a detector judges the code pages."""
-    if page == "cp1252":
-        return 2.0 if re.search(r"[^\x00-\x7f]{3}", text) else -1.0
+    """Latin text has its accents one or two at a time, and other scripts do not. Then a detector judges."""
+    in_runs = re.search(r"[^\x00-\x7f]{3}", text) and not re.search(r"[A-Za-z][^\x00-\x7f]+[A-Za-z]", text)
+    if page in _LATIN_PAGES:
+        return 2.0 if in_runs else -1.0
     import charset_normalizer  # Slow to import, and seldom needed.
 
     match = charset_normalizer.from_bytes(text.encode(page, "replace"), cp_isolation=[page]).best()
@@ -119,9 +108,10 @@ def _delimited(text: str, delimiter: str) -> Rows:
 def _spaced(text: str) -> Iterator[Row]:
     """`path label` or `path label split`. Paths and labels may hold spaces."""
     lines = text.split("\n")
-    # The last word is a split only if it is one on every line, as `bullet train` is a label.
-    rests = [match[2].split() for match in map(_path_and_rest, lines[:1000]) if match]
-    with_split = all(len(rest) > 1 and split_in(rest[-1]) for rest in rests)
+    # The last word is a split only if it is one on every line and varies, as `bullet train` is a label.
+    rests = {match[2] for match in map(_path_and_rest, map(_clean, lines)) if match}
+    splits = {split_in(words[-1]) if len(words) > 1 else None for words in map(str.split, rests)}
+    with_split = len(splits) > 1 and None not in splits
     for number, line in enumerate(map(_clean, lines), 1):
         if match := _path_and_rest(line):
             rest = match[2].rsplit(None, 1) if with_split else [match[2]]

@@ -20,9 +20,10 @@ def run(values: dict[str, Any]) -> None:
 
 
 def show(scores: Scores) -> None:
-    rows = [row for row in scores.per_class if row.support]
+    rows = [row for row in scores.per_class if row.support or row.predicted]
     heading = "Class"
     if len(rows) > _ALL_CLASSES_UP_TO:
+        rows = [row for row in rows if row.support]
         heading = f"Weakest of {len(rows):,} classes"
         rows = sorted(rows, key=lambda row: row.f1)[:_WEAKEST_SHOWN]
     lines = [(row.name, row.precision, row.recall, row.f1, row.support) for row in rows]

@@ -43,7 +43,7 @@ def _seen(scores: Scores) -> Finding | None:
 
 def _left_out(scores: Scores) -> Finding | None:
     if count := scores.data.get("left_out"):
-        return Finding(f"{count:,} image(s) of classes that the model lacks were left out.", True)
+        return Finding(f"Left out for having a class that the model lacks: {count:,}.", True)
     return None
 
 
@@ -66,7 +66,7 @@ def _few(scores: Scores) -> Finding | None:
     if high - low <= _WIDE_INTERVAL:
         return None
     return Finding(
-        f"With only {scores.num_examples:,} image(s), the true accuracy could be anywhere from "
+        f"With a sample of only {scores.num_examples:,}, the true accuracy could be anywhere from "
         f"{low:.0%} to {high:.0%}.",
         True,
     )
@@ -76,8 +76,8 @@ def _absent(scores: Scores) -> Finding | None:
     absent = [row.name for row in scores.per_class if not row.support]
     if not absent:
         return None
-    others = f" or {len(absent) - 1:,} other class(es)" if len(absent) > 1 else ""
-    return Finding(f"Untested: there are no images of '{absent[0]}'{others} here.", True)
+    others = f" or {len(absent) - 1:,} more" if len(absent) > 1 else ""
+    return Finding(f"Untested: no images of '{absent[0]}'{others} were scored.", True)
 
 
 def _weakest(scores: Scores) -> Finding | None:

@@ -28,7 +28,7 @@ def test_a_sound_result_has_no_warning():
 
 def test_each_reason_for_doubt_is_given():
     assert "always answering 'cat' (90.0%)" in told([0] * 900 + [1] * 100, [0] * 1000)[0]
-    assert "only 20 image" in told(LABELS[::50], PREDICTED[::50])[0]
+    assert "only 20," in told(LABELS[::50], PREDICTED[::50])[0]
     assert "overconfident" in told(LABELS, PREDICTED, confidence=0.999)[0]
     assert "no images of 'fox'" in told(LABELS, PREDICTED, classes=("cat", "dog", "fox"))[0]
     assert "trained on" in told(LABELS, PREDICTED, trained_on=True, splits=["train"])[0]

@@ -1,5 +1,6 @@
 """Puts our layers into a network that was written with Keras's."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -47,7 +48,9 @@ def adopt(network: keras.Model, edit: Edit = lambda layer, config: None) -> kera
 
 
 def _settings(layer: keras.Layer) -> dict[str, Any]:
-    config = layer.get_config()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Keras warns of serialising a lambda, which is not kept
+        config = layer.get_config()
     for key in config:
         # Functions and objects go over as they are: a user's own may not be registered for loading.
         if key == "activation" or key.endswith(("_regularizer", "_constraint")):

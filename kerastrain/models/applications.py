@@ -3,6 +3,7 @@
 import collections
 import inspect
 import re
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -17,12 +18,7 @@ _COUNTED_NAME = re.compile(r"(conv2d|batch_normalization|dense|dropout)(_\d+)?")
 
 def application(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -> keras.Model:
     """Takes input normalised by the model's facts, whatever the family expects in Keras."""
-    wanted = config.model.replace("_", "")
-    build = next(
-        value
-        for name, value in vars(keras.applications).items()
-        if name.lower() == wanted and inspect.isfunction(value)
-    )
+    build = stock_builder(config.model)
     stock = build(weights=None, input_shape=shape, classes=num_classes, classifier_activation=None)
     head = head_layer(stock)
     counts: collections.Counter[str] = collections.Counter()
@@ -42,6 +38,12 @@ def application(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -
 
     network = adopt(stock, edit)
     return network if config.dropout is None else _with_dropout(network, config.dropout)
+
+
+def stock_builder(model: str) -> Callable[..., keras.Model]:
+    """The function of that name, which Keras spells in camel case."""
+    functions = inspect.getmembers(keras.applications, inspect.isfunction)
+    return {name.lower(): function for name, function in functions}[model.replace("_", "")]
 
 
 def _with_dropout(network: keras.Model, rate: float) -> keras.Model:

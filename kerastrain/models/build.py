@@ -15,7 +15,7 @@ from kerastrain.models.batch_norm import BatchNormalization
 from kerastrain.models.classics import alexnet, vgg16_bn
 from kerastrain.models.custom import custom
 from kerastrain.models.fastnet import Whitening, fastnet
-from kerastrain.models.graph import leaf_layers
+from kerastrain.models.graph import every_layer
 from kerastrain.models.lenet import lenet, lenet5
 from kerastrain.models.resnet import DEPTHS, resnet
 
@@ -86,7 +86,7 @@ def _building(policy: str, seed: int) -> Iterator[None]:
 
 
 def _configure_batch_norm(network: keras.Model, config: ModelConfig) -> None:
-    for layer in leaf_layers(network):
+    for layer in every_layer(network):
         if not isinstance(layer, keras.layers.BatchNormalization):
             continue
         if config.batch_norm_epsilon is not None:

@@ -38,9 +38,10 @@ def custom(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -> ker
                 raise InputError(
                     f"{flag} has {len(network.inputs)} inputs, and only images can be fed to it."
                 )
-            scores = network(
-                np.random.default_rng(0).normal(size=(2, *shape)).astype("float32"), training=False
-            )
+            probe = np.random.default_rng(0).normal(size=(2, *shape)).astype("float32")
+            if isinstance(network, keras.Function):  # it may want its one input in a list or a dict
+                probe = keras.tree.pack_sequence_as(network.input, [probe])
+            scores = network(probe, training=False)
     shapes = [tuple(part.shape[1:]) for part in keras.tree.flatten(scores)]
     if shapes != [(num_classes,)]:
         raise InputError(

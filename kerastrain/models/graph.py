@@ -49,6 +49,20 @@ def leaf_layers(network: keras.Model) -> Iterator[keras.Layer]:
         yield from leaf_layers(layer) if isinstance(layer, keras.Model) else [layer]
 
 
+def every_layer(layer: keras.Layer) -> list[keras.Layer]:
+    """Every layer that this one holds, also inside a user's own layers, which offer no list of theirs."""
+    found = {}
+    pending: list[Any] = [layer]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, keras.Layer) and id(item) not in found:
+            found[id(item)] = item
+            pending.extend(item.layers if isinstance(item, keras.Model) else vars(item).values())
+        elif isinstance(item, list | tuple | dict):
+            pending.extend(item.values() if isinstance(item, dict) else item)
+    return list(found.values())
+
+
 def head_layer(network: keras.Model) -> keras.Layer | None:
     """The last layer with a kernel, which gives the class scores."""
     return next((x for x in reversed(list(leaf_layers(network))) if hasattr(x, "kernel")), None)

@@ -72,8 +72,8 @@ def load(network: keras.Model, path: Path, source: str) -> bool:
         network.save_weights(own_path)
         with h5py.File(own_path, "r+") as own:
             wanted = _datasets(own)
-            if network.name in MODELS:  # keras.applications scales the input in a layer; we do it outside
-                offered = {name: value for name, value in offered.items() if not _INPUT_SCALING.match(name)}
+            # keras.applications scales the input in a layer, and the adapter leaves that to preprocessing.
+            offered = {k: v for k, v in offered.items() if k in wanted or not _INPUT_SCALING.match(k)}
             head = _names_of(head_layer(network), wanted)
             names = names_to_load(shapes(wanted), shapes(offered), head, source, network.name)
             for name in names:

@@ -1,7 +1,7 @@
 """Convolution as one matrix product over gathered patches.
 
-oneDNN reorders a kernel for each use, and works along the image's rows. On a small, deep feature map the kernel
-is large and the rows are short, so a plain matrix product is faster.
+oneDNN reorders a kernel for each use, and works along the image's rows. On a small, deep feature map the
+kernel is large and the rows are short, so a plain matrix product is faster.
 """
 
 import numpy as np

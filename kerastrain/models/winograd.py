@@ -59,7 +59,7 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor, tile: int) -> tf.Tensor:
 
 @functools.cache
 def _along_axis(length: int, tile: int) -> tuple[np.ndarray, np.ndarray]:
-    """Two matrices: one pads an axis, cuts it into tiles and transforms them; the other puts the results back."""
+    """Two matrices: one pads an axis, cuts it into tiles and transforms them; one puts the results back."""
     span, count = tile + 2, -(-length // tile)
     into = np.zeros((span, count, count * tile + 2), np.float32)
     back = np.zeros((count * tile, span, count), np.float32)

@@ -3,7 +3,7 @@ import sys
 
 
 def test_lists_the_models_without_tensorflow():
-    script = "import sys; from kerastrain.cli import models; models.run({}); assert 'tensorflow' not in sys.modules"
+    script = "import sys, kerastrain.cli.models as m; m.run({}); assert 'tensorflow' not in sys.modules"
     listing = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout

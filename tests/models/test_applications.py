@@ -6,11 +6,17 @@ import pytest
 
 from kerastrain.config.model import MODELS
 from kerastrain.config.pipeline import Preprocessing
+from kerastrain.models.applications import stock_builder
 from kerastrain.models.pretrained import describe_pretrained, load_pretrained
 from kerastrain.pipeline.preprocess import normalise
 from tests.models.networks import as_if_trained, build
 
 slow = pytest.mark.slow
+
+
+def test_every_listed_application_is_one_of_its_own_in_keras():
+    names = [name for name, facts in MODELS.items() if facts.mean]
+    assert len({stock_builder(name) for name in names}) == len(names) > 20
 
 
 @pytest.mark.parametrize(

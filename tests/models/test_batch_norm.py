@@ -92,8 +92,8 @@ shares = strategy.experimental_distribute_values_from_function(
 )
 results = tf.function(lambda shares: strategy.run(lambda pair: step(layer, *pair), (shares,)))(shares)
 y, dx, dgamma, dbeta, means, variances = map(strategy.experimental_local_results, results)
-for replica in (0, 1):
-    joined = np.concatenate(y), np.concatenate(dx), sum(dgamma), sum(dbeta), means[replica], variances[replica]
+for mean, variance in zip(means, variances, strict=True):
+    joined = np.concatenate(y), np.concatenate(dx), sum(dgamma), sum(dbeta), mean, variance
     for got, wanted in zip(joined, expected, strict=True):
         np.testing.assert_allclose(got, wanted, atol=2e-5)
 """

@@ -17,7 +17,8 @@ from keras import layers
 made = []
 
 def sequential(*stack):
-    made.append(keras.Sequential([layers.Conv2D(4, 3), layers.BatchNormalization(), layers.Flatten(), *stack]))
+    start = layers.Conv2D(4, 3), layers.BatchNormalization(), layers.Flatten()
+    made.append(keras.Sequential([*start, *stack]))
     return made[-1]
 
 def in_dense(shape, classes):
@@ -52,6 +53,20 @@ def nested(shape, classes):
     made.append(keras.Model(x, layers.Dense(classes)(layers.Flatten()(base(shared(x)) + x))))
     return made[-1]
 
+class Block(keras.Layer):
+    def __init__(self):
+        super().__init__()
+        self.parts = {"norm": layers.BatchNormalization()}
+
+    def build(self, shape):
+        self.parts["norm"].build(shape)
+
+    def call(self, x):
+        return self.parts["norm"](x)
+
+def with_block(shape, classes):
+    return sequential(Block(), layers.Dense(classes))
+
 def wrong_count(shape, classes):
     return sequential(layers.Dense(7))
 
@@ -83,6 +98,7 @@ def original():
     return sys.modules["my_nets"].made[-1]
 
 
+@pytest.mark.filterwarnings("ignore:The structure of `inputs`")  # from the test's own call of the original
 @pytest.mark.parametrize("name", ["in_dense", "as_layer", "as_activation", "as_operation", "Subclassed"])
 def test_softmax_is_applied_once(name, tmp_path):
     network = build(f"my_nets:{name}", 6)
@@ -98,6 +114,11 @@ def test_a_nested_network_keeps_its_answers_sharing_freezing_and_penalties():
     np.testing.assert_allclose(network.losses, original().losses)
     base = next(layer for layer in network.layers if isinstance(layer, keras.Model))
     assert isinstance(base.layers[1], BatchNormalization)
+
+
+def test_batch_norm_flags_reach_inside_a_users_own_layer():
+    network = build("my_nets:with_block", 6, synchronized_batch_norm=True)
+    assert network.layers[-2].parts["norm"].synchronized
 
 
 @pytest.mark.parametrize("name", ["in_dense", "Subclassed"])

@@ -1,5 +1,7 @@
 """Each model trains in each precision and exports, at the least image size that it claims to take."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -14,8 +16,13 @@ from kerastrain.serving.exported import load_export
 from kerastrain.workflows.export import publish
 from tests.models.networks import as_if_trained, build, images
 
-QUICK = ("lenet5", "fastnet")
-EVERY_MODEL = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in MODELS]
+# The larger sizes of a keras.applications family differ from its first only in their numbers.
+LARGER = re.compile(r"efficientnet_(b[1-7]|v2_(b[1-3]|[sml]))|convnext_(small|base|large)|mobilenet_v3_large")
+EVERY_MODEL = [
+    name if name == "fastnet" else pytest.param(name, marks=pytest.mark.slow)
+    for name in MODELS
+    if not LARGER.fullmatch(name)
+]
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Classifies image files, a batch at a time."""
 
 import contextlib
+import io
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from kerastrain import atomic
 from kerastrain.config.evaluation import PredictConfig
@@ -20,7 +22,7 @@ from kerastrain.evaluation.inputs import input_files
 from kerastrain.pipeline import tuning
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.progress import progress
-from kerastrain.records.images import decode_pixels, read_image_file
+from kerastrain.records.images import decode, decode_pixels, image_format, read_image_file
 from kerastrain.workflows.classifier import load_classifier
 
 log = logging.getLogger(__name__)
@@ -89,12 +91,22 @@ def _loader(settings: Preprocessing) -> Callable[[Path], np.ndarray | str]:
 
     def load(path: Path) -> np.ndarray | str:
         try:
-            pixels = decode_pixels(read_image_file(path))
+            pixels = _pixels(read_image_file(path))
         except ValueError as error:  # an InputError, or a name that no file can have
             return str(error)
         return by_channels[pixels.shape[-1]](tf.constant(pixels)).numpy()
 
     return load
+
+
+def _pixels(content: bytes) -> np.ndarray:
+    pixels = decode_pixels(content)
+    # Shards keep a CMYK JPEG's bytes, and TensorFlow rounds its colours one level apart from Pillow.
+    cmyk = image_format(content) == "JPEG" and Image.open(io.BytesIO(content)).mode == "CMYK"
+    if cmyk and decode(content, preview_side=1).portable:
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            return tf.io.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE").numpy()
+    return pixels
 
 
 @contextlib.contextmanager

@@ -41,7 +41,7 @@ def photos(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("source", ["run_dir", "export_dir"])
-def test_original_files_get_evaluations_answers(tiny_run, tiny_data, tiny_photos, tmp_path, source):
+def test_original_files_get_evaluations_answers(tiny_run, tiny_photos, tmp_path, source):
     expected = read_csv(tiny_run / "predictions.csv")
     files = [tiny_photos / row["filename"] for row in expected]
     model = {source: tiny_run if source == "run_dir" else tiny_run / "export"}
@@ -49,6 +49,15 @@ def test_original_files_get_evaluations_answers(tiny_run, tiny_data, tiny_photos
     assert [row.top[0].class_name for row in rows] == [row["predicted"] for row in expected]
     confidences = [float(row["confidence"]) for row in expected]
     assert [row.top[0].probability for row in rows] == pytest.approx(confidences, abs=1e-4)
+
+
+def test_a_cmyk_jpeg_gets_evaluations_answer(tiny_run, tmp_path):
+    path = tmp_path / "photos" / "red" / "inks.jpg"
+    path.parent.mkdir(parents=True)
+    Image.frombytes("CMYK", (80, 80), np.random.default_rng(0).bytes(80 * 80 * 4)).save(path)
+    scores = kerastrain.evaluate(tiny_run, data=tmp_path / "photos", output=tmp_path / "out")
+    (row,) = kerastrain.predict(path, run_dir=tiny_run).rows
+    assert row.top[0].probability == pytest.approx(scores.mean_confidence, abs=1e-6)
 
 
 @pytest.mark.shared

@@ -13,8 +13,14 @@ from kerastrain.errors import InputError, suggest
 from kerastrain.text import read_text
 
 RECIPES = Path(__file__).resolve().parent.parent / "recipes"
-# Either sets the run's length, so the later one cancels the earlier.
-_RIVALS = {"epochs": "steps", "steps": "epochs"}
+# Flags that say the same thing in other units: the later one cancels the earlier.
+_RIVALS = {
+    "epochs": ("steps",),
+    "steps": ("epochs",),
+    "warmup_fraction": ("warmup_epochs", "warmup_steps"),
+    "warmup_epochs": ("warmup_steps",),
+    "warmup_steps": ("warmup_epochs",),
+}
 _LINE = re.compile(r"--?(?P<name>\w[\w-]*)(?:\s*=\s*(?P<value>.*)|\s+#.*|\s+(?P<spaced>.+))?")
 _QUOTED = re.compile(r"""(?:"(?P<double>(?:[^"]|\\")*)"|'(?P<single>[^']*)')(?:\s+#.*)?""")
 _COMMENT = re.compile(r"\s+#(\s.*)?$")
@@ -76,8 +82,8 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     for layer in layers:
         for name, value in layer.items():
             values[name] = value
-            if name in _RIVALS and value is not None:
-                values[_RIVALS[name]] = None
+            if value is not None:
+                values |= dict.fromkeys(_RIVALS.get(name, ()))
     return values
 
 

@@ -1,0 +1,185 @@
+"""What is measured, and against whom. Each measure runs one round and returns figures by contender."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks import conversion, export
+from benchmarks.timing import Figures, in_fresh_process
+from benchmarks.workloads import Workloads
+from kerastrain.records.dataset import DataSet
+
+Round = dict[str, Figures]
+
+OURS = "kerastrain"
+_INPUT_SECONDS = 4.0
+_DEFAULT_TORCH = Path(__file__).resolve().parents[1] / ".venv-peers/bin/python"
+TORCH_PYTHON = os.environ.get("KERASTRAIN_TIMM_PYTHON") or (_DEFAULT_TORCH.exists() and str(_DEFAULT_TORCH))
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    run: Callable[[Workloads], Round]
+    figure: str  # the one that ratios are taken of
+    targets: dict[str, str] = field(default_factory=dict)
+
+
+def _ours(function: str, **arguments: Any) -> Figures:
+    return in_fresh_process(f"ours:{function}", arguments, TF_ENABLE_ONEDNN_OPTS="1")
+
+
+def _keras(function: str, **arguments: Any) -> Round:
+    return {
+        "Keras fit": in_fresh_process(f"keras_peers:{function}", arguments),
+        "Keras fit, oneDNN on": in_fresh_process(
+            f"keras_peers:{function}", arguments, TF_ENABLE_ONEDNN_OPTS="1"
+        ),
+    }
+
+
+def _torch(name: str, function: str, **arguments: Any) -> Round:
+    return (
+        {name: in_fresh_process(f"torch_peers:{function}", arguments, TORCH_PYTHON)} if TORCH_PYTHON else {}
+    )
+
+
+def cifar10_input(data: Workloads) -> Round:
+    settings = {"batch": 128, "seconds": _INPUT_SECONDS}
+    return {
+        OURS: _ours("cifar10_input", data=data.cifar10, **settings),
+        "PNG records": in_fresh_process("keras_peers:cifar10_input", {"data": data.cifar10_pngs, **settings}),
+    }
+
+
+def _photo_input(shards: Path, folder: Path) -> Round:
+    settings = {"batch": 32, "seconds": _INPUT_SECONDS}
+    return {
+        OURS: _ours("photo_input", data=shards, **settings),
+        "Model Garden's way": in_fresh_process("keras_peers:photo_input", {"data": shards, **settings}),
+        **_torch("timm", "photo_input", data=folder, **settings),
+    }
+
+
+def lenet5_epoch(data: Workloads) -> Round:
+    return {
+        OURS: _ours("lenet5_epoch", data=data.mnist),
+        "ours, mixed_float16": _ours("lenet5_epoch", data=data.mnist, precision="mixed_float16"),
+        **_keras("lenet5_epoch", data=data.mnist_arrays),
+        **_torch("PyTorch", "lenet5_epoch", data=data.mnist_arrays),
+    }
+
+
+def _resnet_step(data: Workloads, **settings: Any) -> Round:
+    ours = _ours("resnet_step", data=data.photos, **settings)
+    return {
+        OURS: ours | {"share_of_matmul": ours["gflops"] / _ours("matrix_multiply")["gflops"]},
+        "ours, mixed_float16": _ours("resnet_step", data=data.photos, precision="mixed_float16", **settings),
+        **_keras("resnet_step", data=data.photos, **settings),
+        **_torch("PyTorch", "resnet_step", data=data.photo_folder, **settings),
+    }
+
+
+def conversion_speed(data: Workloads) -> Round:
+    figures = conversion.speed(photos=data.photo_folder, rounds=1)
+    return {
+        OURS: {"images_per_second": figures["images_per_second"]},
+        "serial script": {"images_per_second": figures["serial_images_per_second"]},
+    }
+
+
+def conversion_scaling(data: Workloads) -> Round:
+    figures = conversion.scaling()
+    return {
+        OURS: {"megabytes": figures["peak_mb"], "seconds": figures["seconds"]},
+        "10x the images": {"megabytes": figures["peak_mb_10x"], "seconds": figures["seconds_10x"]},
+    }
+
+
+def export_latency(data: Workloads) -> Round:
+    figures = export.measure(rounds=1)
+    on, off = (figures[mode]["milliseconds"] for mode in ("onednn_on", "onednn_off"))
+    sides = {OURS: "kerastrain", "plain Keras export": "plain_keras"}
+    return {name: {"ms": on[side][0], "ms_without_onednn": off[side][0]} for name, side in sides.items()}
+
+
+def training_memory(data: Workloads) -> Round:
+    return {
+        OURS: _ours("memory", data=data.noise(3000), epochs=20, cache_megabytes=16),
+        "10x the data": _ours("memory", data=data.noise(30_000), epochs=2, cache_megabytes=16),
+    }
+
+
+def resume_cost(data: Workloads) -> Round:
+    shards = data.noise(30_000)
+    steps, figures = DataSet.open(shards).manifest.splits["train"].num_examples // 100, {}
+    for name, step in ((OURS, 3), ("at the epoch's end", steps - 3)):
+        with tempfile.TemporaryDirectory() as run_dir:
+            figures[name] = _ours("pause", data=shards, run_dir=run_dir, step=step)
+            figures[name] |= _ours("resume", run_dir=run_dir)
+    return figures
+
+
+_STEP_TARGETS = {"Keras fit": "at least 1.8", "PyTorch": "at least 1.1", "ours, mixed_float16": "at most 1.5"}
+_PHOTO_TARGETS = {"Model Garden's way": "at least 2", "timm": "at least 3"}
+
+MEASURES = {
+    "cifar10_input": Measure(
+        "Input: CIFAR-10, pad, crop, flip", cifar10_input, "images_per_second", {"PNG records": "at least 8"}
+    ),
+    "photo_input": Measure(
+        "Input: JPEGs, 224 px random resized crop",
+        lambda data: _photo_input(data.photos, data.photo_folder),
+        "images_per_second",
+        _PHOTO_TARGETS,
+    ),
+    "camera_input": Measure(
+        "Input: the same at 3 megapixels",
+        lambda data: _photo_input(data.large_photos, data.large_photo_folder),
+        "images_per_second",
+        _PHOTO_TARGETS,
+    ),
+    "lenet5": Measure(
+        "LeNet-5: an epoch of MNIST",
+        lenet5_epoch,
+        "seconds",
+        _STEP_TARGETS | {"Keras fit": "at least 3", "PyTorch": "at least 1.5"},
+    ),
+    "resnet18": Measure(
+        "ResNet-18: a step of 32 at 112 px",
+        lambda data: _resnet_step(data, model="resnet18", size=112, batch=32, steps=8),
+        "seconds",
+        _STEP_TARGETS,
+    ),
+    "resnet50": Measure(
+        "ResNet-50: a step of 16 at 224 px",
+        lambda data: _resnet_step(data, model="resnet50", size=224, batch=16, steps=2),
+        "seconds",
+        _STEP_TARGETS,
+    ),
+    "conversion": Measure(
+        "Conversion of a JPEG folder",
+        conversion_speed,
+        "images_per_second",
+        {"serial script": "at least 1.7"},
+    ),
+    "conversion_memory": Measure(
+        "Conversion: 2,000 and 20,000 images",
+        conversion_scaling,
+        "megabytes",
+        {"10x the images": "at most 1.3"},
+    ),
+    "export": Measure(
+        "Export: one JPEG through ResNet-18", export_latency, "ms", {"plain Keras export": "at least 1.3"}
+    ),
+    "memory": Measure(
+        "Training memory above the cache budget (growth: 20 epochs against 2)",
+        training_memory,
+        "megabytes",
+        {"10x the data": "at most 1.2"},
+    ),
+    "resume": Measure("Resuming at the start and at the end of an epoch", resume_cost, "seconds"),
+}

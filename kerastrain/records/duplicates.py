@@ -4,10 +4,11 @@ A perceptual hash proposes pairs and their thumbnails decide, since the hash alo
 Thumbnails stay on disk, and each image is compared with a fixed number of others.
 """
 
-import hashlib
+import zlib
 from collections.abc import Iterator
 from typing import IO
 
+import google_crc32c
 import numpy as np
 from PIL import Image
 
@@ -17,18 +18,20 @@ _BLOCK = 256
 _NEIGHBOURS = 4
 _MAX_HASH_BITS = 10
 # Thumbnails of copies differ by little on average, little for their contrast, and nowhere by much.
-_MAX_RMS, _MAX_RMS_SHARE, _MAX_DIFFERENCE = 3.0, 0.08, 16
+_MAX_RMS, _MAX_RMS_SHARE, _MAX_DIFFERENCE = 4.0, 0.08, 20
 _COSINES = np.cos(np.pi * np.arange(1, 9)[:, None] * (np.arange(SIDE) + 0.5) / SIDE).astype(np.float32)
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
-def digest(encoded: bytes, height: int) -> int:
-    """64 bits of a hash of the stored image. The height tells apart raw pixels of equal bytes."""
-    return int.from_bytes(hashlib.sha256(encoded).digest()[:8], "little") ^ height
+def digest(encoded: bytes, thumbnail: bytes) -> int:
+    """64 bits that equal images share. Checksums are enough, and many times faster than SHA-256."""
+    return google_crc32c.value(encoded) << 32 | zlib.crc32(thumbnail, len(encoded))
 
 
-def thumbnail(image: Image.Image) -> bytes:
-    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+def thumbnail(image: Image.Image, width: int, height: int) -> bytes:
+    """`image` is the picture of that size, or a JPEG's smaller scale of it, whose size was rounded up."""
+    scale = round(max(width, height) / max(image.size))
+    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (0, 0, width / scale, height / scale))
     return (small if small.mode == "RGB" else small.convert("RGB")).tobytes()
 
 

@@ -13,7 +13,7 @@ RAW_SIDE = 64
 # Above this, an image that was lossy already stays so: as PNG a photo is large and slow to decode.
 LOSSLESS_PIXELS = 1 << 20
 MAX_JPEG_SIDE = 65_500
-PREVIEW_SIDE = 128
+PREVIEW_SIDE = 40
 _LOSSY = ("JPEG", "HEIF", "AVIF")
 
 

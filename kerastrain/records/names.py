@@ -29,13 +29,13 @@ def valid_text(name: str) -> str:
     if name.isascii():
         return name
     try:
-        name.encode()
+        content = name.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError:
-        try:
-            return name.encode("utf-8", "surrogateescape").decode("cp1252", "backslashreplace")
-        except UnicodeEncodeError:
-            return name.encode("utf-8", "backslashreplace").decode()
-    return name
+        return name.encode("utf-8", "backslashreplace").decode()
+    try:
+        return content.decode()  # Under an ASCII locale, good names arrive escaped too.
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "backslashreplace")
 
 
 def canonical(text: str) -> str:
@@ -49,7 +49,9 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 
 
 def words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return re.findall(
+        r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).lower()
+    )
 
 
 def split_in(name: str) -> str | None:

@@ -16,7 +16,7 @@ from PIL import Image
 from kerastrain.errors import InputError
 from kerastrain.progress import progress
 from kerastrain.records import duplicates
-from kerastrain.records.encoding import RAW_SIDE, store
+from kerastrain.records.encoding import RAW_SIDE, record_image, store
 from kerastrain.records.example import Record
 from kerastrain.records.exclusion import Exclusion
 from kerastrain.records.images import read_image_file
@@ -44,6 +44,7 @@ ROW = np.dtype(
 _PLACE, _FACTS = struct.Struct("<qiB"), struct.Struct("<QiiiBB6f")
 # Bytes of the name and of the content; whether the content is a path; the checksum of that file.
 _ENTRY = struct.Struct("<ii?I")
+_DETAIL_IMAGES, _DETAIL_SIDE = 32, 512
 _POWERS = np.stack([np.linspace(0, 1, 256), np.linspace(0, 1, 256) ** 2])
 
 
@@ -99,6 +100,17 @@ class Spool:
             content = _read_again(Path(os.fsdecode(content)), checksum)
         return Record(content, FORMATS[format], height, width, channels, label, name)
 
+    def mean_moments(self, indices: np.ndarray) -> np.ndarray:
+        """JPEGs were measured at a small scale, which hides fine detail. A sample of them says how much."""
+        total = self.rows["moments"][indices].sum(0, dtype=np.float64)
+        jpegs = indices[self.rows["format"][indices] == FORMATS.index("jpeg")]
+        if len(jpegs):
+            sample = jpegs[np.linspace(0, len(jpegs) - 1, min(len(jpegs), _DETAIL_IMAGES)).astype(int)]
+            with map_images(_detailed_moments, map(self.record, sample), lambda _: False) as detailed:
+                hidden = np.reshape(list(detailed), (-1, 2, 3)) - self.rows["moments"][sample]
+            total += hidden.mean(0) * len(jpegs)
+        return total / len(indices)
+
     def _wanted(self, source: Source, exclusion: Exclusion) -> Iterator[Item]:
         for item in source.items:
             self.found += 1
@@ -115,6 +127,10 @@ def moments(image: Image.Image) -> list[float]:
     counts = np.array(image.histogram(), np.float64).reshape(-1, 256)
     means = (_POWERS @ counts.T / (image.width * image.height)).ravel().tolist()
     return means if len(means) == 6 else [means[0]] * 3 + [means[1]] * 3
+
+
+def _detailed_moments(record: Record) -> list[float]:
+    return moments(record_image(record, _DETAIL_SIDE))
 
 
 def _is_light(item: Item) -> bool:
@@ -136,8 +152,9 @@ def _prepare(item: Item, max_side: int | None) -> _Prepared | Skipped:
     else:
         kept, is_path, checksum = stored.encoded, False, 0
     entry = _ENTRY.pack(len(name.encode()), len(kept), is_path, checksum) + name.encode() + kept
+    thumbnail = duplicates.thumbnail(stored.preview, stored.width, stored.height)
     facts = _FACTS.pack(
-        duplicates.digest(stored.encoded, stored.height),
+        duplicates.digest(stored.encoded, thumbnail),
         len(stored.encoded),
         stored.height,
         stored.width,
@@ -145,7 +162,7 @@ def _prepare(item: Item, max_side: int | None) -> _Prepared | Skipped:
         FORMATS.index(stored.format),
         *moments(stored.preview),
     )
-    return _Prepared(item, entry, facts, duplicates.thumbnail(stored.preview), stored.changes)
+    return _Prepared(item, entry, facts, thumbnail, stored.changes)
 
 
 def _read_again(path: Path, checksum: int) -> bytes:

@@ -87,8 +87,8 @@ def survey(data: DataSet) -> Survey:
 
 
 def _describe(record: Record) -> tuple[Record, int, bytes]:
-    image = record_image(record, PREVIEW_SIDE)
-    return record, duplicates.digest(record.encoded, record.height), duplicates.thumbnail(image)
+    thumbnail = duplicates.thumbnail(record_image(record, PREVIEW_SIDE), record.width, record.height)
+    return record, duplicates.digest(record.encoded, thumbnail), thumbnail
 
 
 def _spread(values: "array.array[int]") -> tuple[int, int, int]:

@@ -1,9 +1,12 @@
 """A source to shuffled shards and a manifest."""
 
+import array
 import hashlib
 import io
 import math
 import tempfile
+from collections.abc import Iterable, MutableSequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +34,7 @@ from kerastrain.records.sources.source import Source
 from kerastrain.records.spool import FORMATS, Spool
 
 SHARD_BYTES = 128 << 20
+_BLOCK_BYTES = 1 << 20
 _TRAIN, _VALIDATION = SPLITS.index("train"), SPLITS.index("validation")
 
 
@@ -46,6 +50,8 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         rows["label"] = np.array([index[label] for label in spool.labels])[rows["label"]]
         if config.val_fraction and _TRAIN in rows["split"] and _VALIDATION not in rows["split"]:
             _hold_out_validation(spool, source, config)
+        measured = np.flatnonzero(rows["split"] == rows["split"].min())  # training, when there is any
+        moments = spool.mean_moments(measured)
         with progress("Writing shards", len(rows)) as advance:
             splits = {
                 name: _write_split(spool, name, classes, folder, config, advance)
@@ -63,7 +69,8 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         changed=dict(sorted(spool.changed.items())),
         warnings=tuple(source.warnings),
     )
-    atomic.write_json(folder / MANIFEST_NAME, _manifest(rows, classes, splits, report).to_json())
+    manifest = _manifest(rows, moments, classes, splits, report)
+    atomic.write_json(folder / MANIFEST_NAME, manifest.to_json())
 
 
 def _require_usable(spool: Spool, on_error: str) -> None:
@@ -115,26 +122,42 @@ def _write_split(
     if split == "train" and config.num_shards:
         count = config.num_shards
     count = min(count, len(members))
-    shards, offsets, written = [], np.empty(len(members), "<i8"), 0
+    shards, offsets = [], array.array("q")
     for number, indices in enumerate(np.array_split(members, count)):
-        name, digest, size = shard_name(split, number, count), hashlib.sha256(), 0
-        with (folder / name).open("wb", buffering=1 << 20) as file:
-            for index in indices:
-                record = spool.record(index)
-                framed = frame(serialise_record(record, classes[record.label]))
-                offsets[written] = size
-                size += file.write(framed)
-                digest.update(framed)
-                written += 1
-                advance()
-        shards.append(Shard(name, len(indices), size, digest.hexdigest()))
+        records = map(spool.record, indices)
+        frames = (frame(serialise_record(record, classes[record.label])) for record in records)
+        shards.append(_write_shard(folder / shard_name(split, number, count), frames, offsets, advance))
     table = io.BytesIO()
-    np.save(table, offsets)
+    np.save(table, np.array(offsets, "<i8"))
     (folder / offsets_name(split)).write_bytes(table.getbuffer())
     counts = np.bincount(spool.rows["label"][members], minlength=len(classes))
     return Split(
         len(members), tuple(counts.tolist()), tuple(shards), hashlib.sha256(table.getbuffer()).hexdigest()
     )
+
+
+def _write_shard(
+    path: Path, frames: Iterable[bytes], offsets: MutableSequence[int], advance: Advance
+) -> Shard:
+    digest, size, first = hashlib.sha256(), 0, len(offsets)
+    block = bytearray()
+    # The checksum costs as much as all the rest, so it runs one block behind on a thread of its own.
+    with path.open("wb") as file, ThreadPoolExecutor(1, "checksum") as pool:
+        hashed = pool.submit(digest.update, b"")
+        for framed in frames:
+            offsets.append(size)
+            size += len(framed)
+            block += framed
+            if len(block) >= _BLOCK_BYTES:
+                hashed.result()
+                hashed = pool.submit(digest.update, block)
+                file.write(block)
+                block = bytearray()
+            advance()
+        hashed.result()
+        digest.update(block)
+        file.write(block)
+    return Shard(path.name, len(offsets) - first, size, digest.hexdigest())
 
 
 def _warn_of_gaps(
@@ -160,11 +183,10 @@ def _warn_of_gaps(
 
 
 def _manifest(
-    rows: np.ndarray, classes: tuple[str, ...], splits: dict[str, Split], report: Report
+    rows: np.ndarray, moments: np.ndarray, classes: tuple[str, ...], splits: dict[str, Split], report: Report
 ) -> Manifest:
-    measured = rows["split"] == rows["split"].min()  # the training split, when there is one
     channels = int(rows["channels"].max())
-    mean, square = rows["moments"][measured].mean(0, dtype=np.float64)[:, :channels]
+    mean, square = moments[:, :channels]
     std = np.maximum(np.sqrt(np.maximum(square - mean**2, 0)), 1 / 255)  # something divides by it
     sides = [rows[name] for name in ("height", "width", "channels")]
     uniform = (
@@ -176,7 +198,7 @@ def _manifest(
         channels=channels,
         mean=tuple(mean.round(6).tolist()),
         std=tuple(std.round(6).tolist()),
-        median_size=(int(np.median(sides[0][measured])), int(np.median(sides[1][measured]))),
+        median_size=(int(np.median(sides[0])), int(np.median(sides[1]))),
         raw_shape=(int(sides[0][0]), int(sides[1][0]), channels) if uniform else None,
         conversion=report,
     )

@@ -6,7 +6,7 @@ import pytest
 
 from kerastrain.errors import InputError
 from kerastrain.records.dataset import DataSet
-from tests.records.making import convert, encoded, examples, picture, put
+from tests.records.making import convert, encoded, examples, picture, pixels, put
 
 
 @pytest.fixture
@@ -54,6 +54,14 @@ def test_statistics_are_those_of_the_training_split(tmp_path):
     manifest = convert(put(tmp_path / "in", {**files, "test/a/x.png": encoded(images[0] * 0)})).manifest
     np.testing.assert_allclose(manifest.mean, images.mean((0, 1, 2)) / 255, atol=1e-5)
     np.testing.assert_allclose(manifest.std, images.std((0, 1, 2)) / 255, atol=1e-5)
+
+
+def test_statistics_of_jpegs_include_their_fine_detail(tmp_path):
+    files = {f"a/{n}.jpg": encoded(picture(n, 160, 160), "JPEG") for n in range(40)}
+    data = convert(put(tmp_path / "in", files))
+    np.testing.assert_allclose(
+        data.manifest.std, np.std(list(pixels(data).values()), (0, 1, 2)) / 255, atol=0.002
+    )
 
 
 def test_the_fingerprint_follows_content_not_place(data, tmp_path):

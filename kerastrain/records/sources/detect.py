@@ -9,7 +9,8 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records.sources import archive, cifar, folders, idx, npz, ofrecord, table, tfrecord
 from kerastrain.records.sources.source import Source, Tree
-from kerastrain.records.sources.table_columns import NoImagesNamed, NoLabels
+from kerastrain.records.sources.table_columns import NoLabels
+from kerastrain.records.sources.table_text import NoImagesNamed
 
 
 class Reader(NamedTuple):

@@ -15,9 +15,9 @@ from kerastrain.records.names import split_in, split_of_file
 from kerastrain.records.sources import table_columns
 from kerastrain.records.sources.class_lists import find_class_list, read_class_list
 from kerastrain.records.sources.source import Item, Source, Tree
-from kerastrain.records.sources.table_columns import Columns, NoImagesNamed, NoLabels, cell
+from kerastrain.records.sources.table_columns import Columns, NoLabels, cell
 from kerastrain.records.sources.table_paths import ImageFinder
-from kerastrain.records.sources.table_text import readings, table_text
+from kerastrain.records.sources.table_text import NoImagesNamed, readings, table_text
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _LIST_SUFFIXES = (".txt", ".lst", ".list", ".tab")
@@ -85,6 +85,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
         )
     _require_one_data_set(tree, list(tables))
     items += itertools.chain(*tables.values())
+    _drop_decimal_points(items)
     _warn_of_two_labels(items, source)
     used += tree.paths(tables)
     source.total = len(items)
@@ -156,6 +157,15 @@ def _require_one_data_set(tree: Tree, names: list[str]) -> None:
             raise InputError(
                 f"{tree.shown} holds two tables of labels, {one} and {other}. Give the one to use."
             )
+
+
+def _drop_decimal_points(items: list[Item]) -> None:
+    """pandas writes 3 as 3.0 in a column that has a gap. Grades such as 1.0 and 1.5 stay as they are."""
+    labels = {str(item.label) for item in items if item.label is not None}
+    if all(re.fullmatch(r"-?[0-9]+(\.0+)?", label) for label in labels):
+        for index, item in enumerate(items):
+            if "." in (label := str(item.label)):
+                items[index] = replace(item, label=label.partition(".")[0])
 
 
 def _warn_of_two_labels(items: list[Item], source: Source) -> None:

@@ -11,7 +11,7 @@ from kerastrain.errors import InputError, suggest
 from kerastrain.records.listing import has_image_suffix
 from kerastrain.records.names import canonical, split_in, words
 from kerastrain.records.sources.table_paths import ImageFinder, SeveralMatches
-from kerastrain.records.sources.table_text import Row, Rows
+from kerastrain.records.sources.table_text import NoImagesNamed, Row, Rows
 
 SAMPLE_ROWS = 200
 _PATH_NAMES = re.compile(
@@ -19,10 +19,6 @@ _PATH_NAMES = re.compile(
 )
 _LABEL_NAMES = re.compile(r"(label|class|category|target|breed|species|diagnosis|y)(s|es|name|id|index|idx)?")
 _SPLIT_NAMES = re.compile(r"(data)?(split|set|subset|partition|usage|phase)")
-
-
-class NoImagesNamed(InputError):
-    """No column names an image, so this may be no table of labels at all."""
 
 
 class NoLabels(InputError):
@@ -39,7 +35,7 @@ class Columns:
 
     def label(self, row: Row) -> str:
         if len(self.labels) == 1:
-            return canonical(cell(row, self.labels[0]))
+            return re.sub(r"[^\S\n]+", " ", canonical(cell(row, self.labels[0])))
         return canonical(next(self.header[column] for column in self.labels if _is_one(cell(row, column))))
 
 
@@ -64,7 +60,7 @@ def find_columns(readings: Iterable[Rows], finder: ImageFinder, config: SourceCo
     scores, reading = max(scored, key=lambda entry: max(entry[0], default=(0, 0)), default=([], None))
     if reading is None or max(scores, default=(0, 0)) == (0, 0):
         raise NoImagesNamed(
-            "no column names an image that we can find. If they lie elsewhere, give --image_dir."
+            "no row names an image that we can find. If they lie elsewhere, give --image_dir."
         )
     rows = list(reading())
     best = [column for column, score in enumerate(scores) if score == max(scores)]
@@ -175,6 +171,9 @@ class _Table:
         return best[0]
 
     def split_column(self, columns: list[int], has_label: bool) -> int | None:
+        for column in columns:
+            if self.name(column).casefold() == "split":
+                return column
         if len(columns) < (1 if has_label else 2):
             return None  # A lone column is the label, even if it says `train`.
         for column in columns:
@@ -182,7 +181,6 @@ class _Table:
             if not _is_named(self.name(column), _LABEL_NAMES) and (
                 all(len(words(value)) <= 2 and split_in(value) for value in values)
                 or (_is_named(self.name(column), _SPLIT_NAMES) and any(map(split_in, values)))
-                or self.name(column).casefold() == "split"
             ):
                 return column
         return None

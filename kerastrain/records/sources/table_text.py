@@ -20,6 +20,10 @@ _CODE_PAGES = (*_LATIN_PAGES, "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "
 _UP_TO_SUFFIX = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.*)", re.IGNORECASE)
 
 
+class NoImagesNamed(InputError):
+    """No column names an image, so this may be no table of labels at all."""
+
+
 class Row(NamedTuple):
     line: int
     cells: list[str]
@@ -80,7 +84,11 @@ def _oddness(text: str, page: str) -> float:
 
 def readings(text: str) -> list[Rows]:
     """The ways in which the text might be a table. The caller keeps the one whose cells name images."""
-    if text.lstrip().startswith(("{", "[{", "[\n")):
+    if not text.strip():
+        raise NoImagesNamed("the file is empty. Save the table again.")
+    text = re.sub(r"(?m)^```\w*$", "", text)  # as pasted from a chat
+    if re.match(r"(?:\s*(?:#|//).*\n)*\s*(?:\{|\[\s*\{)", text[:4096]):
+        text = re.sub(r"(?m)^[ \t]*(?:#|//).*", "", text)
         rows = _json_rows(text)
         return [lambda: iter(rows)]
     sample = text[:65536]
@@ -153,4 +161,4 @@ def _cell(value: object) -> str:
 
 
 def _clean(cell: str) -> str:
-    return cell.strip().strip("\ufeff\u200b\x1a")
+    return cell.strip().strip("\ufeff\u200b\x1a\0")

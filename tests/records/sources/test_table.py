@@ -35,6 +35,9 @@ TABLES = {
     "no header": BODY,
     "foreign header": "Datei,Klasse\n" + BODY,
     "header repeated": PLAIN.replace("img/c", "path,label\nimg/c"),
+    "no-break spaces": PLAIN.replace("e b", "e\xa0b"),
+    "code fence": f"```csv\n{PLAIN}```\n",
+    "comments": "# my photos\n" + PLAIN + "# the end\n",
     "blank rows": PLAIN.replace("\n", "\n\n,\n"),
     "stray spaces": PLAIN.replace(",", " , ").replace("\n", " \n "),
     "empty columns": PLAIN.replace("\n", ",,\n"),
@@ -142,6 +145,17 @@ def test_every_bad_row_is_listed_with_its_line(tmp_path):
 
 def test_a_missing_first_image_is_not_taken_for_a_header(photos):
     assert [item.name for item in read(photos, "008,cat\n007,dog\n")] == ["008", "img/007.png"]
+
+
+def test_whole_numbers_lose_their_decimal_point(photos):
+    assert [item.label for item in read(photos, "c,1.0\n007,1\n")] == ["1", "1"]
+    assert [item.label for item in read(photos, "c,1.0\n007,1.5\n")] == ["1.0", "1.5"]
+
+
+@pytest.mark.parametrize(("content", "message"), [("", "empty"), ("id,label,split\nc,,train\n", "no labels")])
+def test_a_table_without_labels(photos, content, message):
+    with pytest.raises(InputError, match=message):
+        read(photos, content)
 
 
 def test_labels_that_differ_in_case_are_reported(tmp_path):

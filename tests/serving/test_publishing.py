@@ -24,7 +24,7 @@ from kerastrain.workflows import export as workflow
 
 @pytest.fixture
 def publish(export, trained, tmp_path, monkeypatch):
-    """Publishes into tmp_path/my run/export. A copy stands in for tracing and checking, which take seconds."""
+    """Publishes into tmp_path/my run/export. A copy stands in for the slow tracing and checking."""
 
     def write(trained, config, folder):
         shutil.copy(export.path / "saved_model.pb", folder)

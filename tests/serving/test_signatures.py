@@ -148,7 +148,7 @@ def test_a_grey_model_with_every_option_in_a_place_that_tensorflow_cannot_name(
         (tmp_path / "photos" / str(index)).mkdir(parents=True)
         (tmp_path / "photos" / str(index) / "image.png").write_bytes(content)
     data = kerastrain.convert(tmp_path / "photos", tmp_path / "shards", val_fraction=0)
-    assert {record.format for record in data.iter_records("train")} == {"raw"}
+    assert {record.format for record in data.iter_records("train")} == {"raw", "jpeg"}
     records = list(tf.data.TFRecordDataset(list(map(str, data.shard_paths("train")))).as_numpy_iterator())
     requests = [files_request(small), Request("classify", {"inputs": np.array(records, object)})]
     files, classified, large = run_in_cpp(path, [*requests, files_request(FILES[:1])])

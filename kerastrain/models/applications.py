@@ -56,7 +56,7 @@ def _with_dropout(network: keras.Model, rate: float) -> keras.Model:
         if operation is before_head and isinstance(operation, keras.layers.Dropout):
             return args[0]
         if operation is head:
-            return operation(layers.dropout(args[0], rate, 0, "head_dropout"))
+            args = (layers.dropout(args[0], rate, 0, "head_dropout"),)
         return operation(*args, **kwargs)
 
     return rewrite(network, call)

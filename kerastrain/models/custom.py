@@ -62,10 +62,11 @@ def _as_logits(network: keras.Model, shape: tuple[int, ...], scores: np.ndarray,
             squashing = last
 
         def edit(layer: keras.Layer, settings: dict[str, Any]) -> keras.Layer | None:
-            if layer is squashing and not settings:
+            if layer is not squashing:
+                return None
+            if isinstance(layer, keras.layers.Softmax):
                 return keras.layers.Identity(name=layer.name)
-            if layer is squashing:
-                settings["activation"] = "linear"
+            settings["activation"] = "linear"
             return None
 
         graph = rewrite(adopt(network, edit), lambda operation, *a, **k: operation(*a, **k), images)

@@ -48,7 +48,7 @@ def lenet5_epoch(data: str) -> Figures:
         callbacks = [
             keras.callbacks.CSVLogger(Path(folder, "log.csv")),
             keras.callbacks.ModelCheckpoint(Path(folder, "last.weights.h5"), save_weights_only=True),
-            keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: laps.lap()),
+            keras.callbacks.LambdaCallback(on_epoch_end=lambda index, logs: laps.lap()),
         ]
         # An endless data set spares `fit` the wait for a dropped iterator at each epoch's end.
         _fit(keras.Sequential(stack), batches.repeat(), 2, len(batches), callbacks)
@@ -57,7 +57,7 @@ def lenet5_epoch(data: str) -> Figures:
 
 def resnet_step(data: str, model: str, size: int, batch: int, steps: int) -> Figures:
     laps = Laps(warm_up=2)
-    timer = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: laps.lap())
+    timer = keras.callbacks.LambdaCallback(on_train_batch_end=lambda index, logs: laps.lap())
     timer.async_safe = False
     _fit(_resnet(model, size), _photo_batches(data, size, batch), 1, steps + 2, [timer])
     return laps.figures()

@@ -51,7 +51,7 @@ def photo_input(data: str, batch: int, seconds: float) -> Figures:
 
 def lenet5_epoch(data: str, precision: str = "float32") -> Figures:
     laps = Laps(warm_up=1)
-    hooks = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: laps.lap())
+    hooks = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: laps.lap())
     _train(data, recipe="lenet5_mnist", epochs=2, precision=precision, callbacks=[hooks])
     return laps.figures()
 

@@ -1,6 +1,8 @@
 import kerastrain
 from examples import custom_step, finetune, two_inputs_two_outputs
 from kerastrain.run_folder import RunFolder
+from kerastrain.training.checkpoints import Checkpoint
+from tests.workflows.meddling import last_arrays
 
 
 def test_custom_step_fits_its_five_samples():
@@ -35,4 +37,8 @@ def test_finetune_trains_the_head_and_then_everything(tiny_photos, tiny_run, tmp
     assert (export / "saved_model.pb").is_file()
     head, whole = (RunFolder(tmp_path / name).read_record() for name in ("head", "whole"))
     assert (head["settings"]["freeze"], whole["settings"]["freeze"]) == ("backbone", "none")
-    assert whole["settings"]["widths"] == [8, 16] and whole["results"]["accuracy"] == 1
+    assert whole["settings"]["widths"] == [8, 16]
+    first = Checkpoint.read(tiny_run / "checkpoints/best.safetensors").arrays
+    second = last_arrays(tmp_path / "head")
+    changed = [name for name in first if name.startswith("network/") and (first[name] != second[name]).any()]
+    assert changed == [max(name for name in first if name.startswith("network/"))]

@@ -39,6 +39,7 @@ class Order:
     seed: int
     first_step: int = 0
     share: Share = Share()
+    most_steps: int = 1  # in one span; small images are cheaper in bulk
 
     @property
     def steps_per_epoch(self) -> int:
@@ -49,11 +50,24 @@ class Order:
     def replica_size(self) -> int:
         return self.step_size // self.share.replicas
 
-    def spans(self, most_steps: int = 1) -> tf.data.Dataset:
-        """Endless. Small images are cheaper in bulk, so a span may cover up to `most_steps` steps."""
-        share, size = self.share, self.step_size
-        stride = most_steps if share.workers == 1 else 1  # A worker's parts of two steps do not touch.
-        first_epoch, first_in_epoch = divmod(self.first_step, self.steps_per_epoch)
+    @property
+    def stride(self) -> int:
+        return (
+            self.most_steps if self.share.workers == 1 else 1
+        )  # A worker's parts of two steps do not touch.
+
+    @property
+    def early_steps(self) -> int:
+        """Steps of the first span that lie before `first_step`, for the reader to skip.
+
+        A resumed run keeps the spans' edges, because vectorised maths rounds by place in the array.
+        """
+        return self.first_step % self.steps_per_epoch % self.stride
+
+    def spans(self) -> tf.data.Dataset:
+        """Endless."""
+        share, size, stride = self.share, self.step_size, self.stride
+        first_epoch, first_in_epoch = divmod(self.first_step - self.early_steps, self.steps_per_epoch)
 
         def of_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
             key = tf.stack([tf.constant(self.seed, tf.int64), epoch])

@@ -1,5 +1,6 @@
 """Shards to endless, augmented training batches."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -22,7 +23,11 @@ _SPAN_VALUES = 500_000
 
 def training_batches(data: DataSet, config: InputConfig, order: Order, cache_bytes: int) -> tf.data.Dataset:
     """One replica's `(float32 images, labels)` at a time. Mixed labels are `[N, classes]`."""
-    classes = len(data.manifest.classes)
+    classes, shape = len(data.manifest.classes), data.manifest.raw_shape
+    in_memory = reading.stored_bytes(data, "train") <= cache_bytes
+    if shape and in_memory:
+        values = order.step_size * max(math.prod(shape), math.prod(config.preprocessing.shape))
+        order = dataclasses.replace(order, most_steps=max(1, _SPAN_VALUES // values))
 
     def finish(span: Span, images: tf.Tensor, labels: tf.Tensor) -> Batch:
         batch = normalise(images, config.preprocessing), labels
@@ -30,8 +35,9 @@ def training_batches(data: DataSet, config: InputConfig, order: Order, cache_byt
             batch = mix(*batch, classes, config.augment, _draws(order, span))
         return _by_replica(batch, order)
 
-    batches = _augmented(data, config, order, cache_bytes).map(finish, tuning.batch_workers())
-    return tuning.finished(batches.unbatch(), 2 * order.share.local_replicas)
+    spans = _augmented(data, config, order, in_memory).map(finish, tuning.batch_workers())
+    replicas = order.share.local_replicas
+    return tuning.finished(spans.unbatch().skip(order.early_steps * replicas), 2 * replicas)
 
 
 def feature_batches(features: tf.Tensor, labels: tf.Tensor, order: Order) -> tf.data.Dataset:
@@ -50,13 +56,12 @@ def augmented_samples(
     total = data.manifest.splits["train"].num_examples
     order = Order(num_examples=total, step_size=min(count, total), seed=seed)
     with reading.naming_damage(data):
-        _, images, labels = next(iter(tuning.finished(_augmented(data, config, order, 0).take(1), 1)))
+        _, images, labels = next(iter(tuning.finished(_augmented(data, config, order, False).take(1), 1)))
     return images.numpy(), labels.numpy()
 
 
-def _augmented(data: DataSet, config: InputConfig, order: Order, cache_bytes: int) -> tf.data.Dataset:
+def _augmented(data: DataSet, config: InputConfig, order: Order, in_memory: bool) -> tf.data.Dataset:
     """`(span, uint8 images of the network's size, labels)`."""
-    in_memory = reading.stored_bytes(data, "train") <= cache_bytes
     settings, crop = config.preprocessing, config.crop
     uniform = data.manifest.raw_shape is not None
 
@@ -89,7 +94,7 @@ def _small_images(data: DataSet, config: InputConfig, order: Order, in_memory: b
         stored = reading.read_spans(data, "train", order.spans(), size, in_memory=False)
         return stored.map(lambda span, batch: (span, decode_raw(batch.encoded, shape), batch.label))
     images, labels = reading.load_pixels(data, "train")
-    spans = order.spans(max(1, _SPAN_VALUES // (order.step_size * math.prod(config.preprocessing.shape))))
+    spans = order.spans()
     return spans.map(lambda span: (span, tf.gather(images, span.indices), tf.gather(labels, span.indices)))
 
 

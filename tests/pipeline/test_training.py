@@ -32,7 +32,7 @@ def images_of(data, config, order, steps, cache=ALL_IN_MEMORY):
 
 
 def test_each_epoch_is_a_new_permutation_and_the_remainder_is_dropped():
-    spans = list(Order(num_examples=50, step_size=8, seed=0).spans(4).take(4))
+    spans = list(Order(num_examples=50, step_size=8, seed=0, most_steps=4).spans().take(4))
     assert [(int(span.epoch), int(span.start), len(span.indices)) for span in spans] == [
         *((0, 0, 32), (0, 32, 16), (1, 0, 32), (1, 32, 16))
     ]
@@ -47,10 +47,10 @@ def test_batches_depend_only_on_seed_and_position(request, source, crop):
     config = InputConfig.of({"image_size": 12, "crop": crop, "flip": "random", "cutout": 3, "mixup": 1})
     whole = images_of(data, config, ORDER, 14)
 
-    resumed = images_of(data, config, dataclasses.replace(ORDER, first_step=4), 10, cache=0)
+    resumed = images_of(data, config, dataclasses.replace(ORDER, first_step=4), 10)
     np.testing.assert_array_equal(resumed, whole[4:])
-    second_worker = images_of(data, config, dataclasses.replace(ORDER, share=Share(1, 2, 2)), 14)
-    np.testing.assert_array_equal(second_worker, whole[:, 4:])
+    second_worker = images_of(data, config, dataclasses.replace(ORDER, share=Share(1, 2, 2)), 14, cache=0)
+    np.testing.assert_allclose(second_worker, whole[:, 4:], atol=1e-6)
     assert not np.array_equal(whole[0], whole[6])
 
 

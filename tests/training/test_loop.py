@@ -44,7 +44,7 @@ def test_grouped_steps_are_counted_exactly_and_end_where_a_callback_asks():
 def test_an_ordinary_callback_gets_every_step_and_the_same_weights(eager):
     grouped, single, batches = line(), line(), []
     watch = keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda *_: batches.append(single.context.batch[0].numpy())
+        on_train_batch_begin=lambda batch, logs: batches.append(single.context.batch[0].numpy())
     )
     run_loop(grouped, DATA, epochs=1)
     run_loop(single, DATA, epochs=1, callbacks=[watch], eager=eager)

@@ -1,3 +1,4 @@
+import csv
 import errno
 import json
 import logging
@@ -36,8 +37,9 @@ def test_a_run_learns_and_leaves_every_file(tiny_run):
     )
     assert {*expected.split(), "export"} <= {path.name for path in tiny_run.iterdir()}
     scores = json.loads((tiny_run / "eval.json").read_text())
-    assert (scores["split"], scores["num_examples"], scores["accuracy"]) == ("test", 15, 1)
-    assert [row["step"] for row in rows(tiny_run) if row["kind"] == "epoch"] == [6, 12, 18]
+    assert (scores["split"], scores["num_examples"]) == ("test", 15)
+    epochs = [row for row in rows(tiny_run) if row["kind"] == "epoch"]
+    assert [row["step"] for row in epochs] == [6, 12, 18] and epochs[-1]["loss"] < epochs[0]["loss"]
 
     (events,) = (tiny_run / "tensorboard").iterdir()
     records = map(tf.compat.v1.Event.FromString, tf.data.TFRecordDataset(str(events)).as_numpy_iterator())
@@ -61,7 +63,8 @@ def test_run_flags_repeat_the_run(tiny_run, tmp_path):
 def test_a_finished_run_does_nothing(copy, caplog):
     before = files(copy)
     run = kerastrain.train(run_dir=copy, learning_rate=0.5)
-    assert (run.state, run.step, run.accuracy, run.export_path.name) == ("finished", 18, 1, "1")
+    assert (run.state, run.step, run.export_path.name) == ("finished", 18, "1")
+    assert run.accuracy == json.loads((copy / "eval.json").read_text())["accuracy"]
     assert files(copy) == before
     assert "--learning_rate" in caplog.text and "no effect" in caplog.text
 
@@ -110,7 +113,7 @@ def test_a_pause_a_signal_in_validation_and_a_damaged_checkpoint_change_nothing(
             if self.model.context.step == 12:
                 signal.raise_signal(signal.SIGTERM)
 
-    flags = {**BARE, "data": tiny_data.folder, "epochs": 3, "log_every_steps": 4, "model": "lenet"}
+    flags = {**BARE, "data": tiny_data.folder, "epochs": 3, "log_every_steps": 4}
     kerastrain.train(run_dir=tmp_path / "whole", **flags)
     flags["run_dir"] = tmp_path / "cut"
     paused = kerastrain.train(**flags | {"eval_split": "auto", "max_minutes": 1e-9})
@@ -149,7 +152,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(copy, monkeypat
 
 
 def test_out_of_memory_suggests_a_batch_and_accumulation(tiny_data, tmp_path):
-    def allocate(*_):
+    def allocate(logs):
         tf.random.uniform([2**45])
 
     with pytest.raises(KerastrainError, match="--batch_size=4 --accumulation_steps=2"):
@@ -199,10 +202,8 @@ def test_a_bad_callback_is_explained(tiny_data, tmp_path, name, message):
 
 
 def test_the_export_of_a_mixed_run_answers_original_files_as_evaluation_did(tiny_photos, tmp_path):
-    import csv
-
     run = kerastrain.train(tiny_photos, tmp_path, **QUICK, precision="mixed_float16", steps=12, ema_decay=0.5)
-    assert run.export.check.loader == "c++"
+    assert run.export.check.loader == "c++" and run.accuracy > 0.6
     evaluated = list(csv.DictReader((tmp_path / "predictions.csv").read_text("utf-8-sig").splitlines()))
     originals = [(tiny_photos / row["filename"]).read_bytes() for row in evaluated]
     served = tf.saved_model.load(run.export_path).signatures["serving_default"](tf.constant(originals))

@@ -49,9 +49,12 @@ def write_exports(folder: Path, model: str, image_size: int) -> dict[str, Path]:
     ours = publish(trained, ServingConfig(), folder / "ours").path
 
     stock_kinds = {replacement: stock for stock, replacement in REPLACEMENTS.items()}
-    plain = keras.models.clone_model(
-        network, clone_function=lambda x: stock_kinds.get(type(x), type(x)).from_config(x.get_config())
-    )
+
+    def stock_layer(layer: keras.Layer) -> keras.Layer:
+        config = {key: value for key, value in layer.get_config().items() if key != "round_parameters"}
+        return stock_kinds.get(type(layer), type(layer)).from_config(config)
+
+    plain = keras.models.clone_model(network, clone_function=stock_layer)
     plain.set_weights(network.get_weights())
 
     def prepare(content: tf.Tensor) -> tf.Tensor:

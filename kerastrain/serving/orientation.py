@@ -1,5 +1,7 @@
 """Finds and applies EXIF orientation inside the graph; TensorFlow's decoders ignore it."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from kerastrain.serving import chunks
@@ -7,12 +9,12 @@ from kerastrain.serving.binary import byte_values, length, numbers, part
 
 _JPEG_PREFIX = b"Exif\0\0"
 # The EXIF chunk's name; and where the first chunk starts, a chunk's name is, and the EXIF block starts.
-_CONTAINERS = (
+_CONTAINERS: list[tuple[bytes, tuple[int, int, int], Callable[[tf.Tensor], tf.Tensor]]] = [
     (_JPEG_PREFIX, (2, 4, 10), chunks.jpeg_chunk_size),
     (b"eXIf", (8, 4, 8), chunks.png_chunk_size),
     (b"EXIF", (12, 0, 8), chunks.webp_chunk_size),
     (b"", (chunks.PAST_THE_END, 0, 0), chunks.webp_chunk_size),  # any other format
-)
+]
 _ORIENTATION_TAG = 0x0112
 _TIFF_LONG = 4
 

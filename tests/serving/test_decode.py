@@ -235,3 +235,14 @@ def test_real_files_equal_the_converter(shared_data):
     assert gaps.pop("pil_sample_cmyk.jpg") <= 1
     colour_keyed = {"tbbn0g04.png", "tbbn2c16.png", "tbgn2c16.png", "tbrn2c08.png"}
     assert {name for name, gap in gaps.items() if gap} <= colour_keyed | {"transparent.gif", "iss634.gif"}
+
+
+def test_the_documented_limits():
+    keyed = encode(Image.new("RGB", (2, 2), (9, 8, 7)), "PNG", transparency=(9, 8, 7))
+    assert (served(keyed)[0, 0].tolist(), decode_pixels(keyed)[0, 0].tolist()) == ([9, 8, 7], [255] * 3)
+    gif = encode(noise(), "GIF")
+    on_a_canvas = gif[:6] + struct.pack("<HH", 20, 20) + gif[10:]
+    assert (served(on_a_canvas).shape[:2], decode_pixels(on_a_canvas).shape[:2]) == (
+        (HEIGHT, WIDTH),
+        (20, 20),
+    )

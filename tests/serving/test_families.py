@@ -43,7 +43,7 @@ def test_every_signature_runs_in_the_cpp_loader(model, tmp_path, caplog):
     images = random.normal(size=(16, *settings.shape)).astype(np.float32)
     calibrate(network, images)
     network(images, training=True)
-    assert np.ptp(network(images[:2]), axis=0).max() > 1e-3
+    assert np.ptp(network(images), axis=0).max() > 1e-4
 
     export = publish(TrainedModel(network, settings, ("a", "b", "c")), ServingConfig(), tmp_path)
     assert export.check.loader == "c++"

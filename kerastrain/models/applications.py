@@ -20,7 +20,8 @@ def application(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -
     """Takes input normalised by the model's facts, whatever the family expects in Keras."""
     build = stock_builder(config.model)
     stock = build(weights=None, input_shape=shape, classes=num_classes, classifier_activation=None)
-    head = head_layer(stock)
+    for layer in stock.layers[stock.layers.index(head_layer(stock)) :]:
+        layer.dtype_policy = "float32"
     counts: collections.Counter[str] = collections.Counter()
 
     def edit(layer: keras.Layer, settings: dict[str, Any]) -> keras.Layer | None:
@@ -32,8 +33,6 @@ def application(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -
         if isinstance(layer, keras.layers.BatchNormalization):
             # At Keras's 0.99 to 0.999 the statistics lag so far that a short run evaluates at chance.
             settings["momentum"] = 0.9
-        if layer is head:
-            settings["dtype"] = "float32"
         return None
 
     network = adopt(stock, edit)

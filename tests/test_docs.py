@@ -1,0 +1,30 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import kerastrain
+from kerastrain.cli.commands import COMMANDS
+from kerastrain.cli.help import markdown
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_flags_page_is_current():
+    assert (ROOT / "docs/flags.md").read_text(encoding="utf-8") == markdown(), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_the_flags_of_our_commands_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for name, rest in re.findall(r"^kerastrain (\w+)(.*)", text.replace("\\\n", ""), re.MULTILINE):
+        known = {*COMMANDS[name].flags(), "flagfile", "recipe", "help"} if "--" in rest else set()
+        for flag in re.findall(r" --(\w+)", rest):
+            assert flag in known or flag.removeprefix("no") in known, flag
+
+
+def test_the_public_names_exist():
+    assert all(getattr(kerastrain, name) for name in kerastrain.__all__)

@@ -14,6 +14,7 @@ from kerastrain.records.dataset import DataSet
 Triple = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
 
+@tuning.without_autograph
 def evaluation_batches(
     data: DataSet, split: str, preprocessing: Preprocessing, batch_size: int
 ) -> tf.data.Dataset:
@@ -22,6 +23,7 @@ def evaluation_batches(
     return tuning.finished(batches.map(lambda images, *rest: (normalise(images, preprocessing), *rest)), 2)
 
 
+@tuning.without_autograph
 def validation_batches(
     data: DataSet, preprocessing: Preprocessing, replica_size: int, share: Share, cache_bytes: int
 ) -> tf.data.Dataset:
@@ -37,6 +39,7 @@ def validation_batches(
     return tuning.finished(in_step(batches, count, replica_size, share), 2 * share.local_replicas)
 
 
+@tuning.without_autograph
 def feature_validation_batches(
     features: tf.Tensor, labels: tf.Tensor, replica_size: int, share: Share
 ) -> tf.data.Dataset:

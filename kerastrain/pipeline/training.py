@@ -21,6 +21,7 @@ Batch = tuple[tf.Tensor, tf.Tensor]
 _SPAN_VALUES = 500_000
 
 
+@tuning.without_autograph
 def training_batches(data: DataSet, config: InputConfig, order: Order, cache_bytes: int) -> tf.data.Dataset:
     """One replica's `(float32 images, labels)` at a time. Mixed labels are `[N, classes]`."""
     classes, shape = len(data.manifest.classes), data.manifest.raw_shape
@@ -40,6 +41,7 @@ def training_batches(data: DataSet, config: InputConfig, order: Order, cache_byt
     return tuning.finished(spans.unbatch().skip(order.early_steps * replicas), 2 * replicas)
 
 
+@tuning.without_autograph
 def feature_batches(features: tf.Tensor, labels: tf.Tensor, order: Order) -> tf.data.Dataset:
     """The same order over rows that are already in memory."""
 
@@ -49,6 +51,7 @@ def feature_batches(features: tf.Tensor, labels: tf.Tensor, order: Order) -> tf.
     return tuning.finished(order.spans().map(take).unbatch(), 2 * order.share.local_replicas)
 
 
+@tuning.without_autograph
 def augmented_samples(
     data: DataSet, config: InputConfig, count: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,11 @@
-"""How many threads the pipeline uses."""
+"""Speed settings that all the pipelines share."""
 
 import os
 
 import tensorflow as tf
+
+# Decorates a function that builds a data set. No stage needs AutoGraph, which takes seconds to rewrite them.
+without_autograph = tf.autograph.experimental.do_not_convert
 
 
 def cores() -> int:

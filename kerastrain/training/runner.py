@@ -4,20 +4,22 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import keras
 import tensorflow as tf
+
+from kerastrain.training.step import TrainStep
 
 Logs = dict[str, float]
 
 
 class Runner:
-    def __init__(self, model: keras.Model, *, eager: bool) -> None:
+    def __init__(self, model: TrainStep, *, eager: bool) -> None:
         self._model, self._strategy = model, model.distribute_strategy
-        compiled: Callable[..., Any] = (lambda function: function) if eager else _compiled
-        self._train = compiled(lambda batch: self._on_replicas(model.train_step, batch))
-        self._test = compiled(lambda batch: self._on_replicas(model.test_step, batch))
-        self._fetch_and_train = _compiled(self._timed_step)
-        self._train_many = _compiled(self._steps)
+        # AutoGraph takes seconds, and only a subclass can need it.
+        compiled = tf.function(autograph=type(model) is not TrainStep, reduce_retracing=True)
+        self._train, self._test = (
+            (step if eager else compiled(step)) for step in (self._train_on_replicas, self._test_on_replicas)
+        )
+        self._fetch_and_train, self._train_many = compiled(self._timed_step), compiled(self._steps)
 
     def train_on(self, batch: Any) -> Logs:
         return _plain(self._train(batch))
@@ -30,6 +32,12 @@ class Runner:
         logs, waited = self._train_many(batches, tf.constant(count))
         return _plain(logs), float(waited)
 
+    def _train_on_replicas(self, batch: Any) -> Any:
+        return self._on_replicas(self._model.train_step, batch)
+
+    def _test_on_replicas(self, batch: Any) -> Any:
+        return self._on_replicas(self._model.test_step, batch)
+
     def _on_replicas(self, step: Callable[[Any], Any], batch: Any) -> Any:
         # The step sums across replicas itself, so the first has the whole result.
         return self._strategy.experimental_local_results(self._strategy.run(step, (batch,)))[0]
@@ -40,7 +48,7 @@ class Runner:
             batch = next(batches)
         with tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
             waited = tf.timestamp() - asked
-        return self._on_replicas(self._model.train_step, batch), waited
+        return self._train_on_replicas(batch), waited
 
     def _steps(self, batches: Iterator[Any], count: tf.Tensor) -> tuple[Any, tf.Tensor]:
         def body(done: tf.Tensor, logs: Any, waited: tf.Tensor) -> tuple[tf.Tensor, Any, tf.Tensor]:
@@ -55,10 +63,6 @@ class Runner:
 def timed_next(batches: Iterator[Any]) -> tuple[Any, float]:
     asked = time.perf_counter()
     return next(batches), time.perf_counter() - asked
-
-
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return tf.function(function, reduce_retracing=True)
 
 
 def _plain(logs: dict[str, tf.Tensor]) -> Logs:

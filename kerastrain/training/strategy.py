@@ -36,7 +36,7 @@ class Cluster:
             self.is_chief = not jobs or (resolver.task_type, resolver.task_id) == chief
         elif isinstance(strategy, tf.distribute.MirroredStrategy):
             self.kind = "mirrored"
-        self._all_reduce = tf.function(self._reduce, input_signature=[tf.TensorSpec([None], tf.int64)])
+        self._all_reduce = tf.function(self._reduce, [tf.TensorSpec([None], tf.int64)], autograph=False)
 
     def sum(self, values: Sequence[int] | np.ndarray) -> np.ndarray:
         """Adds whole numbers over the workers."""

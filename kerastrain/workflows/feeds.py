@@ -61,7 +61,7 @@ def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> t
 def _features(backbone: keras.Model, plan: Plan, split: str, size: int) -> tuple[tf.Tensor, tf.Tensor]:
     batches = evaluation_batches(plan.data, split, plan.config.input.preprocessing, size)
     compute = tf.function(
-        lambda images: backbone(images, training=False), input_signature=batches.element_spec[:1]
+        lambda images: backbone(images, training=False), batches.element_spec[:1], autograph=False
     )
     features, labels = [], []
     with progress(f"Features of the {split} split", plan.data.manifest.splits[split].num_examples) as advance:

@@ -29,6 +29,7 @@ def _resnet(name: str, summary: str) -> ModelFacts:
 
 
 _CENTRED = (0.5,), (0.5,)
+_BY_128 = (128 / 255,), (128 / 255,)
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 MODELS = {
@@ -63,7 +64,7 @@ MODELS = {
             for index, size in enumerate((224, 240, 260, 300))
         ),
         *(
-            ModelFacts(f"efficientnet_v2_{scale}", f"EfficientNet v2 {scale.upper()}", size, 32, *_CENTRED)
+            ModelFacts(f"efficientnet_v2_{scale}", f"EfficientNet v2 {scale.upper()}", size, 32, *_BY_128)
             for scale, size in (("s", 384), ("m", 480), ("l", 480))
         ),
         *(

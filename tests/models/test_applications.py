@@ -50,6 +50,8 @@ def test_a_stock_file_gives_the_stock_answers(model, module, name, tmp_path):
     for layer in stock.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
+        elif isinstance(layer, keras.layers.Dropout):
+            layer.rate = 0.0
     stock(scaled, training=True)
     stock.save(tmp_path / "stock.keras")
 

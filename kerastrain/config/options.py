@@ -7,13 +7,14 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from kerastrain.errors import InputError, suggest
 
 REQUIRED: Any = dataclasses.MISSING
+_type_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
 
@@ -181,9 +182,8 @@ def require_path(flag: str, path: Path) -> None:
     raise InputError(f"--{flag}: {path} does not exist.{hint}")
 
 
-@functools.cache
 def _members(cls: type[Options]) -> dict[str, Flag | type[Options]]:
-    hints = typing.get_type_hints(cls)
+    hints = _type_hints(cls)
     return {
         field.name: Flag(field.name, cls.title, hints[field.name], field.default, field.metadata["rules"])
         if "rules" in field.metadata

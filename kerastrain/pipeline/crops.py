@@ -10,18 +10,20 @@ from kerastrain.pipeline.draws import Draws
 _TRIES = 10
 
 
-def flips(config: CropConfig, draws: Draws, indices: tf.Tensor) -> tf.Tensor | None:
+def flips(config: CropConfig, draws: Draws, indices: tf.Tensor) -> tf.Tensor:
     """Which examples are mirrored."""
     if config.flip == "random":
         return draws.uniform("flip", 1)[:, 0] < 0.5
     if config.flip == "alternate":  # Shards are shuffled, so an index's parity is as good as a coin.
         return (indices + tf.cast(draws.epoch, indices.dtype)) % 2 == 1
-    return None
+    return tf.zeros_like(indices, tf.bool)
 
 
-def mirror(images: tf.Tensor, flipped: tf.Tensor | None) -> tf.Tensor:
-    if flipped is None:
-        return images
+def mirror_one(image: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
+    return tf.cond(flipped, lambda: tf.reverse(image, [1]), lambda: image)
+
+
+def mirror(images: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
     # Whole images are copied; `tf.where` would decide pixel by pixel.
     size = tf.shape(images)[0]
     both = tf.concat([images, tf.reverse(images, [2])], 0)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from kerastrain.pipeline.draws import Draws
+
 
 class Span(NamedTuple):
     """Consecutive positions of one epoch's order."""
@@ -47,6 +49,10 @@ class Order:
         return self.num_examples // self.step_size
 
     @property
+    def worker_size(self) -> int:
+        return self.step_size // self.share.workers
+
+    @property
     def replica_size(self) -> int:
         return self.step_size // self.share.replicas
 
@@ -64,6 +70,9 @@ class Order:
         """
         return self.first_step % self.steps_per_epoch % self.stride
 
+    def draws(self, span: Span) -> Draws:
+        return Draws(self.seed, span.epoch, span.start, tf.size(span.indices))
+
     def spans(self) -> tf.data.Dataset:
         """Endless."""
         share, size, stride = self.share, self.step_size, self.stride
@@ -74,8 +83,8 @@ class Order:
             order = tf.random.experimental.stateless_shuffle(tf.range(self.num_examples), key)
 
             def span(step: tf.Tensor) -> Span:
-                start = step * size + share.worker * size // share.workers
-                length = tf.minimum(self.steps_per_epoch - step, stride) * size // share.workers
+                start = step * size + share.worker * self.worker_size
+                length = tf.minimum(self.steps_per_epoch - step, stride) * self.worker_size
                 return Span(epoch, start, order[start : start + length])
 
             first = tf.cast(epoch == first_epoch, tf.int64) * first_in_epoch

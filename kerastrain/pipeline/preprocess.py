@@ -3,6 +3,7 @@
 Evaluation, prediction and every serving signature call `fit_to_input` and then `normalise`.
 """
 
+import numpy as np
 import tensorflow as tf
 
 from kerastrain.config.pipeline import Preprocessing
@@ -24,9 +25,14 @@ def fit_to_input(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
 
 def normalise(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     """Pixels on 0..255, of any type, to float32 network input."""
-    scale = tf.constant([1 / (255 * std) for std in settings.std])
-    shift = tf.constant(settings.mean) / tf.constant(settings.std)
-    return tf.cast(images, tf.float32) * scale - shift
+    images = tf.cast(images, tf.float32)
+    scale = np.array([1 / (255 * std) for std in settings.std], np.float32)
+    shift = np.divide(settings.mean, settings.std, dtype=np.float32)
+    if len(shift) == 1 or tuple(images.shape[-3:]) != settings.shape:
+        return images * scale - shift
+    # Broadcasting three values is four times slower than broadcasting a row of them.
+    scale, shift = (np.resize(values, 3 * settings.image_size) for values in (scale, shift))
+    return tf.reshape(tf.reshape(images, [-1, len(scale)]) * scale - shift, _shape_of(images))
 
 
 def match_channels(images: tf.Tensor, channels: int) -> tf.Tensor:
@@ -48,21 +54,28 @@ def resize(images: tf.Tensor, height: tf.Tensor, width: tf.Tensor, interpolation
     return tf.cast(tf.clip_by_value(resized + 0.5, 0, 255), tf.uint8)
 
 
+def _shape_of(images: tf.Tensor) -> list[int]:
+    return [-1 if side is None else side for side in images.shape]
+
+
 def _resize_and_crop(images: tf.Tensor, size: int, short_side: int, interpolation: str) -> tf.Tensor:
     if images.shape[-3:-1] == (size, size) and short_side == size:
         return images
     shape = tf.cast(tf.shape(images)[-3:-1], tf.int64)
     scaled = shape * short_side // tf.reduce_min(shape)
     corner = tf.round(tf.cast(scaled - size, tf.float32) / 2)
-    batch = images if images.shape.rank == 4 else images[None]
-    # One op resizes and crops, so a long thin image never exists at its scaled size.
-    cropped = tf.raw_ops.ScaleAndTranslate(
-        images=batch,
-        size=[size, size],
-        scale=tf.cast(scaled, tf.float32) / tf.cast(shape, tf.float32),
-        translation=-corner,
-        kernel_type={"bilinear": "triangle", "bicubic": "keyscubic"}[interpolation],
-        antialias=True,
-    )
-    cropped = tf.cast(tf.clip_by_value(cropped + 0.5, 0, 255), tf.uint8)
+    scale = tf.cast(scaled, tf.float32) / tf.cast(shape, tf.float32)
+    cropped = images if images.shape.rank == 4 else images[None]
+    # Pillow resizes across, rounds to uint8, then resizes down; 1% of top-1 answers turn on that rounding.
+    # Each op also crops, so a long thin image never exists at its scaled size.
+    for height, axis in ((tf.shape(cropped)[1], [False, True]), (size, [True, False])):
+        cropped = tf.raw_ops.ScaleAndTranslate(
+            images=cropped,
+            size=[height, size],
+            scale=tf.where(axis, scale, 1.0),
+            translation=tf.where(axis, -corner, 0.0),
+            kernel_type={"bilinear": "triangle", "bicubic": "keyscubic"}[interpolation],
+            antialias=True,
+        )
+        cropped = tf.cast(tf.clip_by_value(cropped + 0.5, 0, 255), tf.uint8)
     return cropped if images.shape.rank == 4 else cropped[0]

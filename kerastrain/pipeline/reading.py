@@ -9,7 +9,7 @@ import tensorflow as tf
 from kerastrain.errors import InputError
 from kerastrain.pipeline import tuning
 from kerastrain.pipeline.decode import Stored, decode_raw, parse
-from kerastrain.pipeline.order import Span
+from kerastrain.pipeline.order import Order, Span
 from kerastrain.records.dataset import DataSet
 
 _LOAD_BATCH = 1024
@@ -43,26 +43,27 @@ def naming_damage(data: DataSet) -> Iterator[None]:
         raise
 
 
-def load_pixels(data: DataSet, split: str) -> tuple[tf.Tensor, tf.Tensor]:
-    """Images and labels of a split whose records are raw and of one shape."""
+def load_pixels(data: DataSet, split: str, *, mirrored_too: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    """Images and labels of a split of raw records of one shape. Mirrored images follow the others."""
     shape = data.manifest.raw_shape
     assert shape is not None
     images, labels = [], []
-    for batch in tuning.finished(stored_order(data, split).batch(_LOAD_BATCH).map(parse), 1):
-        images.append(decode_raw(batch.encoded, shape))
-        labels.append(batch.label)
-    return tf.concat(images, 0), tf.concat(labels, 0)
+    with tf.device("CPU"):
+        for batch in tuning.finished(stored_order(data, split).batch(_LOAD_BATCH).map(parse), 1):
+            images.append(decode_raw(batch.encoded, shape))
+            labels.append(batch.label)
+        images += [tf.reverse(batch, [2]) for batch in images if mirrored_too]
+        return tf.concat(images, 0), tf.concat(labels, 0)
 
 
-def read_spans(
-    data: DataSet, split: str, spans: tf.data.Dataset, span_size: int, *, in_memory: bool
-) -> tf.data.Dataset:
-    """`(span, Stored batch)` for spans of one size."""
+def read_spans(data: DataSet, split: str, order: Order, *, in_memory: bool) -> tf.data.Dataset:
+    """`(span, Stored batch)` for an order whose spans are one step each."""
+    spans = order.spans()
     if in_memory:
         held = tf.concat(list(tuning.finished(stored_order(data, split).batch(_LOAD_BATCH), 1)), 0)
         return spans.map(lambda span: (span, parse(tf.gather(held, span.indices))))
     records = _by_offset(data, split, spans.flat_map(_indices))
-    return tf.data.Dataset.zip(spans, records.batch(span_size, drop_remainder=True)).map(_parsed)
+    return tf.data.Dataset.zip(spans, records.batch(order.worker_size, drop_remainder=True)).map(_parsed)
 
 
 def _indices(span: Span) -> tf.data.Dataset:

@@ -10,45 +10,45 @@ from kerastrain.config.pipeline import InputConfig
 from kerastrain.pipeline import crops, reading, tuning
 from kerastrain.pipeline.augment import augment, mix
 from kerastrain.pipeline.decode import Stored, decode, decode_raw, decode_window, plan_window
-from kerastrain.pipeline.draws import Draws
 from kerastrain.pipeline.order import Order, Span
 from kerastrain.pipeline.preprocess import fit_to_input, match_channels, normalise
 from kerastrain.records.dataset import DataSet
 
 Batch = tuple[tf.Tensor, tf.Tensor]
+Spanned = tuple[Span, tf.Tensor, tf.Tensor]
 
 # Enough values in a span that the cost of starting each op no longer shows.
-_SPAN_VALUES = 500_000
+_SPAN_VALUES = 400_000
 
 
 @tuning.without_autograph
 def training_batches(data: DataSet, config: InputConfig, order: Order, cache_bytes: int) -> tf.data.Dataset:
     """One replica's `(float32 images, labels)` at a time. Mixed labels are `[N, classes]`."""
     classes, shape = len(data.manifest.classes), data.manifest.raw_shape
-    in_memory = reading.stored_bytes(data, "train") <= cache_bytes
+    copies = 2 if shape and config.crop.flip != "none" else 1
+    in_memory = copies * reading.stored_bytes(data, "train") <= cache_bytes
     if shape and in_memory:
         values = order.step_size * max(math.prod(shape), math.prod(config.preprocessing.shape))
         order = dataclasses.replace(order, most_steps=max(1, _SPAN_VALUES // values))
 
     def finish(span: Span, images: tf.Tensor, labels: tf.Tensor) -> Batch:
-        batch = normalise(images, config.preprocessing), labels
+        if images.dtype == tf.uint8:
+            images = normalise(images, config.preprocessing)
         if config.augment.mixes:
-            batch = mix(*batch, classes, config.augment, _draws(order, span))
-        return _by_replica(batch, order)
+            return mix(images, labels, classes, config.augment, order.draws(span))
+        return images, labels
 
-    spans = _augmented(data, config, order, in_memory).map(finish, tuning.batch_workers())
-    replicas = order.share.local_replicas
-    return tuning.finished(spans.unbatch().skip(order.early_steps * replicas), 2 * replicas)
+    spans = _augmented(data, config, order, in_memory=in_memory, may_normalise=True)
+    return _by_replica(spans.map(finish, tuning.batch_workers()), order)
 
 
 @tuning.without_autograph
 def feature_batches(features: tf.Tensor, labels: tf.Tensor, order: Order) -> tf.data.Dataset:
     """The same order over rows that are already in memory."""
-
-    def take(span: Span) -> Batch:
-        return _by_replica((tf.gather(features, span.indices), tf.gather(labels, span.indices)), order)
-
-    return tuning.finished(order.spans().map(take).unbatch(), 2 * order.share.local_replicas)
+    rows = order.spans().map(
+        lambda span: (tf.gather(features, span.indices), tf.gather(labels, span.indices))
+    )
+    return _by_replica(rows, order)
 
 
 @tuning.without_autograph
@@ -58,89 +58,114 @@ def augmented_samples(
     """uint8 images and labels as training first sees them, before normalising and mixing."""
     total = data.manifest.splits["train"].num_examples
     order = Order(num_examples=total, step_size=min(count, total), seed=seed)
+    spans = _augmented(data, config, order, in_memory=False, may_normalise=False)
     with reading.naming_damage(data):
-        _, images, labels = next(iter(tuning.finished(_augmented(data, config, order, False).take(1), 1)))
+        _, images, labels = next(iter(tuning.finished(spans.take(1), 1)))
     return images.numpy(), labels.numpy()
 
 
-def _augmented(data: DataSet, config: InputConfig, order: Order, in_memory: bool) -> tf.data.Dataset:
-    """`(span, uint8 images of the network's size, labels)`."""
+def _augmented(
+    data: DataSet, config: InputConfig, order: Order, *, in_memory: bool, may_normalise: bool
+) -> tf.data.Dataset:
+    """`(span, images of the network's size, labels)`: uint8, or float32 if already normalised."""
     settings, crop = config.preprocessing, config.crop
     uniform = data.manifest.raw_shape is not None
 
-    def alter(span: Span, images: tf.Tensor, labels: tf.Tensor) -> tuple[Span, tf.Tensor, tf.Tensor]:
-        draws = _draws(order, span)
+    def alter(span: Span, images: tf.Tensor, labels: tf.Tensor) -> Spanned:
+        draws = order.draws(span)
         if crop.crop == "pad":
             images = crops.pad_and_crop(images, crop, draws)
-        if crop.crop == "resized" and uniform:
-            windows = crops.random_windows(*images.shape[1:3], crop, draws)
-            images = crops.resize_windows(images, windows, settings.image_size)
-        elif crop.crop != "resized" and uniform:
+        if uniform and crop.crop == "resized":
+            windows = crops.random_windows(images.shape[1], images.shape[2], crop, draws)
+            images = match_channels(
+                crops.resize_windows(images, windows, settings.image_size), settings.channels
+            )
+        elif uniform:
             images = fit_to_input(images, settings)
-        images = match_channels(
-            crops.mirror(images, crops.flips(crop, draws, span.indices)), settings.channels
-        )
         if config.augment.active:
             images = augment(images, config.augment, draws)
         return span, tf.ensure_shape(images, [None, *settings.shape]), labels
 
-    source = _small_images if uniform else _photos
-    return source(data, config, order, in_memory).map(alter, tuning.batch_workers())
+    if uniform:
+        spans = _small_images(data, config, order, in_memory)
+    else:
+        spans = _photos(data, config, order, in_memory, may_normalise and not config.augment.active)
+    return spans.map(alter, tuning.batch_workers())
 
 
 def _small_images(data: DataSet, config: InputConfig, order: Order, in_memory: bool) -> tf.data.Dataset:
-    """Raw images of one shape, still at their stored size."""
+    """Raw images of one shape, flipped, and still at their stored size."""
     shape = data.manifest.raw_shape
     assert shape is not None
+
+    def flips(span: Span) -> tf.Tensor:
+        return crops.flips(config.crop, order.draws(span), span.indices)
+
+    def from_disk(span: Span, batch: Stored) -> Spanned:
+        return span, crops.mirror(decode_raw(batch.encoded, shape), flips(span)), batch.label
+
+    def from_memory(span: Span) -> Spanned:
+        rows = span.indices + order.num_examples * tf.cast(flips(span), tf.int32)
+        return span, tf.gather(images, rows), tf.gather(labels, span.indices)
+
     if not in_memory:
-        size = order.step_size // order.share.workers
-        stored = reading.read_spans(data, "train", order.spans(), size, in_memory=False)
-        return stored.map(lambda span, batch: (span, decode_raw(batch.encoded, shape), batch.label))
-    images, labels = reading.load_pixels(data, "train")
-    spans = order.spans()
-    return spans.map(lambda span: (span, tf.gather(images, span.indices), tf.gather(labels, span.indices)))
+        return reading.read_spans(data, "train", order, in_memory=False).map(from_disk)
+    # Holding each image both ways round makes a flip free.
+    images, labels = reading.load_pixels(data, "train", mirrored_too=config.crop.flip != "none")
+    return order.spans().map(from_memory)
 
 
-def _photos(data: DataSet, config: InputConfig, order: Order, in_memory: bool) -> tf.data.Dataset:
-    """Images of any size, decoded one by one and brought to the network's."""
+def _photos(
+    data: DataSet, config: InputConfig, order: Order, in_memory: bool, normalised: bool
+) -> tf.data.Dataset:
+    """Images of any size, decoded one by one, flipped, and brought to the network's size."""
     settings, channels = config.preprocessing, data.manifest.channels
-    size = order.step_size // order.share.workers
 
     def plan(span: Span, batch: Stored) -> tuple[tf.Tensor, ...]:
-        windows = crops.random_windows(batch.height, batch.width, config.crop, _draws(order, span))
-        return batch, windows, *plan_window(windows, settings.image_size)
+        draws = order.draws(span)
+        flipped = crops.flips(config.crop, draws, span.indices)
+        if config.crop.crop != "resized":
+            return batch, flipped
+        windows = crops.random_windows(batch.height, batch.width, config.crop, draws)
+        return batch, flipped, windows, plan_window(windows, settings.image_size)
 
-    def crop(image: Stored, window: tf.Tensor, halvings: tf.Tensor, scaled: tf.Tensor) -> Batch:
-        def shrunk() -> tf.Tensor:  # Lossless images are not shrunk by their decoder, so they need a filter.
-            pixels = decode(image, channels)
-            pixels = tf.slice(pixels, [window[0], window[1], 0], [window[2], window[3], channels])
-            return tf.image.resize(pixels, settings.shape[:2], antialias=True)
+    def whole(image: Stored, flipped: tf.Tensor) -> Batch:
+        return crops.mirror_one(fit_to_input(decode(image, channels), settings), flipped), image.label
 
-        def from_jpeg() -> tf.Tensor:
-            return tf.image.resize(
-                decode_window(image.encoded, halvings, scaled, channels), settings.shape[:2]
-            )
+    def window(
+        image: Stored, flipped: tf.Tensor, box: tf.Tensor, scaled: tuple[tf.Tensor, tf.Tensor]
+    ) -> Batch:
+        def resized(pixels: tf.Tensor, *, antialias: bool) -> tf.Tensor:
+            pixels = match_channels(crops.mirror_one(pixels, flipped), settings.channels)
+            # The kernel is quicker from floats than from bytes.
+            return tf.image.resize(tf.cast(pixels, tf.float32), settings.shape[:2], antialias=antialias)
 
-        return tf.cast(tf.cond(image.format == "jpeg", from_jpeg, shrunk) + 0.5, tf.uint8), image.label
+        def lossless() -> tf.Tensor:  # Its decoder cannot shrink, so it needs a filter.
+            pixels = tf.slice(decode(image, channels), [box[0], box[1], 0], [box[2], box[3], channels])
+            return resized(pixels, antialias=True)
 
-    def whole(image: Stored) -> Batch:
-        return fit_to_input(decode(image, channels), settings), image.label
+        def jpeg() -> tf.Tensor:
+            return resized(decode_window(image.encoded, *scaled, channels), antialias=False)
 
-    spans = order.spans()
-    stored = reading.read_spans(data, "train", spans, size, in_memory=in_memory)
-    if config.crop.crop == "resized":
-        images = stored.map(plan).prefetch(1).unbatch().map(crop, tuning.cores())
-    else:
-        images = stored.map(lambda span, batch: (batch,)).prefetch(1).unbatch().map(whole, tuning.cores())
-    batches = tf.data.Dataset.zip(spans, images.batch(size, drop_remainder=True))
+        pixels = tf.cond(image.format == "jpeg", jpeg, lossless)
+        # Normalising here, while the image is in the CPU's cache, is much cheaper than for the batch.
+        return normalise(pixels, settings) if normalised else tf.cast(pixels + 0.5, tf.uint8), image.label
+
+    planned = reading.read_spans(data, "train", order, in_memory=in_memory).map(plan).prefetch(1).unbatch()
+    images = planned.map(window if config.crop.crop == "resized" else whole, tuning.cores())
+    batches = tf.data.Dataset.zip(order.spans(), images.batch(order.worker_size, drop_remainder=True))
     return batches.map(lambda span, batch: (span, *batch))
 
 
-def _draws(order: Order, span: Span) -> Draws:
-    return Draws(order.seed, span.epoch, span.start, tf.size(span.indices))
+def _by_replica(spans: tf.data.Dataset, order: Order) -> tf.data.Dataset:
+    """Cuts each span's tensors into one batch for each step and replica."""
+    replicas = order.share.local_replicas
 
+    def shaped(*leading: int) -> tf.data.Dataset:
+        return spans.map(lambda *parts: tuple(tf.reshape(x, [*leading, *x.shape[1:]]) for x in parts))
 
-def _by_replica(batch: Batch, order: Order) -> Batch:
-    return tf.nest.map_structure(
-        lambda part: tf.reshape(part, [-1, order.replica_size, *part.shape[1:]]), batch
+    if order.stride == replicas == 1:  # `unbatch` would copy the batch for nothing.
+        return tuning.finished(shaped(order.replica_size), 2)
+    return tuning.finished(
+        shaped(-1, order.replica_size).unbatch().skip(order.early_steps * replicas), 2 * replicas
     )

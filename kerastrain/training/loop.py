@@ -5,7 +5,7 @@ Keras's `fit` cannot run on several workers, overshoots step counts, and cannot 
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -17,7 +17,7 @@ from kerastrain.training.step import TrainStep
 from kerastrain.training.strategy import Cluster
 
 # A data set of global batches, or a function that makes each worker's data set of per-replica batches.
-Source = tf.data.Dataset | Callable[[tf.distribute.InputContext], tf.data.Dataset]
+Source: TypeAlias = tf.data.Dataset | Callable[[tf.distribute.InputContext], tf.data.Dataset]
 
 SECONDS_PER_CALL = 1.0
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")

@@ -86,7 +86,7 @@ class TrainStep(keras.Model):
         self._xla = xla and not self._synchronized
         if loss_scale == "auto":
             loss_scale = "dynamic" if any(layer.compute_dtype == "float16" for layer in layers) else None
-        self.fixed_loss_scale = None if loss_scale in (None, "dynamic") else float(loss_scale)  # type: ignore[arg-type]
+        self.fixed_loss_scale = None if loss_scale in (None, "dynamic") else float(loss_scale)
 
         optimizer = keras.optimizers.get(optimizer)
         if loss_scale is not None and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):

@@ -53,7 +53,7 @@ def _set_first_weights(network: keras.Model, plan: Plan) -> None:
     source, settings = plan.config.model.pretrained, plan.config.input.preprocessing
     if source and is_run(source):
         earlier = load_trained(RunFolder(Path(source)))
-        transfer_weights(earlier.network, network)
+        transfer_weights(earlier.network, network, source)
         if (
             len(earlier.classes) == len(plan.data.manifest.classes)
             and earlier.classes != plan.data.manifest.classes

@@ -1,0 +1,43 @@
+"""Files written by released versions must open and resume for ever. Never regenerate the fixtures."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kerastrain
+from kerastrain.records.dataset import DataSet
+from kerastrain.run_folder import RunFolder
+from tests.workflows.meddling import rows
+
+
+@pytest.fixture
+def v1(tmp_path):
+    return shutil.copytree(Path(__file__).parents[1] / "fixtures/v1", tmp_path / "v1")
+
+
+def test_a_version_1_run_gives_its_old_answers_and_resumes_to_its_old_end(v1):
+    expected = json.loads((v1 / "expected.json").read_text())
+    DataSet.open(v1 / "data").verify()
+    scores = kerastrain.evaluate(v1 / "run", data=v1 / "data", checkpoint="last")
+    assert scores.loss == pytest.approx(expected["paused_test_loss"], abs=1e-4)
+
+    run = kerastrain.train(v1 / "data", v1 / "run", export=False, eval_split="none")
+    assert (run.state, run.step) == ("finished", 12)
+    # Other CPUs round differently, and float16 magnifies that.
+    assert rows(v1 / "run") == [pytest.approx(row, abs=2e-3) for row in expected["rows"]]
+
+
+@pytest.mark.parametrize("file", ["data/manifest.json", "run/run.json"])
+def test_a_newer_format_is_refused(v1, file):
+    (v1 / file).write_text(json.dumps(json.loads((v1 / file).read_text()) | {"format_version": 2}))
+    with pytest.raises(kerastrain.InputError, match="Upgrade kerastrain"):
+        kerastrain.train(v1 / "data", v1 / "run")
+
+
+def test_a_run_without_its_data_says_what_to_give(v1):
+    record = RunFolder(v1 / "run").read_record()
+    RunFolder(v1 / "run").update_record(data=record["data"] | {"path": str(v1 / "gone")})
+    with pytest.raises(kerastrain.InputError, match="give it with --data"):
+        kerastrain.train(run_dir=v1 / "run")

@@ -18,7 +18,9 @@ from kerastrain.workflows.presets import Preset
 
 SMALL_SIDE = 64
 _TRAINING_ONLY = ("pretrained", "freeze", "synchronized_batch_norm", "batch_norm_precision")
-_LEAST_STEPS_PER_EPOCH = 8
+_LEAST_STEPS_PER_EPOCH = 12
+# ResNet-50's features are several points better, and cost a minute or two more for this many photos.
+_FEW_PHOTOS = 2000
 _ROWS_LOGGED = 200
 
 
@@ -68,8 +70,12 @@ def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
     values = choices.values
     picks_weights = not {"model", "pretrained"} & values.keys() and not _is_small(data)
     if picks_weights:
-        depth, hardware = (50, "GPU") if gpu else (18, "CPU")
-        choices.offer(f"for photos on a {hardware}", pretrained=f"timm/resnet{depth}.a1_in1k")
+        examples = data.require_split("train").num_examples
+        affordable = gpu or (examples <= _FEW_PHOTOS and _may_freeze(values))
+        choices.offer(
+            f"for {examples:,} photos on a {'GPU' if gpu else 'CPU'}",
+            pretrained=f"timm/resnet{50 if affordable else 18}.a1_in1k",
+        )
     source = ModelConfig.pick({"pretrained": values.get("pretrained")}).pretrained
     if source is None:
         values["pretrained"] = None
@@ -78,6 +84,10 @@ def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
         choices.offer("for photos", model="resnet18")
         if _is_small(data) and values["model"].startswith("resnet") and "image_size" not in values:
             choices.offer("for small images", stem="small")
+        if values["model"] == "fastnet":
+            widths = (64, 256, 256) if gpu else (32, 64, 128)
+            side = values.get("image_size", min(*data.manifest.median_size, SMALL_SIDE))
+            choices.offer("for the hardware", widths=widths + widths[-1:] * (side > 48))
         return
 
     try:
@@ -94,9 +104,13 @@ def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
     if "model" not in values | brought:
         raise InputError(f"--pretrained={source} does not say which network it is for. Add --model.")
     choices.offer("from the weights", **brought)
-    steers_backbone = {"backbone_rate", *CropConfig().values(), *AugmentConfig().values()} & values.keys()
-    if hub_name(source) and not gpu and not steers_backbone and values.get("presets", True):
+    if hub_name(source) and not gpu and _may_freeze(values):
         choices.offer("for speed on a CPU (--freeze=none trains every layer)", freeze="backbone")
+
+
+def _may_freeze(values: Mapping[str, Any]) -> bool:
+    steers_backbone = {"backbone_rate", *CropConfig().values(), *AugmentConfig().values()} & values.keys()
+    return values.get("freeze") != "none" and not steers_backbone and values.get("presets", True)
 
 
 def _settings_of(source: str) -> dict[str, Any]:
@@ -166,5 +180,3 @@ def _choose_training(choices: Choices, data: DataSet, replicas: int) -> None:
     if "schedule" in values:  # A named schedule means its published form, without our warm-up.
         choices.offer("", warmup_fraction=0.0)
     choices.offer(preset.purpose, **preset.optimizer_for(values.get("optimizer")), **preset.others)
-    if preset is presets.FINE_TUNE:
-        choices.offer(preset.purpose, backbone_rate=0.1)

@@ -64,8 +64,10 @@ def fit(
     return context, _cost(plan, network, context, timer.get_state())
 
 
-def report_cost(cost: dict[str, Any]) -> None:
+def report_cost(cost: dict[str, Any], *, frozen: bool) -> None:
     line = f"Training took {duration(cost['train_seconds'])} and {cost['pflop']:.3g} PFLOP"
+    if frozen:
+        return log.info("%s. It was limited by computing the backbone's features.", line)
     if cost["step_ms"] is None:
         return log.info("%s.", line)
     log.info("%s: %.1f ms a step, %s images/s.", line, cost["step_ms"], f"{cost['images_per_second']:,.0f}")

@@ -29,13 +29,17 @@ class Preset:
         return {"learning_rate": 1e-3, "weight_decay": 0.01 if decoupled else 0.0}
 
 
+# More smoothing gains a little accuracy, but leaves the served probabilities far too modest.
+_COSINE = {"schedule": "cosine", "warmup_fraction": 0.05, "label_smoothing": 0.05}
+
 HEAD_ONLY = Preset(
     "to train a head on fixed features",
     batch_size=64,
     images_seen=40_000,
-    epochs=(10, 40),
+    epochs=(10, 20),
     optimizer={"optimizer": "adamw", "learning_rate": 0.01, "weight_decay": 0.05},
-    others={"schedule": "cosine", "warmup_fraction": 0.05, "label_smoothing": 0.1},
+    # An epoch takes less time than writing the backbone to disk does.
+    others={**_COSINE, "validate_every_epochs": 5, "checkpoint_every_epochs": 20},
 )
 FINE_TUNE = Preset(
     "to fine-tune",
@@ -43,25 +47,26 @@ FINE_TUNE = Preset(
     images_seen=30_000,
     epochs=(3, 10),
     optimizer={"optimizer": "adamw", "learning_rate": 0.005, "weight_decay": 0.01},
-    others={"schedule": "cosine", "warmup_fraction": 0.1, "label_smoothing": 0.1},
+    others={**_COSINE, "backbone_rate": 0.1},
 )
 FASTNET = Preset(
     "to train fastnet",
-    batch_size=128,
-    images_seen=300_000,
+    batch_size=256,
+    images_seen=280_000,
     epochs=(5, 30),
     optimizer={
         "optimizer": "sgd",
         "learning_rate": 0.4,
         "momentum": 0.85,
         "nesterov": True,
-        "weight_decay": 1e-3,
-        "norm_bias_rate": 16.0,
+        "weight_decay": 0.0013,
+        "weight_decay_on": "all",
+        "norm_bias_rate": 64.0,
     },
     others={
         "schedule": "linear",
         "warmup_fraction": 0.2,
-        "label_smoothing": 0.2,
+        "label_smoothing": 0.05,
         "lookahead_steps": 5,
         "lookahead_ramp": True,
     },
@@ -72,5 +77,5 @@ FROM_SCRATCH = Preset(
     images_seen=500_000,
     epochs=(10, 60),
     optimizer={"optimizer": "adamw", "learning_rate": 1e-3, "weight_decay": 0.05},
-    others={"schedule": "cosine", "warmup_fraction": 0.05, "label_smoothing": 0.1},
+    others=_COSINE,
 )

@@ -139,7 +139,7 @@ def _train(
             "Repeat the command to go on.",
             context.signal,
         )
-    report_cost(cost)
+    report_cost(cost, frozen=plan.config.model.freeze == "backbone")
     return context.step, context.finished
 
 

@@ -34,7 +34,7 @@ def test_small_grey_images_get_fastnet_at_their_own_size_and_no_mirror(sample):
 def test_photos_get_pretrained_weights_to_suit_the_hardware(tiny_data, hub):
     names = ("pretrained", "freeze", "crop", "precision", "mean")
     assert picked(tiny_data, *names) == (
-        "timm/resnet18.a1_in1k",
+        "timm/resnet50.a1_in1k",
         "backbone",
         None,
         "float32",
@@ -46,7 +46,7 @@ def test_photos_get_pretrained_weights_to_suit_the_hardware(tiny_data, hub):
         "resized",
         "mixed_float16",
     )
-    assert picked(tiny_data, "freeze", mixup=0.2) == (None,)
+    assert picked(tiny_data, "pretrained", "freeze", mixup=0.2) == ("timm/resnet18.a1_in1k", None)
 
 
 @pytest.mark.parametrize("given", [{"model": "resnet18"}, {"pretrained": "none"}])

@@ -13,6 +13,7 @@ from kerastrain.training.callbacks.base import Callback, Logs
 log = logging.getLogger(__name__)
 
 _SECONDS_BEFORE_ESTIMATE = 3.0
+_SECONDS_WORTH_A_LINE = 0.5
 
 
 def describe(logs: Logs) -> str:
@@ -83,10 +84,7 @@ class Timer(Callback):
     def __init__(self) -> None:
         super().__init__()
         self.earlier = {"seconds": 0.0, "timed_steps": 0, "step_seconds": 0.0, "input_seconds": 0.0}
-        self.estimated = False
-
-    def on_train_begin(self, logs: Logs | None = None) -> None:
-        self.started = time.monotonic()
+        self.started, self.estimated = time.monotonic(), False
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self.epoch_started = time.monotonic(), self.context.timed_steps, self.context.step_seconds
@@ -102,6 +100,12 @@ class Timer(Callback):
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         context = self.context
         started, steps, seconds = self.epoch_started
+        if (
+            "val_loss" not in logs
+            and time.monotonic() - started < _SECONDS_WORTH_A_LINE
+            and not context.finished
+        ):
+            return
         times = duration(time.monotonic() - started)
         if context.timed_steps > steps:
             times += (

@@ -24,6 +24,11 @@ class Killer(keras.callbacks.Callback):
 
     every_steps = None
 
+    def __init__(self):
+        super().__init__()
+        # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
     def on_train_begin(self, logs=None):
         self.order = json.loads(os.environ.get("KILL", "null"))
 

@@ -13,7 +13,8 @@ from tests.workflows.meddling import rows
 
 
 @pytest.fixture
-def v1(tmp_path):
+def v1(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     return shutil.copytree(Path(__file__).parents[1] / "fixtures/v1", tmp_path / "v1")
 
 

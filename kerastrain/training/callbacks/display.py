@@ -25,7 +25,7 @@ def describe(logs: Logs) -> str:
     if "val_accuracy" in logs:
         parts.append(f"validation accuracy {logs['val_accuracy']:.2%}")
     if "loss_scale" in logs:
-        parts.append(f"loss scale {logs['loss_scale']:g}, {logs['skipped_steps']:.0f} skipped")
+        parts.append(f"loss scale {logs['loss_scale']:.10g}, {logs['skipped_steps']:.0f} skipped")
     return ", ".join(parts)
 
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from kerastrain.config.pipeline import InputConfig
+from kerastrain.config.pipeline import InputConfig, Preprocessing
 from kerastrain.pipeline import crops, reading, tuning
 from kerastrain.pipeline.augment import augment, mix
 from kerastrain.pipeline.decode import Stored, decode, decode_raw, decode_window, plan_window
@@ -81,7 +81,7 @@ def _augmented(
                 crops.resize_windows(images, windows, settings.image_size), settings.channels
             )
         elif uniform:
-            images = fit_to_input(images, settings)
+            images = _fit_quickly(images, settings)
         if config.augment.active:
             images = augment(images, config.augment, draws)
         return span, tf.ensure_shape(images, [None, *settings.shape]), labels
@@ -91,6 +91,15 @@ def _augmented(
     else:
         spans = _photos(data, config, order, in_memory, may_normalise and not config.augment.active)
     return spans.map(alter, tuning.batch_workers())
+
+
+def _fit_quickly(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
+    """Plain enlarging needs no antialiasing. This kernel is far quicker, and within one grey level."""
+    _, height, width, _ = images.shape
+    enlarges = height == width < settings.image_size and settings.crop_fraction == 1
+    if enlarges and settings.interpolation == "bilinear":
+        images = tf.cast(tf.image.resize(images, settings.shape[:2]) + 0.5, tf.uint8)
+    return fit_to_input(images, settings)
 
 
 def _small_images(data: DataSet, config: InputConfig, order: Order, in_memory: bool) -> tf.data.Dataset:

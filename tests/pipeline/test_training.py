@@ -66,6 +66,14 @@ def test_without_augmentation_training_sees_what_evaluation_sees(request, source
     assert examples(trained) == examples(evaluation_batches(data, "train", settings, 7))
 
 
+def test_enlarged_images_are_within_one_level_of_evaluations(small):
+    settings = Preprocessing(image_size=20)
+    trained = images_of(small, InputConfig(preprocessing=settings), ORDER, 1)[0]
+    evaluated = next(iter(evaluation_batches(small, "train", settings, 48)))[0].numpy()
+    indices = next(iter(ORDER.spans())).indices.numpy()
+    np.testing.assert_allclose(trained, evaluated[indices], atol=1.01 / 255)
+
+
 def test_a_scaled_jpeg_window_shows_the_same_place_as_a_lossless_one(tmp_path):
     y, x = np.mgrid[:403, :517]
     picture = Image.fromarray(np.dstack([y * 255 // 403, x * 255 // 517, 0 * x]).astype(np.uint8))

@@ -27,7 +27,7 @@ from kerastrain.run_folder import RunFolder
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _PHOTOS = {**IMAGENET, "crop": "resized", "crop_area": (0.08, 1.0), "flip": "random"}
-_TRAIN_ONLY = {"export": False, "eval_split": "none"}
+_TRAIN_ONLY: dict[str, Any] = {"export": False, "eval_split": "none"}
 _TINY: dict[str, Any] = {**_TRAIN_ONLY, "model": "lenet5", "batch_size": 100}
 
 

@@ -1,6 +1,7 @@
 """Runs one command line and turns its outcome into an exit status."""
 
 import contextlib
+import io
 import logging
 import os
 import signal
@@ -11,7 +12,8 @@ from typing import Any
 from kerastrain import signals
 from kerastrain.cli import help, parser
 from kerastrain.cli.commands import COMMANDS
-from kerastrain.cli.logs import logging_to
+from kerastrain.cli.logs import io
+import logging_to
 from kerastrain.cli.output import say
 from kerastrain.config.logging import LoggingConfig
 from kerastrain.errors import Interrupted, KerastrainError, PeerLost
@@ -27,6 +29,8 @@ class _Signalled(BaseException):
 
 
 def dispatch(arguments: Sequence[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class name must not crash an ASCII terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with contextlib.ExitStack() as stack:
         stack.enter_context(logging_to(LoggingConfig()))
         stack.enter_context(signals.handled_by(_stop))

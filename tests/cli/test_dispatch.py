@@ -1,8 +1,10 @@
 import logging
+import os
 import subprocess
 import sys
 
 import pytest
+from PIL import Image
 
 from kerastrain.cli import logs
 from kerastrain.config.logging import LoggingConfig
@@ -40,6 +42,15 @@ def test_help_and_mistakes_are_answered_without_tensorflow(tmp_path, arguments, 
     assert message in (done.stderr if status else done.stdout)
     assert len(done.stderr.splitlines()) == bool(status)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_ascii_terminal_gets_escapes(tmp_path):
+    (tmp_path / "in/café").mkdir(parents=True)
+    Image.new("L", (4, 4)).save(tmp_path / "in/café/1.png")
+    command = [sys.executable, "-m", "kerastrain.main", "convert", "--input=in", "--output=out"]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, cwd=tmp_path, env=ascii_only, capture_output=True, text=True)
+    assert done.returncode == 0 and "caf\\xe9" in done.stdout, done.stderr
 
 
 def test_help_lists_only_the_commands_own_flags(capsys):

@@ -12,8 +12,7 @@ from typing import Any
 from kerastrain import signals
 from kerastrain.cli import help, parser
 from kerastrain.cli.commands import COMMANDS
-from kerastrain.cli.logs import io
-import logging_to
+from kerastrain.cli.logs import logging_to
 from kerastrain.cli.output import say
 from kerastrain.config.logging import LoggingConfig
 from kerastrain.errors import Interrupted, KerastrainError, PeerLost

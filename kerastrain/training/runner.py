@@ -48,7 +48,8 @@ class Runner:
             batch = next(batches)
         with tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
             waited = tf.timestamp() - asked
-        return self._train_on_replicas(batch), waited
+        with tf.control_dependencies([waited]):  # or the clock may be read only after the step
+            return self._train_on_replicas(batch), waited
 
     def _steps(self, batches: Iterator[Any], count: tf.Tensor) -> tuple[Any, tf.Tensor]:
         def body(done: tf.Tensor, logs: Any, waited: tf.Tensor) -> tuple[tf.Tensor, Any, tf.Tensor]:

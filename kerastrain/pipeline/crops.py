@@ -86,7 +86,7 @@ def random_windows(height: tf.Tensor, width: tf.Tensor, config: CropConfig, draw
 def resize_windows(images: tf.Tensor, windows: tf.Tensor, size: int) -> tf.Tensor:
     """Bilinear resized crops of a batch of small images, as uint8."""
     corner, sides = tf.split(tf.cast(windows, tf.float32), 2, 1)
-    last = tf.constant(images.shape[1:3], tf.float32) - 1
+    last = tf.constant(images.shape[1:3].as_list(), tf.float32) - 1
     # The op takes the centres of the first and last output pixels, as shares of the image.
     inset = tf.maximum((sides / size - 1) / 2, 0)
     boxes = tf.concat([corner + inset, corner + sides - 1 - inset], 1) / tf.tile(tf.maximum(last, 1), [2])

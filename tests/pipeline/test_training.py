@@ -41,7 +41,10 @@ def test_each_epoch_is_a_new_permutation_and_the_remainder_is_dropped():
     assert set(first) != set(second)
 
 
-@pytest.mark.parametrize(("source", "crop"), [("small", "pad"), ("tiny_data", "resized")])
+@pytest.mark.parametrize(
+    ("source", "crop"),
+    [("small", "pad"), ("small", "resized"), ("tiny_data", "pad"), ("tiny_data", "resized")],
+)
 def test_batches_depend_only_on_seed_and_position(request, source, crop):
     data = request.getfixturevalue(source)
     config = InputConfig.of({"image_size": 12, "crop": crop, "flip": "random", "cutout": 3, "mixup": 1})

@@ -1,6 +1,7 @@
 """Callbacks that the tests load into real training processes, and a way to start those."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -12,10 +13,12 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from kerastrain.main import main
 from kerastrain.run_folder import RunFolder
 from kerastrain.training.checkpoints import Shelf
 
 ROOT = Path(__file__).parents[2]
+_KILLER = "--callbacks=tests.workflows.meddling:Killer"
 TIMES = ("seconds", "step_ms", "images_per_second")
 
 
@@ -49,7 +52,7 @@ class Killer(keras.callbacks.Callback):
 
 def start(arguments, kill=None, **variables):
     environment = os.environ | {"KILL": json.dumps(kill), **variables}
-    command = [sys.executable, "-m", "kerastrain.main", "--callbacks=tests.workflows.meddling:Killer"]
+    command = [sys.executable, "-m", "kerastrain.main", _KILLER]
     return subprocess.Popen(
         [*command, *map(str, arguments)],
         cwd=ROOT,
@@ -66,6 +69,25 @@ def finish(process):
     finally:
         process.kill()
     return process.returncode, output
+
+
+def run_forked(arguments, log, kill=None):
+    """Like `finish(start(...))`, but the process is forked from one that has already imported TensorFlow."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["kerastrain.workflows.train"])
+    process = context.Process(target=_run_main, args=(arguments, log, kill, dict(os.environ)))
+    process.start()
+    process.join(400)
+    process.kill()
+    return process.exitcode, log.read_text()
+
+
+def _run_main(arguments, log, kill, environment):
+    os.environ.update(environment, KILL=json.dumps(kill))
+    with log.open("w") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    sys.exit(main([_KILLER, *arguments]))
 
 
 def last_arrays(run_dir):

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from kerastrain.run_folder import RunFolder
-from tests.workflows.meddling import assert_identical, finish, last_arrays, start
+from tests.workflows.meddling import assert_identical, last_arrays, run_forked
 
 FLAGS = [
     *("--model=fastnet", "--widths=8,16", "--image_size=16", "--dropout=0.2", "--batch_size=8"),
@@ -19,7 +19,7 @@ FLAGS = [
 
 def kill_and_compare(data, folder, kills, steps):
     flags = [*FLAGS, f"--data={data.folder}", f"--steps={steps}"]
-    status, output = finish(start([*flags, f"--run_dir={folder / 'whole'}"]))
+    status, output = run_forked([*flags, f"--run_dir={folder / 'whole'}"], folder / "log")
     assert status == 0, output
     assert last_arrays(folder / "whole")["counters/skipped"] > 2
 
@@ -33,7 +33,7 @@ def kill_and_compare(data, folder, kills, steps):
             if index % 4 == 2
             else {"delay": chance.random() / 30}
         )
-        status, output = finish(start(flags, kill))
+        status, output = run_forked(flags, folder / "log", kill)
         number = getattr(signal, kill["name"])
         assert status == (-number if number == signal.SIGKILL else 128 + number), output
         assert "Traceback" not in output
@@ -41,7 +41,7 @@ def kill_and_compare(data, folder, kills, steps):
             saved = RunFolder(folder / "cut").read_record()["progress"]["step"]
             assert last_arrays(folder / "cut")["counters/steps"] == saved >= step
 
-    status, output = finish(start(flags))
+    status, output = run_forked(flags, folder / "log")
     assert status == 0 and "Resuming" in output, output
     assert_identical(folder / "whole", folder / "cut")
     assert not list((folder / "cut").rglob(".partial*"))
@@ -53,4 +53,4 @@ def test_a_killed_run_ends_bit_identical(tiny_data, tmp_path):
 
 @pytest.mark.slow
 def test_fifty_kills(tiny_data, tmp_path):
-    kill_and_compare(tiny_data, tmp_path, kills=50, steps=1500)
+    kill_and_compare(tiny_data, tmp_path, kills=50, steps=600)

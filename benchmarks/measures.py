@@ -181,5 +181,5 @@ MEASURES = {
         "megabytes",
         {"10x the data": "at most 1.2"},
     ),
-    "resume": Measure("Resuming at the start and at the end of an epoch", resume_cost, "seconds"),
+    "resume": Measure("Resuming at the start and at the end of an epoch", resume_cost, "cpu_seconds"),
 }

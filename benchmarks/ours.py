@@ -101,11 +101,11 @@ def pause(data: str, run_dir: str, step: int) -> Figures:
 
 
 def resume(run_dir: str) -> Figures:
-    """From the call to the end of the first step, and of the save after it."""
+    """Processor time from the call to the end of the first step, and of the save after it."""
 
-    started = time.perf_counter()
+    started = time.process_time()
     kerastrain.train(run_dir=run_dir, cache_megabytes=0, max_minutes=1e-9)
-    return {"seconds": time.perf_counter() - started}
+    return {"cpu_seconds": time.process_time() - started}
 
 
 def _input(data: str, batch: int, seconds: float, flags: dict[str, Any]) -> Figures:

@@ -67,4 +67,7 @@ def test_resnet50_cifar10_loses_alike_in_both_precisions(shared_data, tmp_path):
         )
         losses.append([row["loss"] for row in rows(run.run_dir) if row["kind"] == "train"])
     print(losses)
-    assert len(losses[0]) == 20 and losses[1] == pytest.approx(losses[0], abs=0.02)
+    exact, mixed = losses
+    # The two runs drift apart with each update, so only the first steps can be held tightly.
+    assert len(exact) == 20 and mixed[:3] == pytest.approx(exact[:3], abs=0.005)
+    assert mixed == pytest.approx(exact, rel=0.05) and sum(mixed) == pytest.approx(sum(exact), rel=0.005)

@@ -1,4 +1,4 @@
-"""Process-wide settings that must be in place before TensorFlow is imported."""
+"""The process: its cores, and settings that must be in place before TensorFlow is imported."""
 
 import contextlib
 import logging
@@ -26,6 +26,11 @@ def load_tensorflow() -> None:
     if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
         tf.get_logger().setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from kerastrain.pipeline.decode import Stored, decode, decode_raw, parse
 from kerastrain.pipeline.order import Share
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.dataset import DataSet
+from kerastrain.runtime import cores
 
 Triple = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
@@ -68,4 +69,4 @@ def _fitted(data: DataSet, records: tf.data.Dataset, settings: Preprocessing, si
 
     if shape:
         return records.batch(size).map(lambda batch: fit(parse(batch)), tuning.batch_workers())
-    return records.map(lambda record: fit(parse(record)), tuning.cores()).batch(size)
+    return records.map(lambda record: fit(parse(record)), cores()).batch(size)

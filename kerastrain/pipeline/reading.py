@@ -1,7 +1,7 @@
 """Reads a split: in stored order, or any record by its index."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +11,7 @@ from kerastrain.pipeline import tuning
 from kerastrain.pipeline.decode import Stored, decode_raw, parse
 from kerastrain.pipeline.order import Order, Span
 from kerastrain.records.dataset import DataSet
+from kerastrain.runtime import cores
 
 _LOAD_BATCH = 1024
 
@@ -43,8 +44,10 @@ def naming_damage(data: DataSet) -> Iterator[None]:
         raise
 
 
-def load_pixels(data: DataSet, split: str, *, mirrored_too: bool) -> tuple[tf.Tensor, tf.Tensor]:
-    """Images and labels of a split of raw records of one shape. Mirrored images follow the others."""
+def load_pixels(
+    data: DataSet, split: str, prepare: Callable[[tf.Tensor], tf.Tensor], *, mirrored_too: bool
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Prepared images and labels of a split of raw records of one shape. Mirrored ones follow the others."""
     shape = data.manifest.raw_shape
     assert shape is not None
     images, labels = [], []
@@ -53,7 +56,7 @@ def load_pixels(data: DataSet, split: str, *, mirrored_too: bool) -> tuple[tf.Te
             images.append(decode_raw(batch.encoded, shape))
             labels.append(batch.label)
         images += [tf.reverse(batch, [2]) for batch in images if mirrored_too]
-        return tf.concat(images, 0), tf.concat(labels, 0)
+        return tf.concat(list(map(prepare, images)), 0), tf.concat(labels, 0)
 
 
 def read_spans(data: DataSet, split: str, order: Order, *, in_memory: bool) -> tf.data.Dataset:
@@ -93,4 +96,4 @@ def _by_offset(data: DataSet, split: str, indices: tf.data.Dataset) -> tf.data.D
         return records.take(1).get_single_element()
 
     # More readers than cores, since they mostly wait for the disk.
-    return indices.map(read, num_parallel_calls=max(8, tuning.cores()))
+    return indices.map(read, num_parallel_calls=max(8, cores()))

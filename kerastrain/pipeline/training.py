@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
@@ -13,9 +14,12 @@ from kerastrain.pipeline.decode import Stored, decode, decode_raw, decode_window
 from kerastrain.pipeline.order import Order, Span
 from kerastrain.pipeline.preprocess import fit_to_input, match_channels, normalise
 from kerastrain.records.dataset import DataSet
+from kerastrain.runtime import cores
 
 Batch = tuple[tf.Tensor, tf.Tensor]
 Spanned = tuple[Span, tf.Tensor, tf.Tensor]
+# What memory holds: nothing, the images as they are stored, or the images at the network's size.
+Held = Literal["nothing", "stored", "fitted"]
 
 # Enough values in a span that the cost of starting each op no longer shows.
 _SPAN_VALUES = 400_000
@@ -25,9 +29,8 @@ _SPAN_VALUES = 400_000
 def training_batches(data: DataSet, config: InputConfig, order: Order, cache_bytes: int) -> tf.data.Dataset:
     """One replica's `(float32 images, labels)` at a time. Mixed labels are `[N, classes]`."""
     classes, shape = len(data.manifest.classes), data.manifest.raw_shape
-    copies = 2 if shape and config.crop.flip != "none" else 1
-    in_memory = copies * reading.stored_bytes(data, "train") <= cache_bytes
-    if shape and in_memory:
+    held = _what_fits(data, config, cache_bytes)
+    if shape and held != "nothing":
         values = order.step_size * max(math.prod(shape), math.prod(config.preprocessing.shape))
         order = dataclasses.replace(order, most_steps=max(1, _SPAN_VALUES // values))
 
@@ -38,7 +41,7 @@ def training_batches(data: DataSet, config: InputConfig, order: Order, cache_byt
             return mix(images, labels, classes, config.augment, order.draws(span))
         return images, labels
 
-    spans = _augmented(data, config, order, in_memory=in_memory, may_normalise=True)
+    spans = _augmented(data, config, order, held, may_normalise=True)
     return _by_replica(spans.map(finish, tuning.batch_workers()), order)
 
 
@@ -58,14 +61,23 @@ def augmented_samples(
     """uint8 images and labels as training first sees them, before normalising and mixing."""
     total = data.manifest.splits["train"].num_examples
     order = Order(num_examples=total, step_size=min(count, total), seed=seed)
-    spans = _augmented(data, config, order, in_memory=False, may_normalise=False)
+    spans = _augmented(data, config, order, "nothing", may_normalise=False)
     with reading.naming_damage(data):
         _, images, labels = next(iter(tuning.finished(spans.take(1), 1)))
     return images.numpy(), labels.numpy()
 
 
+def _what_fits(data: DataSet, config: InputConfig, cache_bytes: int) -> Held:
+    uniform = data.manifest.raw_shape is not None
+    room = cache_bytes // (2 if uniform and config.crop.flip != "none" else 1)
+    if reading.stored_bytes(data, "train") > room:
+        return "nothing"
+    fitted_bytes = data.manifest.splits["train"].num_examples * math.prod(config.preprocessing.shape)
+    return "fitted" if uniform and config.crop.crop == "none" and fitted_bytes <= room else "stored"
+
+
 def _augmented(
-    data: DataSet, config: InputConfig, order: Order, *, in_memory: bool, may_normalise: bool
+    data: DataSet, config: InputConfig, order: Order, held: Held, *, may_normalise: bool
 ) -> tf.data.Dataset:
     """`(span, images of the network's size, labels)`: uint8, or float32 if already normalised."""
     settings, crop = config.preprocessing, config.crop
@@ -80,16 +92,16 @@ def _augmented(
             images = match_channels(
                 crops.resize_windows(images, windows, settings.image_size), settings.channels
             )
-        elif uniform:
+        elif uniform and held != "fitted":
             images = _fit_quickly(images, settings)
         if config.augment.active:
             images = augment(images, config.augment, draws)
         return span, tf.ensure_shape(images, [None, *settings.shape]), labels
 
     if uniform:
-        spans = _small_images(data, config, order, in_memory)
+        spans = _small_images(data, config, order, held)
     else:
-        spans = _photos(data, config, order, in_memory, may_normalise and not config.augment.active)
+        spans = _photos(data, config, order, held != "nothing", may_normalise and not config.augment.active)
     return spans.map(alter, tuning.batch_workers())
 
 
@@ -102,8 +114,8 @@ def _fit_quickly(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     return fit_to_input(images, settings)
 
 
-def _small_images(data: DataSet, config: InputConfig, order: Order, in_memory: bool) -> tf.data.Dataset:
-    """Raw images of one shape, flipped, and still at their stored size."""
+def _small_images(data: DataSet, config: InputConfig, order: Order, held: Held) -> tf.data.Dataset:
+    """Raw images of one shape, flipped, and at their stored size unless they are held fitted."""
     shape = data.manifest.raw_shape
     assert shape is not None
 
@@ -117,10 +129,13 @@ def _small_images(data: DataSet, config: InputConfig, order: Order, in_memory: b
         rows = span.indices + order.num_examples * tf.cast(flips(span), tf.int32)
         return span, tf.gather(images, rows), tf.gather(labels, span.indices)
 
-    if not in_memory:
+    def prepare(images: tf.Tensor) -> tf.Tensor:
+        return _fit_quickly(images, config.preprocessing) if held == "fitted" else images
+
+    if held == "nothing":
         return reading.read_spans(data, "train", order, in_memory=False).map(from_disk)
     # Holding each image both ways round makes a flip free.
-    images, labels = reading.load_pixels(data, "train", mirrored_too=config.crop.flip != "none")
+    images, labels = reading.load_pixels(data, "train", prepare, mirrored_too=config.crop.flip != "none")
     return order.spans().map(from_memory)
 
 
@@ -161,7 +176,7 @@ def _photos(
         return normalise(pixels, settings) if normalised else tf.cast(pixels + 0.5, tf.uint8), image.label
 
     planned = reading.read_spans(data, "train", order, in_memory=in_memory).map(plan).prefetch(1).unbatch()
-    images = planned.map(window if config.crop.crop == "resized" else whole, tuning.cores())
+    images = planned.map(window if config.crop.crop == "resized" else whole, cores())
     batches = tf.data.Dataset.zip(order.spans(), images.batch(order.worker_size, drop_remainder=True))
     return batches.map(lambda span, batch: (span, *batch))
 

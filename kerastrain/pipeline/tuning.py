@@ -1,15 +1,11 @@
 """Speed settings that all the pipelines share."""
 
-import os
-
 import tensorflow as tf
+
+from kerastrain.runtime import cores
 
 # Decorates a function that builds a data set. No stage needs AutoGraph, which takes seconds to rewrite them.
 without_autograph = tf.autograph.experimental.do_not_convert
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def batch_workers() -> int:

@@ -68,7 +68,8 @@ def read_image_file(path: Path) -> bytes:
             raise InputError("not a regular file")
         if status.st_size > limits.MAX_FILE_BYTES:
             raise InputError(f"{status.st_size:,} bytes, above the limit of {limits.MAX_FILE_BYTES:,}")
-        return path.read_bytes()
+        with path.open("rb", buffering=0) as file:  # Half the system calls of `read_bytes`.
+            return file.read()
     except FileNotFoundError as error:
         raise InputError("the file is missing") from error
     except OSError as error:

@@ -2,17 +2,18 @@
 
 import collections
 import contextlib
-import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from kerastrain.runtime import cores
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 16
-_JOBS_PER_TASK = 4
+_JOBS_PER_TASK = 8
 
 
 @contextlib.contextmanager
@@ -20,8 +21,7 @@ def map_images(
     function: Callable[[Job], Result], jobs: Iterable[Job], is_light: Callable[[Job], bool]
 ) -> Iterator[Iterator[Result]]:
     """Yields the results in order. Light jobs run in the caller's thread, as handing them over costs more."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MAX_THREADS)
+    threads = min(cores(), _MAX_THREADS)
     pool = ThreadPoolExecutor(threads, "decode")
 
     def run(task: list[Job]) -> list[Result]:

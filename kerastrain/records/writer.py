@@ -5,8 +5,6 @@ import hashlib
 import io
 import math
 import tempfile
-from collections.abc import Iterable, MutableSequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -25,16 +23,15 @@ from kerastrain.records.manifest import (
     SPLITS,
     Manifest,
     Report,
-    Shard,
     Split,
     offsets_name,
     shard_name,
 )
+from kerastrain.records.shard_file import write_shard
 from kerastrain.records.sources.source import Source
 from kerastrain.records.spool import FORMATS, Spool
 
 SHARD_BYTES = 128 << 20
-_BLOCK_BYTES = 1 << 20
 _TRAIN, _VALIDATION = SPLITS.index("train"), SPLITS.index("validation")
 
 
@@ -123,10 +120,14 @@ def _write_split(
         count = config.num_shards
     count = min(count, len(members))
     shards, offsets = [], array.array("q")
+
+    def framed(index: int) -> bytes:
+        advance()
+        record = spool.record(index)
+        return frame(serialise_record(record, classes[record.label]))
+
     for number, indices in enumerate(np.array_split(members, count)):
-        records = map(spool.record, indices)
-        frames = (frame(serialise_record(record, classes[record.label])) for record in records)
-        shards.append(_write_shard(folder / shard_name(split, number, count), frames, offsets, advance))
+        shards.append(write_shard(folder / shard_name(split, number, count), map(framed, indices), offsets))
     table = io.BytesIO()
     np.save(table, np.array(offsets, "<i8"))
     (folder / offsets_name(split)).write_bytes(table.getbuffer())
@@ -134,30 +135,6 @@ def _write_split(
     return Split(
         len(members), tuple(counts.tolist()), tuple(shards), hashlib.sha256(table.getbuffer()).hexdigest()
     )
-
-
-def _write_shard(
-    path: Path, frames: Iterable[bytes], offsets: MutableSequence[int], advance: Advance
-) -> Shard:
-    digest, size, first = hashlib.sha256(), 0, len(offsets)
-    block = bytearray()
-    # The checksum costs as much as all the rest, so it runs one block behind on a thread of its own.
-    with path.open("wb") as file, ThreadPoolExecutor(1, "checksum") as pool:
-        hashed = pool.submit(digest.update, b"")
-        for framed in frames:
-            offsets.append(size)
-            size += len(framed)
-            block += framed
-            if len(block) >= _BLOCK_BYTES:
-                hashed.result()
-                hashed = pool.submit(digest.update, block)
-                file.write(block)
-                block = bytearray()
-            advance()
-        hashed.result()
-        digest.update(block)
-        file.write(block)
-    return Shard(path.name, len(offsets) - first, size, digest.hexdigest())
 
 
 def _warn_of_gaps(

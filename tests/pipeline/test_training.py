@@ -10,7 +10,7 @@ import kerastrain
 from kerastrain.config.pipeline import InputConfig, Preprocessing
 from kerastrain.pipeline.evaluation import evaluation_batches, validation_batches
 from kerastrain.pipeline.order import Order, Share
-from kerastrain.pipeline.reading import naming_damage
+from kerastrain.pipeline.reading import naming_damage, stored_bytes
 from kerastrain.pipeline.training import augmented_samples, training_batches
 from kerastrain.records.dataset import DataSet
 
@@ -55,6 +55,15 @@ def test_batches_depend_only_on_seed_and_position(request, source, crop):
     second_worker = images_of(data, config, dataclasses.replace(ORDER, share=Share(1, 2, 2)), 14, cache=0)
     np.testing.assert_allclose(second_worker, whole[:, 4:], atol=1e-6)
     assert not np.array_equal(whole[0], whole[6])
+
+
+@pytest.mark.parametrize("fitting", [{"image_size": 24}, {"image_size": 24, "crop_fraction": 0.8}])
+def test_the_cache_budget_does_not_change_the_batches(small, fitting):
+    config = InputConfig.of({"crop": "none", "flip": "random", **fitting})
+    budgets = [0, 2 * stored_bytes(small, "train"), ALL_IN_MEMORY]  # the second has no room for larger images
+    from_disk, *others = (images_of(small, config, ORDER, 7, cache) for cache in budgets)
+    for held in others:
+        np.testing.assert_array_equal(held, from_disk)
 
 
 @pytest.mark.parametrize("source", ["small", "tiny_data"])

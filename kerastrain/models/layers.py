@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerastrain.models import patches, winograd
+from kerastrain.models import narrow, patches, winograd
 from kerastrain.models.batch_norm import BatchNormalization
 from kerastrain.models.precision import on_cpu, widen
 
@@ -38,16 +38,19 @@ class Conv2D(keras.layers.Conv2D):
         return _affine(self, self._convolve_in_training if training else self._convolve, inputs)
 
     def _convolve_in_training(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        """On a CPU, takes the fastest of three ways to the same sum. Inference keeps the one that fuses."""
+        """On a CPU, takes the fastest of four ways to the same sum. Inference keeps the one that fuses."""
         plain = self.groups == 1 and self.dilation_rate == (1, 1) and inputs.shape.rank == 4
-        if plain and inputs.dtype == tf.float32 and on_cpu():
-            if (self.kernel_size, self.strides, self.padding) == ((3, 3), (1, 1), "same"):
-                if tile := winograd.best_tile(inputs.shape, self.filters):
-                    return winograd.convolve(inputs, kernel, tile)
-            elif (self.padding == "valid" or self.kernel_size == (1, 1)) and patches.pays(
-                inputs.shape, self.strides
-            ):
-                return patches.convolve(inputs, kernel, self.strides)
+        if not (plain and inputs.dtype == tf.float32 and on_cpu()):
+            return self._convolve(inputs, kernel)
+        unpadded = self.padding == "valid" or self.kernel_size == (1, 1)
+        if unpadded and patches.pays(inputs.shape, self.strides):
+            return patches.convolve(inputs, kernel, self.strides)
+        if self.strides == (1, 1):
+            if unpadded and (run := narrow.best_run(inputs.shape, kernel.shape)):
+                return narrow.convolve(inputs, kernel, run)
+            tiled = not unpadded and self.kernel_size == (3, 3)
+            if tiled and (tile := winograd.best_tile(inputs.shape, self.filters)):
+                return winograd.convolve(inputs, kernel, tile)
         return self._convolve(inputs, kernel)
 
     def _convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

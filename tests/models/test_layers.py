@@ -11,6 +11,9 @@ CASES = {
     "conv": ("Conv2D", {"filters": 5, "kernel_size": 3, "activation": "relu"}, (2, 7, 6, 3)),
     "winograd": ("Conv2D", {"filters": 256, "kernel_size": 3, "padding": "same"}, (24, 7, 4, 256)),
     "patches": ("Conv2D", {"filters": 4, "kernel_size": (3, 2), "strides": (2, 1)}, (2, 8, 5, 256)),
+    "runs_of_four": ("Conv2D", {"filters": 6, "kernel_size": (3, 5)}, (2, 7, 12, 1)),
+    "runs_of_two": ("Conv2D", {"filters": 3, "kernel_size": 3, "activation": "relu"}, (2, 5, 8, 1)),
+    "odd_width": ("Conv2D", {"filters": 3, "kernel_size": 3}, (2, 5, 7, 1)),
     "pointwise": ("Conv2D", {"filters": 4, "kernel_size": 1}, (2, 3, 5, 256)),
     "subsampled": (
         "Conv2D",
@@ -83,6 +86,14 @@ def test_small_deep_maps_train_through_matrix_products_at_any_batch_size(case):
     assert any_batch.structured_outputs.shape[1:] == direct.shape[1:]
     np.testing.assert_allclose(any_batch(x), direct, atol=1e-4)
     assert any_batch(x[:0]).shape == (0, *direct.shape[1:])
+
+
+@pytest.mark.skipif(not precision.on_cpu(), reason="a GPU uses its own kernels")
+@pytest.mark.parametrize(("case", "filters"), [("runs_of_four", 24), ("runs_of_two", 6), ("odd_width", 3)])
+def test_few_filters_train_on_runs_of_pixels(case, filters):
+    _, options, shape = CASES[case]
+    operations = training_graph(layers.Conv2D(**options), shape).get_operations()
+    assert [op.outputs[0].shape[-1] for op in operations if op.type == "Conv2D"] == [filters]
 
 
 @pytest.mark.parametrize("case", ["conv", "winograd", "patches"])

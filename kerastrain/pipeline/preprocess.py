@@ -50,8 +50,7 @@ def resize(images: tf.Tensor, height: tf.Tensor, width: tf.Tensor, interpolation
     """Antialiased, and rounded to uint8 as Pillow does, since pretrained weights expect that."""
     if isinstance(height, int) and images.shape[-3:-1] == (height, width):
         return images
-    resized = tf.image.resize(images, (height, width), interpolation, antialias=True)
-    return tf.cast(tf.clip_by_value(resized + 0.5, 0, 255), tf.uint8)
+    return _to_bytes(tf.image.resize(images, (height, width), interpolation, antialias=True))
 
 
 def _shape_of(images: tf.Tensor) -> list[int]:
@@ -65,17 +64,34 @@ def _resize_and_crop(images: tf.Tensor, size: int, short_side: int, interpolatio
     scaled = shape * short_side // tf.reduce_min(shape)
     corner = tf.round(tf.cast(scaled - size, tf.float32) / 2)
     scale = tf.cast(scaled, tf.float32) / tf.cast(shape, tf.float32)
-    cropped = images if images.shape.rank == 4 else images[None]
+    batch = images if images.shape.rank == 4 else images[None]
+    count, height, width, channels = tf.unstack(tf.shape(batch), 4)
     # Pillow resizes across, rounds to uint8, then resizes down; 1% of top-1 answers turn on that rounding.
-    # Each op also crops, so a long thin image never exists at its scaled size.
-    for height, axis in ((tf.shape(cropped)[1], [False, True]), (size, [True, False])):
-        cropped = tf.raw_ops.ScaleAndTranslate(
-            images=cropped,
-            size=[height, size],
-            scale=tf.where(axis, scale, 1.0),
-            translation=tf.where(axis, -corner, 0.0),
-            kernel_type={"bilinear": "triangle", "bicubic": "keyscubic"}[interpolation],
-            antialias=True,
-        )
-        cropped = tf.cast(tf.clip_by_value(cropped + 0.5, 0, 255), tf.uint8)
+    columns = tf.transpose(tf.reshape(batch, [count, height, width * channels]), [0, 2, 1])
+    columns = tf.reshape(columns, [count, width, channels * height])
+    columns = _resize_lines(columns, size, scale[1], corner[1], interpolation)
+    rows = tf.transpose(tf.reshape(columns, [count, size * channels, height]), [0, 2, 1])
+    rows = _resize_lines(rows, size, scale[0], corner[0], interpolation)
+    cropped = tf.reshape(rows, [count, size, size, images.shape[-1] or channels])
     return cropped if images.shape.rank == 4 else cropped[0]
+
+
+def _resize_lines(
+    lines: tf.Tensor, size: int, scale: tf.Tensor, first: tf.Tensor, interpolation: str
+) -> tf.Tensor:
+    """Scales axis 1 of `[N, lines, values]` and keeps `size` lines. The others are never computed."""
+    # The op is vectorised only over channels, so each line goes in as one pixel.
+    resized = tf.raw_ops.ScaleAndTranslate(
+        images=tf.expand_dims(lines, 2),
+        size=[size, 1],
+        scale=[scale, 1.0],
+        translation=[-first, 0.0],
+        kernel_type={"bilinear": "triangle", "bicubic": "keyscubic"}[interpolation],
+        antialias=True,
+    )
+    return _to_bytes(resized)
+
+
+def _to_bytes(images: tf.Tensor) -> tf.Tensor:
+    # `clip_by_value` is several times slower.
+    return tf.cast(tf.minimum(tf.maximum(images + 0.5, 0), 255), tf.uint8)

@@ -9,10 +9,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 GRPC_PORT, REST_PORT = 8500, 8501
+# Lets oneDNN lay out each kernel once, not in every request. Wrong for a kernel computed from the input.
+FROZEN_WEIGHTS = "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS"
 _PLAIN_NAME = re.compile(r"[\w.-]+", re.ASCII)
 
 
-def docker_command(base: Path, name: str) -> str:
+def docker_command(base: Path, name: str, *, frozen_weights: bool) -> str:
     # The image's start script splits MODEL_NAME at spaces, so any other name goes to the server itself.
     plain = _PLAIN_NAME.fullmatch(name)
     mount = io.StringIO()  # Docker reads --mount as a CSV row.
@@ -22,13 +24,15 @@ def docker_command(base: Path, name: str) -> str:
     image = f"tensorflow/serving:{metadata.version('tensorflow-serving-api')}"
     ports = [word for port in (GRPC_PORT, REST_PORT) for word in ("-p", f"{port}:{port}")]
     rest = ["-e", f"MODEL_NAME={name}", image] if plain else [image, f"--model_name={name}"]
-    return shlex.join(["docker", "run", "--rm", *ports, "--mount", mount.getvalue().rstrip(), *rest])
+    tuning = ["-e", f"{FROZEN_WEIGHTS}=1"] if frozen_weights else []
+    return shlex.join(["docker", "run", "--rm", *ports, *tuning, "--mount", mount.getvalue().rstrip(), *rest])
 
 
-def server_command(base: Path, name: str) -> str:
+def server_command(base: Path, name: str, *, frozen_weights: bool) -> str:
+    tuning = ["env", f"{FROZEN_WEIGHTS}=1"] if frozen_weights else []
     ports = [f"--port={GRPC_PORT}", f"--rest_api_port={REST_PORT}"]
     return shlex.join(
-        ["tensorflow_model_server", *ports, f"--model_name={name}", f"--model_base_path={base}"]
+        [*tuning, "tensorflow_model_server", *ports, f"--model_name={name}", f"--model_base_path={base}"]
     )
 
 

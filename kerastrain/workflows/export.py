@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerastrain import atomic
+from kerastrain.config.model import MODELS
 from kerastrain.config.serving import ExportConfig, ServingConfig
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.models.folding import fold_batch_norm
@@ -44,15 +45,20 @@ class Export:
 
     @property
     def docker_command(self) -> str:
-        return commands.docker_command(self.path.parent, self.name)
+        return commands.docker_command(self.path.parent, self.name, frozen_weights=self._frozen_weights)
 
     @property
     def server_command(self) -> str:
-        return commands.server_command(self.path.parent, self.name)
+        return commands.server_command(self.path.parent, self.name, frozen_weights=self._frozen_weights)
 
     @property
     def curl_command(self) -> str:
         return commands.curl_command(self.name, self.path / EXAMPLE)
+
+    @property
+    def _frozen_weights(self) -> bool:
+        """A user's own network might compute a kernel from its input; no listed one does."""
+        return self.provenance.get("model") in MODELS
 
 
 def run(config: ExportConfig) -> Export:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import csv
+import dataclasses
 import http.server
 import json
 import shlex
@@ -173,11 +174,18 @@ def test_printed_commands_survive_a_shell(export, capsys):
 
 
 def test_a_plain_name_uses_the_images_own_variable():
-    line = commands.docker_command(Path("/data/export"), "flowers")
+    line = commands.docker_command(Path("/data/export"), "flowers", frozen_weights=False)
     assert (
         "source=/data/export,target=/models/flowers,readonly -e MODEL_NAME=flowers tensorflow/serving:2."
         in line
     )
+
+
+@pytest.mark.parametrize(("model", "frozen"), [("resnet18", True), ("my_nets:small", False)])
+def test_only_a_listed_model_is_served_with_frozen_weights(export, model, frozen):
+    described = dataclasses.replace(export, provenance={"model": model})
+    for line in (described.docker_command, described.server_command):
+        assert ("TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1" in shlex.split(line)) == frozen
 
 
 @contextlib.contextmanager
@@ -205,11 +213,11 @@ def real_server(words, name):
 @pytest.mark.parametrize("use_configs", [False, True], ids=["printed command", "config files and batching"])
 def test_the_real_server(use_configs, ask, export, photo, expected):
     base, name = export.path.parent, "tiny"
-    words = shlex.split(commands.server_command(base, name))
+    words = shlex.split(commands.server_command(base, name, frozen_weights=True))
     if use_configs:
         name = export.name
         batching = ["--enable_batching", f"--batching_parameters_file={base / 'batching.config'}"]
-        words = [words[0], f"--model_config_file={base / 'models.config'}", *batching]
+        words = [*words[:3], f"--model_config_file={base / 'models.config'}", *batching]
     with real_server(words, urllib.parse.quote(name)) as addresses:
         for client, address in addresses.items():
             status, answers, errors = ask(client, address, name, __file__, photo)

@@ -34,7 +34,7 @@ docs: $(RUNTIME)
 	$(BIN)/python -c 'from kerastrain.cli.help import markdown; print(markdown(), end="")' > docs/flags.md
 
 bench: $(DEV)
-	$(BIN)/python tools/benchmark.py $(ARGS)
+	@$(BIN)/python tools/benchmark.py $(ARGS)
 
 bench-peers: $(PEERS)
 

@@ -1,16 +1,17 @@
 """What is measured, and against whom. Each measure runs one round and returns figures by contender."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmarks import conversion, export
 from benchmarks.timing import Figures, in_fresh_process
 from benchmarks.workloads import Workloads
 from kerastrain.records.dataset import DataSet
+from kerastrain.serving.commands import FROZEN_WEIGHTS
 
 Round = dict[str, Figures]
 
@@ -84,26 +85,30 @@ def _resnet_step(data: Workloads, **settings: Any) -> Round:
 
 
 def conversion_speed(data: Workloads) -> Round:
-    figures = conversion.speed(photos=data.photo_folder, rounds=1)
+    source = {"source": data.long_photo_folder}
     return {
-        OURS: {"images_per_second": figures["images_per_second"]},
-        "serial script": {"images_per_second": figures["serial_images_per_second"]},
+        OURS: in_fresh_process("conversion:with_kerastrain", source),
+        "serial script": in_fresh_process("conversion:with_a_serial_script", source),
     }
 
 
-def conversion_scaling(data: Workloads) -> Round:
-    figures = conversion.scaling()
+def conversion_memory(data: Workloads) -> Round:
     return {
-        OURS: {"megabytes": figures["peak_mb"], "seconds": figures["seconds"]},
-        "10x the images": {"megabytes": figures["peak_mb_10x"], "seconds": figures["seconds_10x"]},
+        name: in_fresh_process(
+            "conversion:with_kerastrain", {"source": data.generated_photos(count, (160, 120))}
+        )
+        for name, count in ((OURS, 2000), ("10x the images", 20_000))
     }
 
 
-def export_latency(data: Workloads) -> Round:
-    figures = export.measure(rounds=1)
-    on, off = (figures[mode]["milliseconds"] for mode in ("onednn_on", "onednn_off"))
-    sides = {OURS: "kerastrain", "plain Keras export": "plain_keras"}
-    return {name: {"ms": on[side][0], "ms_without_onednn": off[side][0]} for name, side in sides.items()}
+def _export_latency(data: Workloads, *, onednn: bool) -> Round:
+    def served(export: str, frozen: int) -> Figures:
+        arguments = {"export": data.exports / export, "photo": data.request, "onednn": onednn}
+        return in_fresh_process("export:latency", arguments, sys.executable, **{FROZEN_WEIGHTS: str(frozen)})
+
+    # Ours is served as its printed command would.
+    figures = {OURS: served("ours", 1), "plain Keras export": served("plain", 0)}
+    return figures | ({"the same, frozen": served("plain", 1)} if onednn else {})
 
 
 def training_memory(data: Workloads) -> Round:
@@ -124,6 +129,7 @@ def resume_cost(data: Workloads) -> Round:
 
 
 _STEP_TARGETS = {"Keras fit": "at least 1.8", "PyTorch": "at least 1.1", "ours, mixed_float16": "at most 1.5"}
+_EXPORT_TARGETS = {"plain Keras export": "at least 1.3"}
 _PHOTO_TARGETS = {"Model Garden's way": "at least 2", "timm": "at least 3"}
 
 MEASURES = {
@@ -168,12 +174,21 @@ MEASURES = {
     ),
     "conversion_memory": Measure(
         "Conversion: 2,000 and 20,000 images",
-        conversion_scaling,
+        conversion_memory,
         "megabytes",
         {"10x the images": "at most 1.3"},
     ),
     "export": Measure(
-        "Export: one JPEG through ResNet-18", export_latency, "ms", {"plain Keras export": "at least 1.3"}
+        "Export: one JPEG through ResNet-18, oneDNN off",
+        lambda data: _export_latency(data, onednn=False),
+        "ms",
+        _EXPORT_TARGETS,
+    ),
+    "export_onednn": Measure(
+        "Export: the same with oneDNN on",
+        lambda data: _export_latency(data, onednn=True),
+        "ms",
+        _EXPORT_TARGETS,
     ),
     "memory": Measure(
         "Training memory above the cache budget (growth: 20 epochs against 2)",

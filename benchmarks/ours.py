@@ -59,7 +59,6 @@ def lenet5_epoch(data: str, precision: str = "float32") -> Figures:
 def resnet_step(
     data: str, model: str, size: int, batch: int, steps: int, precision: str = "float32"
 ) -> Figures:
-
     laps = Laps(warm_up=2)
     settings = {"presets": False, "optimizer": "momentum", "learning_rate": 0.01, "schedule": "constant"}
     # A scale this low never overflows, and a skipped step would be cheaper than a real one.
@@ -77,7 +76,6 @@ def resnet_step(
 
 
 def matrix_multiply() -> Figures:
-
     matrix, best = tf.random.normal((3072, 3072)), float("inf")
     for _ in range(6):
         started = time.perf_counter()
@@ -102,14 +100,12 @@ def pause(data: str, run_dir: str, step: int) -> Figures:
 
 def resume(run_dir: str) -> Figures:
     """Processor time from the call to the end of the first step, and of the save after it."""
-
     started = time.process_time()
     kerastrain.train(run_dir=run_dir, cache_megabytes=0, max_minutes=1e-9)
     return {"cpu_seconds": time.process_time() - started}
 
 
 def _input(data: str, batch: int, seconds: float, flags: dict[str, Any]) -> Figures:
-
     shards = DataSet.open(data)
     order = Order(num_examples=shards.manifest.splits["train"].num_examples, step_size=batch, seed=0)
     batches = training_batches(shards, InputConfig.of(flags), order, DeviceConfig().cache_megabytes * 2**20)

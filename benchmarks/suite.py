@@ -2,12 +2,13 @@
 
 import argparse
 import json
+import operator
 import os
 import statistics
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from benchmarks.measures import MEASURES, OURS, TORCH_PYTHON, Measure, Round
 from benchmarks.workloads import Workloads
@@ -18,38 +19,37 @@ def summarise(measure: Measure, rounds: list[Round]) -> dict[str, dict[str, Any]
     summary = {}
     for name, first in rounds[0].items():
         values = [figures[name][measure.figure] for figures in rounds]
-        ratios = [
-            value / figures[OURS][measure.figure] for value, figures in zip(values, rounds, strict=True)
-        ]
-        ratio = statistics.median(ratios)
+        ours = [figures[OURS][measure.figure] for figures in rounds]
+        pairs = (ours, values) if measure.figure.endswith("per_second") else (values, ours)
+        ratios = list(map(operator.truediv, *pairs))
         summary[name] = {
             "medians": {key: statistics.median(figures[name][key] for figures in rounds) for key in first},
             "range": [min(values), max(values)],
-            "ratio": 1 / ratio if measure.figure.endswith("per_second") else ratio,
+            "ratio": statistics.median(ratios),
+            "ratio_range": [min(ratios), max(ratios)],
             "target": measure.targets.get(name),
         }
     return summary
 
 
-def show(measure: Measure, summary: dict[str, dict[str, Any]]) -> None:
-    print(f"\n{measure.title} ({measure.figure})")
+def show(measure: Measure, summary: dict[str, dict[str, Any]], file: TextIO) -> None:
+    print(f"\n{measure.title} ({measure.figure})", file=file)
     for name, row in summary.items():
         others = dict(row["medians"])
         value = f"{others.pop(measure.figure):,.5g} ({row['range'][0]:,.5g} to {row['range'][1]:,.5g})"
-        ratio = (
-            ""
-            if name == OURS
-            else f"{row['ratio']:.2f}x" + (f", target {row['target']}" if row["target"] else "")
-        )
+        ratio = "" if name == OURS else "{:.2f}x ({:.2f} to {:.2f})".format(row["ratio"], *row["ratio_range"])
+        ratio += f", target {row['target']}" if row["target"] else ""
         rest = ", ".join(f"{key} {figure:,.4g}" for key, figure in others.items())
-        print(f"  {name:<22}{value:<30}{ratio:<28}{rest}", flush=True)
+        print(f"  {name:<22}{value:<30}{ratio:<43}{rest}", file=file, flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument(
+        "--json", action="store_true", help="print the figures as JSON; the tables go to stderr"
+    )
     parser.add_argument(
         "--data",
         type=Path,
@@ -57,6 +57,13 @@ def main() -> None:
         help="a folder with mnist/, cifar10/ and flowers/; by default, downloads and generated photos",
     )
     flags = parser.parse_args()
+    if flags.rounds < 1:
+        parser.error("--rounds must be at least 1.")
+    missing = [
+        name for name in ("mnist", "cifar10", "flowers") if flags.data and not (flags.data / name).is_dir()
+    ]
+    if missing:
+        parser.error(f"--data: {flags.data} has no folder {missing[0]}. Add it, or leave --data out.")
     if not TORCH_PYTHON:
         print("PyTorch is left out; `make bench-peers` installs it.", file=sys.stderr)
     results = {}
@@ -65,7 +72,6 @@ def main() -> None:
         for name in flags.only:
             measure = MEASURES[name]
             results[name] = summarise(measure, [measure.run(workloads) for _ in range(flags.rounds)])
-            if not flags.json:
-                show(measure, results[name])
+            show(measure, results[name], sys.stderr if flags.json else sys.stdout)
     if flags.json:
         print(json.dumps(results, indent=2))

@@ -52,7 +52,7 @@ def throughput(batches: Iterable[Any], size: Callable[[Any], int], seconds: floa
 
 
 class Laps:
-    """Times what follows the first `warm_up` calls of `lap`."""
+    """Times what follows the first `warm_up` calls of `lap`. Start-up leaves out the first lap."""
 
     def __init__(self, warm_up: int) -> None:
         self.warm_up, self.startup = warm_up, 0.0
@@ -64,7 +64,8 @@ class Laps:
 
     def figures(self) -> Figures:
         timed = self.ends[self.warm_up - 1 :]
-        return {"seconds": (timed[-1] - timed[0]) / (len(timed) - 1), "startup_seconds": self.startup}
+        seconds = (timed[-1] - timed[0]) / (len(timed) - 1)
+        return {"seconds": seconds, "startup_seconds": self.startup - seconds}
 
 
 if __name__ == "__main__":

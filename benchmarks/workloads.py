@@ -2,13 +2,15 @@
 
 import functools
 import io
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 import kerastrain
-from benchmarks.conversion import make_photos
+from benchmarks.timing import in_fresh_process
 from kerastrain.records.dataset import DataSet
 
 
@@ -20,9 +22,29 @@ class Workloads:
 
     @functools.cached_property
     def photo_folder(self) -> Path:
-        return (
-            self.sources / "flowers" if self.sources else make_photos(self.scratch / "jpegs", 600, (500, 375))
-        )
+        return self.sources / "flowers" if self.sources else self.generated_photos(600, (500, 375))
+
+    @functools.cached_property
+    def long_photo_folder(self) -> Path:
+        """Five copies of each photo, since 600 convert too quickly to time."""
+        folder = self.scratch / "copies"
+        for path in self.photo_folder.glob("*/*.jpg"):
+            (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+            for copy in range(5):
+                shutil.copyfile(path, folder / path.parent.name / f"{copy}-{path.name}")
+        os.sync()  # or the first contender shares the disk with these writes
+        return folder
+
+    @functools.cached_property
+    def exports(self) -> Path:
+        folder = self.scratch / "exports"
+        in_fresh_process("export:write_both", {"folder": folder, "photo": self.request})
+        return folder
+
+    @property
+    def request(self) -> Path:
+        """A JPEG of the usual ImageNet size."""
+        return next(self.generated_photos(1, (500, 375)).glob("*/*.jpg"))
 
     @functools.cached_property
     def photos(self) -> Path:
@@ -73,11 +95,27 @@ class Workloads:
                 writer.write(example.SerializeToString())
         return folder
 
-    @functools.cache  # noqa: B019  (one instance, which lives as long as the process)
+    def generated_photos(self, count: int, size: tuple[int, int]) -> Path:
+        """Distinct JPEGs in class folders: smooth shapes under grain, which compress as photos do."""
+        if (folder := self.scratch / f"jpegs{count}").exists():
+            return folder
+        generator = np.random.default_rng(0)
+        grain = generator.integers(0, 32, (size[1], size[0], 3), np.uint8)
+        for index in range(count):
+            shapes = Image.fromarray(generator.integers(0, 200, (8, 8, 3), np.uint8))
+            path = folder / str(index % 5) / f"{index}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(np.asarray(shapes.resize(size, Image.Resampling.BILINEAR)) + grain).save(
+                path, quality=90
+            )
+        return folder
+
     def noise(self, count: int) -> Path:
+        if (folder := self.scratch / f"noise{count}").exists():
+            return folder
         images = np.random.default_rng(0).integers(0, 256, (count, 64, 64, 3), np.uint8)
         np.savez(path := self.scratch / f"noise{count}.npz", x_train=images, y_train=np.arange(count) % 10)
-        return self._shards(f"noise{count}", path)
+        return self._shards(folder.name, path)
 
     def _shards(self, name: str, source: Path | str) -> Path:
         return kerastrain.convert(source, self.scratch / name, val_fraction=0).folder

@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# TensorFlow Addons needs TensorFlow 2.15, which needs Python 3.11 or older.
+# TensorFlow Addons needs TensorFlow 2.15, which needs Python 3.11.
 ADDONS_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 RUNTIME := .venv/.runtime

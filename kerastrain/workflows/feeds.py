@@ -2,6 +2,8 @@
 
 import logging
 import math
+import time
+from dataclasses import dataclass
 
 import keras
 import tensorflow as tf
@@ -20,7 +22,14 @@ log = logging.getLogger(__name__)
 _VALIDATION_PIXELS = 250_000
 
 
-def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> tuple[Source, Source | None]:
+@dataclass(frozen=True)
+class Feeds:
+    train: Source
+    validation: Source | None
+    feature_wait: float | None = None  # the share of the features' time that went on waiting for images
+
+
+def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> Feeds:
     """Training batches from `first_step` on, and validation batches if there is such a split."""
     config, data = plan.config, plan.data
     preprocessing, cache = config.input.preprocessing, config.devices.cache_megabytes * 2**20
@@ -37,7 +46,7 @@ def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> t
         )
 
     if config.model.freeze != "backbone":
-        return (
+        return Feeds(
             lambda context: training_batches(data, config.input, order(context), cache),
             (lambda context: validation_batches(data, preprocessing, size, Share.of(context), cache))
             if validates
@@ -48,26 +57,32 @@ def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> t
     if crop.crop != "none" or crop.flip != "none" or augment.active or augment.mixes:
         log.warning("--freeze=backbone computes features once, so the augmentation flags have no effect.")
     backbone = split_backbone(network)[0]
-    train = _features(backbone, plan, "train", size)
-    validation = _features(backbone, plan, "validation", size) if validates else None
-    return (
-        lambda context: feature_batches(*train, order(context)),
+    features, labels, wait = _features(backbone, plan, "train", size)
+    validation = _features(backbone, plan, "validation", size)[:2] if validates else None
+    return Feeds(
+        lambda context: feature_batches(features, labels, order(context)),
         (lambda context: feature_validation_batches(*validation, 1024, Share.of(context)))
         if validation
         else None,
+        wait,
     )
 
 
-def _features(backbone: keras.Model, plan: Plan, split: str, size: int) -> tuple[tf.Tensor, tf.Tensor]:
+def _features(backbone: keras.Model, plan: Plan, split: str, size: int) -> tuple[tf.Tensor, tf.Tensor, float]:
+    """Features, labels, and the share of the time spent waiting for images."""
     batches = evaluation_batches(plan.data, split, plan.config.input.preprocessing, size)
     compute = tf.function(
         lambda images: backbone(images, training=False), batches.element_spec[:1], autograph=False
     )
     features, labels = [], []
+    started, computing = time.perf_counter(), 0.0
     with progress(f"Features of the {split} split", plan.data.manifest.splits[split].num_examples) as advance:
         for images, batch_labels, _ in batches:
+            received = time.perf_counter()
             features.append(compute(images).numpy())
+            computing += time.perf_counter() - received
             labels.append(batch_labels)
             advance(len(batch_labels))
+    wait = 1 - computing / (time.perf_counter() - started)
     with tf.device("CPU"):
-        return tf.concat(features, 0), tf.concat(labels, 0)
+        return tf.concat(features, 0), tf.concat(labels, 0), wait

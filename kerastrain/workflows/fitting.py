@@ -1,4 +1,4 @@
-"""Runs the loop of a planned run with its callbacks, and says what it cost."""
+"""Runs the loop of a planned run with its callbacks."""
 
 import contextlib
 import logging
@@ -9,9 +9,7 @@ import keras
 import tensorflow as tf
 
 from kerastrain.errors import KerastrainError
-from kerastrain.models.cost import forward_flops
 from kerastrain.pipeline.reading import naming_damage
-from kerastrain.text import duration
 from kerastrain.training.callbacks.display import LossMonitor, ProgressBar, Timer
 from kerastrain.training.callbacks.profiling import Profiler
 from kerastrain.training.callbacks.recording import Recorder
@@ -24,13 +22,11 @@ from kerastrain.training.loop import run_loop
 from kerastrain.training.strategy import Cluster
 from kerastrain.training.watching import naming_the_layer
 from kerastrain.workflows.assembly import assemble
+from kerastrain.workflows.cost import run_cost
 from kerastrain.workflows.feeds import feeds
 from kerastrain.workflows.plan import Plan
 
 log = logging.getLogger(__name__)
-
-_PASSES_PER_STEP = 3  # The backward pass costs about two forward passes.
-_INPUT_BOUND = 0.1
 
 
 def fit(
@@ -48,41 +44,20 @@ def fit(
     extra = [*extra, *map(load_callback, config.monitor.callbacks)]
     with _explaining_memory(plan, cluster.replicas), naming_damage(plan.data), naming_the_layer():
         network, model = assemble(plan, cluster, checkpoint)
-        dataset, validation = feeds(plan, network, position.step, cluster.replicas)
+        fed = feeds(plan, network, position.step, cluster.replicas)
         with bar.shown(), pause.armed():
             context = run_loop(
                 model,
-                dataset,
+                fed.train,
                 steps=plan.total_steps,
                 steps_per_epoch=plan.steps_per_epoch,
-                validation=validation,
+                validation=fed.validation,
                 validate_every_epochs=config.monitor.validate_every_epochs,
                 callbacks=_callbacks(plan, network, cluster.is_chief, [pause, timer, bar, *extra]),
                 eager=config.debug.eager,
                 position=position,
             )
-    return context, _cost(plan, network, context, timer.get_state())
-
-
-def report_cost(cost: dict[str, Any], *, frozen: bool) -> None:
-    line = f"Training took {duration(cost['train_seconds'])} and {cost['pflop']:.3g} PFLOP"
-    if frozen:
-        return log.info("%s. It was limited by computing the backbone's features.", line)
-    if cost["step_ms"] is None:
-        return log.info("%s.", line)
-    log.info("%s: %.1f ms a step, %s images/s.", line, cost["step_ms"], f"{cost['images_per_second']:,.0f}")
-    if cost["input_wait"] > _INPUT_BOUND:
-        log.info(
-            "It was limited by input: steps waited for it %.0f%% of the time. Convert with --max_side, raise "
-            "--cache_megabytes, or use less augmentation or more CPU cores.",
-            100 * cost["input_wait"],
-        )
-    else:
-        log.info(
-            "It was limited by compute (%.1f%% waiting for input). For speed, lower --image_size or pick a "
-            "smaller --model.",
-            100 * cost["input_wait"],
-        )
+    return context, run_cost(plan, network, context, timer.get_state(), fed.feature_wait)
 
 
 def _callbacks(
@@ -102,23 +77,6 @@ def _callbacks(
     board = folder.tensorboard if monitor.tensorboard else None
     recorder = Recorder(folder.metrics, board, monitor.log_every_steps, config.length.step_size)
     return [*callbacks, recorder, Checkpoints(shelf, network, config.checkpoints)]
-
-
-def _cost(plan: Plan, network: keras.Model, context: Context, times: dict[str, Any]) -> dict[str, Any]:
-    size, steps, seconds = plan.config.length.step_size, times["timed_steps"], times["step_seconds"]
-    whole = forward_flops(network)
-    flops = _PASSES_PER_STEP * whole * size * context.step
-    if plan.config.model.freeze == "backbone":
-        flops = (
-            whole * plan.examples + _PASSES_PER_STEP * forward_flops(context.network) * size * context.step
-        )
-    return {
-        "pflop": flops / 1e15,
-        "train_seconds": times["seconds"],
-        "step_ms": 1000 * seconds / steps if steps else None,
-        "images_per_second": size * steps / seconds if steps else None,
-        "input_wait": times["input_seconds"] / seconds if steps else None,
-    }
 
 
 @contextlib.contextmanager

@@ -25,9 +25,10 @@ from kerastrain.training.context import Position
 from kerastrain.training.strategy import Cluster, open_cluster
 from kerastrain.workflows import resuming
 from kerastrain.workflows.convert import open_data
+from kerastrain.workflows.cost import report_cost
 from kerastrain.workflows.evaluate import evaluate_trained
 from kerastrain.workflows.export import Export, publish
-from kerastrain.workflows.fitting import fit, report_cost
+from kerastrain.workflows.fitting import fit
 from kerastrain.workflows.plan import Plan, announce, make_plan, record
 from kerastrain.workflows.runs import load_trained, run_data
 
@@ -139,7 +140,7 @@ def _train(
             "Repeat the command to go on.",
             context.signal,
         )
-    report_cost(cost, frozen=plan.config.model.freeze == "backbone")
+    report_cost(plan, cost)
     return context.step, context.finished
 
 

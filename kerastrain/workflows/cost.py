@@ -1,0 +1,85 @@
+"""What a run cost, whether input or compute limited it, and what would make it faster."""
+
+import logging
+from typing import Any
+
+import keras
+
+from kerastrain.models.cost import forward_flops
+from kerastrain.pipeline.reading import stored_bytes
+from kerastrain.text import duration
+from kerastrain.training.context import Context
+from kerastrain.workflows.plan import Plan
+
+log = logging.getLogger(__name__)
+
+_PASSES_PER_STEP = 3  # The backward pass costs about two forward passes.
+_INPUT_BOUND = 0.1
+
+
+def run_cost(
+    plan: Plan, network: keras.Model, context: Context, times: dict[str, Any], feature_wait: float | None
+) -> dict[str, Any]:
+    """With a frozen backbone the work is in the features, so their wait for input is the run's."""
+    size, steps, seconds = plan.config.length.step_size, times["timed_steps"], times["step_seconds"]
+    flops = (
+        _PASSES_PER_STEP
+        * forward_flops(context.network if _is_frozen(plan) else network)
+        * size
+        * context.step
+    )
+    wait = times["input_seconds"] / seconds if steps else None
+    if _is_frozen(plan):
+        flops, wait = flops + forward_flops(network) * plan.examples, feature_wait
+    return {
+        "pflop": flops / 1e15,
+        "train_seconds": times["seconds"],
+        "step_ms": 1000 * seconds / steps if steps else None,
+        "images_per_second": size * steps / seconds if steps else None,
+        "input_wait": wait,
+    }
+
+
+def report_cost(plan: Plan, cost: dict[str, Any]) -> None:
+    line = f"Training took {duration(cost['train_seconds'])} and {cost['pflop']:.3g} PFLOP"
+    if cost["step_ms"] is not None and not _is_frozen(plan):
+        line += f": {cost['step_ms']:.1f} ms a step, {cost['images_per_second']:,.0f} images/s"
+    log.info("%s.", line)
+    if (wait := cost["input_wait"]) is not None:
+        limit, advice = (
+            ("input", _for_input(plan)) if wait > _INPUT_BOUND else ("compute", _for_compute(plan))
+        )
+        log.info(
+            "It was limited by %s (%.1f%% waiting for input). For speed, try: %s.",
+            limit,
+            100 * wait,
+            "; ".join(advice),
+        )
+
+
+def _is_frozen(plan: Plan) -> bool:
+    return plan.config.model.freeze == "backbone"
+
+
+def _for_input(plan: Plan) -> list[str]:
+    config, advice = plan.config, []
+    side = max(512, 2 * config.input.preprocessing.image_size)
+    if max(plan.data.manifest.median_size) > 1.5 * side:
+        advice.append(f"--max_side={side} in a new run")
+    if not _is_frozen(plan):
+        if stored_bytes(plan.data, "train") > config.devices.cache_megabytes * 2**20:
+            advice.append("a larger --cache_megabytes")
+        if config.input.augment.active or config.input.augment.mixes:
+            advice.append("less augmentation")
+    return [*advice, "more CPU cores"]
+
+
+def _for_compute(plan: Plan) -> list[str]:
+    model = plan.config.model
+    advice = [
+        "a smaller --image_size",
+        f"a smaller {'--pretrained network' if model.pretrained else '--model'}",
+    ]
+    if model.pretrained and not _is_frozen(plan):
+        advice.append("--freeze=backbone")
+    return advice

@@ -33,8 +33,8 @@ def write_both(folder: str, photo: str) -> Figures:
     trained = TrainedModel(network, _SETTINGS, tuple(map(str, range(1000))))
     ours, plain = publish(trained, ServingConfig(), Path(folder, "ours")).path, Path(folder, "plain", "1")
     _write_plain(network, plain)
-    answers = [np.log(_ask(export, photo, 1)[0].outputs["probabilities"]) for export in (ours, plain)]
-    np.testing.assert_allclose(*answers, atol=0.05 * np.std(answers[0]))
+    one, other = (np.log(_ask(export, photo, 1)[0].outputs["probabilities"]) for export in (ours, plain))
+    np.testing.assert_allclose(one, other, atol=0.05 * np.std(one))
     return {}
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class KerastrainError(Exception):
@@ -26,6 +27,12 @@ class Interrupted(KerastrainError):
 
 class PeerLost(KerastrainError):
     """Another worker died or stopped answering."""
+
+
+def newer_format(path: Path, version: int, known: int) -> InputError:
+    return InputError(
+        f"{path} has format version {version}, and this kerastrain reads up to {known}. Upgrade kerastrain."
+    )
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from kerastrain import atomic
-from kerastrain.errors import InputError
+from kerastrain.errors import InputError, newer_format
 
 FORMAT_VERSION = 1
 _LOCK_NAME = ".lock"
@@ -63,10 +63,7 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self.record} is damaged ({error}). Restore it from a copy.") from error
         if version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.record} has format version {version}, and this kerastrain reads up to "
-                f"{FORMAT_VERSION}. Upgrade kerastrain."
-            )
+            raise newer_format(self.record, version, FORMAT_VERSION)
         return record
 
     def update_record(self, **changes: Any) -> None:

@@ -1,4 +1,4 @@
-"""The process: its cores, and settings that must be in place before TensorFlow is imported."""
+"""The process: its cores, its import path, and settings that must precede TensorFlow's import."""
 
 import contextlib
 import logging
@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,17 @@ def load_tensorflow() -> None:
 def cores() -> int:
     """Those that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def current_folder_importable() -> Iterator[None]:
+    """As under `python -m`. An installed command does not have the current folder on its path."""
+    folder = str(Path.cwd())
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
 
 
 @contextlib.contextmanager

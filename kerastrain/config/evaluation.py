@@ -85,13 +85,6 @@ class PredictConfig(Options):
     top_k: int = option(3, "Classes to give for each image, most probable first.", minimum=1)
     classifier: ClassifierConfig = ClassifierConfig(run_dir=Path())
 
-    def __post_init__(self) -> None:
-        # Commas separate paths, unless they are part of one that exists.
-        given: object = self.input
-        if isinstance(given, str) and os.path.exists(given):  # noqa: PTH110 (it never raises)
-            object.__setattr__(self, "input", (given,))
-        super().__post_init__()
-
     def check(self) -> None:
         if not self.input:
             raise InputError("--input is required: name image files, folders or lists of files.")

@@ -9,7 +9,7 @@ import types
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 from kerastrain.errors import InputError, suggest
 
@@ -53,11 +53,13 @@ class Flag:
             hint = typing.get_args(hint)[0]
         if typing.get_origin(hint) is not tuple:
             return self._read_one(hint, value)
-        if isinstance(value, str):
+        kinds = typing.get_args(hint)
+        if isinstance(value, str) and kinds[0] is Path and os.path.exists(value):  # noqa: PTH110 (it never raises)
+            value = [value]  # Its commas are part of its name.
+        elif isinstance(value, str):
             value = [part.strip() for part in value.split(",") if part.strip()]
         elif not hasattr(value, "__iter__"):
             value = [value]
-        kinds = typing.get_args(hint)
         items = tuple(self._read_one(kinds[0], item) for item in value)
         if kinds[-1] is not Ellipsis and len(items) != len(kinds):
             raise InputError(
@@ -101,9 +103,6 @@ def _convert(kind: type, value: Any) -> Any:
     raise ValueError(value)
 
 
-Self = TypeVar("Self", bound="Options")
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
     """A group of settings. A field is an `option`, or another group; flag names ignore the nesting."""
@@ -135,7 +134,7 @@ class Options:
             yield from [member] if isinstance(member, Flag) else member.flags()
 
     @classmethod
-    def of(cls: type[Self], values: Mapping[str, Any]) -> Self:
+    def of(cls, values: Mapping[str, Any]) -> Self:
         """Builds the group from values by flag name."""
         known = [flag.name for flag in cls.flags()]
         for name in values:
@@ -144,7 +143,7 @@ class Options:
         return cls.pick(values)
 
     @classmethod
-    def pick(cls: type[Self], values: Mapping[str, Any]) -> Self:
+    def pick(cls, values: Mapping[str, Any]) -> Self:
         """Like `of`, but passes over names that belong to other groups."""
         fields: dict[str, Any] = {}
         for name, member in _members(cls).items():

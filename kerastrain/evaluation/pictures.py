@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from kerastrain.records.dataset import Record
+from kerastrain.records.encoding import record_image
 
 _SIDE = 192
 # Up to this size every pixel matters, so it is kept exactly and drawn as a square.
@@ -26,11 +27,7 @@ def of_pixels(pixels: np.ndarray) -> Picture:
 
 
 def of_record(record: Record) -> Picture:
-    if record.format == "raw":
-        shape = (record.height, record.width, record.channels)
-        return of_pixels(np.frombuffer(record.encoded, np.uint8).reshape(shape))
-    with Image.open(io.BytesIO(record.encoded), formats=("JPEG", "PNG")) as image:
-        return _thumbnail(image)
+    return _thumbnail(record_image(record, _SIDE))
 
 
 def data_url(image: Image.Image, format: str) -> str:
@@ -41,7 +38,6 @@ def data_url(image: Image.Image, format: str) -> str:
 
 def _thumbnail(image: Image.Image) -> Picture:
     tiny = max(image.size) <= _TINY_SIDE
-    image.thumbnail((_SIDE, _SIDE))  # decodes a large JPEG at a fraction of its size
-    image = image.convert("L" if image.mode == "L" else "RGB")
+    image.thumbnail((_SIDE, _SIDE))
     image.info.clear()  # A photo's comments and profile should not travel with the report.
     return Picture(data_url(image, "png" if tiny else "jpeg"), tiny)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kerastrain import atomic
-from kerastrain.errors import InputError
+from kerastrain.errors import InputError, newer_format
 from kerastrain.evaluation.outcomes import Outcomes
 from kerastrain.evaluation.scores import Scores
 from kerastrain.evaluation.spreadsheet import csv_rows, restore
@@ -44,10 +44,7 @@ def read_scores(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path} ({error!r}). Repeat the evaluation.") from error
     if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this kerastrain reads up to {FORMAT_VERSION}. "
-            "Upgrade kerastrain."
-        )
+        raise newer_format(path, version, FORMAT_VERSION)
     return scores
 
 

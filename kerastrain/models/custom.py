@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import inspect
 import logging
-import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,6 +17,7 @@ from kerastrain.errors import InputError, suggest
 from kerastrain.models import layers
 from kerastrain.models.adoption import adopt
 from kerastrain.models.graph import is_functional, rewrite, trace
+from kerastrain.runtime import current_folder_importable
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _CONTRACT = "It must take (input_shape, num_classes) and return a keras.Model wi
 def custom(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -> keras.Model:
     """Calls the user's function, and makes its network give float32 logits."""
     flag = f"--model={config.model}"
-    with _current_folder_importable():
+    with current_folder_importable():
         function = _find(config.model, flag)
         with _blamed_on(f"{flag} failed on images of shape {shape}", "Fix it, or try another --image_size."):
             network = function(shape, num_classes)
@@ -118,17 +118,6 @@ def _find(target: str, flag: str) -> Callable[..., Any]:
     except TypeError as error:
         raise InputError(f"{flag} cannot be called: {error}. {_CONTRACT}") from None
     return found
-
-
-@contextlib.contextmanager
-def _current_folder_importable() -> Iterator[None]:
-    """As under `python -m`. An installed command does not have the current folder on its path."""
-    folder = str(Path.cwd())
-    sys.path.insert(0, folder)
-    try:
-        yield
-    finally:
-        sys.path.remove(folder)
 
 
 @contextlib.contextmanager

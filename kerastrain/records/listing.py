@@ -46,6 +46,12 @@ def head_of(path: Path, size: int = SIGNATURE_BYTES) -> bytes:
         return b""
 
 
+def first_zip_member(path: Path) -> bytes | None:
+    """Its name, which tells what a zip file is for. None for any other file."""
+    head = head_of(path, 1024)
+    return head[30 : 30 + int.from_bytes(head[26:28], "little")] if head.startswith(b"PK\x03\x04") else None
+
+
 def image_files(folder: Path) -> list[Path]:
     """The images under `folder` at any depth, sorted as a person would."""
     return [folder / name for name in in_natural_order(n for n in walk(folder) if is_image(folder, n))]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.errors import InputError
+from kerastrain.errors import InputError, newer_format
 
 FORMAT_VERSION = 1
 EXTRAS = Path("assets.extra")
@@ -54,7 +54,4 @@ class Description:
                 )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error}). Export the run again.") from error
-        raise InputError(
-            f"{path} has format version {format_version}, and this kerastrain reads up to "
-            f"{FORMAT_VERSION}. Upgrade kerastrain."
-        )
+        raise newer_format(path, format_version, FORMAT_VERSION)

@@ -3,6 +3,7 @@
 Every replica keeps its own copy and makes the same change to it, so nothing here crosses replicas.
 """
 
+import abc
 from collections.abc import Sequence
 
 import keras
@@ -16,7 +17,7 @@ _RAMPED_DECAY_PER_STEP = 0.95  # from airbench, arXiv:2404.00498
 _SWA_SNAPSHOTS = 10
 
 
-class Averager:
+class Averager(abc.ABC):
     """A float32 shadow of some variables. Build it, under the strategy, once they hold their first values."""
 
     def __init__(self, name: str, sources: Sequence[keras.Variable]) -> None:
@@ -29,9 +30,9 @@ class Averager:
             for index, source in enumerate(self._sources)
         ]
 
+    @abc.abstractmethod
     def update(self, applied: tf.Tensor, step: tf.Tensor) -> None:
         """Call on each replica after attempted update number `step`, from 0. A skipped one is ignored."""
-        raise NotImplementedError
 
     def averaged(self) -> list[tuple[keras.Variable, tf.Tensor]]:
         """Values to evaluate and export in place of the live ones; empty while there are none."""

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from kerastrain.errors import InputError
+from kerastrain.models.graph import every_layer
 from kerastrain.training import objectives
 from kerastrain.training.averaging import Averager
 from kerastrain.training.keras_private import skip_second_sum
@@ -80,7 +81,7 @@ class TrainStep(keras.Model):
         self.counters = Counters()
         self.totals, self._test_totals = (Totals(["loss", *self._measures]) for _ in range(2))
 
-        layers = list(_all_layers(network))
+        layers = every_layer(network)
         # Synchronised BatchNorm talks to other replicas, which it cannot do in a loop or under XLA.
         self._synchronized = any(getattr(layer, "synchronized", False) for layer in layers)
         self._xla = xla and not self._synchronized
@@ -290,9 +291,3 @@ def _sum_across_replicas(values: Any) -> Any:
     flat = tf.nest.flatten(values)
     summed = iter(tf.distribute.get_replica_context().all_reduce("sum", [x for x in flat if x is not None]))
     return tf.nest.pack_sequence_as(values, [None if x is None else next(summed) for x in flat])
-
-
-def _all_layers(layer: keras.Layer) -> Iterator[keras.Layer]:
-    yield layer
-    for inner in getattr(layer, "layers", ()):
-        yield from _all_layers(inner)

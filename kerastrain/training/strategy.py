@@ -15,6 +15,7 @@ import tensorflow as tf
 from kerastrain import signals
 from kerastrain.config.training import DeviceConfig
 from kerastrain.errors import InputError, PeerLost
+from kerastrain.models.precision import on_cpu
 
 log = logging.getLogger(__name__)
 
@@ -83,10 +84,6 @@ class Cluster:
         return self.strategy.experimental_local_results(self.strategy.run(once_per_worker, (values,)))[0]
 
 
-def has_gpu() -> bool:
-    return bool(tf.config.get_visible_devices("GPU"))
-
-
 def open_cluster(config: DeviceConfig) -> Cluster:
     """Call before any other TensorFlow op."""
     if config.cpu_replicas > 1:
@@ -95,7 +92,7 @@ def open_cluster(config: DeviceConfig) -> Cluster:
         addresses = _read_tf_config()
         if len(addresses) > 1:
             return Cluster(_join(addresses, config.peer_timeout))
-    kind = "GPU" if has_gpu() and config.cpu_replicas == 1 else "CPU"
+    kind = "CPU" if on_cpu() or config.cpu_replicas > 1 else "GPU"
     devices = tf.config.list_logical_devices(kind)[: None if kind == "GPU" else config.cpu_replicas]
     if config.strategy == "mirrored" or (config.strategy != "single" and len(devices) > 1):
         return Cluster(tf.distribute.MirroredStrategy(devices))

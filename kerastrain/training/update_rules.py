@@ -4,6 +4,7 @@ Keras's own have neither, and spend ten or more ops on a variable where TensorFl
 SGD, Adam and RMSprop give Keras's numbers; Lamb and RectifiedAdam give those of TensorFlow Addons.
 """
 
+import abc
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,9 +52,7 @@ class _State:
     scalars: dict[Hashable, Any] = field(default_factory=dict)
 
 
-class UpdateRule(keras.optimizers.Optimizer):
-    """A subclass writes `slot_names`, `coefficients` and `move`."""
-
+class UpdateRule(keras.optimizers.Optimizer, abc.ABC):
     decays_itself = False
 
     def __init__(
@@ -99,16 +98,17 @@ class UpdateRule(keras.optimizers.Optimizer):
             variable.assign_sub(variable * once(treatment, lambda: rate * treatment.decay))
         self.move(Update(variable, gradient, [s.value for s in parameter.slots], rate, treatment), **shared)
 
+    @abc.abstractmethod
     def slot_names(self) -> tuple[str, ...]:
         """The state kept beside each variable, starting at zero."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def coefficients(self, count: tf.Tensor) -> dict[str, tf.Tensor]:
         """The keyword arguments of `move` for update number `count`, from 1, in the type of `count`."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def move(self, update: Update, **coefficients: tf.Tensor) -> None:
-        raise NotImplementedError
+        """Changes the variable and its slots."""
 
 
 class SGD(UpdateRule):

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from kerastrain.config.training import DebugConfig
 from kerastrain.errors import InputError, KerastrainError, suggest
+from kerastrain.models.graph import rewrite
 
 _FAILED = re.compile(r"not finite in <<(.*?)>> : Tensor had (.*?) values")
 
@@ -43,24 +44,19 @@ def watched(network: keras.Model, config: DebugConfig) -> keras.Model:
     seen: list[str] = []
 
     def call(layer: Any, *arguments: Any, **options: Any) -> Any:
-        outputs = (rebuilt(layer) if getattr(layer, "inputs", None) else layer)(*arguments, **options)
+        outputs = (rewrite(layer, call) if getattr(layer, "inputs", None) else layer)(*arguments, **options)
         seen.append(layer.name)
         show = layer.name in config.print_tensors
         if not (show or config.check_numerics):
             return outputs
         return keras.tree.map_structure(_Watch(layer.name, check=config.check_numerics, show=show), outputs)
 
-    def rebuilt(model: keras.Model) -> keras.Model:
-        if isinstance(model, keras.Sequential):
-            model = keras.Model(model.inputs[0], model.outputs[0])
-        return keras.models.clone_model(model, clone_function=lambda layer: layer, call_function=call)
-
     if not getattr(network, "inputs", None):
         raise InputError(
             "--check_numerics and --print_tensors need a functional or Sequential network. For a subclassed "
             "one, use --eager."
         )
-    twin = rebuilt(network)
+    twin = rewrite(network, call)
     for name in config.print_tensors:
         if name not in seen:
             hint = suggest(name, seen) or f" The first and last are {seen[0]} and {seen[-1]}."

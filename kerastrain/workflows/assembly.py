@@ -8,6 +8,7 @@ import keras
 from kerastrain.config.pipeline import InputConfig
 from kerastrain.models.backbone import split_backbone
 from kerastrain.models.build import build_network, calibrate, needs_calibration
+from kerastrain.models.precision import on_cpu
 from kerastrain.models.pretrained import load_pretrained, transfer_weights
 from kerastrain.pipeline.preprocess import normalise
 from kerastrain.pipeline.training import augmented_samples
@@ -19,7 +20,7 @@ from kerastrain.training.losses import build_loss
 from kerastrain.training.optimizers import build_optimizer
 from kerastrain.training.schedules import build_schedule
 from kerastrain.training.step import TrainStep
-from kerastrain.training.strategy import Cluster, has_gpu
+from kerastrain.training.strategy import Cluster
 from kerastrain.training.watching import watched
 from kerastrain.workflows.defaults import is_run
 from kerastrain.workflows.plan import Plan
@@ -92,5 +93,5 @@ def _build_step(network: keras.Model, plan: Plan) -> TrainStep:
         sens=step.sens,
         micro_batches=config.length.accumulation_steps,
         seed=config.seed,
-        xla=not debugging and (has_gpu() if step.xla == "auto" else step.xla == "true"),
+        xla=not debugging and (not on_cpu() if step.xla == "auto" else step.xla == "true"),
     )

@@ -143,13 +143,17 @@ def _choose_input(choices: Choices, data: DataSet) -> None:
     if not values.get("presets", True) or values.get("freeze") == "backbone":
         return
     if small:
-        padding = max(1, min(manifest.median_size) // 16)
-        choices.offer("for small images", crop="pad", crop_padding=padding, padding_mode="reflect")
+        choices.offer("for small images", crop="pad")
         # Grey ones are often digits or letters, which a mirror would change.
         if manifest.channels == 3:
             choices.offer("for small images", flip="alternate")
     else:
-        choices.offer("for photos", crop="resized", crop_area=(0.35, 1.0), flip="random")
+        choices.offer("for photos", crop="resized", flip="random")
+    if small and values["crop"] == "pad":
+        padding = max(1, min(manifest.median_size) // 16)
+        choices.offer("for small images", crop_padding=padding, padding_mode="reflect")
+    if not small and values["crop"] == "resized":
+        choices.offer("for photos", crop_area=(0.35, 1.0))
 
 
 def _preset(values: Mapping[str, Any]) -> Preset:

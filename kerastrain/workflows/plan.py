@@ -17,10 +17,11 @@ from kerastrain.config.flagfile import as_flagfile, as_text
 from kerastrain.config.model import hub_name
 from kerastrain.config.train import TrainConfig
 from kerastrain.errors import InputError
-from kerastrain.pipeline.tuning import cores
+from kerastrain.models.precision import on_cpu
 from kerastrain.records.dataset import DataSet
 from kerastrain.run_folder import RunFolder
-from kerastrain.training.strategy import Cluster, has_gpu
+from kerastrain.runtime import cores
+from kerastrain.training.strategy import Cluster
 from kerastrain.version import VERSION
 from kerastrain.workflows import defaults, resuming
 
@@ -73,7 +74,7 @@ def make_plan(values: Mapping[str, Any], data: DataSet, replicas: int) -> Plan:
             config, data, folder.read_record()["choices"], resuming.require_same_run(folder, config, data)
         )
     else:
-        choices = defaults.choose(values, data, gpu=has_gpu(), replicas=replicas)
+        choices = defaults.choose(values, data, gpu=not on_cpu(), replicas=replicas)
         plan = Plan(_settled(choices.values, examples), data, choices.reasons, {})
     _check(plan, replicas)
     return plan

@@ -11,6 +11,13 @@ from kerastrain.cli.parser import parse, split_command
 from kerastrain.config.flagfile import as_flagfile
 
 
+def test_commas_separate_paths_unless_they_are_part_of_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("Smith, J.jpg").touch()
+    assert parse("predict", ["--input=Smith, J.jpg"]) == {"input": (Path("Smith, J.jpg"),)}
+    assert parse("compare", ["--runs=a,b"]) == {"runs": (Path("a"), Path("b"))}
+
+
 def test_the_command_defaults_to_train_and_may_follow_flags():
     assert split_command(["--data", "eval"]) == ("train", ["--data", "eval"])
     assert split_command(["--flagfile=a", "eval", "--split=test"]) == (

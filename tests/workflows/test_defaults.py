@@ -31,6 +31,13 @@ def test_small_grey_images_get_fastnet_at_their_own_size_and_no_mirror(sample):
     assert picked(sample, "image_size", "channels", model="inception_v3") == (75, 1)
 
 
+def test_a_crop_that_is_off_gets_no_settings(sample, tiny_data):
+    assert picked(sample, "crop_padding", "padding_mode") == (1, "reflect")
+    assert picked(sample, "crop_padding", "padding_mode", crop="none") == (None, None)
+    assert picked(tiny_data, "crop_area", model="resnet18") == ((0.35, 1.0),)
+    assert picked(tiny_data, "crop_area", model="resnet18", crop="none") == (None,)
+
+
 def test_photos_get_pretrained_weights_to_suit_the_hardware(tiny_data, hub):
     names = ("pretrained", "freeze", "crop", "precision", "mean")
     assert picked(tiny_data, *names) == (

@@ -15,7 +15,7 @@ from kerastrain.errors import InputError
 from kerastrain.progress import progress
 from kerastrain.records import limits
 from kerastrain.records.framing import Readable
-from kerastrain.records.listing import head_of, is_junk, walk
+from kerastrain.records.listing import first_zip_member, head_of, is_junk, walk
 from kerastrain.records.sources.packing import STREAM_ERRORS, Unpacked, naming, open_packed, unpacked_head
 from kerastrain.records.sources.source import Tree
 
@@ -30,12 +30,9 @@ ZIP_ERRORS = (zipfile.BadZipFile, ValueError, RuntimeError, OverflowError, *STRE
 def is_archive(path: Path) -> bool:
     if not path.is_file():
         return False
-    if head_of(path).startswith(b"PK"):
-        # .npz and .xlsx are zip files too, and their first member tells.
-        first = head_of(path, 1024)
-        name = first[30 : 30 + int.from_bytes(first[26:28], "little")]
-        if first.startswith(b"PK\x03\x04") and path.suffix.lower() not in (".npz", ".xlsx", ".ods"):
-            return not name.endswith(b".npy")
+    # .npz and .xlsx are zip files too.
+    if (first := first_zip_member(path)) is not None and path.suffix.lower() not in (".npz", ".xlsx", ".ods"):
+        return not first.endswith(b".npy")
     return path.name.lower().endswith(_SUFFIXES) or unpacked_head(path, 262)[257:] == b"ustar"
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError, suggest
 from kerastrain.records import limits
-from kerastrain.records.listing import head_of
+from kerastrain.records.listing import first_zip_member
 from kerastrain.records.names import canonical, split_in, split_of_file
 from kerastrain.records.sources import arrays
 from kerastrain.records.sources.archive import ZIP_ERRORS
@@ -104,12 +104,9 @@ def read(tree: Tree, config: SourceConfig) -> Source:
 
 def _files(tree: Tree) -> list[str]:
     def is_npz(name: str) -> bool:
-        head = head_of(tree.root / name, 512)
-        return head.startswith(b"PK\x03\x04") and head[
-            30 : 30 + int.from_bytes(head[26:28], "little")
-        ].endswith(b".npy")
+        return name.lower().endswith(".npz") or (first_zip_member(tree.root / name) or b"").endswith(b".npy")
 
-    return [name for name in tree.others if name.lower().endswith(".npz") or is_npz(name)]
+    return list(filter(is_npz, tree.others))
 
 
 @contextlib.contextmanager

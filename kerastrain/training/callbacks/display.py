@@ -9,6 +9,7 @@ from typing import Any
 from kerastrain.progress import Advance, progress
 from kerastrain.text import duration
 from kerastrain.training.callbacks.base import Callback, Logs
+from kerastrain.training.context import Context
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,11 @@ def describe(logs: Logs) -> str:
     if "loss_scale" in logs:
         parts.append(f"loss scale {logs['loss_scale']:.10g}, {logs['skipped_steps']:.0f} skipped")
     return ", ".join(parts)
+
+
+def _step_time(context: Context, steps_before: int, seconds_before: float) -> str:
+    steps = context.timed_steps - steps_before
+    return f", {1000 * (context.step_seconds - seconds_before) / steps:.1f} ms a step" if steps else ""
 
 
 class ProgressBar(Callback):
@@ -71,11 +77,7 @@ class LossMonitor(Callback):
         self.last = self.model.totals.read(), context.timed_steps, context.step_seconds
         loss = self.model.totals.means_since(sums)["loss"]
         line = f"Step {context.step:,}: " + ("skipped" if loss is None else f"loss {loss:.4f}")
-        if context.timed_steps > steps:
-            line += (
-                f", {1000 * (context.step_seconds - seconds) / (context.timed_steps - steps):.1f} ms a step"
-            )
-        log.info("%s", line)
+        log.info("%s%s", line, _step_time(context, steps, seconds))
 
 
 class Timer(Callback):
@@ -106,11 +108,7 @@ class Timer(Callback):
             and not context.finished
         ):
             return
-        times = duration(time.monotonic() - started)
-        if context.timed_steps > steps:
-            times += (
-                f", {1000 * (context.step_seconds - seconds) / (context.timed_steps - steps):.1f} ms a step"
-            )
+        times = duration(time.monotonic() - started) + _step_time(context, steps, seconds)
         log.info("Epoch %d/%d: %s (%s)", epoch + 1, context.total_epochs, describe(logs), times)
 
     def get_state(self) -> dict[str, Any]:

@@ -2,26 +2,22 @@
 
 import inspect
 import pkgutil
-import sys
-from pathlib import Path
 
 import keras
 
 from kerastrain.errors import InputError
+from kerastrain.runtime import current_folder_importable
 
 
 def load_callback(name: str) -> keras.callbacks.Callback:
-    """Looks in the current folder too, which an installed command does not have on its path."""
-    sys.path.insert(0, here := str(Path.cwd()))
     try:
-        make = pkgutil.resolve_name(name)
+        with current_folder_importable():
+            make = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"--callbacks: cannot load {name}: {error}. Write package.module:Class, for a module that is "
             "installed or in the current folder."
         ) from error
-    finally:
-        sys.path.remove(here)
     try:
         inspect.signature(make).bind()
     except TypeError as error:

@@ -33,7 +33,7 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(),
         bars.TextColumn("{task.fields[note]}", markup=False),
-        console=Console(stderr=True),
+        console=Console(stderr=True, soft_wrap=True),  # Log lines printed above the bar stay whole.
         transient=True,
         refresh_per_second=4,
     ) as bar:

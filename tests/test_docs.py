@@ -1,4 +1,5 @@
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 import kerastrain
 from kerastrain.cli.commands import COMMANDS
 from kerastrain.cli.help import markdown
+from kerastrain.cli.parser import parse
+from kerastrain.config.train import TrainConfig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,6 +27,13 @@ def test_links_and_the_flags_of_our_commands_exist(page):
         known = {*COMMANDS[name].flags(), "flagfile", "recipe", "help"} if "--" in rest else set()
         for flag in re.findall(r" --(\w+)", rest):
             assert flag in known or flag.removeprefix("no") in known, flag
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_train_command_is_complete(page):
+    text = page.read_text(encoding="utf-8").replace("\\\n", "")
+    for rest in re.findall(r"^kerastrain train (.*)", text, re.MULTILINE):
+        assert TrainConfig.of(parse("train", shlex.split(rest, comments=True))).run_dir
 
 
 def test_the_public_names_exist():

@@ -146,7 +146,7 @@ def _open(content: bytes, format: str) -> Image.Image:
         try:
             import pillow_heif
         except ImportError:
-            raise InputError("a HEIC file; to read it, run: pip install 'kerastrain[heif]'") from None
+            raise InputError("a HEIC file; to read it, run: pip install pillow-heif") from None
         heif = pillow_heif.open_heif(io.BytesIO(content))
         _require_size(*heif.size)
         return heif.to_pillow()

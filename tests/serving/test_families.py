@@ -1,7 +1,9 @@
 """One model of each family passes the check. `publish` raises when one does not."""
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras.ops import softmax
 
 from kerastrain.config.model import ModelConfig
@@ -12,6 +14,7 @@ from kerastrain.models.graph import leaf_layers
 from kerastrain.models.trained import TrainedModel
 from kerastrain.serving.commands import FROZEN_WEIGHTS
 from kerastrain.serving.loader import Request, run_in_cpp
+from kerastrain.serving.signatures import write_saved_model
 from kerastrain.workflows.export import publish
 
 FAMILIES = [
@@ -55,9 +58,33 @@ def test_every_signature_runs_in_the_cpp_loader(model, tmp_path, caplog, monkeyp
     stored = sum(path.stat().st_size for path in (export.path / "variables").iterdir())
     assert stored < 1.1 * 4 * network.count_params()
 
-    # As the printed commands serve it. What oneDNN keeps from one request must not reach the next.
+    first, second = frozen_answers_in_both_orders(export.path, images, monkeypatch)
+    np.testing.assert_array_equal(first, second)
+    # Other kernels round otherwise, which these deep random networks magnify to about 1e-4.
+    np.testing.assert_allclose(first, softmax(network(images[:2])), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_frozen_weights_break_a_kernel_that_is_computed_from_the_input(tmp_path, monkeypatch):
+    class OwnKernel(keras.Layer):
+        def call(self, images):
+            kernel = tf.reshape(tf.reduce_mean(images, 0), (8, 8, 3, 1)) * tf.constant([0.01, 0.0, -0.01])
+            return tf.reduce_mean(tf.nn.conv2d(images, kernel, 1, "SAME"), (1, 2))
+
+    settings = Preprocessing(image_size=8)
+    network = keras.Sequential([keras.Input(settings.shape), OwnKernel(), keras.layers.Dense(3)])
+    write_saved_model(TrainedModel(network, settings, ("a", "b", "c")), ServingConfig(), tmp_path)
+    images = np.random.default_rng(0).normal(size=(2, *settings.shape)).astype(np.float32)
+    assert not np.allclose(*frozen_answers_in_both_orders(tmp_path, images, monkeypatch), atol=1e-4)
+
+
+def frozen_answers_in_both_orders(path, images, monkeypatch):
+    """As the printed commands serve it. What oneDNN keeps from one request must not change the next."""
     monkeypatch.setenv(FROZEN_WEIGHTS, "1")
-    batches = [images[:1], images[1:2], images[2:5], images[5:6]]
-    requests = [Request("inference", {"image": batch}) for batch in batches]
-    served = [reply.outputs["output"] for reply in run_in_cpp(export.path, requests, onednn=True)]
-    np.testing.assert_allclose(np.concatenate(served), softmax(network(images[:6])), atol=1e-5)
+    requests = [Request("inference", {"image": image[None]}) for image in images[:2]]
+    return [
+        np.concatenate(
+            [reply.outputs["output"] for reply in run_in_cpp(path, requests[::way], onednn=True)[::way]]
+        )
+        for way in (1, -1)
+    ]

@@ -8,6 +8,8 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from kerastrain.pipeline.preprocess import to_bytes
+
 GREY = 128
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -28,11 +30,11 @@ def jitter(
     gain = (brightness * contrast)[:, None, None]
     offset = (brightness * (1 - contrast) * _mean_luma(floats))[:, None, None]
     if channels == 1:
-        return tf.reshape(_rounded(pixels * gain + offset), shape)
+        return tf.reshape(to_bytes(pixels * gain + offset), shape)
     angle = 2 * math.pi * hue[:, None, None]
     turn = tf.cos(angle) * (_SAME - _TO_AXIS) + tf.sin(angle) * _QUARTER_TURN + _TO_AXIS
     saturate = saturation[:, None, None] * (_SAME - _TO_LUMA) + _TO_LUMA
-    return tf.reshape(_rounded(pixels @ (gain * saturate @ turn) + offset), shape)
+    return tf.reshape(to_bytes(pixels @ (gain * saturate @ turn) + offset), shape)
 
 
 def sharpen(images: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
@@ -41,7 +43,7 @@ def sharpen(images: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     # Pillow's 3x3 blur, as sums: oneDNN's convolution returns the wrong shape for an empty batch.
     rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
     smooth = (rows[:, :, :-2] + rows[:, :, 1:-1] + rows[:, :, 2:] + 4 * pixels) / 13
-    return _rounded(smooth + _per_image(factor) * (pixels - smooth))
+    return to_bytes(smooth + _per_image(factor) * (pixels - smooth))
 
 
 def posterize(images: tf.Tensor, bits: int) -> tf.Tensor:
@@ -91,7 +93,3 @@ def _mean_luma(images: tf.Tensor) -> tf.Tensor:
 
 def _per_image(values: tf.Tensor) -> tf.Tensor:
     return values[:, None, None, None]
-
-
-def _rounded(pixels: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.clip_by_value(pixels + 0.5, 0, 255), tf.uint8)

@@ -50,7 +50,12 @@ def resize(images: tf.Tensor, height: tf.Tensor, width: tf.Tensor, interpolation
     """Antialiased, and rounded to uint8 as Pillow does, since pretrained weights expect that."""
     if isinstance(height, int) and images.shape[-3:-1] == (height, width):
         return images
-    return _to_bytes(tf.image.resize(images, (height, width), interpolation, antialias=True))
+    return to_bytes(tf.image.resize(images, (height, width), interpolation, antialias=True))
+
+
+def to_bytes(images: tf.Tensor) -> tf.Tensor:
+    """Rounds and clips to uint8. `clip_by_value` would be slower."""
+    return tf.cast(tf.minimum(tf.maximum(images + 0.5, 0), 255), tf.uint8)
 
 
 def _shape_of(images: tf.Tensor) -> list[int]:
@@ -89,9 +94,4 @@ def _resize_lines(
         kernel_type={"bilinear": "triangle", "bicubic": "keyscubic"}[interpolation],
         antialias=True,
     )
-    return _to_bytes(resized)
-
-
-def _to_bytes(images: tf.Tensor) -> tf.Tensor:
-    # `clip_by_value` is several times slower.
-    return tf.cast(tf.minimum(tf.maximum(images + 0.5, 0), 255), tf.uint8)
+    return to_bytes(resized)

@@ -36,11 +36,15 @@ def show(measure: Measure, summary: dict[str, dict[str, Any]], file: TextIO) -> 
     print(f"\n{measure.title} ({measure.figure})", file=file)
     for name, row in summary.items():
         others = dict(row["medians"])
-        value = f"{others.pop(measure.figure):,.5g} ({row['range'][0]:,.5g} to {row['range'][1]:,.5g})"
+        value = "{} ({} to {})".format(*map(_number, [others.pop(measure.figure), *row["range"]]))
         ratio = "" if name == OURS else "{:.2f}x ({:.2f} to {:.2f})".format(row["ratio"], *row["ratio_range"])
         ratio += f", target {row['target']}" if row["target"] else ""
-        rest = ", ".join(f"{key} {figure:,.4g}" for key, figure in others.items())
-        print(f"  {name:<22}{value:<30}{ratio:<43}{rest}", file=file, flush=True)
+        rest = ", ".join(f"{key} {_number(figure)}" for key, figure in others.items())
+        print(f"  {name:<22}{value:<29} {ratio:<43} {rest}", file=file, flush=True)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def main() -> None:

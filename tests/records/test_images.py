@@ -127,7 +127,7 @@ def test_heic_with_and_without_the_extra(monkeypatch):
     pillow_heif.from_pillow(photo(0, 64, 80)).save(file, quality=95)
     assert np.abs(decode_pixels(file.getvalue()).astype(int) - np.asarray(photo(0, 64, 80))).mean() < 4
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(InputError, match=r"kerastrain\[heif\]"):
+    with pytest.raises(InputError, match="pip install pillow-heif"):
         decode_pixels(file.getvalue())
 
 

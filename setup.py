@@ -1,3 +1,4 @@
-from setuptools import setup
+from setuptools import find_packages, setup
 
-setup()
+# The sample lies outside the package's folder, where it would not be found.
+setup(packages=[*find_packages(include=["kerastrain*"]), "kerastrain.sample"])

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kerastrain.evaluation import report, results
+from kerastrain.evaluation import results
 from kerastrain.evaluation.outcomes import collect
+from kerastrain.evaluation.report import page
 from kerastrain.evaluation.scores import score
 
 BATCH = 100
@@ -28,9 +29,7 @@ def evaluate(num_examples: int, num_classes: int) -> None:
     )
     scores = score(outcomes, [f"class {label}" for label in range(num_classes)], "test")
     with tempfile.TemporaryDirectory() as folder:
-        results.write_results(
-            Path(folder), scores, outcomes, report.render("", scores, [], report.Training())
-        )
+        results.write_results(Path(folder), scores, outcomes, page.render("", scores, [], page.Training()))
 
 
 def measure(num_examples: int, num_classes: int) -> tuple[float, int]:

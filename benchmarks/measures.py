@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.timing import Figures, in_fresh_process
 from benchmarks.workloads import Workloads
 from kerastrain.records.dataset import DataSet
-from kerastrain.serving.commands import FROZEN_WEIGHTS
+from kerastrain.serving.launch import FROZEN_WEIGHTS
 
 Round = dict[str, Figures]
 

@@ -19,11 +19,11 @@ from kerastrain.config.model import ModelConfig
 from kerastrain.config.pipeline import InputConfig
 from kerastrain.config.training import DeviceConfig
 from kerastrain.models.build import build_network
-from kerastrain.models.cost import forward_flops
+from kerastrain.models.flops import forward_flops
 from kerastrain.pipeline.order import Order
 from kerastrain.pipeline.training import training_batches
 from kerastrain.records.dataset import DataSet
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _PHOTOS = {**IMAGENET, "crop": "resized", "crop_area": (0.08, 1.0), "flip": "random"}

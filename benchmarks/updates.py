@@ -69,7 +69,7 @@ def compare_updates(model: str, repeats: int) -> None:
 def time_augmentation(flags: dict[str, Any], side: int, count: int, repeats: int) -> None:
     import tensorflow as tf
 
-    from kerastrain.config.augment import AugmentConfig
+    from kerastrain.config.pipeline import AugmentConfig
     from kerastrain.pipeline.augment import augment, mix
     from kerastrain.pipeline.draws import Draws
 

@@ -8,7 +8,7 @@ import kerastrain
 from kerastrain.cli.commands import COMMANDS
 from kerastrain.cli.help import markdown
 from kerastrain.cli.parser import parse
-from kerastrain.config.train import TrainConfig
+from kerastrain.config.training import TrainConfig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted((ROOT / "docs").glob("*.md"))]

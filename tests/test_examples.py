@@ -1,7 +1,7 @@
 import kerastrain
 from examples import custom_step, finetune, two_inputs_two_outputs
-from kerastrain.run_folder import RunFolder
-from kerastrain.training.checkpoints import Checkpoint
+from kerastrain.runs.checkpoints import Checkpoint
+from kerastrain.runs.folder import RunFolder
 from tests.workflows.meddling import last_arrays
 
 

@@ -3,7 +3,7 @@ import pytest
 import kerastrain
 from kerastrain.cli.parser import parse
 from kerastrain.config.flagfile import recipes
-from kerastrain.config.train import TrainConfig
+from kerastrain.config.training import TrainConfig
 from tests.workflows.meddling import rows
 
 

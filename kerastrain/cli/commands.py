@@ -30,7 +30,7 @@ class Command:
 DEFAULT_COMMAND = "train"
 COMMANDS = {
     "train": Command(
-        "train", "Train, evaluate, export and report. Repeat it to resume.", "train.TrainConfig"
+        "train", "Train, evaluate, export and report. Repeat it to resume.", "training.TrainConfig"
     ),
     "convert": Command("convert", "Turn labelled images into sharded TFRecords.", "data.ConvertConfig"),
     "inspect": Command("inspect", "Count, check and picture a data set.", "inspect.InspectConfig"),

@@ -6,7 +6,7 @@ import logging.handlers
 import sys
 from collections.abc import Iterator
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.config.logging import LoggingConfig
 from kerastrain.text import printable
 
@@ -27,7 +27,7 @@ class _Terminal(logging.Handler):
 def logging_to(config: LoggingConfig) -> Iterator[None]:
     handlers: list[logging.Handler] = [_Terminal()]
     if config.log_file:
-        with atomic.explain_write_errors(config.log_file):
+        with storage.explain_write_errors(config.log_file):
             config.log_file.parent.mkdir(parents=True, exist_ok=True)
             file = logging.handlers.RotatingFileHandler(
                 config.log_file, "a", ROTATE_BYTES, FILES_KEPT, "utf-8", errors="backslashreplace"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kerastrain.evaluation.classes import UNKNOWN
 from kerastrain.evaluation.classifier import Classifier
+from kerastrain.evaluation.matching import UNKNOWN
 from kerastrain.evaluation.outcomes import Outcomes, collect
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.errors import InputError, newer_format
 from kerastrain.evaluation.outcomes import Outcomes
 from kerastrain.evaluation.scores import Scores
@@ -26,9 +26,9 @@ MAX_MATRIX_CLASSES = 5000
 def write_results(output: Path, scores: Scores, outcomes: Outcomes, report: str) -> None:
     """Replaces nothing until all three files are written, and `eval.json` last."""
     with (
-        atomic.publishing(output / SCORES_NAME) as scores_path,
-        atomic.publishing(output / PREDICTIONS_NAME) as predictions_path,
-        atomic.publishing(output / REPORT_NAME) as report_path,
+        storage.publishing(output / SCORES_NAME) as scores_path,
+        storage.publishing(output / PREDICTIONS_NAME) as predictions_path,
+        storage.publishing(output / REPORT_NAME) as report_path,
     ):
         with scores_path.open("w", encoding="utf-8", errors="backslashreplace") as file:
             file.writelines(_json_pieces(scores))

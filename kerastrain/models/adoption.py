@@ -12,7 +12,7 @@ from kerastrain.models.graph import is_functional
 Edit = Callable[[keras.Layer, dict[str, Any]], keras.Layer | None]
 
 
-def adopt(network: keras.Model, edit: Edit = lambda layer, config: None) -> keras.Model:
+def with_fast_layers(network: keras.Model, edit: Edit = lambda layer, config: None) -> keras.Model:
     """The same network and weights, with each stock layer that we have a faster version of replaced.
 
     `edit(layer, config)` may change the settings of a layer that is being replaced, whose `config` is

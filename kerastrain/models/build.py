@@ -9,15 +9,15 @@ import keras
 import numpy as np
 
 from kerastrain.config.model import MODELS, ModelConfig
-from kerastrain.models.applications import application
 from kerastrain.models.backbone import freeze_backbone
 from kerastrain.models.batch_norm import BatchNormalization
-from kerastrain.models.classics import alexnet, vgg16_bn
-from kerastrain.models.custom import custom
-from kerastrain.models.fastnet import Whitening, fastnet
+from kerastrain.models.families.applications import application
+from kerastrain.models.families.classics import alexnet, vgg16_bn
+from kerastrain.models.families.custom import custom
+from kerastrain.models.families.fastnet import Whitening, fastnet
+from kerastrain.models.families.lenet import lenet, lenet5
+from kerastrain.models.families.resnet import DEPTHS, resnet
 from kerastrain.models.graph import every_layer
-from kerastrain.models.lenet import lenet, lenet5
-from kerastrain.models.resnet import DEPTHS, resnet
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerastrain.models import narrow, patches, winograd
 from kerastrain.models.batch_norm import BatchNormalization
+from kerastrain.models.cpu import narrow, patches, winograd
 from kerastrain.models.precision import on_cpu, widen
 
 serializable = keras.saving.register_keras_serializable("kerastrain")

@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from kerastrain.config.augment import AugmentConfig
+from kerastrain.config.pipeline import AugmentConfig
 from kerastrain.pipeline.augment_boxes import box_mask, clipped_span, image_sides
 from kerastrain.pipeline.augment_color import GREY, jitter
 from kerastrain.pipeline.draws import Draws

@@ -1,4 +1,4 @@
-"""Stored records to pixels."""
+"""Fields records to pixels."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import tensorflow as tf
 _JPEG_RATIOS = (1, 2, 4, 8)
 
 
-class Stored(NamedTuple):
+class Fields(NamedTuple):
     """One record's fields, or a batch of them."""
 
     encoded: tf.Tensor
@@ -19,7 +19,7 @@ class Stored(NamedTuple):
     filename: tf.Tensor
 
 
-def parse(records: tf.Tensor) -> Stored:
+def parse(records: tf.Tensor) -> Fields:
     text, number = tf.io.FixedLenFeature((), tf.string), tf.io.FixedLenFeature((), tf.int64)
     features = {
         "image/encoded": text,
@@ -31,7 +31,7 @@ def parse(records: tf.Tensor) -> Stored:
         "image/filename": text,
     }
     fields = tf.io.parse_example(records, features)
-    return Stored(
+    return Fields(
         *(fields[key] if kind is text else tf.cast(fields[key], tf.int32) for key, kind in features.items())
     )
 
@@ -41,7 +41,7 @@ def decode_raw(encoded: tf.Tensor, shape: tuple[int, int, int]) -> tf.Tensor:
     return tf.reshape(tf.io.decode_raw(encoded, tf.uint8), [-1, *shape])
 
 
-def decode(image: Stored, channels: int) -> tf.Tensor:
+def decode(image: Fields, channels: int) -> tf.Tensor:
     """uint8 `[H, W, channels]`, exactly as Pillow reads it. `channels` is the data set's."""
 
     def jpeg() -> tf.Tensor:
@@ -71,7 +71,7 @@ def decode_window(
     return _with_rank(tf.switch_case(halvings, branches), channels)
 
 
-def _lossless(image: Stored, channels: int) -> tf.Tensor:
+def _lossless(image: Fields, channels: int) -> tf.Tensor:
     def raw() -> tf.Tensor:
         pixels = tf.io.decode_raw(image.encoded, tf.uint8)
         pixels = tf.reshape(pixels, [image.height, image.width, image.channels])

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.pipeline import reading, tuning
-from kerastrain.pipeline.decode import Stored, decode, decode_raw, parse
+from kerastrain.pipeline.decode import Fields, decode, decode_raw, parse
 from kerastrain.pipeline.order import Share
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.dataset import DataSet
@@ -63,7 +63,7 @@ def in_step(batches: tf.data.Dataset, count: int, replica_size: int, share: Shar
 def _fitted(data: DataSet, records: tf.data.Dataset, settings: Preprocessing, size: int) -> tf.data.Dataset:
     shape, channels = data.manifest.raw_shape, data.manifest.channels
 
-    def fit(stored: Stored) -> Triple:
+    def fit(stored: Fields) -> Triple:
         pixels = decode_raw(stored.encoded, shape) if shape else decode(stored, channels)
         return fit_to_input(pixels, settings), stored.label, stored.filename
 

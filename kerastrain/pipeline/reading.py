@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from kerastrain.errors import InputError
 from kerastrain.pipeline import tuning
-from kerastrain.pipeline.decode import Stored, decode_raw, parse
+from kerastrain.pipeline.decode import Fields, decode_raw, parse
 from kerastrain.pipeline.order import Order, Span
 from kerastrain.records.dataset import DataSet
 from kerastrain.runtime import cores
@@ -60,7 +60,7 @@ def load_pixels(
 
 
 def read_spans(data: DataSet, split: str, order: Order, *, in_memory: bool) -> tf.data.Dataset:
-    """`(span, Stored batch)` for an order whose spans are one step each."""
+    """`(span, Fields batch)` for an order whose spans are one step each."""
     spans = order.spans()
     if in_memory:
         held = tf.concat(list(tuning.finished(stored_order(data, split).batch(_LOAD_BATCH), 1)), 0)
@@ -73,7 +73,7 @@ def _indices(span: Span) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensor_slices(span.indices)
 
 
-def _parsed(span: Span, records: tf.Tensor) -> tuple[Span, Stored]:
+def _parsed(span: Span, records: tf.Tensor) -> tuple[Span, Fields]:
     return span, parse(records)
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from kerastrain.config.pipeline import InputConfig, Preprocessing
 from kerastrain.pipeline import crops, reading, tuning
 from kerastrain.pipeline.augment import augment, mix
-from kerastrain.pipeline.decode import Stored, decode, decode_raw, decode_window, plan_window
+from kerastrain.pipeline.decode import Fields, decode, decode_raw, decode_window, plan_window
 from kerastrain.pipeline.order import Order, Span
 from kerastrain.pipeline.preprocess import fit_to_input, match_channels, normalise
 from kerastrain.records.dataset import DataSet
@@ -122,7 +122,7 @@ def _small_images(data: DataSet, config: InputConfig, order: Order, held: Held) 
     def flips(span: Span) -> tf.Tensor:
         return crops.flips(config.crop, order.draws(span), span.indices)
 
-    def from_disk(span: Span, batch: Stored) -> Spanned:
+    def from_disk(span: Span, batch: Fields) -> Spanned:
         return span, crops.mirror(decode_raw(batch.encoded, shape), flips(span)), batch.label
 
     def from_memory(span: Span) -> Spanned:
@@ -145,7 +145,7 @@ def _photos(
     """Images of any size, decoded one by one, flipped, and brought to the network's size."""
     settings, channels = config.preprocessing, data.manifest.channels
 
-    def plan(span: Span, batch: Stored) -> tuple[tf.Tensor, ...]:
+    def plan(span: Span, batch: Fields) -> tuple[tf.Tensor, ...]:
         draws = order.draws(span)
         flipped = crops.flips(config.crop, draws, span.indices)
         if config.crop.crop != "resized":
@@ -153,11 +153,11 @@ def _photos(
         windows = crops.random_windows(batch.height, batch.width, config.crop, draws)
         return batch, flipped, windows, plan_window(windows, settings.image_size)
 
-    def whole(image: Stored, flipped: tf.Tensor) -> Batch:
+    def whole(image: Fields, flipped: tf.Tensor) -> Batch:
         return crops.mirror_one(fit_to_input(decode(image, channels), settings), flipped), image.label
 
     def window(
-        image: Stored, flipped: tf.Tensor, box: tf.Tensor, scaled: tuple[tf.Tensor, tf.Tensor]
+        image: Fields, flipped: tf.Tensor, box: tf.Tensor, scaled: tuple[tf.Tensor, tf.Tensor]
     ) -> Batch:
         def resized(pixels: tf.Tensor, *, antialias: bool) -> tf.Tensor:
             pixels = match_channels(crops.mirror_one(pixels, flipped), settings.channels)

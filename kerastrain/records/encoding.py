@@ -18,7 +18,7 @@ _LOSSY = ("JPEG", "HEIF", "AVIF")
 
 
 @dataclass(frozen=True)
-class Stored:
+class Encoded:
     encoded: bytes
     format: str
     height: int
@@ -31,7 +31,7 @@ class Stored:
         return 1 if self.preview.mode == "L" else 3
 
 
-def store(content: bytes | np.ndarray, max_side: int | None = None) -> Stored:
+def store(content: bytes | np.ndarray, max_side: int | None = None) -> Encoded:
     """Takes an image file's bytes, or uint8 `[H, W, C]`."""
     if isinstance(content, bytes):
         decoded = decode(content, preview_side=PREVIEW_SIDE, max_side=max_side)
@@ -44,7 +44,7 @@ def store(content: bytes | np.ndarray, max_side: int | None = None) -> Stored:
         image = decoded.image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
         return _encode(image, decoded.format in _LOSSY, (*decoded.changes, "shrunk"))
     if isinstance(content, bytes) and _keeps_bytes(decoded):
-        return Stored(content, decoded.format.lower(), height, width, decoded.image, ())
+        return Encoded(content, decoded.format.lower(), height, width, decoded.image, ())
     return _encode(
         decoded.image, decoded.format in _LOSSY and width * height > LOSSLESS_PIXELS, decoded.changes
     )
@@ -63,9 +63,9 @@ def _keeps_bytes(decoded: Decoded) -> bool:
     return decoded.portable and (decoded.format == "JPEG" or max(decoded.size) > RAW_SIDE)
 
 
-def _encode(image: Image.Image, lossy: bool, changes: tuple[str, ...]) -> Stored:
+def _encode(image: Image.Image, lossy: bool, changes: tuple[str, ...]) -> Encoded:
     if max(image.size) <= RAW_SIDE:
-        return Stored(image.tobytes(), "raw", image.height, image.width, image, changes)
+        return Encoded(image.tobytes(), "raw", image.height, image.width, image, changes)
     image.info = {}  # Pillow would carry over profiles and transparent colours.
     file = io.BytesIO()
     if lossy and max(image.size) <= MAX_JPEG_SIDE:
@@ -74,6 +74,6 @@ def _encode(image: Image.Image, lossy: bool, changes: tuple[str, ...]) -> Stored
     else:
         format = "png"
         image.save(file, "PNG", compress_level=2)
-    return Stored(
+    return Encoded(
         file.getvalue(), format, image.height, image.width, image, (*changes, f"saved as {format.upper()}")
     )

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import filelock
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.records.listing import is_junk
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
 
-_STAGE = f"{atomic.PARTIAL_PREFIX}convert"
+_STAGE = f"{storage.PARTIAL_PREFIX}convert"
 _OURS = re.compile(r"(train|validation|test)-\d{5,}-of-\d{5,}\.tfrecord|offsets-(train|validation|test)\.npy")
 
 
@@ -29,7 +29,7 @@ def is_unfinished(folder: Path) -> bool:
 def staged(folder: Path) -> Iterator[Path]:
     """Yields an empty folder. On success the files in it move to `folder`, the manifest last."""
     stage, lock = folder / _STAGE, folder / f"{_STAGE}.lock"
-    with atomic.explain_write_errors(folder), contextlib.ExitStack() as cleanup:
+    with storage.explain_write_errors(folder), contextlib.ExitStack() as cleanup:
         _require_unused(folder)
         if not folder.exists():
             folder.mkdir(parents=True, exist_ok=True)
@@ -50,11 +50,11 @@ def staged(folder: Path) -> Iterator[Path]:
         for file in sorted(
             filter(Path.is_file, stage.iterdir()), key=lambda file: file.name == MANIFEST_NAME
         ):
-            atomic.sync(file)
+            storage.sync(file)
             if file.name == MANIFEST_NAME:
-                atomic.sync(folder)
+                storage.sync(folder)
             file.replace(folder / file.name)
-        atomic.sync(folder)
+        storage.sync(folder)
 
 
 def _require_unused(folder: Path) -> None:

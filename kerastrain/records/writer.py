@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.progress import Advance, progress
@@ -67,7 +67,7 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         warnings=tuple(source.warnings),
     )
     manifest = _manifest(rows, moments, classes, splits, report)
-    atomic.write_json(folder / MANIFEST_NAME, manifest.to_json())
+    storage.write_json(folder / MANIFEST_NAME, manifest.to_json())
 
 
 def _require_usable(spool: Spool, on_error: str) -> None:

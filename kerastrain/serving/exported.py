@@ -8,7 +8,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from kerastrain.errors import InputError
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 from kerastrain.serving import versions
 from kerastrain.serving.description import Description
 from kerastrain.serving.paths import plain_path

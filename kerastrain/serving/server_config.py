@@ -7,7 +7,7 @@ from pathlib import Path
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
-from kerastrain import atomic
+from kerastrain import storage
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def write_configs(base: Path, name: str, fixed_batch: int | None) -> None:
     current, models = _read(path), _read_models(base)
     if current is None or current in [_models_config(*model) for model in models]:
         if current != wanted:
-            atomic.write_text(path, wanted)
+            storage.write_text(path, wanted)
     elif (name, base_path) not in models:
         log.warning("%s has been edited and is left as it is. It does not serve %s from here.", path, name)
 
@@ -40,7 +40,7 @@ def write_configs(base: Path, name: str, fixed_batch: int | None) -> None:
     stated = re.search(r"max_batch_size\W+value: *(\d+)", current or "")
     if current is None or (stated and int(stated[1]) < (fixed_batch or 0)):
         if current is None or current == _batching_config(_LARGEST_BATCH):
-            atomic.write_text(path, _batching_config(needed))
+            storage.write_text(path, _batching_config(needed))
         else:
             log.warning("Raise max_batch_size in %s to %s, or this version will not load.", path, fixed_batch)
 

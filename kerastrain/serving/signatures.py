@@ -11,8 +11,8 @@ from kerastrain.config.serving import ServingConfig
 from kerastrain.models.trained import TrainedModel
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.serving import saved_graph
-from kerastrain.serving.binary import require, require_size
-from kerastrain.serving.decode import decoder, flatten_alpha
+from kerastrain.serving.decoding.binary import require, require_size
+from kerastrain.serving.decoding.files import decoder, flatten_alpha
 
 Outputs = dict[str, tf.Tensor]
 

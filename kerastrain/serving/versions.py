@@ -9,7 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def locked(base: Path) -> Iterator[None]:
     if is_version(base):
         raise InputError(f"--export_dir: {base} is itself a version. Name the folder above it.")
     lock = filelock.FileLock(base / _LOCK_NAME)
-    with atomic.explain_write_errors(base):
+    with storage.explain_write_errors(base):
         base.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire(timeout=0)
@@ -62,7 +62,7 @@ def locked(base: Path) -> Iterator[None]:
             lock.acquire()
     try:
         # Only half-written models: the folder may be shared with other writers.
-        for variables in list(base.glob(f"{atomic.PARTIAL_PREFIX}*/variables")):
+        for variables in list(base.glob(f"{storage.PARTIAL_PREFIX}*/variables")):
             shutil.rmtree(variables.parent, ignore_errors=True)
         yield
     finally:

@@ -40,15 +40,17 @@ def build_optimizer(
 
 def _treatments(
     config: OptimizerConfig, backbone: keras.Model | None
-) -> Callable[[keras.Variable], rules.Treatment]:
+) -> Callable[[keras.Variable], rules.VariableRates]:
     in_backbone = {id(variable) for variable in backbone.variables} if backbone is not None else set()
 
-    def treatment(variable: keras.Variable) -> rules.Treatment:
+    def treatment(variable: keras.Variable) -> rules.VariableRates:
         rate = config.backbone_rate if id(variable) in in_backbone else 1.0
         boost = config.norm_bias_rate if variable.name == _NORM_BIAS else 1.0
         is_kernel = len(variable.shape) > 1 and variable.name not in ("bias", _NORM_BIAS, _NORM_SCALE)
         regularised = is_kernel or config.weight_decay_on == "all"
         # Dividing by the boost lets those biases learn faster without also shrinking faster.
-        return rules.Treatment(rate * boost, config.weight_decay / boost if regularised else 0.0, regularised)
+        return rules.VariableRates(
+            rate * boost, config.weight_decay / boost if regularised else 0.0, regularised
+        )
 
     return treatment

@@ -21,7 +21,7 @@ _RECTIFY_FROM = 5.0  # RectifiedAdam trusts the variance once it rests on this m
 
 
 @dataclass(frozen=True)
-class Treatment:
+class VariableRates:
     rate: float  # multiplies the learning rate
     decay: float
     regularised: bool  # false for biases and norms, which Lamb also leaves out of its trust ratio
@@ -35,12 +35,12 @@ class Update:
     gradient: tf.Tensor
     slots: Sequence[tf.Variable]
     rate: tf.Tensor
-    treatment: Treatment
+    treatment: VariableRates
 
 
 @dataclass(frozen=True)
 class _Parameter:
-    treatment: Treatment
+    treatment: VariableRates
     slots: Sequence[keras.Variable]
 
 
@@ -56,7 +56,7 @@ class UpdateRule(keras.optimizers.Optimizer, abc.ABC):
     decays_itself = False
 
     def __init__(
-        self, config: OptimizerConfig, treat: Callable[[keras.Variable], Treatment], *, l2: bool
+        self, config: OptimizerConfig, treat: Callable[[keras.Variable], VariableRates], *, l2: bool
     ) -> None:
         super().__init__(learning_rate=1e-3, name="optimizer")
         self.config = config

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kerastrain.workflows.export import Export
     from kerastrain.workflows.inspect import Inspection
     from kerastrain.workflows.predict import Predictions
-    from kerastrain.workflows.train import Run
+    from kerastrain.workflows.train.run import Run
 
 PathLike = str | os.PathLike[str]
 Config = TypeVar("Config", bound=Options)
@@ -58,8 +58,8 @@ def train(
     `recipe=NAME` and `flagfile=PATH` give values that the other arguments override.
     """
     from kerastrain.config.flagfile import with_files
-    from kerastrain.config.train import TrainConfig
-    from kerastrain.workflows.resuming import checked
+    from kerastrain.config.training import TrainConfig
+    from kerastrain.runs.resuming import checked
 
     named = [callback for callback in callbacks if isinstance(callback, str)]
     main = {"data": data, "run_dir": run_dir, "callbacks": named}
@@ -67,7 +67,7 @@ def train(
     given = with_files(options, {flag.name: flag for flag in TrainConfig.flags()})
     config = checked(given)
     load_tensorflow()
-    from kerastrain.workflows.train import run
+    from kerastrain.workflows.train.run import run
 
     return run(config, given, [callback for callback in callbacks if not isinstance(callback, str)])
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from kerastrain.config.evaluation import ClassifierConfig
 from kerastrain.evaluation.classifier import Classifier
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 from kerastrain.serving.exported import load_export
 from kerastrain.workflows.runs import load_trained
 

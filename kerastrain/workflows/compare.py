@@ -10,7 +10,7 @@ from typing import Any
 from kerastrain.config.evaluation import CompareConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results, significance
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 
 # These name a run's places, so they differ between any two.
 _PLACE_FLAGS = ("run_dir", "export_dir", "log_file")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, ConvertConfig, is_named, require_source
 from kerastrain.errors import InputError
 from kerastrain.records.cache import cache_folder, listing_key
@@ -52,7 +52,7 @@ def open_data(source: str, conversion: ConversionConfig) -> DataSet:
     if data_set := _cached(folder):
         return _warned(data_set)
     try:
-        with atomic.explain_write_errors(folder):
+        with storage.explain_write_errors(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(folder.with_name(f".{folder.name}.lock")).acquire()
     except InputError as error:

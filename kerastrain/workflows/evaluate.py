@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, is_named
 from kerastrain.config.evaluation import EvalConfig
 from kerastrain.errors import InputError
-from kerastrain.evaluation import pictures, report, results
-from kerastrain.evaluation.classes import match_classes
+from kerastrain.evaluation import results
 from kerastrain.evaluation.classifier import Classifier
 from kerastrain.evaluation.examples import Examples, splits_of
+from kerastrain.evaluation.matching import match_classes
+from kerastrain.evaluation.report import page, pictures
 from kerastrain.evaluation.scores import Scores, score
 from kerastrain.models.trained import TrainedModel
 from kerastrain.pipeline.training import augmented_samples
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.manifest import SPLITS
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 from kerastrain.workflows.classifier import load_classifier
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.runs import run_data, run_input
@@ -58,7 +59,7 @@ def run(config: EvalConfig) -> Scores:
         output = config.output
     else:
         raise InputError(f"--output: {config.output} holds other results. Name a new folder.")
-    with atomic.explain_write_errors(output):  # before the work, not after it
+    with storage.explain_write_errors(output):  # before the work, not after it
         output.mkdir(parents=True, exist_ok=True)
     return _evaluate(folder, classifier, examples, output, config.classifier.batch_size)
 
@@ -149,7 +150,7 @@ def _evaluate(
     )
     worst = outcomes.confident_mistakes(_MISTAKES_SHOWN)
     mistakes = [
-        report.Mistake(
+        page.Mistake(
             record.filename,
             classifier.classes[outcomes.labels[index]],
             classifier.classes[outcomes.predicted[index]],
@@ -159,12 +160,12 @@ def _evaluate(
         for index, record in zip(worst, examples.records(positions[worst].tolist()), strict=True)
     ]
     title = folder.path.resolve().name if folder else "Exported model"
-    training = _training(folder, examples.data) if folder else report.Training()
-    results.write_results(output, scores, outcomes, report.render(title, scores, mistakes, training))
+    training = _training(folder, examples.data) if folder else page.Training()
+    results.write_results(output, scores, outcomes, page.render(title, scores, mistakes, training))
     return scores
 
 
-def _training(folder: RunFolder, data: DataSet) -> report.Training:
+def _training(folder: RunFolder, data: DataSet) -> page.Training:
     record = folder.read_record()
     samples = []
     if data.fingerprint == _run_fingerprint(folder):
@@ -174,7 +175,7 @@ def _training(folder: RunFolder, data: DataSet) -> report.Training:
             (pictures.of_pixels(image), data.manifest.classes[label])
             for image, label in zip(images, labels, strict=True)
         ]
-    return report.Training(record, folder.read_metrics(), samples)
+    return page.Training(record, folder.read_metrics(), samples)
 
 
 def _is_free(output: Path, fingerprint: str, split: str, provenance: Mapping[str, Any]) -> bool:

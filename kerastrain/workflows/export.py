@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.config.model import MODELS
 from kerastrain.config.serving import ExportConfig, ServingConfig
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.models.folding import fold_batch_norm
 from kerastrain.models.trained import TrainedModel
-from kerastrain.run_folder import RunFolder
-from kerastrain.serving import commands, server_config, versions
+from kerastrain.runs.folder import RunFolder
+from kerastrain.serving import launch, server_config, versions
 from kerastrain.serving.description import EXAMPLE, EXTRAS, Description
 from kerastrain.serving.paths import plain_path, tensorflow_can_open
 from kerastrain.serving.probes import Probes, make_probes
@@ -45,15 +45,15 @@ class Export:
 
     @property
     def docker_command(self) -> str:
-        return commands.docker_command(self.path.parent, self.name, frozen_weights=self._frozen_weights)
+        return launch.docker_command(self.path.parent, self.name, frozen_weights=self._frozen_weights)
 
     @property
     def server_command(self) -> str:
-        return commands.server_command(self.path.parent, self.name, frozen_weights=self._frozen_weights)
+        return launch.server_command(self.path.parent, self.name, frozen_weights=self._frozen_weights)
 
     @property
     def curl_command(self) -> str:
-        return commands.curl_command(self.name, self.path / EXAMPLE)
+        return launch.curl_command(self.name, self.path / EXAMPLE)
 
     @property
     def _frozen_weights(self) -> bool:
@@ -97,7 +97,7 @@ def _write_version(trained: TrainedModel, config: ServingConfig, identity: str, 
     # Folding can magnify rounding where a variance is tiny. Right and slower beats no export.
     for model in (folded, trained):
         try:
-            with atomic.publishing(path) as partial, plain_path(partial) as folder:
+            with storage.publishing(path) as partial, plain_path(partial) as folder:
                 (partial / EXTRAS).mkdir(parents=True)
                 _write_files(model, config, probes, folder, path)
                 check = verify(folder, probes, trained.classes)

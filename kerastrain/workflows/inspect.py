@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.config.inspect import InspectConfig
 from kerastrain.config.pipeline import InputConfig
 from kerastrain.errors import InputError
@@ -21,7 +21,7 @@ from kerastrain.records.encoding import record_image
 from kerastrain.records.images import from_pixels
 from kerastrain.records.survey import Duplicates, Survey, all_records, survey
 from kerastrain.workflows.convert import open_data
-from kerastrain.workflows.defaults import input_for
+from kerastrain.workflows.train.defaults import input_for
 
 SUMMARY_NAME = "inspection.json"
 _FILES = ("raw.png", "augmented.png", "duplicates.png", "duplicates.txt")
@@ -66,10 +66,10 @@ def run(config: InspectConfig) -> Inspection:
         data, found, settings, {name: output / name for name in [*contents, SUMMARY_NAME]}
     )
     # The summary comes first: it marks the folder as ours, also if we are stopped half way.
-    atomic.write_json(output / SUMMARY_NAME, _summary(inspection))
+    storage.write_json(output / SUMMARY_NAME, _summary(inspection))
     for name in _FILES:
         if name in contents:
-            atomic.write_bytes(output / name, contents[name])
+            storage.write_bytes(output / name, contents[name])
         elif name.endswith(".png"):  # The list may be the --exclude file of this very command.
             (output / name).unlink(missing_ok=True)
     return inspection

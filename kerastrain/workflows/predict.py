@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.config.evaluation import PredictConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.evaluation import answers
@@ -114,7 +114,7 @@ def _writer(config: PredictConfig, top_k: int, rows: list[Prediction]) -> Iterat
     if config.output is None:
         yield rows.append
         return
-    with atomic.publishing(config.output) as partial:
+    with storage.publishing(config.output) as partial:
         with answers.writing(partial, top_k) as write:
             yield write
         config.require_free_output()  # Something else may have made it meanwhile.

@@ -11,8 +11,8 @@ from kerastrain.errors import InputError
 from kerastrain.models.build import build_network
 from kerastrain.models.trained import TrainedModel
 from kerastrain.records.dataset import DataSet
-from kerastrain.run_folder import RunFolder
-from kerastrain.training.checkpoints import Checkpoint, DamagedCheckpoint, Shelf
+from kerastrain.runs.checkpoints import Checkpoint, CheckpointFolder, DamagedCheckpoint
+from kerastrain.runs.folder import RunFolder
 from kerastrain.training.state import restore_for_inference
 from kerastrain.workflows.convert import open_data
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def load_trained(folder: RunFolder, checkpoint: str = "auto") -> TrainedModel:
     """Rebuilds the network in float32, with averaged weights where the run keeps them."""
     record = folder.read_record()
-    path, saved = _choose(Shelf(folder.checkpoints), checkpoint)
+    path, saved = _choose(CheckpointFolder(folder.checkpoints), checkpoint)
     settings, classes = record["settings"], tuple(record["data"]["classes"])
     preprocessing = Preprocessing.pick(settings)
     for_inference = {"freeze": "none", "synchronized_batch_norm": False, "batch_norm_precision": "float32"}
@@ -65,22 +65,22 @@ def run_input(folder: RunFolder) -> InputConfig:
     return InputConfig.pick(folder.read_record()["settings"])
 
 
-def _choose(shelf: Shelf, wanted: str) -> tuple[Path, Checkpoint]:
-    if wanted == "auto" and shelf.best.exists():
+def _choose(checkpoints: CheckpointFolder, wanted: str) -> tuple[Path, Checkpoint]:
+    if wanted == "auto" and checkpoints.best.exists():
         try:
-            return shelf.best, Checkpoint.read(shelf.best)
+            return checkpoints.best, Checkpoint.read(checkpoints.best)
         except DamagedCheckpoint as error:
             log.warning("%s Using the last checkpoint.", error)
     if wanted in ("auto", "last"):
-        if newest := shelf.newest():
+        if newest := checkpoints.newest():
             return newest
-        raise InputError(f"{shelf.path} holds no checkpoint yet. Train first.")
+        raise InputError(f"{checkpoints.path} holds no checkpoint yet. Train first.")
     if wanted == "best":
-        path, fix = shelf.best, "The run has not been validated; use --checkpoint=last."
+        path, fix = checkpoints.best, "The run has not been validated; use --checkpoint=last."
     elif wanted.isdecimal():
         path, fix = (
-            shelf.at(int(wanted)),
-            f"The saved steps are: {', '.join(map(str, shelf.steps())) or 'none'}.",
+            checkpoints.at(int(wanted)),
+            f"The saved steps are: {', '.join(map(str, checkpoints.steps())) or 'none'}.",
         )
     else:
         path, fix = Path(wanted).expanduser(), "Check the path."

@@ -1,7 +1,7 @@
 import pytest
 
-from kerastrain.config.augment import AugmentConfig
 from kerastrain.config.optimization import LossConfig, ScheduleConfig
+from kerastrain.config.pipeline import AugmentConfig
 from kerastrain.errors import InputError
 
 PIECEWISE = {"schedule": "piecewise"}

@@ -4,8 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from kerastrain.evaluation import pictures, report
 from kerastrain.evaluation.outcomes import collect
+from kerastrain.evaluation.report import pictures
+from kerastrain.evaluation.report.page import Mistake, Training, render
 from kerastrain.evaluation.scores import score
 
 AWKWARD_NAMES = (
@@ -40,6 +41,6 @@ def page(classes, count=400, filenames=("a.jpg", "b.jpg"), metrics=(), skill=3.0
         scores, data={"name": text, "source": text}, model={"model": text, "step": 5}
     )
     picture = pictures.of_pixels(np.full((8, 8, 3), 200, np.uint8))
-    mistakes = [report.Mistake(name, classes[0], classes[1], 0.9, picture) for name in filenames]
+    mistakes = [Mistake(name, classes[0], classes[1], 0.9, picture) for name in filenames]
     record = {"settings": {"data": text, "mean": [0.5, 0.25]}, "choices": {"data": text}}
-    return report.render(text, scores, mistakes, report.Training(record, metrics, [(picture, text)]))
+    return render(text, scores, mistakes, Training(record, metrics, [(picture, text)]))

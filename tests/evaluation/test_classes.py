@@ -1,7 +1,7 @@
 import pytest
 
 from kerastrain.errors import InputError
-from kerastrain.evaluation.classes import UNKNOWN, match_classes
+from kerastrain.evaluation.matching import UNKNOWN, match_classes
 
 
 def match(names, known, counts=None, skip=False):

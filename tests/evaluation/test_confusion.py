@@ -4,7 +4,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from kerastrain.evaluation import confusion
+from kerastrain.evaluation.report import confusion
 from kerastrain.evaluation.scores import score
 from tests.evaluation.made_up import outcomes_of
 

@@ -3,8 +3,8 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerastrain.evaluation import charts
-from kerastrain.evaluation.curves import training_curves
+from kerastrain.evaluation.report import charts
+from kerastrain.evaluation.report.curves import training_curves
 
 VALUES = st.floats(0, 1e9).map(lambda value: round(value, 9))
 

@@ -6,7 +6,7 @@ import pytest
 
 from kerastrain.config.model import MODELS
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.models.applications import stock_builder
+from kerastrain.models.families.applications import stock_builder
 from kerastrain.models.pretrained import describe_pretrained, load_pretrained
 from kerastrain.pipeline.preprocess import normalise
 from tests.models.networks import as_if_trained, build

@@ -1,7 +1,7 @@
 import keras
 import pytest
 
-from kerastrain.models.cost import forward_flops
+from kerastrain.models.flops import forward_flops
 from tests.models.networks import build
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerastrain.config.augment import AugmentConfig
+from kerastrain.config.pipeline import AugmentConfig
 from kerastrain.pipeline.augment import augment
 from kerastrain.pipeline.draws import Draws
 

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from kerastrain.config.augment import AugmentConfig
+from kerastrain.config.pipeline import AugmentConfig
 from kerastrain.pipeline.augment import mix
 from kerastrain.pipeline.draws import Draws
 

@@ -28,7 +28,7 @@ from examples import grpc_client, rest_client
 from kerastrain.cli.export import show
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.images import decode_pixels
-from kerastrain.serving import commands
+from kerastrain.serving import launch
 from kerastrain.serving.signatures import served_names
 
 
@@ -121,7 +121,7 @@ def ask(monkeypatch, capsys):
 
 
 def curl(name, photo, address):
-    line = commands.curl_command(name, photo, address)
+    line = launch.curl_command(name, photo, address)
     (answer,) = json.loads(subprocess.run(["sh", "-c", line], capture_output=True, check=True).stdout)[
         "predictions"
     ]
@@ -174,7 +174,7 @@ def test_printed_commands_survive_a_shell(export, capsys):
 
 
 def test_a_plain_name_uses_the_images_own_variable():
-    line = commands.docker_command(Path("/data/export"), "flowers", frozen_weights=False)
+    line = launch.docker_command(Path("/data/export"), "flowers", frozen_weights=False)
     assert (
         "source=/data/export,target=/models/flowers,readonly -e MODEL_NAME=flowers tensorflow/serving:2."
         in line
@@ -213,7 +213,7 @@ def real_server(words, name):
 @pytest.mark.parametrize("use_configs", [False, True], ids=["printed command", "config files and batching"])
 def test_the_real_server(use_configs, ask, export, photo, expected):
     base, name = export.path.parent, "tiny"
-    words = shlex.split(commands.server_command(base, name, frozen_weights=True))
+    words = shlex.split(launch.server_command(base, name, frozen_weights=True))
     if use_configs:
         name = export.name
         batching = ["--enable_batching", f"--batching_parameters_file={base / 'batching.config'}"]

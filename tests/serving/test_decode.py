@@ -13,7 +13,7 @@ from PIL import Image
 
 from kerastrain.errors import InputError
 from kerastrain.records.images import decode_pixels
-from kerastrain.serving.decode import decoder
+from kerastrain.serving.decoding.files import decoder
 
 LIMIT = 4_000_000
 HEIGHT, WIDTH = 7, 13

@@ -12,7 +12,7 @@ from kerastrain.config.serving import ServingConfig
 from kerastrain.models.build import build_network, calibrate
 from kerastrain.models.graph import leaf_layers
 from kerastrain.models.trained import TrainedModel
-from kerastrain.serving.commands import FROZEN_WEIGHTS
+from kerastrain.serving.launch import FROZEN_WEIGHTS
 from kerastrain.serving.loader import Request, run_in_cpp
 from kerastrain.serving.signatures import write_saved_model
 from kerastrain.workflows.export import publish

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerastrain import InputError
-from kerastrain.training.checkpoints import Checkpoint, DamagedCheckpoint, Shelf
+from kerastrain.runs.checkpoints import Checkpoint, CheckpointFolder, DamagedCheckpoint
 
 
 def checkpoint(step):
@@ -28,16 +28,16 @@ def test_any_cut_or_flipped_bit_is_noticed(tmp_path_factory, position, bit, cut)
 
 
 def test_the_newest_are_kept_and_a_damaged_one_falls_back(tmp_path, caplog):
-    shelf = Shelf(tmp_path / "[checkpoints]")
-    assert shelf.newest() is None
+    checkpoints = CheckpointFolder(tmp_path / "[checkpoints]")
+    assert checkpoints.newest() is None
     for step in (5, 10, 15):
-        shelf.save(checkpoint(step), step, keep=2)
-    assert shelf.steps() == [10, 15]
+        checkpoints.save(checkpoint(step), step, keep=2)
+    assert checkpoints.steps() == [10, 15]
 
-    shelf.at(15).write_bytes(b"")
-    assert shelf.newest()[1].state == {"step": 10}
+    checkpoints.at(15).write_bytes(b"")
+    assert checkpoints.newest()[1].state == {"step": 10}
     assert "step-00000015" in caplog.text
 
-    shelf.at(10).write_bytes(b"")
+    checkpoints.at(10).write_bytes(b"")
     with pytest.raises(InputError, match="Every checkpoint"):
-        shelf.newest()
+        checkpoints.newest()

@@ -14,8 +14,8 @@ import keras
 import numpy as np
 
 from kerastrain.main import main
-from kerastrain.run_folder import RunFolder
-from kerastrain.training.checkpoints import Shelf
+from kerastrain.runs.checkpoints import CheckpointFolder
+from kerastrain.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[2]
 _KILLER = "--callbacks=tests.workflows.meddling:Killer"
@@ -74,7 +74,7 @@ def finish(process):
 def run_forked(arguments, log, kill=None):
     """Like `finish(start(...))`, but the process is forked from one that has already imported TensorFlow."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["kerastrain.workflows.train"])
+    context.set_forkserver_preload(["kerastrain.workflows.train.run"])
     process = context.Process(target=_run_main, args=(arguments, log, kill, dict(os.environ)))
     process.start()
     process.join(400)
@@ -91,7 +91,7 @@ def _run_main(arguments, log, kill, environment):
 
 
 def last_arrays(run_dir):
-    return Shelf(RunFolder(run_dir).checkpoints).newest()[1].arrays
+    return CheckpointFolder(RunFolder(run_dir).checkpoints).newest()[1].arrays
 
 
 def rows(run_dir):
@@ -105,5 +105,5 @@ def assert_identical(first, second):
     for name in ours:
         np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
     assert rows(first) == rows(second)
-    best = [Shelf(RunFolder(run).checkpoints).best.read_bytes() for run in (first, second)]
+    best = [CheckpointFolder(RunFolder(run).checkpoints).best.read_bytes() for run in (first, second)]
     assert best[0] == best[1]

@@ -12,7 +12,7 @@ from kerastrain.errors import InputError
 from kerastrain.evaluation import results
 from kerastrain.evaluation.outcomes import collect
 from kerastrain.evaluation.scores import score
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 
 
 def write_results(folder, wrong, images=range(100), name="={}.jpg"):

@@ -128,8 +128,8 @@ def test_a_killed_conversion_is_refused_and_can_be_repeated(source, tmp_path):
     output = tmp_path / "out"
     # Dies with the shards in place, just before the manifest would join them.
     script = (
-        "import os, sys, kerastrain; from kerastrain import atomic; sync = atomic.sync\n"
-        "atomic.sync = lambda path: os._exit(9) if str(path) == sys.argv[2] else sync(path)\n"
+        "import os, sys, kerastrain; from kerastrain import storage; sync = storage.sync\n"
+        "storage.sync = lambda path: os._exit(9) if str(path) == sys.argv[2] else sync(path)\n"
         "kerastrain.convert(sys.argv[1], sys.argv[2], num_shards=3)"
     )
     assert subprocess.run([sys.executable, "-c", script, source, output]).returncode == 9

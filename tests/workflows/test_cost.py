@@ -4,10 +4,10 @@ import logging
 import pytest
 
 import kerastrain
-from kerastrain.config.train import TrainConfig
-from kerastrain.run_folder import RunFolder
-from kerastrain.workflows.cost import report_cost
-from kerastrain.workflows.plan import Plan
+from kerastrain.config.training import TrainConfig
+from kerastrain.runs.folder import RunFolder
+from kerastrain.workflows.train.cost import report_cost
+from kerastrain.workflows.train.plan import Plan
 
 COST = {"train_seconds": 60.0, "pflop": 0.01, "step_ms": 100.0, "images_per_second": 320.0}
 CAMERA, SMALL = (3000, 4000), (300, 400)

@@ -3,8 +3,8 @@ import pytest
 import kerastrain
 from kerastrain.config.data import ConversionConfig
 from kerastrain.models.pretrained import Pretrained, WeightsUnavailable
-from kerastrain.workflows import defaults
 from kerastrain.workflows.convert import open_data
+from kerastrain.workflows.train import defaults
 
 BROUGHT = {"model": "resnet18", "image_size": 224, "channels": 3, "mean": (0.4, 0.5, 0.6), "std": (0.2,)}
 

@@ -17,7 +17,7 @@ from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.evaluation.classifier import Classifier
 from kerastrain.models.trained import TrainedModel
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 from kerastrain.workflows import evaluate
 from kerastrain.workflows.convert import open_data
 

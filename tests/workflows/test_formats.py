@@ -8,7 +8,7 @@ import pytest
 
 import kerastrain
 from kerastrain.records.dataset import DataSet
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 from tests.workflows.meddling import rows
 
 

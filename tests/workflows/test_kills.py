@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 from tests.workflows.meddling import assert_identical, last_arrays, run_forked
 
 FLAGS = [

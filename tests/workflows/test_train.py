@@ -11,11 +11,11 @@ import pytest
 import tensorflow as tf
 
 import kerastrain
-from kerastrain import InputError, KerastrainError, atomic
+from kerastrain import InputError, KerastrainError, storage
 from kerastrain.main import main
-from kerastrain.run_folder import RunFolder
-from kerastrain.training.checkpoints import Shelf
-from kerastrain.workflows import train as workflow
+from kerastrain.runs.checkpoints import CheckpointFolder
+from kerastrain.runs.folder import RunFolder
+from kerastrain.workflows.train import run as workflow
 from tests.workflows.meddling import assert_identical, last_arrays, rows
 
 QUICK = {"model": "lenet5", "image_size": 16, "batch_size": 8, "crop": "none", "flip": "none"}
@@ -123,7 +123,7 @@ def test_a_pause_a_signal_in_validation_and_a_damaged_checkpoint_change_nothing(
         with pytest.raises(kerastrain.Interrupted, match="after saving step 12"):
             kerastrain.train(**flags, callbacks=[SignalInValidation()])
         if "damaged" not in caplog.text:
-            Shelf(tmp_path / "cut/checkpoints").at(12).write_bytes(b"damaged")
+            CheckpointFolder(tmp_path / "cut/checkpoints").at(12).write_bytes(b"damaged")
     assert "step-00000012.safetensors is damaged" in caplog.text
     assert kerastrain.train(**flags).state == "finished"
     assert_identical(tmp_path / "whole", tmp_path / "cut")
@@ -145,7 +145,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(copy, monkeypat
             raise OSError(errno.ENOSPC, "No space left on device")
 
     before = files(copy / "checkpoints")
-    monkeypatch.setattr(atomic, "sync", sync)
+    monkeypatch.setattr(storage, "sync", sync)
     with pytest.raises(KerastrainError, match="disk is full"):
         kerastrain.train(run_dir=copy, epochs=4)
     assert files(copy / "checkpoints") == before
@@ -186,7 +186,7 @@ def test_debugging_flags(tiny_data, tmp_path, capfd):
     kerastrain.train(run_dir=tmp_path, **flags, print_tensors="conv1", profile_steps=(2, 2))
     assert capfd.readouterr().err.count("conv1: [8 12 12 6]") == 3
     assert list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
-    assert Shelf(tmp_path / "checkpoints").steps() == [2, 3]
+    assert CheckpointFolder(tmp_path / "checkpoints").steps() == [2, 3]
 
     kerastrain.train(run_dir=tmp_path / "eager", **flags, eager=True)
     for name, values in last_arrays(tmp_path).items():

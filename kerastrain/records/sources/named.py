@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.records.cache import cache_folder
 from kerastrain.records.dataset import file_sha256
@@ -64,7 +64,7 @@ def fetch(name: str) -> Path:
     download = DOWNLOADS[name]
     folder = cache_folder() / "downloads" / name
     wanted = [file for file, checksum in download.files.items() if not _is_intact(folder / file, checksum)]
-    with atomic.explain_write_errors(folder):
+    with storage.explain_write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         while wanted:
             if cause := _download(download, wanted[0], folder):
@@ -75,7 +75,7 @@ def fetch(name: str) -> Path:
                 )
             del wanted[0]
         if download.class_names and not (folder / "classes.txt").exists():
-            atomic.write_text(folder / "classes.txt", "\n".join(download.class_names) + "\n")
+            storage.write_text(folder / "classes.txt", "\n".join(download.class_names) + "\n")
     return folder if len(download.files) > 1 else folder / next(iter(download.files))
 
 
@@ -95,7 +95,7 @@ def _download(download: Download, file: str, folder: Path) -> str | None:
     url = download.base_url + file
     log.info("Downloading %s", url)
     try:
-        with atomic.publishing(folder / file) as partial:
+        with storage.publishing(folder / file) as partial:
             pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)(url, str(partial), None)
             if file_sha256(partial) != download.files[file]:
                 raise _WrongChecksum

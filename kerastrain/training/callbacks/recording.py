@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.errors import KerastrainError
 from kerastrain.training.callbacks.base import Callback, Logs
 
@@ -61,8 +61,8 @@ class Recorder(Callback):
 
     def get_state(self) -> dict[str, Any]:
         if self.path.exists():
-            with atomic.explain_write_errors(self.path):
-                atomic.sync(self.path)
+            with storage.explain_write_errors(self.path):
+                storage.sync(self.path)
         return {"rows": self.rows, "sums": self.sums}
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -72,7 +72,7 @@ class Recorder(Callback):
         self._trim()
         finite = {name: v if v is not None and math.isfinite(v) else None for name, v in values.items()}
         row = {"kind": kind, "step": self.context.step, "epoch": self.context.epoch + 1, **finite}
-        with atomic.explain_write_errors(self.path), self.path.open("a", encoding="utf-8") as file:
+        with storage.explain_write_errors(self.path), self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
         self.rows += 1
         if self.board:
@@ -82,7 +82,7 @@ class Recorder(Callback):
         if self.trimmed:
             return
         self.trimmed = True
-        with atomic.explain_write_errors(self.path):
+        with storage.explain_write_errors(self.path):
             self.path.touch()
             whole = [
                 line for line in self.path.read_bytes().splitlines(keepends=True) if line.endswith(b"\n")

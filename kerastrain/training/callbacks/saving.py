@@ -9,10 +9,10 @@ import keras
 import numpy as np
 
 from kerastrain.config.training import CheckpointConfig
+from kerastrain.runs.checkpoints import Checkpoint, CheckpointFolder
 from kerastrain.training import state
 from kerastrain.training.callbacks.base import Callback, Logs
 from kerastrain.training.callbacks.stopping import diverged
-from kerastrain.training.checkpoints import Checkpoint, Shelf
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +20,9 @@ log = logging.getLogger(__name__)
 class Best(Callback):
     """Saves the weights with the highest validation accuracy, and ends a run that stops improving."""
 
-    def __init__(self, shelf: Shelf, network: keras.Model, patience: int | None) -> None:
+    def __init__(self, checkpoints: CheckpointFolder, network: keras.Model, patience: int | None) -> None:
         super().__init__()
-        self.shelf, self.network, self.patience = shelf, network, patience
+        self.checkpoints, self.network, self.patience = checkpoints, network, patience
         self.score: list[float] | None = None  # accuracy, then minus the loss to break ties
         self.waited = 0
 
@@ -35,7 +35,7 @@ class Best(Callback):
             self.score, self.waited = score, 0
             if self.context.is_chief:
                 facts = {"step": self.context.step, "val_accuracy": score[0]}
-                Checkpoint(state.weights_of(self.network, self.model), facts).write(self.shelf.best)
+                Checkpoint(state.weights_of(self.network, self.model), facts).write(self.checkpoints.best)
         if self.patience and self.waited >= self.patience and not self.context.finished:
             log.info("Stopping early: no better validation accuracy in %d tries.", self.waited)
             self.context.request_stop()
@@ -50,9 +50,9 @@ class Best(Callback):
 class Checkpoints(Callback):
     """Goes last, so that it stores what the other callbacks have just done."""
 
-    def __init__(self, shelf: Shelf, network: keras.Model, config: CheckpointConfig) -> None:
+    def __init__(self, checkpoints: CheckpointFolder, network: keras.Model, config: CheckpointConfig) -> None:
         super().__init__()
-        self.shelf, self.network, self.config = shelf, network, config
+        self.checkpoints, self.network, self.config = checkpoints, network, config
         self.every_steps = config.checkpoint_every_steps
         self.every_epochs = config.checkpoint_every_epochs or (None if self.every_steps else 1)
 
@@ -84,6 +84,6 @@ class Checkpoints(Callback):
         if not all(np.isfinite(array).all() for name, array in arrays.items() if name.startswith("network/")):
             raise diverged("The weights are no longer finite", step)
         checkpoint = Checkpoint(arrays, dataclasses.asdict(self.context.position()))
-        self.shelf.save(checkpoint, step, self.config.keep_checkpoints)
+        self.checkpoints.save(checkpoint, step, self.config.keep_checkpoints)
         self.saved, self.saved_at = self._mark(), time.monotonic()
-        log.debug("Saved %s.", self.shelf.at(step))
+        log.debug("Saved %s.", self.checkpoints.at(step))

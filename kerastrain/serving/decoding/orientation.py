@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from kerastrain.serving import chunks
-from kerastrain.serving.binary import byte_values, length, numbers, part
+from kerastrain.serving.decoding import chunks
+from kerastrain.serving.decoding.binary import byte_values, length, numbers, part
 
 _JPEG_PREFIX = b"Exif\0\0"
 # The EXIF chunk's name; and where the first chunk starts, a chunk's name is, and the EXIF block starts.

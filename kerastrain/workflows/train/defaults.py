@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain.config.augment import AugmentConfig
 from kerastrain.config.model import MODELS, ModelConfig, hub_name
-from kerastrain.config.pipeline import CropConfig, InputConfig, Preprocessing
+from kerastrain.config.pipeline import AugmentConfig, CropConfig, InputConfig, Preprocessing
 from kerastrain.errors import InputError
 from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained
 from kerastrain.records.dataset import DataSet
-from kerastrain.run_folder import RunFolder
-from kerastrain.workflows import presets
-from kerastrain.workflows.presets import Preset
+from kerastrain.runs.folder import RunFolder
+from kerastrain.workflows.train import presets
+from kerastrain.workflows.train.presets import Preset
 
 SMALL_SIDE = 64
 _TRAINING_ONLY = ("pretrained", "freeze", "synchronized_batch_norm", "batch_norm_precision")

@@ -10,21 +10,21 @@ import tensorflow as tf
 
 from kerastrain.errors import KerastrainError
 from kerastrain.pipeline.reading import naming_damage
+from kerastrain.runs.checkpoints import Checkpoint, CheckpointFolder
 from kerastrain.training.callbacks.display import LossMonitor, ProgressBar, Timer
 from kerastrain.training.callbacks.profiling import Profiler
 from kerastrain.training.callbacks.recording import Recorder
 from kerastrain.training.callbacks.saving import Best, Checkpoints
 from kerastrain.training.callbacks.stopping import Divergence, PauseOnSignal, TimeLimit
 from kerastrain.training.callbacks.user import load_callback
-from kerastrain.training.checkpoints import Checkpoint, Shelf
 from kerastrain.training.context import Context, Position
 from kerastrain.training.loop import run_loop
 from kerastrain.training.strategy import Cluster
 from kerastrain.training.watching import naming_the_layer
-from kerastrain.workflows.assembly import assemble
-from kerastrain.workflows.cost import run_cost
-from kerastrain.workflows.feeds import feeds
-from kerastrain.workflows.plan import Plan
+from kerastrain.workflows.train.assembly import assemble
+from kerastrain.workflows.train.cost import run_cost
+from kerastrain.workflows.train.feeds import feeds
+from kerastrain.workflows.train.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,8 @@ def _callbacks(
     plan: Plan, network: keras.Model, is_chief: bool, others: list[keras.callbacks.Callback]
 ) -> list[keras.callbacks.Callback]:
     config, folder, monitor = plan.config, plan.folder, plan.config.monitor
-    shelf = Shelf(folder.checkpoints)
-    callbacks = [Divergence(), *others, Best(shelf, network, config.length.early_stopping_patience)]
+    checkpoints = CheckpointFolder(folder.checkpoints)
+    callbacks = [Divergence(), *others, Best(checkpoints, network, config.length.early_stopping_patience)]
     if config.length.max_minutes:
         callbacks.append(TimeLimit(config.length.max_minutes))
     if monitor.print_every_steps:
@@ -76,7 +76,7 @@ def _callbacks(
         callbacks.append(Profiler(folder.tensorboard, *config.debug.profile_steps))
     board = folder.tensorboard if monitor.tensorboard else None
     recorder = Recorder(folder.metrics, board, monitor.log_every_steps, config.length.step_size)
-    return [*callbacks, recorder, Checkpoints(shelf, network, config.checkpoints)]
+    return [*callbacks, recorder, Checkpoints(checkpoints, network, config.checkpoints)]
 
 
 @contextlib.contextmanager

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from kerastrain.serving.binary import byte_values, length, numbers, part, require, require_size
-from kerastrain.serving.bmp import decode_bmp
-from kerastrain.serving.orientation import find_exif, read_orientation, turn_upright
+from kerastrain.serving.decoding.binary import byte_values, length, numbers, part, require, require_size
+from kerastrain.serving.decoding.bmp import decode_bmp
+from kerastrain.serving.decoding.orientation import find_exif, read_orientation, turn_upright
 
 # An APP14 segment that names no colour transform.
 _ADOBE_SEGMENT = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"

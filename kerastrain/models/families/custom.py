@@ -15,7 +15,7 @@ import numpy as np
 from kerastrain.config.model import ModelConfig
 from kerastrain.errors import InputError, suggest
 from kerastrain.models import layers
-from kerastrain.models.adoption import adopt
+from kerastrain.models.adoption import with_fast_layers
 from kerastrain.models.graph import is_functional, rewrite, trace
 from kerastrain.runtime import current_folder_importable
 
@@ -69,7 +69,9 @@ def _as_logits(network: keras.Model, shape: tuple[int, ...], scores: np.ndarray,
             settings["activation"] = "linear"
             return None
 
-        graph = rewrite(adopt(network, edit), lambda operation, *a, **k: operation(*a, **k), images)
+        graph = rewrite(
+            with_fast_layers(network, edit), lambda operation, *a, **k: operation(*a, **k), images
+        )
         outputs = graph.outputs[0]
     else:
         outputs = keras.tree.flatten(network(images))[0]

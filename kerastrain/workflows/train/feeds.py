@@ -14,7 +14,7 @@ from kerastrain.pipeline.order import Order, Share
 from kerastrain.pipeline.training import feature_batches, training_batches
 from kerastrain.progress import progress
 from kerastrain.training.loop import Source
-from kerastrain.workflows.plan import Plan
+from kerastrain.workflows.train.plan import Plan
 
 log = logging.getLogger(__name__)
 

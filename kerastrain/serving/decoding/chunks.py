@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from kerastrain.serving.binary import byte_values, length, numbers, part
+from kerastrain.serving.decoding.binary import byte_values, length, numbers, part
 
 PAST_THE_END = 2**40
 _START_OF_SCAN = 0xDA

@@ -10,9 +10,9 @@ from typing import Any
 
 import jinja2
 
-from kerastrain.evaluation import charts, confusion, curves
 from kerastrain.evaluation.findings import findings
-from kerastrain.evaluation.pictures import Picture
+from kerastrain.evaluation.report import charts, confusion, curves
+from kerastrain.evaluation.report.pictures import Picture
 from kerastrain.evaluation.scores import Scores
 from kerastrain.text import duration, printable
 from kerastrain.version import VERSION
@@ -86,13 +86,13 @@ def setting_text(value: object) -> str:
 
 
 def _asset(name: str) -> str:
-    return (resources.files("kerastrain.evaluation") / "templates" / name).read_text(encoding="utf-8")
+    return (resources.files("kerastrain.evaluation.report") / "templates" / name).read_text(encoding="utf-8")
 
 
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("kerastrain.evaluation"),
+        loader=jinja2.PackageLoader("kerastrain.evaluation.report"),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -10,7 +10,7 @@ import keras
 
 from kerastrain.config.model import ModelConfig
 from kerastrain.models import layers
-from kerastrain.models.adoption import adopt
+from kerastrain.models.adoption import with_fast_layers
 from kerastrain.models.graph import head_layer, leaf_layers, rewrite
 
 _COUNTED_NAME = re.compile(r"(conv2d|batch_normalization|dense|dropout)(_\d+)?")
@@ -35,7 +35,7 @@ def application(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -
             settings["momentum"] = 0.9
         return None
 
-    network = adopt(stock, edit)
+    network = with_fast_layers(stock, edit)
     return network if config.dropout is None else _with_dropout(network, config.dropout)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from kerastrain.evaluation.pictures import data_url
+from kerastrain.evaluation.report.pictures import data_url
 from kerastrain.evaluation.scores import Scores
 
 MAX_GRID_CLASSES = 20

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Checkpoint:
         return cls(arrays, state)
 
     def write(self, path: Path) -> None:
-        atomic.write_bytes(path, self.to_bytes())
+        storage.write_bytes(path, self.to_bytes())
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -59,7 +59,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class CheckpointFolder:
     """A run's `checkpoints/` folder."""
 
     path: Path

@@ -9,7 +9,7 @@ from typing import Any
 
 import filelock
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.errors import InputError, newer_format
 
 FORMAT_VERSION = 1
@@ -68,7 +68,7 @@ class RunFolder:
 
     def update_record(self, **changes: Any) -> None:
         record = self.read_record() if self.holds_run() else {"format_version": FORMAT_VERSION}
-        atomic.write_json(self.record, record | changes)
+        storage.write_json(self.record, record | changes)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The rows of `metrics.jsonl`, less a last line that a kill cut short."""
@@ -97,7 +97,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Makes this process the only trainer. The system frees the lock when a process dies."""
         lock = filelock.FileLock(self.path / _LOCK_NAME)
-        with atomic.explain_write_errors(self.path):
+        with storage.explain_write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire(timeout=0)
@@ -108,7 +108,7 @@ class RunFolder:
                 ) from None
         try:
             for folder in (self.path, self.checkpoints):
-                atomic.remove_partials(folder)
+                storage.remove_partials(folder)
             yield
         finally:
             lock.release()

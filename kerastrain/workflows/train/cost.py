@@ -5,11 +5,11 @@ from typing import Any
 
 import keras
 
-from kerastrain.models.cost import forward_flops
+from kerastrain.models.flops import forward_flops
 from kerastrain.pipeline.reading import stored_bytes
 from kerastrain.text import duration
 from kerastrain.training.context import Context
-from kerastrain.workflows.plan import Plan
+from kerastrain.workflows.train.plan import Plan
 
 log = logging.getLogger(__name__)
 

@@ -14,23 +14,23 @@ import keras
 
 from kerastrain.config.data import ConversionConfig
 from kerastrain.config.serving import ServingConfig
-from kerastrain.config.train import TrainConfig
+from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError, Interrupted
 from kerastrain.evaluation.scores import Scores
 from kerastrain.records.dataset import DataSet
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs import resuming
+from kerastrain.runs.checkpoints import Checkpoint, CheckpointFolder
+from kerastrain.runs.folder import RunFolder
 from kerastrain.serving.versions import list_versions
-from kerastrain.training.checkpoints import Checkpoint, Shelf
 from kerastrain.training.context import Position
 from kerastrain.training.strategy import Cluster, open_cluster
-from kerastrain.workflows import resuming
 from kerastrain.workflows.convert import open_data
-from kerastrain.workflows.cost import report_cost
 from kerastrain.workflows.evaluate import evaluate_trained
 from kerastrain.workflows.export import Export, publish
-from kerastrain.workflows.fitting import fit
-from kerastrain.workflows.plan import Plan, announce, make_plan, record
 from kerastrain.workflows.runs import load_trained, run_data
+from kerastrain.workflows.train.cost import report_cost
+from kerastrain.workflows.train.fit import fit
+from kerastrain.workflows.train.plan import Plan, announce, make_plan, record
 
 log = logging.getLogger(__name__)
 
@@ -95,12 +95,12 @@ def _agree_on_plan(
 
 
 def _agree_on_checkpoint(plan: Plan, cluster: Cluster) -> Checkpoint | None:
-    shelf, checkpoint = Shelf(plan.folder.checkpoints), None
-    if cluster.is_chief and (newest := shelf.newest()):
+    checkpoints, checkpoint = CheckpointFolder(plan.folder.checkpoints), None
+    if cluster.is_chief and (newest := checkpoints.newest()):
         checkpoint = newest[1]
-        shelf.set_aside_after(checkpoint.state["step"])
+        checkpoints.set_aside_after(checkpoint.state["step"])
     elif cluster.is_chief:
-        shelf.best.unlink(missing_ok=True)  # from a start that died before its first whole checkpoint
+        checkpoints.best.unlink(missing_ok=True)  # from a start that died before its first whole checkpoint
     if cluster.workers == 1:
         return checkpoint
     content = cluster.from_chief(checkpoint.to_bytes() if checkpoint else b"")
@@ -150,7 +150,7 @@ def _finish(plan: Plan, result: Run) -> Run:
     _note(folder, result.step, "trained" if result.state == "finished" else "paused")
     if plan.eval_split or config.export:
         checkpoint = config.serving.checkpoint
-        unvalidated = checkpoint == "best" and not Shelf(folder.checkpoints).best.exists()
+        unvalidated = checkpoint == "best" and not CheckpointFolder(folder.checkpoints).best.exists()
         trained = load_trained(folder, "last" if unvalidated else checkpoint)
     if plan.eval_split:
         scores = evaluate_trained(folder, trained, plan.data, plan.eval_split, folder.path)

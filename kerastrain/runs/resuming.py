@@ -7,11 +7,10 @@ from kerastrain.config.data import require_source
 from kerastrain.config.flagfile import as_text, layered
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.config.train import TrainConfig
-from kerastrain.config.training import DebugConfig, DeviceConfig
+from kerastrain.config.training import DebugConfig, DeviceConfig, TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.records.dataset import DataSet
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.folder import RunFolder
 
 # These describe one process, not the run.
 NOT_INHERITED = (*DeviceConfig().values(), *DebugConfig().values(), "max_minutes", "model_version")

@@ -6,7 +6,7 @@ trailing bytes that some editors write.
 
 import tensorflow as tf
 
-from kerastrain.serving.binary import byte_values, length, numbers, part, require, require_size
+from kerastrain.serving.decoding.binary import byte_values, length, numbers, part, require, require_size
 
 _FILE_HEADER = 14
 _UNCOMPRESSED, _BIT_FIELDS = 0, 3

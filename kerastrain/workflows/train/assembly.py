@@ -12,19 +12,19 @@ from kerastrain.models.precision import on_cpu
 from kerastrain.models.pretrained import load_pretrained, transfer_weights
 from kerastrain.pipeline.preprocess import normalise
 from kerastrain.pipeline.training import augmented_samples
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs.checkpoints import Checkpoint
+from kerastrain.runs.folder import RunFolder
 from kerastrain.training import state
 from kerastrain.training.averaging import build_averagers
-from kerastrain.training.checkpoints import Checkpoint
 from kerastrain.training.losses import build_loss
 from kerastrain.training.optimizers import build_optimizer
 from kerastrain.training.schedules import build_schedule
 from kerastrain.training.step import TrainStep
 from kerastrain.training.strategy import Cluster
 from kerastrain.training.watching import watched
-from kerastrain.workflows.defaults import is_run
-from kerastrain.workflows.plan import Plan
 from kerastrain.workflows.runs import load_trained
+from kerastrain.workflows.train.defaults import is_run
+from kerastrain.workflows.train.plan import Plan
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain.evaluation.charts import Axis, Chart, Series, chart, number, percent, thin
+from kerastrain.evaluation.report.charts import Axis, Chart, Series, chart, number, percent, thin
 from kerastrain.evaluation.scores import Scores
 
 _MAX_POINTS = 240

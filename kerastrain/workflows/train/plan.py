@@ -11,19 +11,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerastrain import atomic
+from kerastrain import storage
 from kerastrain.config.data import is_named
 from kerastrain.config.flagfile import as_flagfile, as_text
 from kerastrain.config.model import hub_name
-from kerastrain.config.train import TrainConfig
+from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.models.precision import on_cpu
 from kerastrain.records.dataset import DataSet
-from kerastrain.run_folder import RunFolder
+from kerastrain.runs import resuming
+from kerastrain.runs.folder import RunFolder
 from kerastrain.runtime import cores
 from kerastrain.training.strategy import Cluster
 from kerastrain.version import VERSION
-from kerastrain.workflows import defaults, resuming
+from kerastrain.workflows.train import defaults
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +124,7 @@ def record(plan: Plan, cluster: Cluster, step: int) -> None:
     )
     repeats = {name: value for name, value in settings.items() if name not in resuming.NOT_INHERITED}
     heading = "# Every setting of this run. Add a new --run_dir after --flagfile to repeat it.\n"
-    atomic.write_text(plan.folder.flags, heading + as_flagfile(repeats))
+    storage.write_text(plan.folder.flags, heading + as_flagfile(repeats))
 
 
 def _settled(values: Mapping[str, Any], examples: int) -> TrainConfig:

@@ -1,0 +1,1 @@
+"""Draws the pages: charts, pictures and templates."""

@@ -1,0 +1,1 @@
+"""Decodes image files inside the served graph, headers included."""

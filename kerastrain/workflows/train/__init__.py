@@ -1,0 +1,1 @@
+"""`train`: plan the run, fit the network, then evaluate and export it."""

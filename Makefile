@@ -6,9 +6,10 @@ RUNTIME := .venv/.runtime
 DEV := .venv/.dev
 ADDONS := .venv-addons/.installed
 PEERS := .venv-peers/.installed
+PYTEST := $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile --ignore=tests/addons
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow test-addons lint docs bench bench-peers wheel
+.PHONY: demo test test-thorough test-slow test-addons lint docs bench bench-peers wheel
 
 demo: $(RUNTIME)
 	@test -f runs/sample/manifest.json || $(BIN)/python tools/make_tfrecords.py --input=sample --output=runs/sample
@@ -16,7 +17,10 @@ demo: $(RUNTIME)
 	@printf '\nNext, with one folder of photos for each class:\n  . .venv/bin/activate\n  kerastrain train --data=PHOTOS --run_dir=runs/photos\n'
 
 test: $(DEV)
-	$(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile --ignore=tests/addons $(ARGS)
+	$(PYTEST) -m "not thorough" $(ARGS)
+
+test-thorough: $(DEV)
+	$(PYTEST) -m thorough $(ARGS)
 
 test-slow: $(DEV)
 	KERASTRAIN_TEST_SLOW=1 $(BIN)/pytest -m slow $(ARGS)

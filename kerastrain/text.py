@@ -1,46 +1,47 @@
 """Users' text: read as their editors save it, and shown without side effects."""
 
-import codecs
+import json
+import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
+
+import chardetng_py
 
 from kerastrain.errors import InputError
 
-# UTF-32 comes first: its little-endian mark starts like UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+log = logging.getLogger(__name__)
+
+# The detector gives the web's names, which mean these Windows code pages and not Python's narrower codecs.
+_CODECS = {"shift_jis": "cp932", "euc-kr": "cp949", "big5": "cp950", "gbk": "gb18030", "windows-874": "cp874"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def read_text(path: Path) -> str:
-    """Reads UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ending."""
+def decode_text(content: bytes, code_page: str | None = None) -> tuple[str, str | None]:
+    """Returns the text, and the code page if one had to be guessed.
+
+    Bytes that are not Unicode are read in `code_page`, or in the one that Firefox's detector picks.
+    """
     try:
-        content = path.read_bytes()
+        return content.decode(json.detect_encoding(content)), None
+    except UnicodeDecodeError:
+        guess = None if code_page else chardetng_py.detect(content).lower()
+        return content.decode(code_page or _CODECS.get(str(guess), str(guess)), "backslashreplace"), guess
+
+
+def read_text(path: Path, code_page: str | None = None, warn: Callable[[str], None] = log.warning) -> str:
+    """Reads a text file in any encoding and with any line ending. A guessed code page goes to `warn`."""
+    try:
+        text, guess = decode_text(path.read_bytes(), code_page)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    try:
-        text = _decode(content)
-    except UnicodeError as error:
-        raise InputError(f"{path} is not text in an encoding that we know. Save it as UTF-8.") from error
+    if guess:
+        example = next(iter(re.findall(r"\w{0,20}[^\x00-\x7f]\w{0,20}", text[:1_000_000])), text[:20])
+        warn(
+            f"{path.name} is not UTF-8, so it was read as {guess}, giving text such as {example!r}. "
+            "If that is wrong, save it as UTF-8."
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return content.decode(encoding)
-    head = content[:4096]
-    if head.count(0) > len(head) // 4:
-        return content.decode("utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be")
-    try:
-        return content.decode("utf-8")
-    except UnicodeDecodeError:
-        return content.decode("cp1252")
 
 
 def printable(text: str) -> str:

@@ -1,9 +1,9 @@
 """A grid of captioned images, as one PNG."""
 
+import contextlib
 import io
 import math
 from collections.abc import Sequence
-from importlib import resources
 
 from PIL import Image, ImageDraw, ImageFont
 
@@ -26,9 +26,7 @@ def contact_sheet(rows: Sequence[Sequence[tuple[Image.Image, str]]]) -> bytes:
         "RGB", (max(map(len, rows)) * step_x + _GAP, len(rows) * step_y + _GAP), (238, 238, 238)
     )
     draw = ImageDraw.Draw(sheet)
-    # Pillow's own font has no accents and no other scripts.
-    font_file = resources.files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"
-    font = ImageFont.truetype(io.BytesIO(font_file.read_bytes()), 11)
+    font = _font()
     for row, entries in enumerate(rows):
         for column, (image, caption) in enumerate(entries):
             left, top, fitted = _GAP + column * step_x, _GAP + row * step_y, tile(image)
@@ -40,6 +38,14 @@ def contact_sheet(rows: Sequence[Sequence[tuple[Image.Image, str]]]) -> bytes:
     file = io.BytesIO()
     sheet.save(file, "PNG")
     return file.getvalue()
+
+
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font has no accents and no other scripts, so one of the system's comes first."""
+    for name in ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf"):
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(name, 11)
+    return ImageFont.load_default(11)
 
 
 def in_rows(entries: Sequence[tuple[Image.Image, str]]) -> list[Sequence[tuple[Image.Image, str]]]:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from natsort import natsort_keygen, ns
 
+from kerastrain.text import decode_text
+
 _SPLIT_WORDS = {
     "train": "train",
     "training": "train",
@@ -25,17 +27,12 @@ _natural_key = natsort_keygen(alg=ns.IGNORECASE)
 
 
 def valid_text(name: str) -> str:
-    """Reads a file name that is not UTF-8 as Windows-1252, so that it can be stored and shown."""
+    """Reads the bytes of a file name that are not UTF-8 as Windows-1252, so that it can be stored."""
     if name.isascii():
         return name
-    try:
-        content = name.encode("utf-8", "surrogateescape")
-    except UnicodeEncodeError:
-        return name.encode("utf-8", "backslashreplace").decode()
-    try:
-        return content.decode()  # Under an ASCII locale, good names arrive escaped too.
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "backslashreplace")
+    # JSON can spell half of a surrogate pair, which stands for no byte.
+    whole = re.sub("[\ud800-\udc7f\udd00-\udfff]", lambda match: ascii(match[0])[1:-1], name)
+    return decode_text(whole.encode(errors="surrogateescape"), "cp1252")[0]
 
 
 def canonical(text: str) -> str:

@@ -1,30 +1,120 @@
-"""Unpacks a zip or tar file into a scratch folder, where it is read like any other folder."""
+"""Packed files: gzip, xz and bzip2 are read as streams; zip and tar are unpacked into a scratch folder."""
 
+import bz2
 import contextlib
 import errno
+import gzip
 import logging
+import lzma
 import posixpath
 import re
 import stat
 import tarfile
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO, Any
 
 from kerastrain.errors import InputError
 from kerastrain.progress import progress
 from kerastrain.records import limits
-from kerastrain.records.framing import Readable
+from kerastrain.records.framing import Readable, starts_tfrecord
 from kerastrain.records.listing import first_zip_member, head_of, is_junk, walk
-from kerastrain.records.sources.packing import STREAM_ERRORS, Unpacked, naming, open_packed, unpacked_head
 from kerastrain.records.sources.source import Tree
+from kerastrain.text import decode_text
 
 log = logging.getLogger(__name__)
 
+_OPENERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"BZh": bz2.open,
+}
 _BLOCK = 1 << 20
+STREAM_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2")
 _ZIP_UTF8_FLAG, _ZIP_ENCRYPTED_FLAG = 0x800, 0x1
 ZIP_ERRORS = (zipfile.BadZipFile, ValueError, RuntimeError, OverflowError, *STREAM_ERRORS)
+
+
+class ExpansionError(InputError):
+    """Past the limit on unpacking. `--on_error=skip` does not pass over it."""
+
+
+class Unpacked:
+    """A stream that stays within the limit on expansion, and raises only `InputError` with the cause."""
+
+    def __init__(self, stream: IO[bytes], name: str, packed_bytes: int) -> None:
+        self._stream, self._name, self._packed_bytes = stream, name, packed_bytes
+        self._limit = limits.unpacked_limit(packed_bytes)
+        self.position = 0
+
+    def read(self, size: int, /) -> bytes:
+        # In blocks, so that a false length costs no more memory than the file really holds.
+        blocks = []
+        while size > 0 and (block := self._read_block(min(size, _BLOCK))):
+            blocks.append(block)
+            size -= len(block)
+        return b"".join(blocks)
+
+    def _read_block(self, size: int) -> bytes:
+        try:
+            block = self._stream.read(size)
+        except STREAM_ERRORS as error:
+            raise InputError(f"the file is damaged or cut short ({error})") from error
+        self.position += len(block)
+        if self.position > self._limit:
+            raise ExpansionError(limits.expansion_message(self._name, self._packed_bytes))
+        return block
+
+
+@contextlib.contextmanager
+def open_packed(path: Path) -> Iterator[Unpacked]:
+    head = head_of(path)
+    opener = next((opener for mark, opener in _OPENERS.items() if head.startswith(mark)), open)
+    if starts_tfrecord(head):  # Its first length can look like gzip's mark.
+        opener = open
+    try:
+        if not path.is_file():
+            raise InputError("the file is missing")
+        size, stream = path.stat().st_size, opener(path, "rb")
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror})") from error
+    with stream:
+        yield Unpacked(stream, path.name, size)
+
+
+def unpacked_head(path: Path, size: int = 32) -> bytes:
+    """The first bytes, or none when the file cannot be read."""
+    try:
+        with open_packed(path) as stream:
+            return stream.read(size)
+    except InputError:
+        return b""
+
+
+def without_packing_suffix(name: str) -> str:
+    return re.sub(r"\.(gz|xz|bz2)$", "", name, flags=re.IGNORECASE)
+
+
+def one_of_each(names: list[str]) -> list[str]:
+    """Drops `x.gz` where `x` lies beside it, as it does after unpacking."""
+    kept: dict[str, str] = {}
+    for name in sorted(names):
+        kept.setdefault(without_packing_suffix(name), name)
+    return list(kept.values())
+
+
+@contextlib.contextmanager
+def naming(name: str) -> Iterator[None]:
+    """For files that are used whole or not at all: adds the name and the fix to a cause."""
+    try:
+        yield
+    except ExpansionError:
+        raise
+    except InputError as error:
+        raise InputError(f"{name}: {error}. Download or copy it again.") from error
 
 
 def is_archive(path: Path) -> bool:
@@ -143,8 +233,7 @@ def _unzip(target: _Target) -> Iterator[None]:
         for member in members:
             name = member.filename
             if not member.flag_bits & _ZIP_UTF8_FLAG:  # macOS writes UTF-8 without saying so.
-                with contextlib.suppress(UnicodeError):
-                    name = name.encode("cp437").decode()
+                name = decode_text(name.encode("cp437"), "cp437")[0]
             with target.reading():
                 stream = archive.open(member)
             with stream:

@@ -9,15 +9,14 @@ import numpy as np
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records.names import split_of_file
-from kerastrain.records.sources.class_lists import USUAL_LISTS, find_class_list, read_class_list
-from kerastrain.records.sources.packing import (
+from kerastrain.records.sources.archive import (
     naming,
     one_of_each,
     open_packed,
     unpacked_head,
     without_packing_suffix,
 )
-from kerastrain.records.sources.source import Item, Source, Tree
+from kerastrain.records.sources.source import USUAL_LISTS, Item, Source, Tree, find_class_list
 
 _PIXEL_BYTES = 3 * 32 * 32
 _PICKLED = re.compile(r"data_batch_\d+|test_batch|train|test")
@@ -29,8 +28,8 @@ _LABELS = {
 }
 
 
-def recognises(tree: Tree) -> bool:
-    return bool(_pickled(tree)) or any(_format(tree, name) for name in _binary(tree))
+def cifar_files(tree: Tree) -> list[str]:
+    return [name for name in _binary(tree) if _format(tree, name)] or _pickled(tree)
 
 
 def read(tree: Tree, config: SourceConfig) -> Source:
@@ -71,9 +70,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
 
     plain = all(name.endswith(".bin") and (tree.root / name).is_file() for name in names)
     total = sum(path.stat().st_size // size for path in tree.paths(names)) if plain else None
-    return Source(
-        format, items(), lambda: [*tree.paths(names), *class_list], total, read_class_list(class_list)
-    )
+    return Source(format, items(), tree.paths(names), total).name_classes(class_list, config)
 
 
 def _binary(tree: Tree) -> list[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
-from kerastrain.records.sources import archive, cifar, folders, idx, npz, ofrecord, table, tfrecord
+from kerastrain.records.sources import archive, arrays, cifar, folders, idx, record_files, table
 from kerastrain.records.sources.source import Source, Tree
 from kerastrain.records.sources.table_columns import NoLabels
 from kerastrain.records.sources.table_text import NoImagesNamed
@@ -15,17 +15,17 @@ from kerastrain.records.sources.table_text import NoImagesNamed
 
 class Reader(NamedTuple):
     formats: tuple[str, ...]  # its values of --format
-    recognises: Callable[[Tree], bool]
+    recognises: Callable[[Tree], object]
     read: Callable[[Tree, SourceConfig], Source]
 
 
 # In the order of detection: those with a sure signature first.
 READERS = (
-    Reader(("tfrecord",), tfrecord.recognises, tfrecord.read),
-    Reader(("idx",), idx.recognises, idx.read),
-    Reader(("npz",), npz.recognises, npz.read),
-    Reader(("ofrecord",), ofrecord.recognises, ofrecord.read),
-    Reader(("cifar10", "cifar100"), cifar.recognises, cifar.read),
+    Reader(("tfrecord",), record_files.tfrecord_files, record_files.read_tfrecord),
+    Reader(("idx",), idx.idx_files, idx.read),
+    Reader(("npz",), arrays.npz_files, arrays.read_npz),
+    Reader(("ofrecord",), record_files.ofrecord_files, record_files.read_ofrecord),
+    Reader(("cifar10", "cifar100"), cifar.cifar_files, cifar.read),
     Reader(("table",), table.recognises, table.read),
     Reader(("folders", "classes"), folders.recognises, folders.read),
 )

@@ -31,7 +31,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
         for name in tree.images:
             yield Item(name, tree.root / name, *places[folder_of(name)])
 
-    source = Source("folders", items(), lambda: tree.paths(tree.images), len(tree.images))
+    source = Source("folders", items(), tree.paths(tree.images), len(tree.images))
     strays = [
         name for name in tree.others if not name.lower().endswith(_NOTES) and "." in name.rpartition("/")[2]
     ]

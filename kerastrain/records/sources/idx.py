@@ -12,8 +12,7 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records import limits
 from kerastrain.records.names import split_of_file
-from kerastrain.records.sources.class_lists import find_class_list, read_class_list
-from kerastrain.records.sources.packing import (
+from kerastrain.records.sources.archive import (
     Unpacked,
     naming,
     one_of_each,
@@ -21,15 +20,11 @@ from kerastrain.records.sources.packing import (
     unpacked_head,
     without_packing_suffix,
 )
-from kerastrain.records.sources.source import Item, Source, Tree
+from kerastrain.records.sources.source import Item, Source, Tree, find_class_list
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 _MAGIC = re.compile(rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x04]")
 _NAMED = re.compile(r"idx\d.ubyte", re.IGNORECASE)
-
-
-def recognises(tree: Tree) -> bool:
-    return bool(_files(tree))
 
 
 def read(tree: Tree, config: SourceConfig) -> Source:
@@ -40,7 +35,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
         tree = Tree(tree.root, sorted(names), tree.shown)
     pairs: dict[str, dict[str, str]] = {}
     total = 0
-    for name in _files(tree):
+    for name in idx_files(tree):
         with naming(name), open_packed(tree.root / name) as stream:
             _, shape = _header(stream)
         kind = "labels" if len(shape) == 1 else "images"
@@ -63,21 +58,16 @@ def read(tree: Tree, config: SourceConfig) -> Source:
     if not pairs:
         raise InputError(f"{tree.shown} holds no IDX file. Check the path, or leave out --format.")
     used = [name for pair in pairs.values() for name in pair.values()]
-    class_list = find_class_list((tree.root / used[0]).parent)
-    return Source(
-        "idx",
-        (
-            item
-            for split, pair in by_split.items()
-            for item in _items(tree, pair["images"], pair["labels"], split)
-        ),
-        lambda: [*tree.paths(used), *class_list],
-        total,
-        read_class_list(class_list),
+    items = (
+        item
+        for split, pair in by_split.items()
+        for item in _items(tree, pair["images"], pair["labels"], split)
     )
+    class_list = find_class_list((tree.root / used[0]).parent)
+    return Source("idx", items, tree.paths(used), total).name_classes(class_list, config)
 
 
-def _files(tree: Tree) -> list[str]:
+def idx_files(tree: Tree) -> list[str]:
     """By content, or by name so that a damaged file is reported and not passed over."""
     return one_of_each(
         [

@@ -1,6 +1,5 @@
 """Data sets known by name: the bundled sample, and downloads that are checksummed and cached."""
 
-import logging
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -8,9 +7,6 @@ from pathlib import Path
 from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.records.cache import cache_folder
-from kerastrain.records.dataset import file_sha256
-
-log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 30
 _FASHION_CLASSES = (
@@ -61,53 +57,31 @@ def fetch(name: str) -> Path:
     """The folder or archive that holds the data set, downloaded unless it is there already."""
     if name == "sample":
         return Path(str(resources.files("kerastrain.sample")))
-    download = DOWNLOADS[name]
-    folder = cache_folder() / "downloads" / name
-    wanted = [file for file, checksum in download.files.items() if not _is_intact(folder / file, checksum)]
+    import pooch  # Slow to import, and seldom needed.
+
+    download, folder = DOWNLOADS[name], cache_folder() / "downloads" / name
+    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)
     with storage.explain_write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        while wanted:
-            if cause := _download(download, wanted[0], folder):
-                listed = "".join(f"\n  {download.base_url}{file}" for file in wanted)
+        for done, (file, checksum) in enumerate(download.files.items()):
+            try:
+                pooch.retrieve(download.base_url + file, checksum, file, folder, downloader=downloader)
+            except (OSError, ValueError) as error:  # The errors of requests are OSErrors without a number.
+                if getattr(error, "errno", None):
+                    raise
+                listed = "".join(f"\n  {download.base_url}{file}" for file in list(download.files)[done:])
                 raise InputError(
-                    f"Cannot download {name}: {cause}. Fetch these files some other way:{listed}\n"
-                    f"Put them, still packed, in {folder} and repeat the command."
-                )
-            del wanted[0]
+                    f"Cannot download {name}: {_cause(error, file)}. Fetch these files some other way:"
+                    f"{listed}\nPut them, still packed, in {folder} and repeat the command."
+                ) from error
         if download.class_names and not (folder / "classes.txt").exists():
             storage.write_text(folder / "classes.txt", "\n".join(download.class_names) + "\n")
     return folder if len(download.files) > 1 else folder / next(iter(download.files))
 
 
-def _is_intact(path: Path, checksum: str) -> bool:
-    if not path.is_file():
-        return False
-    if file_sha256(path) != checksum:
-        log.warning("%s has the wrong checksum, so it is downloaded again.", path)
-        return False
-    return True
-
-
-def _download(download: Download, file: str, folder: Path) -> str | None:
-    """Returns the cause of a failure."""
-    import pooch  # Slow to import, and seldom needed.
-
-    url = download.base_url + file
-    log.info("Downloading %s", url)
-    try:
-        with storage.publishing(folder / file) as partial:
-            pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)(url, str(partial), None)
-            if file_sha256(partial) != download.files[file]:
-                raise _WrongChecksum
-    except _WrongChecksum:
+def _cause(error: Exception, file: str) -> str:
+    if not isinstance(error, OSError):
         return f"{file} arrived with the wrong checksum"
-    except OSError as error:  # The errors of requests are OSErrors.
-        response = getattr(error, "response", None)
-        if response is not None:
-            return f"the server answered {response.status_code}"
-        return f"the connection failed ({type(error).__name__})"
-    return None
-
-
-class _WrongChecksum(Exception):
-    pass
+    if (response := getattr(error, "response", None)) is not None:
+        return f"the server answered {response.status_code}"
+    return f"the connection failed ({type(error).__name__})"

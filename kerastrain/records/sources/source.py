@@ -1,5 +1,7 @@
 """What every source format gives the writer, and what it is given."""
 
+import itertools
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,11 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
+from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records.listing import has_image_suffix, is_image, walk
-from kerastrain.records.names import valid_text
+from kerastrain.records.names import canonical, valid_text
+from kerastrain.text import read_text
 
 Label = str | int
+USUAL_LISTS = ("classes.txt", "labels.txt", "class_names.txt")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +33,24 @@ class Item:
 class Source:
     format: str
     items: Iterable[Item]  # read once, lazily
-    files: Callable[[], Iterable[Path]]  # everything that the items depend on
+    paths: Iterable[Path]  # the files that the items depend on; read at most once
     total: int | None = None
     class_names: tuple[str, ...] = ()  # for numbered labels, when the source lists its classes
     label_names: dict[int, str] = field(default_factory=dict)  # names met while the items are read
     warnings: list[str] = field(default_factory=list)
 
+    def files(self) -> Iterable[Path]:
+        return self.paths
+
     def warn(self, message: str) -> None:
         self.warnings.append(valid_text(message))
+
+    def name_classes(self, path: Path | None, config: SourceConfig) -> "Source":
+        """Takes the names of numbered labels from a class list, if there is one."""
+        if path:
+            self.class_names = read_class_list(path, config, self.warn)
+            self.paths = itertools.chain(self.paths, [path])
+        return self
 
 
 @dataclass(frozen=True)
@@ -65,3 +80,23 @@ class Tree:
 
     def paths(self, names: Iterable[str]) -> Iterable[Path]:
         return (self.root / name for name in names)
+
+
+def find_class_list(folder: Path, names: tuple[str, ...] = USUAL_LISTS) -> Path | None:
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def read_class_list(path: Path, config: SourceConfig, warn: Callable[[str], None]) -> tuple[str, ...]:
+    """Reads one name a line in label order, or TF-Slim's `0:name`."""
+    text = read_text(
+        path, config.table_encoding, lambda guess: warn(f"{guess[:-1]}, or pass --table_encoding.")
+    )
+    lines = [canonical(line) for line in text.split("\n") if line.strip()]
+    matches = [match for line in lines if (match := re.fullmatch(r"(\d{1,9})\s*[:,\t]\s*(\S.*)", line))]
+    if not matches or len(matches) < len(lines):
+        return tuple(lines)
+    numbered = sorted((int(match[1]), match[2]) for match in matches)
+    first = min(numbered[0][0], 1)
+    if [number for number, _ in numbered] != list(range(first, first + len(numbered))):
+        raise InputError(f"{path} skips or repeats a label. Give it one line for every label, or remove it.")
+    return tuple(name for _, name in numbered)

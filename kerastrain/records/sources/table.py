@@ -13,8 +13,7 @@ from kerastrain.errors import InputError
 from kerastrain.records.listing import head_of
 from kerastrain.records.names import split_in, split_of_file
 from kerastrain.records.sources import table_columns
-from kerastrain.records.sources.class_lists import find_class_list, read_class_list
-from kerastrain.records.sources.source import Item, Source, Tree
+from kerastrain.records.sources.source import Item, Source, Tree, find_class_list
 from kerastrain.records.sources.table_columns import Columns, NoLabels, cell
 from kerastrain.records.sources.table_paths import ImageFinder
 from kerastrain.records.sources.table_text import NoImagesNamed, readings, table_text
@@ -62,9 +61,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
     tables: dict[str, list[Item]] = {}
     items: list[Item] = []
     used: list[Path] = []
-    source = Source(
-        "table", items, lambda: [*used, *(i.content for i in items if isinstance(i.content, Path))]
-    )
+    source = Source("table", items, ())
     passed_over: list[InputError] = []
     finders: dict[Path, ImageFinder] = {}
     for name in candidates(tree):
@@ -89,7 +86,8 @@ def read(tree: Tree, config: SourceConfig) -> Source:
     _warn_of_two_labels(items, source)
     used += tree.paths(tables)
     source.total = len(items)
-    _name_numbered_labels(items, used, source)
+    source.paths = [*used, *(i.content for i in items if isinstance(i.content, Path))]
+    _name_numbered_labels(items, used, source, config)
     if (
         not tree.single
         and (unlisted := len(tree.images) - sum(isinstance(i.content, Path) for i in items)) > 0
@@ -107,19 +105,8 @@ def _finder(tree: Tree, folder: Path, config: SourceConfig) -> ImageFinder:
 
 
 def _columns(path: Path, finder: ImageFinder, config: SourceConfig, source: Source) -> Columns:
-    def count_found(text: str) -> int:
-        words = set(re.split(r'[\n,;\t|"]', text)) | set(text.split())
-        return sum(isinstance(finder.find(word.strip()), Path) for word in words if not word.isascii())
-
-    text, code_page = table_text(path, config.table_encoding, count_found)
-    columns = table_columns.find_columns(readings(text), finder, config)
-    example = next((text for row in columns.rows if not (text := columns.label(row)).isascii()), None)
-    if code_page and example:
-        source.warn(
-            f"{path.name} is not UTF-8, so it was read as {code_page}, giving labels such as {example!r}. "
-            "If that is wrong, pass --table_encoding."
-        )
-    return columns
+    text = table_text(path, config.table_encoding, source.warn)
+    return table_columns.find_columns(readings(text), finder, config)
 
 
 def _items(tree: Tree, table: str, columns: Columns, finder: ImageFinder) -> Iterator[Item]:
@@ -175,14 +162,9 @@ def _warn_of_two_labels(items: list[Item], source: Source) -> None:
         source.warn(f"{len(torn):,} image(s) are listed with more than one label, such as {min(torn)}.")
 
 
-def _name_numbered_labels(items: list[Item], used: list[Path], source: Source) -> None:
+def _name_numbered_labels(items: list[Item], used: list[Path], source: Source, config: SourceConfig) -> None:
     labels = {str(item.label) for item in items if item.label is not None}
-    class_list = [
-        path
-        for path in find_class_list(used[0].parent, ("classes.txt", "class_names.txt"))
-        if path not in used
-    ]
-    if class_list and all(re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in labels):
-        source.class_names = read_class_list(class_list)
-        used += class_list
+    class_list = find_class_list(used[0].parent, ("classes.txt", "class_names.txt"))
+    if class_list not in (None, *used) and all(re.fullmatch("0|[1-9][0-9]{0,8}", label) for label in labels):
+        source.name_classes(class_list, config)
         items[:] = [item if item.label is None else replace(item, label=int(item.label)) for item in items]

@@ -1,6 +1,5 @@
 """A table's file to rows of text, however it was encoded and delimited."""
 
-import codecs
 import csv
 import io
 import json
@@ -11,12 +10,10 @@ from typing import NamedTuple
 
 from kerastrain.errors import InputError
 from kerastrain.records import limits
-from kerastrain.records.listing import IMAGE_SUFFIXES
+from kerastrain.records.listing import IMAGE_SUFFIXES, head_of
 from kerastrain.records.names import split_in
 from kerastrain.text import read_text
 
-_LATIN_PAGES = ("cp1252", "cp1250", "cp1254", "cp1257")
-_CODE_PAGES = (*_LATIN_PAGES, "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gbk", "cp949", "cp950")
 _UP_TO_SUFFIX = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.*)", re.IGNORECASE)
 
 
@@ -32,54 +29,19 @@ class Row(NamedTuple):
 Rows = Callable[[], Iterator[Row]]
 
 
-def table_text(path: Path, encoding: str | None, count_found: Callable[[str], int]) -> tuple[str, str | None]:
-    """Returns the text, and the code page when that had to be guessed.
-
-    `count_found` says how many of a text's rows name files that exist, which is the best clue to a code page.
-    """
-    try:
-        if path.stat().st_size > limits.MAX_TABLE_BYTES:
-            raise InputError(f"it is above the limit of {limits.MAX_TABLE_BYTES:,} bytes. Is it the table?")
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{error.strerror}. Check the path.") from error
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+def table_text(path: Path, encoding: str | None, warn: Callable[[str], None]) -> str:
+    if path.is_file() and path.stat().st_size > limits.MAX_TABLE_BYTES:
+        raise InputError(f"it is above the limit of {limits.MAX_TABLE_BYTES:,} bytes. Is it the table?")
+    if head_of(path).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError("it is a spreadsheet's own file. Save it as CSV and give that.")
-    if encoding:
-        if (text := _decoded(content, encoding)) is None:
-            raise InputError(f"it is not in --table_encoding={encoding}. Correct the flag or leave it out.")
-        return text, None
-    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if marked or b"\0" in content[:4096] or _decoded(content, "utf-8") is not None:
-        return read_text(path), None
-    unusual = b"\n".join([line for line in content.splitlines() if not line.isascii()][:100])
-    samples = {page: text for page in _CODE_PAGES if (text := _decoded(unusual, page))}
-    for page in sorted(
-        samples, key=lambda page: (-count_found(samples[page]), _oddness(samples[page], page))
-    ):
-        if (text := _decoded(content, page)) is not None:
-            return text, page
-    raise InputError(
-        "it is not text in an encoding that we know. Save it as UTF-8, or give --table_encoding."
-    )
-
-
-def _decoded(content: bytes, encoding: str) -> str | None:
+    if not encoding:
+        return read_text(path, warn=lambda guess: warn(f"{guess[:-1]}, or pass --table_encoding."))
     try:
-        return content.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        return path.read_text(encoding).removeprefix("\ufeff")
     except UnicodeError:
-        return None
-
-
-def _oddness(text: str, page: str) -> float:
-    """Latin text has its accents one or two at a time, and other scripts do not. Then a detector judges."""
-    in_runs = re.search(r"[^\x00-\x7f]{3}", text) and not re.search(r"[A-Za-z][^\x00-\x7f]+[A-Za-z]", text)
-    if page in _LATIN_PAGES:
-        return 2.0 if in_runs else -1.0
-    import charset_normalizer  # Slow to import, and seldom needed.
-
-    match = charset_normalizer.from_bytes(text.encode(page, "replace"), cp_isolation=[page]).best()
-    return match.chaos - match.coherence / 2 if match else 1.0
+        raise InputError(
+            f"it is not in --table_encoding={encoding}. Correct the flag or leave it out."
+        ) from None
 
 
 def readings(text: str) -> list[Rows]:

@@ -207,3 +207,14 @@ def test_damage_gives_every_image_or_our_own_error(tmp_path_factory, files, draw
     except InputError:
         return
     assert len(found) == 4
+
+
+def test_a_class_list_in_a_code_page(tmp_path):
+    names = ("кошка", "собака")
+    files = {"train-images": idx(GREY), "train-labels": idx(np.arange(4) % 2)}
+    source = put(tmp_path / "in", {**files, "classes.txt": "\n".join(names).encode("cp1251")})
+    guessed = convert(source)
+    assert guessed.manifest.classes == names
+    assert "classes.txt is not UTF-8, so it was read as windows-1251" in warnings(guessed)
+    given = convert(source, table_encoding="cp1251")
+    assert (given.manifest.classes, warnings(given)) == (names, "")

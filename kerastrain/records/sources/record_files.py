@@ -1,21 +1,38 @@
-"""Finds the image and its label among a record's named features. Shared by TFRecord and OFRecord."""
+"""TFRecords, from other tools or our own, and OneFlow's OFRecords. Both hold named features."""
 
+import collections
+import itertools
+import json
 import math
+import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError, suggest
-from kerastrain.records.example import Features
-from kerastrain.records.framing import Readable
+from kerastrain.records import limits
+from kerastrain.records.dataset import DataSet
+from kerastrain.records.example import Features, parse_example, parse_ofrecord
+from kerastrain.records.framing import HEADER_BYTES, Readable, read_ofrecords, read_tfrecords, starts_tfrecord
 from kerastrain.records.images import image_format
+from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
 from kerastrain.records.names import canonical, split_of_file, valid_text
 from kerastrain.records.sources import arrays
-from kerastrain.records.sources.packing import ExpansionError, open_packed
-from kerastrain.records.sources.source import Item, Label, Tree
+from kerastrain.records.sources.archive import ExpansionError, one_of_each, open_packed, unpacked_head
+from kerastrain.records.sources.source import (
+    USUAL_LISTS,
+    Item,
+    Label,
+    Source,
+    Tree,
+    find_class_list,
+)
+from kerastrain.text import read_text
 
 Value = TypeVar("Value", bytes, int)
 
@@ -47,6 +64,84 @@ _SHAPE_KEYS = (
     ("image/width", "width", "cols"),
     ("image/channels", "depth", "channels"),
 )
+_NAMED = re.compile(r"(\.tfrec(ords?)?|-\d{2,}-of-\d{2,})(\.gz)?$", re.IGNORECASE)
+_NUMBERED = re.compile(r"(.*-)(\d{2,5})(-of-(\d{2,5})\D*)")
+
+
+def read_tfrecord(tree: Tree, config: SourceConfig) -> Source:
+    names = tfrecord_files(tree) or (tree.names if tree.single else [])
+    if not names:
+        raise InputError(f"{tree.shown} holds no TFRecord file. Check the path, or leave out --format.")
+    source = _source("tfrecord", RecordReader(tree, config, read_tfrecords, parse_example, {}), names)
+    if not tree.single:
+        source.items = itertools.chain(_missing_shards(names), source.items)
+    folder, key = (tree.root / names[0]).parent, config.label_key or "label"
+    lists = (f"{posixpath.basename(key)}.labels.txt", *USUAL_LISTS)  # The first is TensorFlow Datasets'.
+    if holds_data_set(folder):
+        manifest = DataSet.open(folder).manifest
+        source.class_names, source.total = manifest.classes, None if tree.single else manifest.num_examples
+        source.paths = [*source.paths, folder / MANIFEST_NAME]
+    elif class_list := find_class_list(folder, lists) or find_class_list(tree.root, lists):
+        source.name_classes(class_list, config)
+    elif declared := find_class_list(folder, ("features.json",)):
+        source.class_names, source.paths = _declared_names(declared, key), [*source.paths, declared]
+    return source
+
+
+def read_ofrecord(tree: Tree, config: SourceConfig) -> Source:
+    parts = [
+        name for name in tree.others if tree.single or re.fullmatch(r"part-\d+", posixpath.basename(name))
+    ]
+    if not (names := one_of_each([*parts, *ofrecord_files(tree)])):
+        raise InputError(f"{tree.shown} holds no OFRecord part. Check the path, or leave out --format.")
+    source = _source("ofrecord", RecordReader(tree, config, read_ofrecords, parse_ofrecord, {}), names)
+    return source.name_classes(find_class_list(tree.root), config)
+
+
+def _source(format: str, reader: "RecordReader", names: list[str]) -> Source:
+    return Source(format, reader.items(names), reader.tree.paths(names), label_names=reader.label_names)
+
+
+def ofrecord_files(tree: Tree) -> list[str]:
+    """There is no header: only a likely length, and then the tag of the message's first field."""
+
+    def starts_ofrecord(name: str) -> bool:
+        head = unpacked_head(tree.root / name, 12)
+        length = int.from_bytes(head[:8], "little")
+        return head[8:9] == b"\x0a" and 0 < length <= limits.MAX_RECORD_BYTES and not starts_tfrecord(head)
+
+    return list(filter(starts_ofrecord, tree.others))
+
+
+def tfrecord_files(tree: Tree) -> list[str]:
+    """By content, or by name so that a damaged shard is reported. TensorBoard's logs are framed alike."""
+    return one_of_each(
+        [
+            name
+            for name in tree.others
+            if "tfevents" not in name
+            and (_NAMED.search(name) or starts_tfrecord(unpacked_head(tree.root / name, HEADER_BYTES)))
+        ]
+    )
+
+
+def _missing_shards(names: list[str]) -> Iterator[Item]:
+    series = collections.defaultdict(set)
+    for match in filter(None, map(_NUMBERED.fullmatch, names)):
+        series[match[1], match[3], len(match[2]), int(match[4])].add(int(match[2]))
+    for (start, end, digits, count), present in series.items():
+        first = 1 if count in present else 0
+        for number in sorted(set(range(first, first + count)) - present):
+            yield Item(f"{start}{number:0{digits}d}{end}", InputError("the shard is missing"))
+
+
+def _declared_names(path: Path, key: str) -> tuple[str, ...]:
+    """Names in the `features.json` of TensorFlow Datasets. Most versions give only their number there."""
+    try:
+        label = json.loads(read_text(path))["featuresDict"]["features"][key]["classLabel"]
+        return tuple(map(str, label["names"]))
+    except (ValueError, LookupError, TypeError):
+        return ()
 
 
 @dataclass

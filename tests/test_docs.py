@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import kerastrain
-from kerastrain.cli.commands import COMMANDS
 from kerastrain.cli.help import markdown
 from kerastrain.cli.parser import parse
+from kerastrain.config.commands import COMMANDS
 from kerastrain.config.training import TrainConfig
 
 ROOT = Path(__file__).parents[1]

@@ -28,7 +28,7 @@ def test_resnet50_cifar10_has_the_published_settings():
             "stem": "imagenet",
         },
         **{
-            "optimizer": "momentum",
+            "optimizer": "sgd",
             "momentum": 0.9,
             "weight_decay": 0,
             "label_smoothing": 0,

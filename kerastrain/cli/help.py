@@ -4,13 +4,14 @@ import shutil
 import textwrap
 from collections.abc import Iterable
 
-from kerastrain.cli.commands import COMMANDS
+from kerastrain.config.commands import COMMANDS
 from kerastrain.config.flagfile import as_text
-from kerastrain.config.options import REQUIRED, Flag
+from kerastrain.config.options import REQUIRED, Flag, Options
 
 _SYNTAX = (
     "--flagfile=PATH reads flags from a file, one on each line; --recipe=NAME reads a packaged one. "
-    "Later flags win. Lists take commas. --noNAME turns a switch off."
+    "Later flags win. Lists take commas. --noNAME turns a switch off. "
+    "--undefok=NAME,... passes over those flags if they are unknown."
 )
 
 
@@ -24,23 +25,28 @@ def overview() -> str:
         "Commands (the default is train):",
         *(f"  {name:<9}{command.summary}" for name, command in COMMANDS.items()),
         "",
-        "`kerastrain COMMAND --help` lists a command's flags.",
+        "`kerastrain COMMAND --help` lists a command's main flags, and --helpfull all of them.",
     ]
     return "\n".join(lines)
 
 
-def command_help(name: str) -> str:
+def command_help(name: str, full: bool) -> str:
     command = COMMANDS[name]
+    every = list(command.flags().values())
+    main = [flag for flag in every if flag.group == Options.title or flag.name in command.main.split()]
     width = max(60, min(shutil.get_terminal_size().columns, 110))
     bare = f" [{command.positional.upper()} ...]" if command.positional else ""
     lines = [f"Usage: kerastrain {name}{bare} [--flag=value ...]", "", command.summary]
-    for group, flags in _grouped(command.flags().values()).items():
+    for group, flags in (_grouped(every) if full else {"Main flags": main} if main else {}).items():
         lines += ["", f"{group}:"]
         for flag in flags:
             default = _default(flag)
             lines.append(f"  --{flag.name}" + (f"  ({default})" if default else ""))
             lines += textwrap.wrap(_meaning(flag), width, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return "\n".join([*lines, "", *textwrap.wrap(_SYNTAX, width)])
+    lines += ["", *textwrap.wrap(_SYNTAX, width)]
+    if not full:
+        lines += ["", f"`kerastrain {name} --helpfull` lists all {len(every)} flags."]
+    return "\n".join(lines)
 
 
 def markdown() -> str:
@@ -52,6 +58,9 @@ def markdown() -> str:
         "`--flagfile=PATH` reads flags from a file: one `--name=value` on each line, with `#` comments.",
         "`--recipe=NAME` reads a packaged one. Later flags win. Lists take commas. `--noNAME` turns a switch",
         "off, and `--name=` clears a value. A default of *auto* is picked from the data and the hardware.",
+        "",
+        "A flagfile may hold the flags of several commands; each takes its own. Any other name is an error,",
+        "unless `--undefok=NAME,...` lists it. `--help` shows a command's main flags, and `--helpfull` all.",
     ]
     first_shown: dict[tuple[Flag, ...], str] = {}
     for name, command in COMMANDS.items():

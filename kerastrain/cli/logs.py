@@ -10,6 +10,8 @@ from kerastrain import storage
 from kerastrain.config.logging import LoggingConfig
 from kerastrain.text import printable
 
+log = logging.getLogger(__name__)
+
 ROTATE_BYTES = 5 * 2**20
 FILES_KEPT = 10
 
@@ -23,15 +25,33 @@ class _Terminal(logging.Handler):
             print(prefix + printable(self.format(record)), file=sys.stderr, flush=True)
 
 
+class _File(logging.handlers.RotatingFileHandler):
+    """A log that cannot be written is reported once, and does not end the command."""
+
+    failed = False
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        error = sys.exception()
+        if not isinstance(error, OSError):
+            super().handleError(record)
+        elif not self.failed:
+            self.failed = True
+            log.warning(
+                "--log_file: cannot write %s: %s. It will lack lines.", self.baseFilename, error.strerror
+            )
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            super().close()
+
+
 @contextlib.contextmanager
 def logging_to(config: LoggingConfig) -> Iterator[None]:
     handlers: list[logging.Handler] = [_Terminal()]
     if config.log_file:
         with storage.explain_write_errors(config.log_file):
             config.log_file.parent.mkdir(parents=True, exist_ok=True)
-            file = logging.handlers.RotatingFileHandler(
-                config.log_file, "a", ROTATE_BYTES, FILES_KEPT, "utf-8", errors="backslashreplace"
-            )
+            file = _File(config.log_file, "a", ROTATE_BYTES, FILES_KEPT, "utf-8", errors="backslashreplace")
         file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         handlers.append(file)
     logger = logging.getLogger("kerastrain")

@@ -1,18 +1,21 @@
 """Results on standard output. Nothing here reads markup, so users' text stays text."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kerastrain.errors import KerastrainError
 from kerastrain.text import printable
 
 
 def say(text: str = "") -> None:
     """Prints without wrapping, so that commands can be copied."""
-    print(printable(text), flush=True)
+    with _explaining_errors():
+        print(printable(text), flush=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: int = 1) -> None:
@@ -25,7 +28,23 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_colu
     console = Console()
     if not console.is_terminal:
         console.width = 160
-    console.print(grid)
+    with _explaining_errors():
+        with console.capture() as drawn:  # Printing by itself, rich would exit on a closed pipe.
+            console.print(grid)
+        print(drawn.get(), end="", flush=True)
+
+
+@contextlib.contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise KerastrainError(
+            f"Cannot write to standard output: {error.strerror}. The command's files are saved. "
+            "Free some space, or send the output elsewhere."
+        ) from error
 
 
 def _cell(value: object) -> Text:

@@ -27,7 +27,11 @@ class OptimizerConfig(Options):
     title = "Optimizer"
 
     optimizer: str = option(
-        "adamw", "The update rule. `momentum` is another name for sgd.", choices=OPTIMIZERS, auto=True
+        "adamw",
+        "The update rule. `momentum` is another name for sgd.",
+        choices=OPTIMIZERS,
+        aliases={"momentum": "sgd"},
+        auto=True,
     )
     momentum: float = option(0.9, "For sgd, sgdw and rmsprop; 0 turns it off.", minimum=0, below=1)
     nesterov: bool = option(False, "For sgd and sgdw: use Nesterov momentum.")

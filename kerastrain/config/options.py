@@ -23,6 +23,8 @@ _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 class Rules:
     help: str
     choices: Sequence[str] = ()
+    # Other names for choices. They are replaced on reading, so no other code meets them.
+    aliases: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
     minimum: float | None = None
     maximum: float | None = None
     above: float | None = None
@@ -73,6 +75,7 @@ class Flag:
         except (KeyError, TypeError, ValueError, RuntimeError):
             raise InputError(f"--{self.name} must be {_KINDS[kind]}, not {value!r}.") from None
         rules = self.rules
+        result = rules.aliases.get(result, result)
         if rules.choices and result not in rules.choices:
             raise InputError(
                 f"--{self.name} must be one of {', '.join(rules.choices)}, not {value!r}."
@@ -95,7 +98,7 @@ def _convert(kind: type, value: Any) -> Any:
     if kind is Path and value != "":
         return Path(value).expanduser()
     if kind is str:
-        return str(value) if isinstance(value, numbers.Real) else os.fspath(value)
+        return str(value).lower() if isinstance(value, numbers.Real) else os.fspath(value)
     if kind is int and isinstance(value, str | numbers.Integral) and not isinstance(value, bool):
         return int(value)
     if kind is float and not isinstance(value, bool) and math.isfinite(float(value)):

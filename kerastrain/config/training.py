@@ -45,6 +45,7 @@ class StepConfig(Options):
         "auto is mixed_float16 on a GPU and float32 on a CPU. O0 is float32, O2 is mixed_float16, and O3 "
         "puts BatchNorm in float16 too.",
         choices=("auto", "float32", "mixed_float16", "mixed_bfloat16", *LEVELS),
+        aliases={level: LEVELS[level] for level in ("O0", "O2")},
     )
     loss_scale: str = option("dynamic", "Under mixed_float16: dynamic, or a fixed number such as 1024.")
     initial_loss_scale: float = option(32768.0, "Where a dynamic scale starts.", minimum=1)

@@ -1,12 +1,16 @@
+import errno
 import logging
 import os
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from kerastrain.cli import logs
+from kerastrain.config.commands import COMMANDS
 from kerastrain.config.logging import LoggingConfig
 from kerastrain.main import main
 
@@ -16,13 +20,19 @@ from kerastrain.main import main
 status = main(sys.argv[1:])
 sys.exit(99 if {"tensorflow", "keras"} & set(sys.modules) else status)
 """
+needs_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+
+
+def in_shell(words):
+    command = f"{shlex.quote(sys.executable)} -m kerastrain.main {words}"
+    return subprocess.run(command, shell=True, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         (["--help"], 0, "convert"),
-        (["train", "--help"], 0, "--checkpoint_every_steps"),
+        (["train", "--helpfull"], 0, "--checkpoint_every_steps"),
         (["recipes"], 0, "lenet5_mnist"),
         (["--learning_rat=1"], 2, "Did you mean --learning_rate?"),
         (["trian"], 2, "Did you mean train?"),
@@ -56,7 +66,58 @@ def test_an_ascii_terminal_gets_escapes(tmp_path):
 def test_help_lists_only_the_commands_own_flags(capsys):
     assert main(["convert", "--help"]) == 0
     shown = capsys.readouterr().out
+    assert "--val_fraction" in shown and "--num_shards" not in shown and "convert --helpfull" in shown
+    assert main(["convert", "--helpfull"]) == 0
+    shown = capsys.readouterr().out
     assert "--num_shards" in shown and "--learning_rate" not in shown
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_main_flags_exist(name):
+    assert set(COMMANDS[name].main.split()) <= COMMANDS[name].flags().keys()
+
+
+@needs_full_device
+@pytest.mark.parametrize("arguments", ["--help", "models"])
+def test_results_sent_to_a_full_disk_give_one_line(arguments):
+    done = in_shell(f"{arguments} > /dev/full")
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: Cannot write to standard output") and done.stderr.count("\n") == 1
+
+
+@needs_full_device
+@pytest.mark.parametrize("redirection", ["2> /dev/full", "2>&-", ">&- 2>&-"])
+def test_a_mistake_keeps_its_status_when_it_cannot_be_shown(redirection):
+    done = in_shell(f"trian {redirection}")
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+@pytest.mark.parametrize("arguments", ["--help", "models"])
+def test_a_closed_pipe_ends_the_command_in_silence(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "kerastrain.main", arguments]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+@needs_full_device
+def test_a_log_file_on_a_full_disk_is_reported_once(capsys):
+    with logs.logging_to(LoggingConfig(log_file="/dev/full")):
+        for _ in range(3):
+            logging.getLogger("kerastrain.test").info("a line")
+    shown = capsys.readouterr().err
+    assert shown.count("--log_file: cannot write") == 1 and len(shown.splitlines()) == 4
+
+
+def test_a_full_disk_anywhere_else_gives_one_line(monkeypatch, capsys):
+    def fail(values):
+        raise OSError(errno.ENOSPC, "No space left on device", "some.file")
+
+    monkeypatch.setattr("kerastrain.cli.recipes.run", fail)
+    assert main(["recipes"]) == 1
+    assert capsys.readouterr().err.startswith("Error: Cannot write some.file: the disk is full")
 
 
 def test_the_log_has_a_level_and_its_file_rotates(tmp_path, capsys, monkeypatch):

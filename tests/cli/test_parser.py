@@ -2,13 +2,15 @@ import codecs
 from pathlib import Path
 
 import pytest
+from absl import flags as absl_flags
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kerastrain import InputError
-from kerastrain.cli.commands import COMMANDS
 from kerastrain.cli.parser import parse, split_command
-from kerastrain.config.flagfile import as_flagfile
+from kerastrain.config.commands import COMMANDS
+from kerastrain.config.data import ConvertConfig
+from kerastrain.config.flagfile import as_flagfile, with_files
 
 
 def test_commas_separate_paths_unless_they_are_part_of_one(tmp_path, monkeypatch):
@@ -68,6 +70,40 @@ def test_any_text_survives_a_written_flagfile(tmp_path_factory, text):
     assert parse("train", [f"--flagfile={path}"]) == {"data": text}
 
 
+def test_undefok_passes_over_the_unknown_flags_that_it_names(tmp_path):
+    (tmp_path / "f").write_text("--colour=red\n--noshiny\n--seed=1")
+    assert parse("train", [f"--flagfile={tmp_path / 'f'}", "--undefok", "colour,shiny,seed"]) == {"seed": 1}
+    assert parse("export", ["--undefok=epochs", "--epochs=2"]) == {}
+    with pytest.raises(InputError, match="line 2: Unknown flag --noshiny"):
+        parse("train", ["--undefok=colour", f"--flagfile={tmp_path / 'f'}"])
+
+
+def test_a_flag_is_not_taken_for_a_missing_value():
+    with pytest.raises(InputError, match="--data needs a value"):
+        parse("train", ["--data", "--run_dir=run"])
+
+
+def test_the_programs_own_absl_flags_are_left_alone():
+    before = set(absl_flags.FLAGS)
+    parse("train", ["--seed=1"])
+    assert set(absl_flags.FLAGS) == before and "seed" not in before
+
+
+def test_another_name_for_a_choice_is_replaced():
+    assert parse("train", ["--optimizer=momentum", "--precision=O2"]) == {
+        "optimizer": "sgd",
+        "precision": "mixed_float16",
+    }
+
+
+def test_a_flagfile_means_the_same_in_python(tmp_path):
+    path = tmp_path / "f"
+    path.write_text("--recipe=lenet_mnist\n--input photos\n--max_side=9\n--top_k=2\n--undefok=x\n--x")
+    wanted = {"num_shards": 5, "val_fraction": 0, "input": "photos", "max_side": 20}
+    assert parse("convert", [f"--flagfile={path}", "--max_side=20"]) == wanted
+    assert with_files({"max_side": 20, "flagfile": path}, ConvertConfig) == wanted
+
+
 def test_a_flagfile_may_hold_other_commands_flags():
     assert parse("convert", ["--recipe=lenet_mnist"]) == {"num_shards": 5, "val_fraction": 0}
 
@@ -79,6 +115,9 @@ def test_a_flagfile_may_hold_other_commands_flags():
         ("--epochs=three", "f, line 1: --epochs must be a number"),
         ("epochs: 3", "line 1: 'epochs: 3' is not a flag"),
         ("--epochs", "needs a value"),
+        ("--flagfile=", "needs a value"),
+        ("--noexport=true", "line 1: --noexport takes no value"),
+        ("--noepochs", "Unknown flag --noepochs"),
         ("--flagfile=f", "includes itself"),
         ("--recipe=quickstar", "Did you mean quickstart"),
     ],

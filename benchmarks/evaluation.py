@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from kerastrain.evaluation import results
-from kerastrain.evaluation.outcomes import collect
 from kerastrain.evaluation.report import page
-from kerastrain.evaluation.scores import score
+from kerastrain.tasks.single_label.scores import collect, score
 
 BATCH = 100
 

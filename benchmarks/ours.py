@@ -95,7 +95,7 @@ def memory(data: str, epochs: int, cache_megabytes: int) -> Figures:
 def pause(data: str, run_dir: str, step: int) -> Figures:
     hooks = _Every(step, kerastrain.Context.request_pause)
     kerastrain.train(data, run_dir, **_TINY, epochs=1, cache_megabytes=0, callbacks=[hooks])
-    return {"bytes": max(RunFolder(Path(run_dir)).checkpoints.glob("step-*")).stat().st_size}
+    return {"bytes": max(RunFolder(Path(run_dir)).checkpoints.path.glob("step-*")).stat().st_size}
 
 
 def resume(run_dir: str) -> Figures:
@@ -115,4 +115,4 @@ def _input(data: str, batch: int, seconds: float, flags: dict[str, Any]) -> Figu
 def _train(data: str, **flags: Any) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as run_dir:
         kerastrain.train(data, run_dir, **_TRAIN_ONLY | flags)
-        return RunFolder(Path(run_dir)).read_record()["cost"]
+        return vars(RunFolder(Path(run_dir)).read_record().cost)

@@ -19,7 +19,7 @@ import numpy as np
 import kerastrain
 
 if TYPE_CHECKING:
-    from kerastrain.models.trained import TrainedModel
+    from kerastrain.inference.predictor import Predictor
 
 TOLERANCE = 1e-4
 
@@ -34,7 +34,7 @@ class Gaps:
     other_class: list[str] = field(default_factory=list)
 
 
-def measure(trained: TrainedModel, export: Path, folder: Path) -> Gaps:
+def measure(trained: Predictor, export: Path, folder: Path) -> Gaps:
     import tensorflow as tf
 
     from kerastrain.pipeline.evaluation import evaluation_batches
@@ -49,7 +49,7 @@ def measure(trained: TrainedModel, export: Path, folder: Path) -> Gaps:
             shutil.copyfile(path, source / str(index % 2) / f"{index}{path.suffix}")
         data = kerastrain.convert(source, Path(scratch) / "shards", val_fraction=0, on_error="skip")
         batches = evaluation_batches(data, "train", trained.preprocessing, 16)
-        evaluated = np.concatenate([tf.nn.softmax(trained.network(images)) for images, _, _ in batches])
+        evaluated = np.concatenate([tf.nn.softmax(trained.keras_model(images)) for images, _, _ in batches])
         records = list(data.iter_records("train"))
     originals = [files[int(Path(record.filename).stem)] for record in records]
     requests = [
@@ -72,18 +72,20 @@ def measure(trained: TrainedModel, export: Path, folder: Path) -> Gaps:
     return gaps
 
 
-def pretrained_model(source: str) -> TrainedModel:
+def pretrained_model(source: str) -> Predictor:
     from kerastrain.config.model import ModelConfig
     from kerastrain.config.pipeline import Preprocessing
+    from kerastrain.inference.predictor import Predictor
     from kerastrain.models.build import build_network
+    from kerastrain.models.network import Network
     from kerastrain.models.pretrained import describe_pretrained, load_pretrained
-    from kerastrain.models.trained import TrainedModel
+    from kerastrain.tasks.single_label import SingleLabel
 
     settings = describe_pretrained(source).settings
     preprocessing = Preprocessing.pick(settings)
     network = build_network(ModelConfig.pick(settings), preprocessing.shape, 1000)
     load_pretrained(network, source)
-    return TrainedModel(network, preprocessing, tuple(map(str, range(1000))))
+    return Predictor(Network(network), preprocessing, SingleLabel(tuple(map(str, range(1000)))))
 
 
 def main() -> None:

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Any
 from kerastrain.errors import InputError, Interrupted, KerastrainError
 from kerastrain.runtime import load_tensorflow
 from kerastrain.version import VERSION as __version__
-from kerastrain.workflows.api import compare, convert, evaluate, export, inspect, predict, train
+from kerastrain.workflows.api import (
+    compare,
+    convert,
+    dataset,
+    evaluate,
+    export,
+    inspect,
+    load,
+    predict,
+    train,
+)
 
 if TYPE_CHECKING:
     from kerastrain.training.context import Context
@@ -25,9 +35,11 @@ __all__ = [
     "__version__",
     "compare",
     "convert",
+    "dataset",
     "evaluate",
     "export",
     "inspect",
+    "load",
     "load_tensorflow",
     "predict",
     "run_loop",

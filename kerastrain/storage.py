@@ -1,18 +1,22 @@
-"""Durable writes: under a temporary name, synced, then renamed."""
+"""Durable writes and locks. A file is written under a temporary name, synced, then renamed."""
 
 import contextlib
 import errno
 import json
 import os
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from kerastrain.errors import InputError, KerastrainError
+import filelock
+
+from kerastrain.errors import InputError, KerastrainError, newer_format
 
 PARTIAL_PREFIX = ".partial-"
+Parsed = TypeVar("Parsed")
 
 
 @contextlib.contextmanager
@@ -29,6 +33,40 @@ def explain_write_errors(path: Path) -> Iterator[None]:
         if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST):
             raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
         raise
+
+
+def require_writable(flag: str, folder: Path) -> None:
+    """Refuses, before any work is done, an output folder that could not be made or written to."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not os.path.isdir(nearest):  # noqa: PTH112 (it never raises)
+        cause = "is a file" if os.path.exists(nearest) else "is a broken link"  # noqa: PTH110
+        raise InputError(f"--{flag}: {nearest} {cause}. Name a folder, or a place where one can be made.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"--{flag}: cannot write in {nearest}: {error.strerror}. Choose another place."
+        ) from error
+
+
+@contextlib.contextmanager
+def locked(path: Path, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Holds the lock file `path`, which the system frees when a process dies.
+
+    If another process holds it, this calls `when_busy`, which may raise, and then waits.
+    """
+    lock = filelock.FileLock(path)
+    with explain_write_errors(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            when_busy()
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextlib.contextmanager
@@ -61,6 +99,18 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_versioned(path: Path, known: int, parse: Callable[[dict[str, Any]], Parsed], fix: str) -> Parsed:
+    """Parses a JSON file of ours whose `format_version` is at most `known`. `fix` is advice for damage."""
+    try:
+        fields = json.loads(path.read_text("utf-8", "surrogateescape"))
+        version = int(fields["format_version"])
+        if version <= known:
+            return parse(fields)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). {fix}") from error
+    raise newer_format(path, version, known)
 
 
 def remove_partials(folder: Path) -> None:

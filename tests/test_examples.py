@@ -1,5 +1,12 @@
 import kerastrain
-from examples import custom_step, finetune, two_inputs_two_outputs
+from examples import (
+    custom_step,
+    finetune,
+    load_and_predict,
+    plain_fit,
+    train_from_objects,
+    two_inputs_two_outputs,
+)
 from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.runs.folder import RunFolder
 from tests.workflows.meddling import last_arrays
@@ -36,9 +43,23 @@ def test_finetune_trains_the_head_and_then_everything(tiny_photos, tiny_run, tmp
     export = finetune.finetune(tiny_photos, tmp_path, pretrained=str(tiny_run), epochs=1)
     assert (export / "saved_model.pb").is_file()
     head, whole = (RunFolder(tmp_path / name).read_record() for name in ("head", "whole"))
-    assert (head["settings"]["freeze"], whole["settings"]["freeze"]) == ("backbone", "none")
-    assert whole["settings"]["widths"] == [8, 16]
+    assert (head.settings["freeze"], whole.settings["freeze"]) == ("backbone", "none")
+    assert whole.settings["widths"] == [8, 16]
     first = Checkpoint.read(tiny_run / "checkpoints/best.safetensors").arrays
     second = last_arrays(tmp_path / "head")
     changed = [name for name in first if name.startswith("network/") and (first[name] != second[name]).any()]
     assert changed == [max(name for name in first if name.startswith("network/"))]
+
+
+def test_load_and_predict_finds_the_copy(tiny_photos, tiny_run):
+    red, blue = tiny_photos / "test/red/0.jpg", tiny_photos / "test/blue/0.jpg"
+    lines = load_and_predict.describe(tiny_run, [red, blue, red])
+    assert lines[0] == lines[2] and lines[0].endswith(f"most like {red}")
+
+
+def test_plain_fit_learns_the_sample():
+    assert plain_fit.main(epochs=2) > 0.6
+
+
+def test_training_from_objects_learns_the_digits(tmp_path):
+    assert train_from_objects.main(tmp_path) > 0.9

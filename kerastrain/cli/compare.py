@@ -18,9 +18,11 @@ _ROWS: dict[str, Callable[[Result], str]] = {
     "Loss": lambda run: f"{run.scores['loss']:.4f}",
     "Macro F1": lambda run: f"{run.scores['macro']['f1']:.3f}",
     "Calibration error": lambda run: f"{run.scores['calibration_error']:.1%}",
-    "Step time": lambda run: f"{run.record['cost']['step_ms']:,.1f} ms",
-    "Images per second": lambda run: f"{run.record['cost']['images_per_second']:,.0f}",
-    "Training time": lambda run: duration(run.record["cost"]["train_seconds"]),
+}
+_COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "Step time": ("step_ms", "{:,.1f} ms".format),
+    "Images per second": ("images_per_second", "{:,.0f}".format),
+    "Training time": ("train_seconds", duration),
 }
 
 
@@ -47,6 +49,10 @@ def _rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
         cells = [_or_empty(cell, result) for result in comparison.runs]
         if any(cells):
             yield title, *cells
+    for title, (name, spell) in _COSTS.items():
+        figures = [getattr(result.run.cost, name) if result.run else None for result in comparison.runs]
+        if any(figures):
+            yield title, *(spell(figure) if figure else "" for figure in figures)
 
 
 def _or_empty(cell: Callable[[Result], str], result: Result) -> str:

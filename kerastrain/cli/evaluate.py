@@ -5,7 +5,7 @@ from typing import Any
 from kerastrain.cli.output import say, table
 from kerastrain.evaluation.findings import findings
 from kerastrain.evaluation.results import REPORT_NAME
-from kerastrain.evaluation.scores import Scores
+from kerastrain.tasks.single_label.scores import Scores
 from kerastrain.workflows import api
 
 _ALL_CLASSES_UP_TO = 20

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, require_source
 from kerastrain.config.options import REQUIRED, Options, option
 from kerastrain.config.serving import ServingConfig
@@ -13,7 +14,7 @@ PREDICTION_SUFFIXES = (".csv", ".jsonl")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassifierConfig(Options):
+class PredictorConfig(Options):
     title = "Model"
 
     run_dir: Path | None = option(None, "The run whose checkpoint to use.", exists=True)
@@ -53,15 +54,15 @@ class EvalConfig(Options):
     output: Path | None = option(
         None, "Folder for the results. By default, evaluations/<data set>-<split> in the run."
     )
-    classifier: ClassifierConfig = ClassifierConfig(run_dir=Path())
+    predictor: PredictorConfig = PredictorConfig(run_dir=Path())
     conversion: ConversionConfig = ConversionConfig()
 
     def require_paths(self) -> None:
         super().require_paths()
         if self.data is not None:
             require_source("data", self.data)
-        if self.output is not None and self.output.exists() and not self.output.is_dir():
-            raise InputError(f"--output: {self.output} is a file. Name a folder.")
+        if self.output is not None:
+            storage.require_writable("output", self.output)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +84,7 @@ class PredictConfig(Options):
     output: Path | None = option(None, "A .csv or .jsonl file. By default, the answers are printed.")
     overwrite: bool = option(False, "Replace --output if it exists.")
     top_k: int = option(3, "Classes to give for each image, most probable first.", minimum=1)
-    classifier: ClassifierConfig = ClassifierConfig(run_dir=Path())
+    predictor: PredictorConfig = PredictorConfig(run_dir=Path())
 
     def check(self) -> None:
         if not self.input:
@@ -94,6 +95,8 @@ class PredictConfig(Options):
     def require_paths(self) -> None:
         super().require_paths()
         self.require_free_output()
+        if self.output is not None:
+            storage.require_writable("output", self.output.parent)
 
     def require_free_output(self) -> None:
         if self.output is None or not os.path.lexists(self.output):

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerastrain import storage
 from kerastrain.config.options import REQUIRED, Options, option, require_path
 from kerastrain.errors import InputError, suggest
 
@@ -48,8 +49,8 @@ class ServingConfig(Options):
 
     def require_paths(self) -> None:
         super().require_paths()
-        if self.export_dir is not None and self.export_dir.exists() and not self.export_dir.is_dir():
-            raise InputError(f"--export_dir: {self.export_dir} is a file. Name a folder.")
+        if self.export_dir is not None:
+            storage.require_writable("export_dir", self.export_dir)
         if self.checkpoint in NAMED_CHECKPOINTS or self.checkpoint.isdecimal():
             return
         path = Path(self.checkpoint).expanduser()

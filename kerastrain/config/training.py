@@ -168,6 +168,29 @@ class TrainConfig(Options):
     serving: ServingConfig = ServingConfig()
     conversion: ConversionConfig = ConversionConfig()
 
+    @property
+    def input_in_effect(self) -> InputConfig:
+        """A frozen backbone sees each image once, so nothing is cropped, flipped or augmented for it."""
+        frozen = self.model.freeze == "backbone"
+        return InputConfig(preprocessing=self.input.preprocessing) if frozen else self.input
+
+    def require_paths(self) -> None:
+        require_source("data", self.data)
+        super().require_paths()
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetConfig(Options):
+    """The arguments of `kerastrain.dataset`."""
+
+    data: str = option(REQUIRED, "Shards, or anything that `convert` reads.")
+    split: str = option("train", "The examples to give.", choices=("train", "validation", "test"))
+    batch_size: int = option(32, "Images in a batch. The last may hold fewer.", minimum=1)
+    seed: int = option(0, "Seed of the order and of augmentation.", minimum=0, below=2**31)
+    cache_megabytes: int = option(1024, "A split smaller than this is held in memory.", minimum=0)
+    input: InputConfig = InputConfig()
+    conversion: ConversionConfig = ConversionConfig()
+
     def require_paths(self) -> None:
         require_source("data", self.data)
         super().require_paths()

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kerastrain.evaluation.classifier import Classifier
 from kerastrain.evaluation.matching import UNKNOWN
-from kerastrain.evaluation.outcomes import Outcomes, collect
+from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
 from kerastrain.progress import progress
@@ -16,6 +15,8 @@ from kerastrain.records.dataset import DataSet, Record
 from kerastrain.records.example import parse_record
 from kerastrain.records.framing import read_tfrecords
 from kerastrain.records.manifest import SPLITS
+from kerastrain.tasks.single_label.scores import Outcomes
+from kerastrain.tasks.task import Answered
 
 
 def splits_of(data: DataSet, split: str) -> list[str]:
@@ -45,22 +46,23 @@ class Examples:
     def name(self) -> str:
         return Path(self.source).name
 
-    def answer(self, classifier: Classifier, batch_size: int) -> tuple[Outcomes, np.ndarray]:
+    def answer(self, predictor: Predictor, batch_size: int) -> tuple[Outcomes, np.ndarray]:
         """The outcomes, and the position of each among the records. Unknown classes are passed over."""
         masks = []
 
-        def batches() -> Iterator[tuple[np.ndarray, np.ndarray, list[str]]]:
+        def batches() -> Iterator[Answered]:
             for split in self.splits:
-                stored = evaluation_batches(self.data, split, classifier.preprocessing, batch_size)
+                stored = evaluation_batches(self.data, split, predictor.preprocessing, batch_size)
                 for images, own_labels, filenames in stored:
                     labels = self.labels[own_labels.numpy()]
                     masks.append(known := labels != UNKNOWN)
                     if names := [name.decode() for name in filenames.numpy()[known]]:
-                        yield classifier.log_probabilities(images)[known], labels[known], names
+                        outputs = {key: rows[known] for key, rows in predictor.compute(images).items()}
+                        yield outputs, labels[known], names
                     advance(len(labels))
 
         with progress("Evaluating", self.count) as advance, naming_damage(self.data):
-            return collect(batches()), np.flatnonzero(np.concatenate(masks))
+            return predictor.task.collect(batches()), np.flatnonzero(np.concatenate(masks))
 
     def records(self, positions: Sequence[int]) -> Iterator[Record]:
         """Read by offset, so that a few pictures do not cost another pass over the data."""

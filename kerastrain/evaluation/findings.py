@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kerastrain.evaluation.scores import Scores
-from kerastrain.evaluation.significance import wilson_interval
+from kerastrain.significance import wilson_interval
+from kerastrain.tasks.single_label.scores import Scores
 
 _WIDE_INTERVAL = 0.1
 _POOR_CALIBRATION = 0.05

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from kerastrain import storage
-from kerastrain.errors import InputError, newer_format
-from kerastrain.evaluation.outcomes import Outcomes
-from kerastrain.evaluation.scores import Scores
+from kerastrain.errors import InputError
 from kerastrain.evaluation.spreadsheet import csv_rows, restore
+from kerastrain.tasks.single_label.scores import Outcomes, Scores
 
 FORMAT_VERSION = 1
 SCORES_NAME = "eval.json"
@@ -37,15 +36,7 @@ def write_results(output: Path, scores: Scores, outcomes: Outcomes, report: str)
 
 
 def read_scores(folder: Path) -> dict[str, Any]:
-    path = folder / SCORES_NAME
-    try:
-        scores = json.loads(path.read_bytes())
-        version = int(scores["format_version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"Cannot read {path} ({error!r}). Repeat the evaluation.") from error
-    if version > FORMAT_VERSION:
-        raise newer_format(path, version, FORMAT_VERSION)
-    return scores
+    return storage.read_versioned(folder / SCORES_NAME, FORMAT_VERSION, dict, "Repeat the evaluation.")
 
 
 def read_answers(folder: Path) -> Iterator[tuple[str, str, bool]]:

@@ -33,7 +33,12 @@ _OURS: dict[str, Callable[[keras.KerasTensor, int, ModelConfig], keras.KerasTens
 
 
 def build_network(
-    config: ModelConfig, input_shape: Sequence[int], num_classes: int, policy: str = "float32", seed: int = 0
+    config: ModelConfig,
+    input_shape: Sequence[int],
+    num_classes: int,
+    policy: str = "float32",
+    seed: int = 0,
+    builder: Callable[..., keras.Model] | None = None,
 ) -> keras.Model:
     """A network from normalised float32 NHWC images to float32 logits, with fresh weights.
 
@@ -43,7 +48,9 @@ def build_network(
     config.require_image_size(min(shape[:2]))
     _warn_of_unread_flags(config)
     with _building(policy, seed):
-        if config.model in _OURS:
+        if builder is not None:
+            network = builder(shape, num_classes)
+        elif config.model in _OURS:
             images = keras.Input(shape, dtype="float32", name="images")
             network = keras.Model(images, _OURS[config.model](images, num_classes, config))
         else:

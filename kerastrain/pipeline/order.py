@@ -42,11 +42,13 @@ class Order:
     first_step: int = 0
     share: Share = Share()
     most_steps: int = 1  # in one span; small images are cheaper in bulk
+    fills_last_step: bool = False  # An epoch's remainder is then kept, and its first examples follow it.
 
     @property
     def steps_per_epoch(self) -> int:
-        """The remainder is dropped; it is other examples in each epoch."""
-        return self.num_examples // self.step_size
+        """A remainder that is dropped holds other examples in each epoch."""
+        whole, remainder = divmod(self.num_examples, self.step_size)
+        return whole + bool(remainder and self.fills_last_step)
 
     @property
     def worker_size(self) -> int:
@@ -81,6 +83,8 @@ class Order:
         def of_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
             key = tf.stack([tf.constant(self.seed, tf.int64), epoch])
             order = tf.random.experimental.stateless_shuffle(tf.range(self.num_examples), key)
+            if self.fills_last_step:
+                order = tf.concat([order, order[:size]], 0)
 
             def span(step: tf.Tensor) -> Span:
                 start = step * size + share.worker * self.worker_size

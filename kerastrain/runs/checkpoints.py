@@ -95,6 +95,28 @@ class CheckpointFolder:
             )
         return None
 
+    def choose(self, wanted: str) -> tuple[Path, Checkpoint]:
+        """The checkpoint that a value of --checkpoint names."""
+        if wanted == "auto" and self.best.exists():
+            try:
+                return self.best, Checkpoint.read(self.best)
+            except DamagedCheckpoint as error:
+                log.warning("%s Using the last checkpoint.", error)
+        if wanted in ("auto", "last"):
+            if newest := self.newest():
+                return newest
+            raise InputError(f"{self.path} holds no checkpoint yet. Train first.")
+        if wanted == "best":
+            path, fix = self.best, "The run has not been validated; use --checkpoint=last."
+        elif wanted.isdecimal():
+            path = self.at(int(wanted))
+            fix = f"The saved steps are: {', '.join(map(str, self.steps())) or 'none'}."
+        else:
+            path, fix = Path(wanted).expanduser(), "Check the path."
+        if not path.is_file():
+            raise InputError(f"--checkpoint={wanted}: there is no checkpoint {path}. {fix}")
+        return path, Checkpoint.read(path)
+
     def set_aside_after(self, step: int) -> None:
         """Keeps the damaged files that `newest` passed over from counting as kept checkpoints."""
         for later in (saved for saved in self.steps() if saved > step):

@@ -1,18 +1,18 @@
-"""The one owner of a run's paths, lock and format version."""
+"""The one owner of a run's paths and its lock."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from kerastrain import storage
-from kerastrain.errors import InputError, newer_format
+from kerastrain.errors import InputError
+from kerastrain.runs.checkpoints import CheckpointFolder
+from kerastrain.runs.record import RunRecord, State
 
-FORMAT_VERSION = 1
 _LOCK_NAME = ".lock"
 
 
@@ -33,8 +33,8 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
+    def checkpoints(self) -> CheckpointFolder:
+        return CheckpointFolder(self.path / "checkpoints")
 
     @property
     def tensorboard(self) -> Path:
@@ -48,27 +48,40 @@ class RunFolder:
     def evaluations(self) -> Path:
         return self.path / "evaluations"
 
+    @property
+    def network(self) -> Path:
+        """Holds a copy of a network that `train` was given as an object."""
+        return self.path / "network.safetensors"
+
+    @property
+    def arrays(self) -> Path:
+        """Holds the images and labels that `train` was given as arrays."""
+        return self.path / "arrays.npz"
+
     def holds_run(self) -> bool:
         return self.record.is_file()
 
-    def read_record(self) -> dict[str, Any]:
-        """`run.json`; docs/training.md lists its keys."""
+    def has_begun(self) -> bool:
+        """Whether there is anything to lose. A run that never saved may start again with any flags."""
+        return self.holds_run() and bool(self.checkpoints.steps())
+
+    def has_finished(self) -> bool:
+        return self.has_begun() and self.read_record().progress.state == "finished"
+
+    def read_record(self) -> RunRecord:
         if not self.holds_run():
             raise InputError(
                 f"{self.path} is not a run: it has no run.json. Give the --run_dir of a training."
             )
-        try:
-            record = json.loads(self.record.read_text(encoding="utf-8"))
-            version = int(record["format_version"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.record} is damaged ({error}). Restore it from a copy.") from error
-        if version > FORMAT_VERSION:
-            raise newer_format(self.record, version, FORMAT_VERSION)
-        return record
+        return RunRecord.read(self.record)
 
     def update_record(self, **changes: Any) -> None:
-        record = self.read_record() if self.holds_run() else {"format_version": FORMAT_VERSION}
-        storage.write_json(self.record, record | changes)
+        """Replaces some fields of the `RunRecord`."""
+        dataclasses.replace(self.read_record(), **changes).write(self.record)
+
+    def note_progress(self, step: int, state: State, **changes: Any) -> None:
+        progress = dataclasses.replace(self.read_record().progress, step=step, state=state)
+        self.update_record(progress=progress, **changes)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The rows of `metrics.jsonl`, less a last line that a kill cut short."""
@@ -80,11 +93,10 @@ class RunFolder:
 
     def require_usable(self) -> None:
         """Refuses a place where training would overwrite files that are not a run's."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"--run_dir: {self.path} is a file. Name a new folder.")
+        storage.require_writable("run_dir", self.path)
         if self.holds_run():
             return
-        ours = (self.flags, self.metrics, self.checkpoints, self.export)
+        ours = (self.flags, self.metrics, self.checkpoints.path, self.export)
         results = (self.path / name for name in ("eval.json", "predictions.csv", "report.html"))
         for path in (*ours, *results):
             if path.exists():
@@ -95,20 +107,15 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Makes this process the only trainer. The system frees the lock when a process dies."""
-        lock = filelock.FileLock(self.path / _LOCK_NAME)
-        with storage.explain_write_errors(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(timeout=0)
-            except filelock.Timeout:
-                raise InputError(
-                    f"--run_dir: another process is training in {self.path}. "
-                    "Wait for it, stop it, or name another folder."
-                ) from None
-        try:
-            for folder in (self.path, self.checkpoints):
+        """Makes this process the only trainer."""
+
+        def refuse() -> None:
+            raise InputError(
+                f"--run_dir: another process is training in {self.path}. "
+                "Wait for it, stop it, or name another folder."
+            )
+
+        with storage.locked(self.path / _LOCK_NAME, refuse):
+            for folder in (self.path, self.checkpoints.path):
                 storage.remove_partials(folder)
             yield
-        finally:
-            lock.release()

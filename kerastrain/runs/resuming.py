@@ -1,6 +1,7 @@
 """Which stored settings a repeated command inherits, and which changes it must refuse."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from kerastrain.config.data import require_source
@@ -11,6 +12,8 @@ from kerastrain.config.training import DebugConfig, DeviceConfig, TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
+from kerastrain.runs.objects import Objects
+from kerastrain.runs.record import RunData
 
 # These describe one process, not the run.
 NOT_INHERITED = (*DeviceConfig().values(), *DebugConfig().values(), "max_minutes", "model_version")
@@ -23,31 +26,42 @@ _FIXED = (
 _SWITCHES = ("ema_decay", "lookahead_steps", "momentum")
 
 
-def checked(given: Mapping[str, Any]) -> TrainConfig:
-    """Finds the mistakes that need neither the data nor TensorFlow."""
-    if "run_dir" not in given:
-        return TrainConfig.of(given)  # raises, naming a missing flag
-    folder = RunFolder(given["run_dir"])
-    folder.require_usable()
-    config = TrainConfig.of(inherited(folder, given))
-    if not has_begun(folder):
-        config.require_paths()
-    elif "data" in given:  # A run that has begun no longer needs the files that it started from.
-        require_source("data", config.data)
-    return config
+@dataclass(frozen=True)
+class Request:
+    """One `train` command, checked as far as needs neither the data nor TensorFlow."""
 
+    given: Mapping[str, Any]  # by flag name
+    config: TrainConfig  # those over the run's stored settings, and over the plain defaults
+    objects: Objects
 
-def has_begun(folder: RunFolder) -> bool:
-    """Whether there is anything to lose. A run that never saved may start again with any flags."""
-    return folder.holds_run() and any(folder.checkpoints.glob("step-*.safetensors"))
+    @classmethod
+    def of(cls, given: Mapping[str, Any], objects: Objects) -> "Request":
+        if "run_dir" not in given:
+            TrainConfig.of(given)  # raises, naming a missing flag
+        folder = RunFolder(given["run_dir"])
+        folder.require_usable()
+        config = TrainConfig.of(inherited(folder, given))
+        if not folder.has_begun():
+            config.require_paths()
+            return cls(given, config, objects)
+        # A run that has begun no longer needs the files that it started from.
+        if "data" in given:
+            require_source("data", config.data)
+        if config.export and (given.keys() & config.serving.values() or not folder.has_finished()):
+            config.serving.require_paths()
+        return cls(given, config, objects)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.config.run_dir)
 
 
 def inherited(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given values over the run's own."""
     if not folder.holds_run():
         return dict(given)
-    settings = folder.read_record()["settings"]
-    if "data" in given and not has_begun(folder):
+    settings = folder.read_record().settings
+    if "data" in given and not folder.has_begun():
         return dict(given)
     stored = {name: value for name, value in settings.items() if name not in NOT_INHERITED}
     return layered(
@@ -58,7 +72,7 @@ def inherited(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
 def require_same_run(folder: RunFolder, config: TrainConfig, data: DataSet) -> dict[str, str]:
     """Raises for a change that would make resuming wrong. Returns the other changes, in words, by flag."""
     record = folder.read_record()
-    before = TrainConfig.pick(record["settings"])
+    before = record.config
     old, new = before.values(), config.values()
     changes = {
         name: f"--{name} from {as_text(old[name]) or 'none'} to {as_text(new[name]) or 'none'}"
@@ -76,7 +90,7 @@ def require_same_run(folder: RunFolder, config: TrainConfig, data: DataSet) -> d
             f"--batch_size times --accumulation_steps from {before.length.step_size} "
             f"to {config.length.step_size}"
         )
-    refused += _data_changes(record["data"], data)
+    refused += _data_changes(record.data, data)
     if refused:
         raise InputError(
             f"{folder.path} holds a run that cannot go on: this command changes {'; '.join(refused)}. "
@@ -94,16 +108,14 @@ def _same_name(old: str | None, new: str | None) -> bool:
     )
 
 
-def _data_changes(stored: Mapping[str, Any], data: DataSet) -> list[str]:
-    old, new = stored["classes"], list(data.manifest.classes)
+def _data_changes(stored: RunData, data: DataSet) -> list[str]:
+    old, new = list(stored.classes), list(data.manifest.classes)
     if old != new:
         added, gone = [name for name in new if name not in old], [name for name in old if name not in new]
         parts = [
             f"{word} {', '.join(names[:5])}" for word, names in (("new:", added), ("gone:", gone)) if names
         ]
         return [f"the classes in --data ({'; '.join(parts) or 'their order'})"]
-    if stored["fingerprint"] != data.fingerprint:
-        return [
-            f"the images in --data, or how they are split (the run's own shards were in {stored['path']})"
-        ]
+    if stored.fingerprint != data.fingerprint:
+        return [f"the images in --data, or how they are split (the run's own shards were in {stored.path})"]
     return []

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kerastrain import storage
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.errors import InputError, newer_format
+from kerastrain.errors import InputError
+from kerastrain.tasks import Task, read_task
 
 FORMAT_VERSION = 1
 EXTRAS = Path("assets.extra")
@@ -17,7 +19,7 @@ EXAMPLE = EXTRAS / "example.jpg"
 
 @dataclass(frozen=True)
 class Description:
-    classes: tuple[str, ...]
+    task: Task
     preprocessing: Preprocessing
     signatures: dict[str, Any]  # the flags that shape the signatures
     provenance: dict[str, Any]
@@ -25,11 +27,12 @@ class Description:
     check: dict[str, Any]  # the fields of `verify.Check`
 
     def write(self, version: Path) -> None:
-        fields = vars(self) | {"preprocessing": self.preprocessing.values()}
+        fields = {"classes": self.task.classes, **vars(self)}
+        fields |= {"task": self.task.to_json(), "preprocessing": self.preprocessing.values()}
         text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2)
         (version / PROVENANCE).write_text(text + "\n", encoding="utf-8")
         # Line N is class N, so a line break within a name becomes a space.
-        lines = "".join(" ".join(name.splitlines()) + "\n" for name in self.classes)
+        lines = "".join(" ".join(name.splitlines()) + "\n" for name in self.task.classes)
         (version / LABELS).write_bytes(lines.encode("utf-8", "backslashreplace"))
 
     @classmethod
@@ -40,18 +43,15 @@ class Description:
                 f"{version} has no {PROVENANCE}, so its classes and preprocessing are unknown. "
                 "Give a whole version folder that `kerastrain export` wrote."
             )
-        try:
-            fields = json.loads(path.read_text(encoding="utf-8"))
-            format_version = int(fields["format_version"])
-            if format_version <= FORMAT_VERSION:
-                return cls(
-                    classes=tuple(fields["classes"]),
-                    preprocessing=Preprocessing.of(fields["preprocessing"]),
-                    signatures=dict(fields["signatures"]),
-                    provenance=dict(fields["provenance"]),
-                    identity=fields["identity"],
-                    check=dict(fields["check"]),
-                )
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error}). Export the run again.") from error
-        raise newer_format(path, format_version, FORMAT_VERSION)
+        return storage.read_versioned(path, FORMAT_VERSION, cls._parse, "Export the run again.")
+
+    @classmethod
+    def _parse(cls, fields: dict[str, Any]) -> "Description":
+        return cls(
+            task=read_task(fields["classes"], fields.get("task", {})),
+            preprocessing=Preprocessing.of(fields["preprocessing"]),
+            signatures=dict(fields["signatures"]),
+            provenance=dict(fields["provenance"]),
+            identity=fields["identity"],
+            check=dict(fields["check"]),
+        )

@@ -1,4 +1,4 @@
-"""Requests for every signature, with the logits that Keras gives for them."""
+"""Requests for every signature, with the answers that Keras gives for them."""
 
 import io
 import math
@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import ExifTags, Image, features
 
 from kerastrain.config.serving import ServingConfig
-from kerastrain.models.trained import TrainedModel
+from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.serving.loader import Request
 
@@ -19,6 +19,7 @@ from kerastrain.serving.loader import Request
 class Probe:
     request: Request
     logits: np.ndarray
+    probabilities: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,19 @@ class Probes:
     example: bytes  # a JPEG
 
 
-def make_probes(trained: TrainedModel, config: ServingConfig) -> Probes:
+def make_probes(predictor: Predictor, config: ServingConfig) -> Probes:
     files, pixels = zip(*_pictures(config.serving_max_pixels), strict=True)
-    settings = trained.preprocessing
+    settings = predictor.preprocessing
     # Not on a GPU, which may multiply float32 at reduced precision.
     with tf.device("/CPU:0"):
         images = normalise(tf.stack([fit_to_input(tf.constant(one), settings) for one in pixels]), settings)
-        logits = np.asarray(trained.network(images, training=False))
+        logits = predictor.keras_model(images, training=False)
+        expected = predictor.task.outputs(logits)["probabilities"].numpy()
     normalised = images.numpy().transpose(0, 3, 1, 2) if config.inference_channels_first else images.numpy()
 
     def probe(signature: str, key: str, values: np.ndarray, count: int) -> Probe:
         rows = np.arange(count) % len(values)
-        return Probe(Request(signature, {key: values[rows]}), logits[rows])
+        return Probe(Request(signature, {key: values[rows]}), logits.numpy()[rows], expected[rows])
 
     def every_signature(file_count: int, count: int) -> list[Probe]:
         return [

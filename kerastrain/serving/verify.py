@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from kerastrain.errors import KerastrainError
 from kerastrain.serving import loader
-from kerastrain.serving.probes import Probes
-from kerastrain.serving.signatures import served_names
+from kerastrain.serving.probes import Probe, Probes
 from kerastrain.serving.warmup import read_warmup
+from kerastrain.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +37,10 @@ class Check:
     largest_difference: float  # from Keras, in probability
 
 
-def verify(folder: Path, probes: Probes, classes: tuple[str, ...]) -> Check:
+def verify(folder: Path, probes: Probes, task: Task) -> Check:
     """Replays the warm-up file, runs larger batches, and compares every answer with Keras's."""
-    expected = [probe.logits for probe in (*probes.warmup, *probes.batched)]
-    if not all(np.isfinite(logits).all() for logits in expected):
+    expected = [*probes.warmup, *probes.batched]
+    if not all(np.isfinite(probe.logits).all() for probe in expected):
         raise CheckFailed("the network's answers are not finite. Export an earlier --checkpoint.")
     try:
         requests = read_warmup(folder) + [probe.request for probe in probes.batched]
@@ -50,10 +50,10 @@ def verify(folder: Path, probes: Probes, classes: tuple[str, ...]) -> Check:
         used, replies = _run(folder, requests)
     except loader.LoadFailure as error:
         raise CheckFailed(f"it does not load: {error}") from error
-    names = np.array(served_names(classes), object)
+    names = np.array(task.served_names, object)
     differences = [
-        _compare(request.signature, reply, logits, names)
-        for request, reply, logits in zip(requests, replies, expected, strict=True)
+        _compare(request.signature, reply, probe, names)
+        for request, reply, probe in zip(requests, replies, expected, strict=True)
     ]
     return Check(used, max(differences))
 
@@ -68,14 +68,14 @@ def _run(folder: Path, requests: list[loader.Request]) -> tuple[str, list[loader
         return "python", loader.run_in_python(folder, requests)
 
 
-def _compare(signature: str, reply: loader.Reply, logits: np.ndarray, names: np.ndarray) -> float:
+def _compare(signature: str, reply: loader.Reply, probe: Probe, names: np.ndarray) -> float:
+    logits, expected = probe.logits, probe.probabilities
     where = f"signature {signature}, at batch size {len(logits)},"
     if reply.error is not None:
         raise CheckFailed(f"{where} fails: {reply.error}")
     served = reply.outputs[_SCORES.get(signature, "probabilities")]
     if served.shape != (len(logits), len(names)):
         raise CheckFailed(f"{where} gives scores of shape {served.shape} for {len(names)} classes.")
-    expected = tf.nn.softmax(logits.astype(np.float64)).numpy()
     difference = float(np.abs(served - expected).max())
     ratios = np.maximum(served, _LEAST_PROBABILITY) / np.maximum(expected, _LEAST_PROBABILITY)
     if not np.abs(np.log(ratios)).max() <= _TOLERANCE * max(1, np.abs(logits).max()):

@@ -7,8 +7,6 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from kerastrain import storage
 from kerastrain.errors import InputError
 
@@ -47,23 +45,19 @@ def unused_version(base: Path, wanted: int | None) -> int:
     return wanted or following
 
 
+def require_usable(base: Path) -> None:
+    """Refuses a place that cannot take a new version."""
+    storage.require_writable("export_dir", base)
+    if is_version(base):
+        raise InputError(f"--export_dir: {base} is itself a version. Name the folder above it.")
+
+
 @contextlib.contextmanager
 def locked(base: Path) -> Iterator[None]:
     """Lets one export at a time into `base`, and clears what a killed one left."""
-    if is_version(base):
-        raise InputError(f"--export_dir: {base} is itself a version. Name the folder above it.")
-    lock = filelock.FileLock(base / _LOCK_NAME)
-    with storage.explain_write_errors(base):
-        base.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
-            log.info("Waiting for another export into %s.", base)
-            lock.acquire()
-    try:
+    require_usable(base)
+    with storage.locked(base / _LOCK_NAME, lambda: log.info("Waiting for another export into %s.", base)):
         # Only half-written models: the folder may be shared with other writers.
         for variables in list(base.glob(f"{storage.PARTIAL_PREFIX}*/variables")):
             shutil.rmtree(variables.parent, ignore_errors=True)
         yield
-    finally:
-        lock.release()

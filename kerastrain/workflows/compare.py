@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kerastrain import significance
 from kerastrain.config.evaluation import CompareConfig
 from kerastrain.errors import InputError
-from kerastrain.evaluation import results, significance
+from kerastrain.evaluation import results
 from kerastrain.runs.folder import RunFolder
+from kerastrain.runs.record import RunRecord
 
 # These name a run's places, so they differ between any two.
 _PLACE_FLAGS = ("run_dir", "export_dir", "log_file")
@@ -21,7 +23,12 @@ class Result:
     name: str
     path: Path
     scores: dict[str, Any] = field(repr=False)  # eval.json, less its tables
-    record: dict[str, Any] = field(repr=False)  # run.json; empty when the run is not at hand
+    run: RunRecord | None = field(repr=False)  # None when the run is not at hand
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """`run` as JSON values."""
+        return self.run.to_json() if self.run else {}
 
     @property
     def accuracy(self) -> float:
@@ -84,7 +91,7 @@ def _read(name: str, path: Path) -> Result:
     homes = [place, *([place.parents[1]] if place.parent.name == "evaluations" else [])]
     homes += filter(None, [scores.get("model", {}).get("run_dir")])
     folder = next((folder for home in homes if (folder := RunFolder(Path(home))).holds_run()), None)
-    return Result(name, path, scores, folder.read_record() if folder else {})
+    return Result(name, path, scores, folder.read_record() if folder else None)
 
 
 def _answers(result: Result) -> dict[tuple[str, str, int], bool]:
@@ -111,7 +118,7 @@ def _difference(baseline: dict[tuple[str, str, int], bool], other: Result) -> Di
 
 
 def _differing_flags(runs: Sequence[Result]) -> dict[str, list[Any]]:
-    settings = [result.record.get("settings", {}) for result in runs]
+    settings = [result.run.settings if result.run else {} for result in runs]
     known = [one for one in settings if one]
     return {
         flag: [one.get(flag) for one in settings]

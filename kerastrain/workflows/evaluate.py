@@ -15,19 +15,17 @@ from kerastrain.config.data import ConversionConfig, is_named
 from kerastrain.config.evaluation import EvalConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results
-from kerastrain.evaluation.classifier import Classifier
 from kerastrain.evaluation.examples import Examples, splits_of
 from kerastrain.evaluation.matching import match_classes
 from kerastrain.evaluation.report import page, pictures
-from kerastrain.evaluation.scores import Scores, score
-from kerastrain.models.trained import TrainedModel
+from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.training import augmented_samples
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.manifest import SPLITS
 from kerastrain.runs.folder import RunFolder
-from kerastrain.workflows.classifier import load_classifier
+from kerastrain.tasks.single_label.scores import Scores
 from kerastrain.workflows.convert import open_data
-from kerastrain.workflows.runs import run_data, run_input
+from kerastrain.workflows.load import open_predictor, run_data
 
 log = logging.getLogger(__name__)
 
@@ -35,20 +33,18 @@ _MISTAKES_SHOWN = 48
 _SAMPLES_SHOWN = 24
 
 
-def evaluate_trained(
-    folder: RunFolder, trained: TrainedModel, data: DataSet, split: str, output: Path
-) -> Scores:
+def evaluate_own(folder: RunFolder, predictor: Predictor, data: DataSet, split: str, output: Path) -> Scores:
     """Scores a model on its own run's data, and writes the three result files into `output`."""
     source = _run_source(folder) or str(data.folder)
-    examples = Examples(data, split, source, np.arange(len(trained.classes)), trained_on=True)
-    return _evaluate(folder, Classifier.of(trained), examples, output)
+    examples = Examples(data, split, source, np.arange(len(predictor.classes)), trained_on=True)
+    return _evaluate(folder, predictor, examples, output)
 
 
-def run(config: EvalConfig) -> Scores:
-    classifier = load_classifier(config.classifier)
-    folder = _run_folder(config, classifier.provenance)
-    examples = _examples(config, folder, classifier)
-    identity = (examples.data.fingerprint, examples.split, classifier.provenance)
+def run(config: EvalConfig, model: Any = None) -> Scores:
+    predictor = open_predictor(config.predictor, model)
+    folder = _run_folder(config, predictor.provenance)
+    examples = _examples(config, folder, predictor)
+    identity = (examples.data.fingerprint, examples.split, predictor.provenance)
     if config.output is None:
         stem = re.sub(r"[^\w.-]+", "_", examples.name).lstrip(".")[:48] or "data"
         parent = folder.evaluations if folder else Path("evaluations")
@@ -61,27 +57,27 @@ def run(config: EvalConfig) -> Scores:
         raise InputError(f"--output: {config.output} holds other results. Name a new folder.")
     with storage.explain_write_errors(output):  # before the work, not after it
         output.mkdir(parents=True, exist_ok=True)
-    return _evaluate(folder, classifier, examples, output, config.classifier.batch_size)
+    return _evaluate(folder, predictor, examples, output, config.predictor.batch_size)
 
 
 def _run_folder(config: EvalConfig, provenance: Mapping[str, Any]) -> RunFolder | None:
     """The run that was named; for an export, the run it came from if that is still there."""
-    if config.classifier.run_dir is not None:
-        return RunFolder(config.classifier.run_dir)
+    if config.predictor.run_dir is not None:
+        return RunFolder(config.predictor.run_dir)
     # The export may have been moved with its run, so look around it first.
     around = Path(provenance["export_dir"]).parents[:2]
     for path in (*around, *filter(None, [provenance.get("run_dir")])):
         folder = RunFolder(Path(path))
-        if folder.holds_run() and _run_fingerprint(folder) == provenance.get("data_fingerprint"):
+        if folder.holds_run() and folder.read_record().data.fingerprint == provenance.get("data_fingerprint"):
             return folder
     return None
 
 
-def _examples(config: EvalConfig, folder: RunFolder | None, classifier: Classifier) -> Examples:
+def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor) -> Examples:
     if config.data is not None:
         source = _absolute(config.data)
         data = open_data(config.data, _conversion(config, folder))
-        trained_on = data.fingerprint == classifier.provenance.get("data_fingerprint")
+        trained_on = data.fingerprint == predictor.provenance.get("data_fingerprint")
     elif folder is not None:
         data, trained_on = _own_data(folder, config.conversion), True
         source = _run_source(folder) or str(data.folder)
@@ -97,7 +93,7 @@ def _examples(config: EvalConfig, folder: RunFolder | None, classifier: Classifi
             log.info("Scoring the validation split; --split=all scores every image.")
     counts = np.sum([data.manifest.splits[name].class_counts for name in splits_of(data, split)], axis=0)
     skip = config.unknown_classes == "skip"
-    labels = match_classes(data.manifest.classes, counts.tolist(), classifier.classes, skip_unknown=skip)
+    labels = match_classes(data.manifest.classes, counts.tolist(), predictor.classes, skip_unknown=skip)
     return Examples(data, split, source, labels, trained_on)
 
 
@@ -113,7 +109,7 @@ def _conversion(config: EvalConfig, folder: RunFolder | None) -> ConversionConfi
     changes = _changes(config.conversion)
     if folder is not None and _absolute(config.data) == _run_source(folder):
         # Split it as training did, or training images would be scored.
-        return ConversionConfig.pick(folder.read_record()["settings"] | changes)
+        return ConversionConfig.pick(folder.read_record().settings | changes)
     if config.split in ("auto", "all"):
         # New images need no validation split cut from them.
         return ConversionConfig.pick({"val_fraction": 0} | changes)
@@ -127,15 +123,15 @@ def _changes(conversion: ConversionConfig) -> dict[str, Any]:
 
 def _evaluate(
     folder: RunFolder | None,
-    classifier: Classifier,
+    predictor: Predictor,
     examples: Examples,
     output: Path,
     batch_size: int | None = None,
 ) -> Scores:
-    outcomes, positions = examples.answer(classifier, batch_size or classifier.batch_size)
+    outcomes, positions = examples.answer(predictor, batch_size or predictor.batch_size)
     own_source = folder is not None and examples.source == _run_source(folder)
     scores = dataclasses.replace(
-        score(outcomes, classifier.classes, examples.split),
+        predictor.task.score(outcomes, examples.split),
         data={
             "name": examples.name,
             "source": examples.source,
@@ -145,15 +141,15 @@ def _evaluate(
             "changed_since_training": own_source and not examples.trained_on,
             "left_out": examples.count - len(outcomes),
         },
-        model=classifier.provenance,
+        model=predictor.provenance,
         output=output,
     )
     worst = outcomes.confident_mistakes(_MISTAKES_SHOWN)
     mistakes = [
         page.Mistake(
             record.filename,
-            classifier.classes[outcomes.labels[index]],
-            classifier.classes[outcomes.predicted[index]],
+            predictor.classes[outcomes.labels[index]],
+            predictor.classes[outcomes.predicted[index]],
             float(outcomes.confidence[index]),
             pictures.of_record(record),
         )
@@ -168,9 +164,9 @@ def _evaluate(
 def _training(folder: RunFolder, data: DataSet) -> page.Training:
     record = folder.read_record()
     samples = []
-    if data.fingerprint == _run_fingerprint(folder):
-        seed = record["settings"].get("seed", 0)
-        images, labels = augmented_samples(data, run_input(folder), _SAMPLES_SHOWN, seed)
+    if data.fingerprint == record.data.fingerprint:
+        config = record.config
+        images, labels = augmented_samples(data, config.input_in_effect, _SAMPLES_SHOWN, config.seed)
         samples = [
             (pictures.of_pixels(image), data.manifest.classes[label])
             for image, label in zip(images, labels, strict=True)
@@ -195,12 +191,8 @@ def _is_free(output: Path, fingerprint: str, split: str, provenance: Mapping[str
 
 
 def _run_source(folder: RunFolder) -> str | None:
-    source = folder.read_record().get("settings", {}).get("data")
+    source = folder.read_record().settings.get("data")
     return _absolute(source) if source else None
-
-
-def _run_fingerprint(folder: RunFolder) -> str | None:
-    return folder.read_record().get("data", {}).get("fingerprint")
 
 
 def _absolute(source: str) -> str:

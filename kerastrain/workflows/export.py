@@ -16,18 +16,18 @@ from kerastrain import storage
 from kerastrain.config.model import MODELS
 from kerastrain.config.serving import ExportConfig, ServingConfig
 from kerastrain.errors import InputError, KerastrainError
+from kerastrain.inference.predictor import Predictor
 from kerastrain.models.folding import fold_batch_norm
-from kerastrain.models.trained import TrainedModel
+from kerastrain.models.network import Network
 from kerastrain.runs.folder import RunFolder
 from kerastrain.serving import launch, server_config, versions
 from kerastrain.serving.description import EXAMPLE, EXTRAS, Description
+from kerastrain.serving.formats.saved_model import write_saved_model
 from kerastrain.serving.paths import plain_path, tensorflow_can_open
 from kerastrain.serving.probes import Probes, make_probes
-from kerastrain.serving.signatures import write_saved_model
 from kerastrain.serving.verify import AnswersDiffer, Check, verify
 from kerastrain.serving.warmup import write_warmup
 from kerastrain.version import VERSION
-from kerastrain.workflows.runs import load_trained
 
 log = logging.getLogger(__name__)
 
@@ -61,23 +61,22 @@ class Export:
         return self.provenance.get("model") in MODELS
 
 
-def run(config: ExportConfig) -> Export:
+def run(config: ExportConfig, model: Any = None) -> Export:
     folder = RunFolder(config.run_dir)
-    return publish(load_trained(folder, config.serving.checkpoint), config.serving, folder.export)
+    versions.require_usable(config.serving.export_dir or folder.export)
+    return publish(Predictor.of_run(folder, config.serving.checkpoint, model), config.serving, folder.export)
 
 
-def publish(
-    trained: TrainedModel, config: ServingConfig, default_dir: Path, *, reuse: bool = False
-) -> Export:
+def publish(predictor: Predictor, config: ServingConfig, default_dir: Path, *, reuse: bool = False) -> Export:
     """Adds a version. With `reuse`, the newest (or the one asked for) stands if it is this very model."""
     base = (config.export_dir or default_dir).resolve()
-    identity = _identity(trained, config)
+    identity = _identity(predictor, config)
     with versions.locked(base):
         path = _published(base, config.model_version, identity) if reuse else None
         reused = path is not None
         if path is None:
             path = base / str(versions.unused_version(base, config.model_version))
-            _write_version(trained, config, identity, path)
+            _write_version(predictor, config, identity, path)
         name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
         server_config.write_configs(base, name, config.inference_batch_size)
     if not tensorflow_can_open(base):
@@ -90,38 +89,43 @@ def publish(
     return Export(path, name, int(path.name), description.provenance, Check(**description.check), reused)
 
 
-def _write_version(trained: TrainedModel, config: ServingConfig, identity: str, path: Path) -> None:
+def _write_version(predictor: Predictor, config: ServingConfig, identity: str, path: Path) -> None:
     log.info("Exporting and checking version %s.", path.name)
-    probes = make_probes(trained, config)
-    folded = dataclasses.replace(trained, network=fold_batch_norm(trained.network))
+    probes = make_probes(predictor, config)
+    folded = fold_batch_norm(predictor.keras_model)
+    faster = (
+        predictor
+        if folded is predictor.keras_model
+        else dataclasses.replace(predictor, model=Network(folded))
+    )
     # Folding can magnify rounding where a variance is tiny. Right and slower beats no export.
-    for model in (folded, trained):
+    for model in (faster, predictor):
         try:
             with storage.publishing(path) as partial, plain_path(partial) as folder:
                 (partial / EXTRAS).mkdir(parents=True)
                 _write_files(model, config, probes, folder, path)
-                check = verify(folder, probes, trained.classes)
+                check = verify(folder, probes, predictor.task)
                 Description(
-                    classes=trained.classes,
-                    preprocessing=trained.preprocessing,
+                    task=predictor.task,
+                    preprocessing=predictor.preprocessing,
                     signatures=_signature_flags(config),
-                    provenance=trained.provenance,
+                    provenance=predictor.provenance,
                     identity=identity,
                     check=dataclasses.asdict(check),
                 ).write(partial)
             return
         except AnswersDiffer:
-            if model.network is trained.network:
+            if model is predictor:
                 raise
             log.warning("Folding BatchNorm changed the answers, so the network is exported as it is.")
 
 
 def _write_files(
-    trained: TrainedModel, config: ServingConfig, probes: Probes, folder: Path, path: Path
+    predictor: Predictor, config: ServingConfig, probes: Probes, folder: Path, path: Path
 ) -> None:
     (folder / EXAMPLE).write_bytes(probes.example)
     try:
-        write_saved_model(trained, config, folder)
+        write_saved_model(predictor, config, folder)
         write_warmup(folder, [probe.request for probe in probes.warmup])
     except tf.errors.OpError as error:
         raise KerastrainError(
@@ -143,10 +147,10 @@ def _published(base: Path, wanted: int | None, identity: str) -> Path | None:
         return None
 
 
-def _identity(trained: TrainedModel, config: ServingConfig) -> str:
-    settings = [VERSION, trained.classes, trained.preprocessing.values(), _signature_flags(config)]
-    digest = hashlib.sha256(json.dumps(settings).encode())
-    for weight in trained.network.weights:
+def _identity(predictor: Predictor, config: ServingConfig) -> str:
+    settings = [VERSION, predictor.classes, predictor.task.to_json(), predictor.preprocessing.values()]
+    digest = hashlib.sha256(json.dumps([*settings, _signature_flags(config)]).encode())
+    for weight in predictor.keras_model.weights:
         digest.update(np.ascontiguousarray(weight.numpy()).data)
     return digest.hexdigest()
 

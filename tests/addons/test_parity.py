@@ -10,10 +10,9 @@ import pytest
 import tensorflow as tf
 
 from kerastrain.config.optimization import AveragingConfig, LossConfig, OptimizerConfig, ScheduleConfig
-from kerastrain.evaluation.outcomes import collect
-from kerastrain.evaluation.scores import score
+from kerastrain.tasks.single_label.losses import build_loss
+from kerastrain.tasks.single_label.scores import collect, score
 from kerastrain.training.averaging import build_averagers
-from kerastrain.training.losses import build_loss
 from kerastrain.training.optimizers import build_optimizer
 from kerastrain.training.schedules import build_schedule
 

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from kerastrain.evaluation.outcomes import collect
 from kerastrain.evaluation.report import pictures
 from kerastrain.evaluation.report.page import Mistake, Training, render
-from kerastrain.evaluation.scores import score
+from kerastrain.runs.record import RunData, RunRecord
+from kerastrain.tasks.single_label.scores import collect, score
 
 AWKWARD_NAMES = (
     "<script>document.title='run'</script>",
@@ -42,5 +42,6 @@ def page(classes, count=400, filenames=("a.jpg", "b.jpg"), metrics=(), skill=3.0
     )
     picture = pictures.of_pixels(np.full((8, 8, 3), 200, np.uint8))
     mistakes = [Mistake(name, classes[0], classes[1], 0.9, picture) for name in filenames]
-    record = {"settings": {"data": text, "mean": [0.5, 0.25]}, "choices": {"data": text}}
+    settings = {"data": text, "mean": [0.5, 0.25]}
+    record = RunRecord(settings=settings, data=RunData(text, "0", tuple(classes)), choices={"data": text})
     return render(text, scores, mistakes, Training(record, metrics, [(picture, text)]))

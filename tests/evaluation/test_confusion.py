@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from kerastrain.evaluation.report import confusion
-from kerastrain.evaluation.scores import score
+from kerastrain.tasks.single_label.scores import score
 from tests.evaluation.made_up import outcomes_of
 
 

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 
 from kerastrain.evaluation.findings import findings
-from kerastrain.evaluation.scores import score
+from kerastrain.tasks.single_label.scores import score
 from tests.evaluation.made_up import outcomes_of
 
 

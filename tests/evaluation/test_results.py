@@ -7,7 +7,7 @@ import pytest
 
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.evaluation import results
-from kerastrain.evaluation.scores import score
+from kerastrain.tasks.single_label.scores import score
 from tests.evaluation.made_up import AWKWARD_NAMES, answers, outcomes_of
 
 

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from sklearn import calibration, metrics
 
-from kerastrain.evaluation.outcomes import collect
-from kerastrain.evaluation.scores import score
+from kerastrain.tasks.single_label.scores import collect, score
 from tests.evaluation.made_up import answers, outcomes_of
 
 CLASSES = list("abcdefgh")

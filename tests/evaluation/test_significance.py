@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kerastrain.evaluation.significance import holm, mcnemar_p_value, paired_interval, wilson_interval
+from kerastrain.significance import holm, mcnemar_p_value, paired_interval, wilson_interval
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 1), (1, 1), (7, 10), (60, 60), (45_123, 50_000)])

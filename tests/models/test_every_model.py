@@ -11,10 +11,10 @@ from kerastrain.config.model import MODELS
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
 from kerastrain.models.backbone import split_backbone
-from kerastrain.models.trained import TrainedModel
-from kerastrain.serving.exported import load_export
 from kerastrain.workflows.export import publish
+from kerastrain.workflows.load import open_export
 from tests.models.networks import as_if_trained, build, images
+from tests.stand_ins import predictor_of
 
 # The larger sizes of a keras.applications family differ from its first only in their numbers.
 LARGER = re.compile(r"efficientnet_(b[1-7]|v2_(b[1-3]|[sml]))|convnext_(small|base|large)|mobilenet_v3_large")
@@ -55,10 +55,10 @@ def test_trains_in_float32_and_exports(model, tmp_path):
     size = MODELS[model].least_image_size
     network = build(model, size)
     gradients_of_a_step(network)
-    trained = TrainedModel(as_if_trained(network), Preprocessing(image_size=size), ("a", "b", "c"))
-    export = load_export(publish(trained, ServingConfig(), tmp_path).path)
+    trained = predictor_of(as_if_trained(network), Preprocessing(image_size=size), ("a", "b", "c"))
+    export = open_export(publish(trained, ServingConfig(), tmp_path).path)
     x = images(network)
-    np.testing.assert_allclose(export.predict(x), tf.nn.softmax(network(x)), atol=1e-3)
+    np.testing.assert_allclose(export.compute(x)["probabilities"], tf.nn.softmax(network(x)), atol=1e-3)
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])

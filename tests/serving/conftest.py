@@ -4,8 +4,8 @@ import pytest
 
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
-from kerastrain.models.trained import TrainedModel
 from kerastrain.workflows.export import publish
+from tests.stand_ins import predictor_of
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +23,7 @@ def make_trained():
             low, high = (0.5, 1.5) if weight.name in ("gamma", "moving_variance") else (-0.15, 0.15)
             weight.assign(random.uniform(low, high, weight.shape))
         settings = Preprocessing(image_size=16, channels=channels, mean=0.4, std=0.2, crop_fraction=0.9)
-        return TrainedModel(network, settings, ('a "cat"', "Hünd\nchen", "caf\udce9"), {"step": 1200})
+        return predictor_of(network, settings, ('a "cat"', "Hünd\nchen", "caf\udce9"), {"step": 1200})
 
     return make
 

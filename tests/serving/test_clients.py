@@ -29,7 +29,6 @@ from kerastrain.cli.export import show
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.images import decode_pixels
 from kerastrain.serving import launch
-from kerastrain.serving.signatures import served_names
 
 
 @pytest.fixture(autouse=True)
@@ -49,8 +48,8 @@ def photo(tmp_path_factory):
 @pytest.fixture(scope="module")
 def expected(trained, photo):
     pixels = fit_to_input(tf.constant(decode_pixels(photo.read_bytes())), trained.preprocessing)
-    scores = tf.nn.softmax(trained.network(normalise(pixels[None], trained.preprocessing))).numpy()[0]
-    name = served_names(trained.classes)[scores.argmax()].decode()
+    scores = tf.nn.softmax(trained.keras_model(normalise(pixels[None], trained.preprocessing))).numpy()[0]
+    name = trained.task.served_names[scores.argmax()].decode()
     return {"file": str(photo), "class_name": name, "probability": pytest.approx(scores.max(), abs=1e-4)}
 
 

@@ -11,11 +11,11 @@ from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
 from kerastrain.models.build import build_network, calibrate
 from kerastrain.models.graph import leaf_layers
-from kerastrain.models.trained import TrainedModel
+from kerastrain.serving.formats.saved_model import write_saved_model
 from kerastrain.serving.launch import FROZEN_WEIGHTS
 from kerastrain.serving.loader import Request, run_in_cpp
-from kerastrain.serving.signatures import write_saved_model
 from kerastrain.workflows.export import publish
+from tests.stand_ins import predictor_of
 
 FAMILIES = [
     "lenet",
@@ -51,7 +51,7 @@ def test_every_signature_runs_in_the_cpp_loader(model, tmp_path, caplog, monkeyp
     network(images, training=True)
     assert np.ptp(network(images), axis=0).max() > 1e-4
 
-    export = publish(TrainedModel(network, settings, ("a", "b", "c")), ServingConfig(), tmp_path)
+    export = publish(predictor_of(network, settings, ("a", "b", "c")), ServingConfig(), tmp_path)
     assert export.check.loader == "c++"
     assert export.check.largest_difference < 1e-4
     assert "Folding" not in caplog.text
@@ -73,7 +73,7 @@ def test_frozen_weights_break_a_kernel_that_is_computed_from_the_input(tmp_path,
 
     settings = Preprocessing(image_size=8)
     network = keras.Sequential([keras.Input(settings.shape), OwnKernel(), keras.layers.Dense(3)])
-    write_saved_model(TrainedModel(network, settings, ("a", "b", "c")), ServingConfig(), tmp_path)
+    write_saved_model(predictor_of(network, settings, ("a", "b", "c")), ServingConfig(), tmp_path)
     images = np.random.default_rng(0).normal(size=(2, *settings.shape)).astype(np.float32)
     assert not np.allclose(*frozen_answers_in_both_orders(tmp_path, images, monkeypatch), atol=1e-4)
 

@@ -17,9 +17,10 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 import kerastrain
 from kerastrain.config.serving import ExportConfig, ServingConfig
 from kerastrain.errors import InputError, KerastrainError
-from kerastrain.serving.exported import load_export
 from kerastrain.serving.verify import Check
+from kerastrain.tasks.single_label import SingleLabel
 from kerastrain.workflows import export as workflow
+from kerastrain.workflows.load import open_export
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_reuse_needs_the_same_weights_and_settings(publish, make_trained, traine
     assert publish(reuse=True, serving_max_pixels=5000).version == 2
     assert publish(reuse=True, model_version=1).reused
     assert publish(make_trained(seed=1), reuse=True).version == 3
-    renamed = dataclasses.replace(make_trained(seed=1), classes=("x", "y", "z"))
+    renamed = dataclasses.replace(make_trained(seed=1), task=SingleLabel(("x", "y", "z")))
     assert publish(renamed, reuse=True).version == 4
     shutil.rmtree(first.path.parent / "4" / "variables")
     assert publish(renamed, reuse=True).version == 5
@@ -171,14 +172,16 @@ def test_bad_flags(tmp_path, flags, message):
 def test_loading_takes_the_highest_version(publish, trained):
     publish(model_version=9)
     newest = publish().path
-    model = load_export(newest.parent)
-    assert (model.path, model.classes, model.preprocessing) == (
-        newest,
+    model = open_export(newest.parent)
+    assert (model.provenance["export_dir"], model.classes, model.preprocessing) == (
+        str(newest),
         trained.classes,
         trained.preprocessing,
     )
     images = np.random.default_rng(0).normal(size=(3, 16, 16, 3)).astype(np.float32)
-    np.testing.assert_allclose(model.predict(images), tf.nn.softmax(trained.network(images)), atol=1e-5)
+    np.testing.assert_allclose(
+        model.compute(images)["probabilities"], tf.nn.softmax(trained.keras_model(images)), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -194,9 +197,9 @@ def test_loading_a_damaged_version(export, tmp_path, name, content, message):
     copy = shutil.copytree(export.path, tmp_path / "1")
     (copy / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
-        load_export(copy)
+        open_export(copy)
 
 
 def test_loading_a_folder_without_versions(tmp_path):
     with pytest.raises(InputError, match="holds no exported model"):
-        load_export(tmp_path)
+        open_export(tmp_path)

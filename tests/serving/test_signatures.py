@@ -10,9 +10,9 @@ from kerastrain.config.serving import ServingConfig
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.images import decode_pixels
 from kerastrain.serving import saved_graph
-from kerastrain.serving.exported import load_export
 from kerastrain.serving.loader import Request, run_in_cpp
 from kerastrain.workflows.export import publish
+from kerastrain.workflows.load import open_export
 
 NAMES = [b'a "cat"', "Hünd\nchen".encode(), rb"caf\udce9"]
 
@@ -38,7 +38,7 @@ RGBA = np.asarray(Image.open(io.BytesIO(FILES[2])))[None]
 def keras_answers(trained, files):
     settings = trained.preprocessing
     images = tf.stack([fit_to_input(tf.constant(decode_pixels(one)), settings) for one in files])
-    return tf.nn.softmax(trained.network(normalise(images, settings))).numpy()
+    return tf.nn.softmax(trained.keras_model(normalise(images, settings))).numpy()
 
 
 def files_request(files):
@@ -139,8 +139,10 @@ def test_a_grey_model_with_every_option_in_a_place_that_tensorflow_cannot_name(
     assert [side.size for side in shape.dim] == [40, 1, 16, 16]
 
     images = np.random.default_rng(0).normal(size=(43, 16, 16, 1)).astype(np.float32)
-    model = load_export(path.parent)
-    np.testing.assert_allclose(model.predict(images), tf.nn.softmax(trained.network(images)), atol=1e-5)
+    model = open_export(path.parent)
+    np.testing.assert_allclose(
+        model.compute(images)["probabilities"], tf.nn.softmax(trained.keras_model(images)), atol=1e-5
+    )
 
     # The converter's own records, which hold small images unencoded.
     small = FILES[1:5]

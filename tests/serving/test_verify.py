@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from kerastrain.config.serving import ServingConfig
+from kerastrain.models.network import Network
 from kerastrain.serving import loader, saved_graph
 from kerastrain.serving.probes import make_probes
 from kerastrain.serving.verify import AnswersDiffer, CheckFailed, verify
@@ -29,7 +30,9 @@ def probes(trained):
 
 def with_first_layer(trained, layer):
     images = keras.Input(trained.preprocessing.shape)
-    return dataclasses.replace(trained, network=keras.Model(images, trained.network(layer(images))))
+    return dataclasses.replace(
+        trained, model=Network(keras.Model(images, trained.keras_model(layer(images))))
+    )
 
 
 def assert_refused(trained, base, message):
@@ -59,7 +62,7 @@ def test_an_export_without_variables(trained, export, tmp_path, monkeypatch):
 
 def test_weights_that_are_not_finite(make_trained, tmp_path):
     trained = make_trained()
-    trained.network.weights[-1].assign([0, np.nan, 0])
+    trained.keras_model.weights[-1].assign([0, np.nan, 0])
     assert_refused(trained, tmp_path, "not finite")
 
 
@@ -67,13 +70,13 @@ def test_truncated_weights(trained, copy, probes):
     (data,) = copy.glob("variables/*.data-*")
     data.write_bytes(data.read_bytes()[:100])
     with pytest.raises(CheckFailed, match="does not load"):
-        verify(copy, probes, trained.classes)
+        verify(copy, probes, trained.task)
 
 
 def test_a_damaged_warmup_file(trained, copy, probes):
     (copy / WARMUP).write_bytes((copy / WARMUP).read_bytes()[:-9])
     with pytest.raises(CheckFailed, match="warm-up"):
-        verify(copy, probes, trained.classes)
+        verify(copy, probes, trained.task)
 
 
 def test_warmup_records_are_servings_own_messages(export):
@@ -104,14 +107,14 @@ class TestWithoutTheCppLoader:
         monkeypatch.setattr(loader, "_LIBRARY_NAME", "missing_{}.so")
 
     def test_python_checks_and_says_so(self, trained, export, probes, caplog):
-        assert verify(export.path, probes, trained.classes).loader == "python"
+        assert verify(export.path, probes, trained.task).loader == "python"
         assert "checked in Python only" in caplog.text
 
     def test_slightly_other_weights(self, make_trained, export):
         other = make_trained()
-        other.network.weights[-1].assign_add([0.01, 0, 0])
+        other.keras_model.weights[-1].assign_add([0.01, 0, 0])
         with pytest.raises(AnswersDiffer):
-            verify(export.path, make_probes(other, ServingConfig()), other.classes)
+            verify(export.path, make_probes(other, ServingConfig()), other.task)
 
     def test_a_python_callback(self, trained, tmp_path):
         def callback(x):
@@ -123,6 +126,6 @@ class TestWithoutTheCppLoader:
     def test_a_fold_that_changes_answers_is_dropped(
         self, trained, make_trained, tmp_path, monkeypatch, caplog
     ):
-        monkeypatch.setattr(workflow, "fold_batch_norm", lambda network: make_trained(seed=1).network)
+        monkeypatch.setattr(workflow, "fold_batch_norm", lambda network: make_trained(seed=1).keras_model)
         assert workflow.publish(trained, ServingConfig(), tmp_path).check.largest_difference < 1e-5
         assert "Folding BatchNorm changed the answers" in caplog.text

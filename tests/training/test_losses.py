@@ -6,7 +6,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from kerastrain.config.optimization import LossConfig
 from kerastrain.errors import InputError
-from kerastrain.training.losses import build_loss
+from kerastrain.tasks.single_label.losses import build_loss
 
 LABELS = np.array([0, 0, 0, 1, 2, 2], np.int32)
 COUNTS = np.bincount(LABELS)

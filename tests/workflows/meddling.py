@@ -14,7 +14,6 @@ import keras
 import numpy as np
 
 from kerastrain.main import main
-from kerastrain.runs.checkpoints import CheckpointFolder
 from kerastrain.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[2]
@@ -91,7 +90,7 @@ def _run_main(arguments, log, kill, environment):
 
 
 def last_arrays(run_dir):
-    return CheckpointFolder(RunFolder(run_dir).checkpoints).newest()[1].arrays
+    return RunFolder(run_dir).checkpoints.newest()[1].arrays
 
 
 def rows(run_dir):
@@ -105,5 +104,5 @@ def assert_identical(first, second):
     for name in ours:
         np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
     assert rows(first) == rows(second)
-    best = [CheckpointFolder(RunFolder(run).checkpoints).best.read_bytes() for run in (first, second)]
+    best = [RunFolder(run).checkpoints.best.read_bytes() for run in (first, second)]
     assert best[0] == best[1]

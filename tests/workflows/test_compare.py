@@ -10,9 +10,9 @@ import kerastrain
 from kerastrain.cli import compare as command
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results
-from kerastrain.evaluation.outcomes import collect
-from kerastrain.evaluation.scores import score
-from kerastrain.runs.folder import RunFolder
+from kerastrain.runs.record import Cost
+from kerastrain.tasks.single_label.scores import collect, score
+from tests.stand_ins import write_record
 
 
 def write_results(folder, wrong, images=range(100), name="={}.jpg"):
@@ -26,7 +26,7 @@ def write_results(folder, wrong, images=range(100), name="={}.jpg"):
 
 def write_run(folder, wrong, step_ms=10.0, settings=(), **more):
     settings = {"run_dir": str(folder), "model": "lenet", "precision": "float32", **dict(settings)}
-    RunFolder(folder).update_record(settings=settings, cost={"step_ms": step_ms, "train_seconds": None})
+    write_record(folder, settings, cost=Cost(step_ms=step_ms))
     return write_results(folder, wrong, **more)
 
 

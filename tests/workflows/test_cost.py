@@ -6,6 +6,7 @@ import pytest
 import kerastrain
 from kerastrain.config.training import TrainConfig
 from kerastrain.runs.folder import RunFolder
+from kerastrain.runs.record import Cost
 from kerastrain.workflows.train.cost import report_cost
 from kerastrain.workflows.train.plan import Plan
 
@@ -40,7 +41,7 @@ def test_the_advice_fits_the_run(tiny_data, caplog, wait, size, flags, limit, ad
     data = dataclasses.replace(tiny_data, manifest=dataclasses.replace(tiny_data.manifest, median_size=size))
     plan = Plan(TrainConfig.of({"data": "photos", "run_dir": "run", **flags}), data, {}, {})
     with caplog.at_level(logging.INFO, "kerastrain"):
-        report_cost(plan, COST | {"input_wait": wait})
+        report_cost(plan, Cost(**COST, input_wait=wait))
     assert (
         caplog.messages[-1]
         == f"It was limited by {limit} ({wait:.1%} waiting for input). For speed, try: {advice}."
@@ -50,6 +51,7 @@ def test_the_advice_fits_the_run(tiny_data, caplog, wait, size, flags, limit, ad
 def test_a_frozen_run_measures_the_wait_of_its_features(tiny_data, tmp_path):
     flags = {"model": "lenet5", "freeze": "backbone", "export": False, "eval_split": "none"}
     kerastrain.train(tiny_data.folder, tmp_path, steps=1, **flags)
-    cost = RunFolder(tmp_path).read_record()["cost"]
-    assert cost["step_ms"] is None  # The only step traced the graph, so it was not timed.
-    assert 0 < cost["input_wait"] < 1
+    cost = RunFolder(tmp_path).read_record().cost
+    assert cost.step_ms is None  # The only step traced the graph, so it was not timed.
+    assert 0 < cost.input_wait < 1
+    assert cost.images_per_second == pytest.approx(48 / cost.train_seconds)

@@ -15,11 +15,10 @@ from kerastrain.cli.dispatch import dispatch
 from kerastrain.config.data import ConversionConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError, KerastrainError
-from kerastrain.evaluation.classifier import Classifier
-from kerastrain.models.trained import TrainedModel
 from kerastrain.runs.folder import RunFolder
 from kerastrain.workflows import evaluate
 from kerastrain.workflows.convert import open_data
+from tests.stand_ins import predictor_of, write_record
 
 COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}
 
@@ -29,7 +28,7 @@ def colour_model(gain=5.0):
     network = keras.Sequential(
         [keras.Input((8, 8, 3)), keras.layers.GlobalAveragePooling2D(), keras.layers.Rescaling(gain)]
     )
-    return TrainedModel(network, Preprocessing(image_size=8), tuple(COLOURS), {"weights_sha256": "0"})
+    return predictor_of(network, Preprocessing(image_size=8), tuple(COLOURS), {"weights_sha256": "0"})
 
 
 def paint(folder, **colours_by_class):
@@ -48,8 +47,8 @@ def rows_of(folder):
 @pytest.fixture
 def colours(tmp_path, monkeypatch):
     """`eval` with the colour model, in a run that was trained on other data."""
-    RunFolder(tmp_path / "run").update_record(settings={"data": "elsewhere"})
-    monkeypatch.setattr(evaluate, "load_classifier", lambda config: Classifier.of(colour_model()))
+    write_record(tmp_path / "run")
+    monkeypatch.setattr(evaluate, "open_predictor", lambda *_: colour_model())
     return lambda data, **flags: kerastrain.evaluate(tmp_path / "run", data=data, **flags)
 
 
@@ -106,9 +105,9 @@ def test_other_results_are_never_replaced(tmp_path, colours):
 
 def test_a_diverged_model_is_not_given_a_score(tmp_path):
     data = open_data(str(paint(tmp_path / "p", red=["red"], blue=["blue"])), ConversionConfig())
-    RunFolder(tmp_path / "run").update_record()
+    write_record(tmp_path / "run")
     with pytest.raises(KerastrainError, match="diverged"):
-        evaluate.evaluate_trained(RunFolder(tmp_path / "run"), colour_model(np.nan), data, "train", tmp_path)
+        evaluate.evaluate_own(RunFolder(tmp_path / "run"), colour_model(np.nan), data, "train", tmp_path)
 
 
 def test_the_checkpoint_and_a_moved_export_repeat_trainings_scores(run):
@@ -135,7 +134,7 @@ def test_the_training_source_is_split_as_training_split_it(tmp_path, colours):
     for path in photos.rglob("*.png"):  # unlike each other, or they would be kept on one side
         Image.effect_noise((16, 16), 60).save(path)
     settings = {"val_fraction": 0.3, "split_seed": 4}
-    RunFolder(tmp_path / "run").update_record(settings={"data": str(photos), **settings})
+    write_record(tmp_path / "run", {"data": str(photos), **settings})
     held_out = open_data(str(photos), ConversionConfig(**settings)).iter_records("validation")
     assert list(rows_of(colours(photos).output)) == [record.filename for record in held_out]
 

@@ -1,5 +1,6 @@
 """Files written by released versions must open and resume for ever. Never regenerate the fixtures."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -39,6 +40,6 @@ def test_a_newer_format_is_refused(v1, file):
 
 def test_a_run_without_its_data_says_what_to_give(v1):
     record = RunFolder(v1 / "run").read_record()
-    RunFolder(v1 / "run").update_record(data=record["data"] | {"path": str(v1 / "gone")})
+    RunFolder(v1 / "run").update_record(data=dataclasses.replace(record.data, path=str(v1 / "gone")))
     with pytest.raises(kerastrain.InputError, match="give it with --data"):
         kerastrain.train(run_dir=v1 / "run")

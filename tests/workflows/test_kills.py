@@ -38,7 +38,7 @@ def kill_and_compare(data, folder, kills, steps):
         assert status == (-number if number == signal.SIGKILL else 128 + number), output
         assert "Traceback" not in output
         if number != signal.SIGKILL:
-            saved = RunFolder(folder / "cut").read_record()["progress"]["step"]
+            saved = RunFolder(folder / "cut").read_record().progress.step
             assert last_arrays(folder / "cut")["counters/steps"] == saved >= step
 
     status, output = run_forked(flags, folder / "log")

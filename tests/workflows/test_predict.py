@@ -11,9 +11,8 @@ import kerastrain
 from kerastrain.cli.dispatch import dispatch
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
-from kerastrain.evaluation.classifier import Classifier
-from kerastrain.models.trained import TrainedModel
 from kerastrain.workflows import predict
+from tests.stand_ins import predictor_of
 
 CLASSES = ("=red", "[b]green\x1b[2J", "blue\u2028猫")
 
@@ -27,8 +26,8 @@ def read_csv(path):
 def photos(tmp_path, monkeypatch):
     """A folder of good and bad files, and a model that ranks the colour channels."""
     network = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.GlobalAveragePooling2D()])
-    trained = TrainedModel(network, Preprocessing(image_size=8), CLASSES)
-    monkeypatch.setattr(predict, "load_classifier", lambda config: Classifier.of(trained))
+    trained = predictor_of(network, Preprocessing(image_size=8), CLASSES)
+    monkeypatch.setattr(predict, "open_predictor", lambda *_: trained)
     folder = tmp_path / "a, b"
     folder.mkdir()
     Image.new("RGB", (30, 9), (255, 0, 51)).save(folder / "1.png")

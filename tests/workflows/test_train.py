@@ -15,6 +15,7 @@ from kerastrain import InputError, KerastrainError, storage
 from kerastrain.main import main
 from kerastrain.runs.checkpoints import CheckpointFolder
 from kerastrain.runs.folder import RunFolder
+from kerastrain.workflows import api
 from kerastrain.workflows.train import run as workflow
 from tests.workflows.meddling import assert_identical, last_arrays, rows
 
@@ -67,6 +68,40 @@ def test_a_finished_run_does_nothing(copy, caplog):
     assert run.accuracy == json.loads((copy / "eval.json").read_text())["accuracy"]
     assert files(copy) == before
     assert "--learning_rate" in caplog.text and "no effect" in caplog.text
+
+
+def test_a_moved_run_gives_the_export_that_moved_with_it(copy):
+    assert kerastrain.train(run_dir=copy).export_path == copy / "export" / "1"
+
+
+@pytest.mark.parametrize(
+    ("command", "flag", "others"),
+    [
+        ("train", "export_dir", {"data": "sample", "run_dir": "new"}),
+        ("train", "export_dir", {"run_dir": "copy", "epochs": 9}),
+        ("train", "run_dir", {"data": "sample"}),
+        ("export", "export_dir", {"run_dir": "copy"}),
+        ("evaluate", "output", {"run_dir": "copy"}),
+        ("predict", "output", {"run_dir": "copy", "input": "copy"}),
+    ],
+)
+def test_an_output_that_cannot_be_written_is_refused_before_any_work(
+    copy, monkeypatch, command, flag, others
+):
+    monkeypatch.chdir(copy.parent)
+    monkeypatch.setattr(api, "load_tensorflow", None)
+    (copy.parent / "afile").touch()
+    with pytest.raises(InputError, match=f"--{flag}: afile is a file"):
+        getattr(kerastrain, command)(**others, **{flag: "afile/models.csv"})
+
+
+def test_sigmoid_focal_is_scored_through_its_sigmoids(tiny_data, tiny_photos, tmp_path):
+    kerastrain.train(tiny_data.folder, tmp_path, **BARE, steps=2, loss="sigmoid_focal")
+    model = kerastrain.load(tmp_path)
+    images, _ = next(iter(kerastrain.dataset(tiny_data, "test", **model.preprocessing.values())))
+    sigmoids = tf.sigmoid(model.keras_model(images)).numpy()
+    expected = sigmoids / sigmoids.sum(1, keepdims=True)
+    np.testing.assert_allclose(model.compute(images)["probabilities"], expected, atol=1e-5)
 
 
 def test_a_run_can_be_lengthened_but_not_cut_below_its_step(copy, caplog):
@@ -131,12 +166,12 @@ def test_a_pause_a_signal_in_validation_and_a_damaged_checkpoint_change_nothing(
 
 def test_a_run_killed_after_training_does_only_the_rest(copy, monkeypatch):
     folder = RunFolder(copy)
-    folder.update_record(progress=folder.read_record()["progress"] | {"state": "trained"})
+    folder.note_progress(18, "trained")
     (copy / "eval.json").unlink()
     monkeypatch.setattr(workflow, "fit", None)
     run = kerastrain.train(run_dir=copy)
     assert run.export.reused and (copy / "eval.json").exists()
-    assert folder.read_record()["progress"]["state"] == "finished"
+    assert folder.read_record().progress.state == "finished"
 
 
 def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(copy, monkeypatch):

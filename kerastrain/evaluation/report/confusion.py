@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from kerastrain.evaluation.report.pictures import data_url
-from kerastrain.evaluation.scores import Scores
+from kerastrain.tasks.single_label.scores import Scores
 
 MAX_GRID_CLASSES = 20
 _FOCUS_CLASSES = 12

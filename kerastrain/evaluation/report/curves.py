@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerastrain.evaluation.report.charts import Axis, Chart, Series, chart, number, percent, thin
-from kerastrain.evaluation.scores import Scores
+from kerastrain.tasks.single_label.scores import Scores
 
 _MAX_POINTS = 240
 

@@ -1,10 +1,11 @@
 """`report.html`: one file that needs no network."""
 
 import base64
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
@@ -13,7 +14,8 @@ import jinja2
 from kerastrain.evaluation.findings import findings
 from kerastrain.evaluation.report import charts, confusion, curves
 from kerastrain.evaluation.report.pictures import Picture
-from kerastrain.evaluation.scores import Scores
+from kerastrain.runs.record import RunRecord
+from kerastrain.tasks.single_label.scores import Scores
 from kerastrain.text import duration, printable
 from kerastrain.version import VERSION
 
@@ -41,7 +43,7 @@ class Mistake:
 class Training:
     """What is known of the run behind the model; nothing, for an export on its own."""
 
-    record: Mapping[str, Any] = field(default_factory=dict)  # run.json
+    record: RunRecord | None = None
     metrics: Sequence[Mapping[str, Any]] = ()
     samples: Sequence[tuple[Picture, str]] = ()  # augmented images with their class names
 
@@ -76,6 +78,8 @@ def render(title: str, scores: Scores, mistakes: Sequence[Mistake], training: Tr
 
 def setting_text(value: object) -> str:
     """A JSON value as it would be written in a flag."""
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {setting_text(item)}" for name, item in value.items())
     if isinstance(value, list | tuple):

@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 
 from kerastrain.config.pipeline import InputConfig
+from kerastrain.inference.predictor import Predictor
 from kerastrain.models.backbone import split_backbone
 from kerastrain.models.build import build_network, calibrate, needs_calibration
 from kerastrain.models.precision import on_cpu
@@ -14,15 +15,15 @@ from kerastrain.pipeline.preprocess import normalise
 from kerastrain.pipeline.training import augmented_samples
 from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.runs.folder import RunFolder
+from kerastrain.runs.objects import Builder, builder_for, first_builder
 from kerastrain.training import state
 from kerastrain.training.averaging import build_averagers
-from kerastrain.training.losses import build_loss
 from kerastrain.training.optimizers import build_optimizer
 from kerastrain.training.schedules import build_schedule
 from kerastrain.training.step import TrainStep
 from kerastrain.training.strategy import Cluster
+from kerastrain.training.user_objectives import for_logits, metrics_for_logits
 from kerastrain.training.watching import watched
-from kerastrain.workflows.runs import load_trained
 from kerastrain.workflows.train.defaults import is_run
 from kerastrain.workflows.train.plan import Plan
 
@@ -35,8 +36,15 @@ def assemble(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tup
     """The whole network, and the step that trains it or, with a frozen backbone, its head."""
     config = plan.config
     shape, classes = config.input.preprocessing.shape, len(plan.data.manifest.classes)
+    builder: Builder | None
+    if checkpoint is None and plan.objects.model is not None:
+        builder = first_builder(plan.objects.model, plan.folder.network if cluster.is_chief else None)
+    else:
+        builder = builder_for(plan.folder, config.model.model, plan.objects.model)
     with cluster.strategy.scope():
-        network = build_network(config.model, shape, classes, config.step.policy, config.seed)
+        network = build_network(
+            config.model, shape, classes, config.step.policy, config.seed, builder=builder
+        )
     if checkpoint is None and (config.model.pretrained or needs_calibration(network)):
         if cluster.is_chief:
             _set_first_weights(network, plan)
@@ -53,8 +61,8 @@ def assemble(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tup
 def _set_first_weights(network: keras.Model, plan: Plan) -> None:
     source, settings = plan.config.model.pretrained, plan.config.input.preprocessing
     if source and is_run(source):
-        earlier = load_trained(RunFolder(Path(source)))
-        transfer_weights(earlier.network, network, source)
+        earlier = Predictor.of_run(RunFolder(Path(source)))
+        transfer_weights(earlier.keras_model, network, source)
         if (
             len(earlier.classes) == len(plan.data.manifest.classes)
             and earlier.classes != plan.data.manifest.classes
@@ -75,17 +83,27 @@ def _build_step(network: keras.Model, plan: Plan) -> TrainStep:
         trained = split_backbone(network)[1]
     elif config.optimizer.backbone_rate != 1:
         backbone = split_backbone(network)[0]
-    optimizer = build_optimizer(config.optimizer, trained, backbone)
-    optimizer.global_clipnorm, optimizer.clipvalue = step.clip_norm, step.clip_value
+    objects, task = plan.objects, plan.task
+    if objects.optimizer is None:
+        optimizer = build_optimizer(config.optimizer, trained, backbone)
+        schedule = build_schedule(config.schedule, plan.total_steps, plan.steps_per_epoch)
+    else:  # A copy has no state yet, and keeps the object's own rate or schedule.
+        optimizer, schedule = type(objects.optimizer).from_config(objects.optimizer.get_config()), None
+    if step.clip_norm or step.clip_value:
+        optimizer.global_clipnorm, optimizer.clipvalue = step.clip_norm, step.clip_value
+    if objects.loss is None:
+        loss = task.loss(config.loss, plan.data.manifest.splits["train"].class_counts)
+    else:
+        loss = for_logits(objects.loss, task)
     # A watched twin may list the variables in another order, and checkpoints go by position.
     optimizer.build(trained.trainable_variables)
     debugging = debug.eager or debug.check_numerics or debug.print_tensors
     return TrainStep(
         watched(trained, debug),
-        build_loss(config.loss, plan.data.manifest.splits["train"].class_counts),
+        loss,
         optimizer,
-        metrics=["accuracy"],
-        schedule=build_schedule(config.schedule, plan.total_steps, plan.steps_per_epoch),
+        metrics=metrics_for_logits(objects.metrics or (), task),
+        schedule=schedule,
         averagers=build_averagers(config.averaging, trained, plan.total_steps, plan.steps_per_epoch),
         loss_scale=(step.fixed_loss_scale or "dynamic") if step.policy == "mixed_float16" else None,
         initial_loss_scale=step.initial_loss_scale,

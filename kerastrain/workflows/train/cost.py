@@ -7,8 +7,10 @@ import keras
 
 from kerastrain.models.flops import forward_flops
 from kerastrain.pipeline.reading import stored_bytes
+from kerastrain.runs.record import Cost
 from kerastrain.text import duration
 from kerastrain.training.context import Context
+from kerastrain.workflows.train.feeds import FeatureTimes
 from kerastrain.workflows.train.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -18,34 +20,27 @@ _INPUT_BOUND = 0.1
 
 
 def run_cost(
-    plan: Plan, network: keras.Model, context: Context, times: dict[str, Any], feature_wait: float | None
-) -> dict[str, Any]:
-    """With a frozen backbone the work is in the features, so their wait for input is the run's."""
+    plan: Plan, network: keras.Model, context: Context, times: dict[str, Any], features: FeatureTimes | None
+) -> Cost:
+    """With a frozen backbone the work is in the features, so their speed and wait for input are the run's."""
     size, steps, seconds = plan.config.length.step_size, times["timed_steps"], times["step_seconds"]
-    flops = (
-        _PASSES_PER_STEP
-        * forward_flops(context.network if _is_frozen(plan) else network)
-        * size
-        * context.step
-    )
-    wait = times["input_seconds"] / seconds if steps else None
-    if _is_frozen(plan):
-        flops, wait = flops + forward_flops(network) * plan.examples, feature_wait
-    return {
-        "pflop": flops / 1e15,
-        "train_seconds": times["seconds"],
-        "step_ms": 1000 * seconds / steps if steps else None,
-        "images_per_second": size * steps / seconds if steps else None,
-        "input_wait": wait,
-    }
+    flops = _PASSES_PER_STEP * forward_flops(context.network if features else network) * size * context.step
+    step_ms = 1000 * seconds / steps if steps else None
+    if features is not None:
+        flops, total = flops + forward_flops(network) * plan.examples, times["seconds"] + features.seconds
+        return Cost(flops / 1e15, total, step_ms, plan.examples / total, features.wait)
+    if not steps:
+        return Cost(flops / 1e15, times["seconds"])
+    speed, wait = size * steps / seconds, times["input_seconds"] / seconds
+    return Cost(flops / 1e15, times["seconds"], step_ms, speed, wait)
 
 
-def report_cost(plan: Plan, cost: dict[str, Any]) -> None:
-    line = f"Training took {duration(cost['train_seconds'])} and {cost['pflop']:.3g} PFLOP"
-    if cost["step_ms"] is not None and not _is_frozen(plan):
-        line += f": {cost['step_ms']:.1f} ms a step, {cost['images_per_second']:,.0f} images/s"
+def report_cost(plan: Plan, cost: Cost) -> None:
+    line = f"Training took {duration(cost.train_seconds or 0)} and {cost.pflop:.3g} PFLOP"
+    if cost.step_ms is not None and not _is_frozen(plan):
+        line += f": {cost.step_ms:.1f} ms a step, {cost.images_per_second:,.0f} images/s"
     log.info("%s.", line)
-    if (wait := cost["input_wait"]) is not None:
+    if (wait := cost.input_wait) is not None:
         limit, advice = (
             ("input", _for_input(plan)) if wait > _INPUT_BOUND else ("compute", _for_compute(plan))
         )

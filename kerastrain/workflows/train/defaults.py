@@ -115,7 +115,7 @@ def _may_freeze(values: Mapping[str, Any]) -> bool:
 def _settings_of(source: str) -> dict[str, Any]:
     if not is_run(source):
         return describe_pretrained(source).settings
-    settings = RunFolder(Path(source).expanduser()).read_record()["settings"]
+    settings = RunFolder(Path(source).expanduser()).read_record().settings
     names = [*ModelConfig().values(), *Preprocessing().values()]
     return {name: settings[name] for name in names if name in settings and name not in _TRAINING_ONLY}
 

@@ -23,10 +23,16 @@ _VALIDATION_PIXELS = 250_000
 
 
 @dataclass(frozen=True)
+class FeatureTimes:
+    seconds: float
+    wait: float  # the share of them that went on waiting for images
+
+
+@dataclass(frozen=True)
 class Feeds:
     train: Source
     validation: Source | None
-    feature_wait: float | None = None  # the share of the features' time that went on waiting for images
+    features: FeatureTimes | None = None
 
 
 def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> Feeds:
@@ -53,10 +59,10 @@ def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> F
             else None,
         )
 
-    crop, augment = config.input.crop, config.input.augment
-    if crop.crop != "none" or crop.flip != "none" or augment.active or augment.mixes:
+    if config.input != config.input_in_effect or plan.objects.augment is not None:
         log.warning("--freeze=backbone computes features once, so the augmentation flags have no effect.")
     backbone = split_backbone(network)[0]
+    started = time.perf_counter()
     features, labels, wait = _features(backbone, plan, "train", size)
     validation = _features(backbone, plan, "validation", size)[:2] if validates else None
     return Feeds(
@@ -64,7 +70,7 @@ def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> F
         (lambda context: feature_validation_batches(*validation, 1024, Share.of(context)))
         if validation
         else None,
-        wait,
+        FeatureTimes(time.perf_counter() - started, wait),
     )
 
 

@@ -3,14 +3,14 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from typing import Any
 
 import keras
 import tensorflow as tf
 
 from kerastrain.errors import KerastrainError
 from kerastrain.pipeline.reading import naming_damage
-from kerastrain.runs.checkpoints import Checkpoint, CheckpointFolder
+from kerastrain.runs.checkpoints import Checkpoint
+from kerastrain.runs.record import Cost
 from kerastrain.training.callbacks.display import LossMonitor, ProgressBar, Timer
 from kerastrain.training.callbacks.profiling import Profiler
 from kerastrain.training.callbacks.recording import Recorder
@@ -34,14 +34,13 @@ def fit(
     cluster: Cluster,
     checkpoint: Checkpoint | None,
     position: Position,
-    extra: list[keras.callbacks.Callback],
-) -> tuple[Context, dict[str, Any]]:
+) -> tuple[Context, Cost]:
     """Returns where the loop stopped, and the run's cost so far."""
     config = plan.config
     if config.step.deterministic_ops:
         tf.config.experimental.enable_op_determinism()
     timer, bar, pause = Timer(), ProgressBar(), PauseOnSignal()
-    extra = [*extra, *map(load_callback, config.monitor.callbacks)]
+    extra = [*plan.objects.callbacks, *map(load_callback, config.monitor.callbacks)]
     with _explaining_memory(plan, cluster.replicas), naming_damage(plan.data), naming_the_layer():
         network, model = assemble(plan, cluster, checkpoint)
         fed = feeds(plan, network, position.step, cluster.replicas)
@@ -57,14 +56,14 @@ def fit(
                 eager=config.debug.eager,
                 position=position,
             )
-    return context, run_cost(plan, network, context, timer.get_state(), fed.feature_wait)
+    return context, run_cost(plan, network, context, timer.get_state(), fed.features)
 
 
 def _callbacks(
     plan: Plan, network: keras.Model, is_chief: bool, others: list[keras.callbacks.Callback]
 ) -> list[keras.callbacks.Callback]:
     config, folder, monitor = plan.config, plan.folder, plan.config.monitor
-    checkpoints = CheckpointFolder(folder.checkpoints)
+    checkpoints = folder.checkpoints
     callbacks = [Divergence(), *others, Best(checkpoints, network, config.length.early_stopping_patience)]
     if config.length.max_minutes:
         callbacks.append(TimeLimit(config.length.max_minutes))

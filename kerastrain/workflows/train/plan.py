@@ -1,5 +1,6 @@
 """Settles every setting of a run before it starts, and records them in the run folder."""
 
+import dataclasses
 import importlib.metadata
 import logging
 import platform
@@ -15,18 +16,28 @@ from kerastrain import storage
 from kerastrain.config.data import is_named
 from kerastrain.config.flagfile import as_flagfile, as_text
 from kerastrain.config.model import hub_name
+from kerastrain.config.optimization import LossConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.models.precision import on_cpu
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs import resuming
 from kerastrain.runs.folder import RunFolder
+from kerastrain.runs.objects import Objects
+from kerastrain.runs.record import Devices, Progress, RunData, RunRecord
 from kerastrain.runtime import cores
+from kerastrain.tasks import Task, read_task
 from kerastrain.training.strategy import Cluster
 from kerastrain.version import VERSION
 from kerastrain.workflows.train import defaults
 
 log = logging.getLogger(__name__)
+
+# The flags that an object stands in for.
+_REPLACED = {
+    "loss": (*LossConfig().values(),),
+    "optimizer": (*OptimizerConfig().values(), *ScheduleConfig().values()),
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,11 @@ class Plan:
     data: DataSet
     reasons: dict[str, str]  # why we picked a flag's value
     changes: dict[str, str]  # how this command differs from the stored run
+    objects: Objects = Objects()
+
+    @property
+    def task(self) -> Task:
+        return read_task(self.data.manifest.classes, {}).trained_with(self.config.loss)
 
     @property
     def folder(self) -> RunFolder:
@@ -61,22 +77,30 @@ class Plan:
         return None if wanted == "none" else wanted
 
 
-def make_plan(values: Mapping[str, Any], data: DataSet, replicas: int) -> Plan:
-    """`values` are the user's flags over those that the run has stored."""
-    folder, examples = RunFolder(Path(values["run_dir"])), data.require_split("train").num_examples
+def make_plan(request: resuming.Request, data: DataSet, replicas: int) -> Plan:
+    """The caller holds the run's lock, so the stored settings are read again."""
+    folder, objects = request.folder, request.objects
+    values, examples = resuming.inherited(folder, request.given), data.require_split("train").num_examples
     if len(data.manifest.classes) < 2:
         raise InputError(
             f"--data has only one class, {data.manifest.classes[0]!r}, so there is nothing to tell apart. "
             "Name the folder that holds one folder for each class."
         )
-    if resuming.has_begun(folder):
-        config = _settled(values, examples)
-        plan = Plan(
-            config, data, folder.read_record()["choices"], resuming.require_same_run(folder, config, data)
+    replaced = {flag: name for name in objects.present() for flag in _REPLACED.get(name, ())}
+    for flag in replaced.keys() & request.given.keys():
+        raise InputError(
+            f"{flag} has no effect on an object given as {replaced[flag]}=. Set it on the object."
         )
+    if folder.has_begun():
+        config = _settled(values, examples)
+        changes = resuming.require_same_run(folder, config, data)
+        plan = Plan(config, data, folder.read_record().choices, changes, objects)
     else:
+        if objects.augment is not None:
+            values.setdefault("freeze", "none")
         choices = defaults.choose(values, data, gpu=not on_cpu(), replicas=replicas)
-        plan = Plan(_settled(choices.values, examples), data, choices.reasons, {})
+        reasons = {flag: reason for flag, reason in choices.reasons.items() if flag not in replaced}
+        plan = Plan(_settled(choices.values, examples), data, reasons, {}, objects)
     _check(plan, replicas)
     return plan
 
@@ -85,7 +109,7 @@ def announce(plan: Plan, cluster: Cluster) -> None:
     manifest, values = plan.data.manifest, plan.config.values()
     counts = ", ".join(f"{split.num_examples:,} {name}" for name, split in manifest.splits.items())
     log.info("Data: %d classes; images: %s.", len(manifest.classes), counts)
-    if not resuming.has_begun(plan.folder):
+    if not plan.folder.has_begun():
         for reason in filter(None, dict.fromkeys(plan.reasons.values())):
             picked = (name for name, why in plan.reasons.items() if why == reason)
             flags = shlex.join(f"--{name}={as_text(values[name])}" for name in picked)
@@ -93,11 +117,7 @@ def announce(plan: Plan, cluster: Cluster) -> None:
     if plan.changes:
         log.info("This command changes %s.", "; ".join(plan.changes.values()))
     devices = _devices(cluster)
-    where = (
-        f"{cluster.replicas} x {devices['kind']} ({cluster.kind})"
-        if cluster.replicas > 1
-        else devices["kind"]
-    )
+    where = f"{cluster.replicas} x {devices.kind} ({cluster.kind})" if cluster.replicas > 1 else devices.kind
     log.info(
         "Training %s in %s on %s: %s steps of %d images, %s to an epoch.",
         *(values["model"], plan.config.step.policy, where),
@@ -108,20 +128,22 @@ def announce(plan: Plan, cluster: Cluster) -> None:
 def record(plan: Plan, cluster: Cluster, step: int) -> None:
     settings, data = plan.config.values(), plan.data
     libraries = {name: importlib.metadata.version(name) for name in ("keras", "numpy")}
-    plan.folder.update_record(
-        versions={"kerastrain": VERSION, "python": platform.python_version(), "tensorflow": tf.__version__}
-        | libraries,
+    versions = {"kerastrain": VERSION, "python": platform.python_version(), "tensorflow": tf.__version__}
+    stored = RunData(str(data.folder), data.fingerprint, data.manifest.classes, plan.task.to_json())
+    if plan.folder.has_begun():
+        earlier = plan.folder.read_record()
+        stored = dataclasses.replace(earlier.data, path=stored.path)
+    else:
+        earlier = RunRecord(settings=settings, data=stored, objects=plan.objects.to_json())
+    dataclasses.replace(
+        earlier,
+        versions=versions | libraries,
         devices=_devices(cluster),
         choices={name: reason for name, reason in plan.reasons.items() if reason},
         settings=settings,
-        data={"path": str(data.folder), "fingerprint": data.fingerprint, "classes": data.manifest.classes},
-        progress={
-            "step": step,
-            "total_steps": plan.total_steps,
-            "steps_per_epoch": plan.steps_per_epoch,
-            "state": "training",
-        },
-    )
+        data=stored,
+        progress=Progress(step, plan.total_steps, plan.steps_per_epoch),
+    ).write(plan.folder.record)
     repeats = {name: value for name, value in settings.items() if name not in resuming.NOT_INHERITED}
     heading = "# Every setting of this run. Add a new --run_dir after --flagfile to repeat it.\n"
     storage.write_text(plan.folder.flags, heading + as_flagfile(repeats))
@@ -168,13 +190,7 @@ def _check(plan: Plan, replicas: int) -> None:
         plan.data.require_split(plan.eval_split)
 
 
-def _devices(cluster: Cluster) -> dict[str, Any]:
+def _devices(cluster: Cluster) -> Devices:
     gpus = tf.config.get_visible_devices("GPU")
     kind = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else "CPU"
-    return {
-        "kind": kind,
-        "cpu_cores": cores(),
-        "strategy": cluster.kind,
-        "replicas": cluster.replicas,
-        "workers": cluster.workers,
-    }
+    return Devices(kind, cores(), cluster.kind, cluster.replicas, cluster.workers)

@@ -1,64 +1,82 @@
-"""The four signatures, and writing them as a SavedModel."""
+"""The SavedModel with its four signatures: writing it, and loading it back."""
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-import keras
+import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
-from kerastrain.models.trained import TrainedModel
+from kerastrain.errors import InputError
+from kerastrain.inference.predictor import Outputs, Predictor
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.serving import saved_graph
 from kerastrain.serving.decoding.binary import require, require_size
 from kerastrain.serving.decoding.files import decoder, flatten_alpha
-
-Outputs = dict[str, tf.Tensor]
+from kerastrain.serving.description import Description
+from kerastrain.serving.paths import plain_path
 
 # Bounds the full-size images that one request holds in memory.
 _PARALLEL_DECODES = 8
 _SIDES = ("image/height", "image/width", "image/channels")
 
 
-def write_saved_model(trained: TrainedModel, config: ServingConfig, folder: Path) -> None:
-    # The network is not tracked: the archive finds the variables that it reads, and stores each once.
-    archive = keras.export.ExportArchive()
-    for name, (function, spec) in _signatures(trained, config).items():
-        archive.add_endpoint(name, function, [spec])
+def write_saved_model(predictor: Predictor, config: ServingConfig, folder: Path) -> None:
+    # Only the variables that the graph reads are tracked. Keras's wrappers would store each one twice.
+    module = tf.Module()
+    module.forward, module.weights = predictor.forward, list(predictor.forward.variables)
+    signatures = {
+        name: _traced_once(function, spec)
+        for name, (function, spec) in _signatures(predictor, config).items()
+    }
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    archive.write_out(str(folder), options=options, verbose=False)
+    tf.saved_model.save(module, str(folder), signatures, options)
     saved_graph.remove_xla_demands(folder)
 
 
-def served_names(classes: tuple[str, ...]) -> list[bytes]:
-    """Valid UTF-8, whatever a folder was called, since REST replies are JSON."""
-    return [name.encode("utf-8", "backslashreplace") for name in classes]
+def open_saved_model(path: Path) -> Predictor:
+    """Loads a version folder back into Python."""
+    description = Description.read(path)
+    try:
+        with plain_path(path) as plain:
+            module = tf.saved_model.load(str(plain))
+    except (OSError, ValueError, DecodeError, tf.errors.OpError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{path} is damaged ({cause}). Export the run again.") from error
+
+    def forward(images: tf.Tensor) -> Outputs:
+        if hasattr(module, "forward"):
+            return module.forward(images)
+        return description.task.outputs(_through_inference(module, description, np.asarray(images)))
+
+    provenance = description.provenance | {"export_dir": str(path.resolve())}
+    return Predictor(forward, description.preprocessing, description.task, provenance)
+
+
+def _through_inference(module: Any, description: Description, images: np.ndarray) -> tf.Tensor:
+    """Logits from an export of release 0.1, which holds nothing but its signatures."""
+    if description.signatures["inference_channels_first"]:
+        images = images.transpose(0, 3, 1, 2)
+    count, size = len(images), description.signatures["inference_batch_size"] or len(images)
+    images = np.concatenate([images, np.zeros((-count % size, *images.shape[1:]), np.float32)])
+    infer = module.signatures["inference"]
+    pieces = [infer(image=tf.constant(piece))["output"] for piece in np.split(images, len(images) // size)]
+    # A probability can underflow to zero, which has no logarithm.
+    return tf.math.log(np.maximum(np.concatenate(pieces)[:count], np.finfo(np.float32).tiny))
 
 
 def _signatures(
-    trained: TrainedModel, config: ServingConfig
+    predictor: Predictor, config: ServingConfig
 ) -> dict[str, tuple[Callable[[tf.Tensor], Outputs], tf.TensorSpec]]:
-    settings, max_pixels, names = (
-        trained.preprocessing,
-        config.serving_max_pixels,
-        served_names(trained.classes),
-    )
-
-    probabilities = _traced_once(
-        lambda images: tf.nn.softmax(trained.network(images, training=False)),
-        tf.TensorSpec([None, *settings.shape]),
-    )
+    settings, max_pixels, answer = predictor.preprocessing, config.serving_max_pixels, predictor.answer
     prepare = _traced_once(
         lambda contents, shapes: normalise(_decode_batch(contents, shapes, settings, max_pixels), settings),
         tf.TensorSpec([None], tf.string),
         tf.TensorSpec([None, 3], tf.int64),
     )
-
-    def answer(images: tf.Tensor) -> Outputs:
-        scores = probabilities(images)
-        class_id = tf.argmax(scores, -1)
-        return {"probabilities": scores, "class_id": class_id, "class_name": tf.gather(names, class_id)}
 
     def from_files(image_bytes: tf.Tensor) -> Outputs:
         return answer(prepare(image_bytes, tf.zeros([tf.size(image_bytes), 3], tf.int64)))
@@ -68,11 +86,11 @@ def _signatures(
 
     def from_normalised(image: tf.Tensor) -> Outputs:
         channels_last = tf.transpose(image, [0, 2, 3, 1]) if config.inference_channels_first else image
-        return {"output": probabilities(channels_last)}
+        return {"output": predictor.forward(channels_last)["probabilities"]}
 
     def from_examples(inputs: tf.Tensor) -> Outputs:
-        scores = probabilities(prepare(*_parse_examples(inputs)))
-        return {"classes": tf.tile([names], [tf.shape(scores)[0], 1]), "scores": scores}
+        scores = predictor.forward(prepare(*_parse_examples(inputs)))["probabilities"]
+        return {"classes": tf.tile([predictor.task.served_names], [tf.shape(scores)[0], 1]), "scores": scores}
 
     size, _, channels = settings.shape
     layout = (channels, size, size) if config.inference_channels_first else settings.shape
@@ -84,7 +102,7 @@ def _signatures(
     }
 
 
-def _traced_once(function: Callable[..., tf.Tensor], *specs: tf.TensorSpec) -> Callable[..., tf.Tensor]:
+def _traced_once(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[..., Any]:
     """Signatures share the result. A plain `tf.function` would be traced anew while it is saved."""
     return tf.function(function, autograph=False).get_concrete_function(*specs)
 

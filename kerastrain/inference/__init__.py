@@ -1,0 +1,1 @@
+"""A trained model at work: `Predictor`, and the images that it takes."""

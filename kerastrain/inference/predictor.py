@@ -1,0 +1,188 @@
+"""A trained model, opened from a run or an export. Evaluation, prediction and export all go through it."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerastrain.config.pipeline import Preprocessing
+from kerastrain.errors import InputError, KerastrainError
+from kerastrain.inference.images import ImageLike, as_images, describe, read_pixels
+from kerastrain.models.build import build_network
+from kerastrain.models.network import Network
+from kerastrain.pipeline.preprocess import fit_to_input, normalise
+from kerastrain.runs.folder import RunFolder
+from kerastrain.runs.objects import builder_for
+from kerastrain.runtime import cores
+from kerastrain.tasks import Task
+from kerastrain.training.state import restore_for_inference
+
+Outputs = dict[str, tf.Tensor]
+Arrays = dict[str, np.ndarray]
+
+# About 32 images of 224 pixels: enough to keep the cores busy, in a few hundred MB of activations.
+_PIXELS_PER_BATCH = 32 * 224 * 224
+_MAX_BATCH = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictor:
+    """What `kerastrain.load` returns. Its public names are `classes`, `keras_model`, `predict` and `embed`.
+
+    An image is a path, a file's bytes, a PIL image or an array `[H, W]` or `[H, W, C]`. The methods take
+    one image, a sequence of them or an array `[N, H, W, C]`, and always give a row for each image.
+    """
+
+    # A run's float32 network, or the `forward` that an export holds.
+    model: Network | Callable[[tf.Tensor], Outputs] = dataclasses.field(repr=False)
+    preprocessing: Preprocessing
+    task: Task
+    # JSON values: run_dir, model, checkpoint, step, weights_sha256, data_fingerprint, versions, export_dir.
+    provenance: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of_run(cls, folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> "Predictor":
+        """Rebuilds the network in float32, with averaged weights where the run keeps them.
+
+        `model` is the object that `train` was given, for a run that could not store it.
+        """
+        record = folder.read_record()
+        path, saved = folder.checkpoints.choose(checkpoint)
+        preprocessing = record.config.input.preprocessing
+        architecture = dataclasses.replace(
+            record.config.model, freeze="none", synchronized_batch_norm=False, batch_norm_precision="float32"
+        )
+        builder = builder_for(folder, architecture.model, model)
+        network = Network(
+            build_network(architecture, preprocessing.shape, len(record.task.classes), builder=builder)
+        )
+        restore_for_inference(network.model, saved.arrays)
+        digest = hashlib.sha256()
+        for weight in network.model.weights:
+            digest.update(weight.numpy().tobytes())
+        provenance = {
+            "run_dir": str(folder.path.resolve()),
+            "model": architecture.model,
+            "checkpoint": path.name,
+            "step": saved.state["step"],
+            "weights_sha256": digest.hexdigest(),
+            "data_fingerprint": record.data.fingerprint,
+            "versions": record.versions,
+        }
+        return cls(network, preprocessing, record.task, provenance)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.task.classes
+
+    @property
+    def keras_model(self) -> keras.Model:
+        """The network from normalised images, as `kerastrain.dataset` gives them, to logits."""
+        if not isinstance(self.model, Network):
+            raise InputError("An export holds no Keras model. Load the run that it came from.")
+        return self.model.model
+
+    def predict(self, images: ImageLike | Sequence[ImageLike]) -> Arrays:
+        """The answers that `serving_default` gives, with text as `str`."""
+        answers = self._gathered(images, self._answers_of)
+        return {
+            key: _as_text(values) if values.dtype == object else values for key, values in answers.items()
+        }
+
+    def embed(self, images: ImageLike | Sequence[ImageLike]) -> np.ndarray:
+        """The float32 features `[N, width]` that the network's head reads."""
+
+        def embedding(outputs: Arrays) -> Arrays:
+            if "embedding" not in outputs:
+                raise InputError(
+                    "This model gives no embeddings. If it is an export of release 0.1, export its run "
+                    "again. A network of your own must be functional or Sequential, and end in a Dense layer."
+                )
+            return {"embedding": outputs["embedding"]}
+
+        return self._gathered(images, embedding)["embedding"]
+
+    @functools.cached_property
+    def forward(self) -> tf.types.experimental.ConcreteFunction:
+        """Takes normalised images to the task's outputs and the `embedding`. It is traced once."""
+        if not isinstance(self.model, Network):
+            return self.model
+        function = tf.function(functools.partial(self._forward, self.model), autograph=False)
+        return function.get_concrete_function(tf.TensorSpec((None, *self.preprocessing.shape)))
+
+    def answer(self, images: tf.Tensor) -> Outputs:
+        """What a client gets for normalised images."""
+        return self._answers_of(self.forward(images))
+
+    def compute(self, images: tf.Tensor) -> Arrays:
+        """Runs `forward`, and refuses what a diverged network gives."""
+        outputs = {key: np.asarray(value) for key, value in self.forward(images).items()}
+        if not all(np.isfinite(values).all() for values in outputs.values()):
+            raise KerastrainError(
+                "The model's outputs are not finite numbers, so its training diverged. "
+                "Use an earlier --checkpoint, or train again with a lower --learning_rate."
+            )
+        return outputs
+
+    @property
+    def batch_size(self) -> int:
+        height, width, _ = self.preprocessing.shape
+        return max(1, min(_MAX_BATCH, _PIXELS_PER_BATCH // (height * width)))
+
+    def each(self, images: Sequence[ImageLike], batch_size: int | None = None) -> Iterator[Arrays | str]:
+        """Yields each image's row of `compute`, or the reason why it could not be read."""
+        size, fit = batch_size or self.batch_size, self._fit_by_channels
+
+        def load(image: ImageLike) -> np.ndarray | str:
+            try:
+                pixels = read_pixels(image)
+            except ValueError as error:  # an InputError, or a name that no file can have
+                return str(error)
+            return fit[pixels.shape[-1]](tf.constant(pixels)).numpy()
+
+        with ThreadPoolExecutor(min(cores(), 8)) as pool:
+            upcoming = pool.map(load, images[:size])
+            for end in range(size, len(images) + size, size):
+                loaded = list(upcoming)
+                upcoming = pool.map(load, images[end : end + size])  # decoded while the network runs
+                readable = [image for image in loaded if not isinstance(image, str)]
+                outputs = self.compute(normalise(np.stack(readable), self.preprocessing)) if readable else {}
+                rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
+                yield from (image if isinstance(image, str) else next(rows) for image in loaded)
+
+    def _forward(self, network: Network, images: tf.Tensor) -> Outputs:
+        try:
+            backbone, head = network.backbone, network.head
+        except InputError:  # A user's network need not have parts.
+            return self.task.outputs(network.model(images, training=False))
+        features = backbone(images, training=False)
+        embedding = tf.reshape(features, (-1, features.shape[1:].num_elements()))
+        return self.task.outputs(head(features, training=False)) | {"embedding": embedding}
+
+    @functools.cached_property
+    def _fit_by_channels(self) -> dict[int, Callable[[tf.Tensor], tf.Tensor]]:
+        fit = tf.function(lambda pixels: fit_to_input(pixels, self.preprocessing), autograph=False)
+        return {
+            count: fit.get_concrete_function(tf.TensorSpec((None, None, count), tf.uint8)) for count in (1, 3)
+        }
+
+    def _answers_of(self, outputs: Outputs) -> Outputs:
+        return {key: outputs[key] for key in self.task.served} | self.task.text_outputs(outputs)
+
+    def _gathered(self, given: Any, pick: Callable[[Arrays], Arrays]) -> Arrays:
+        images, rows = as_images(given), []
+        for index, row in enumerate(self.each(images)):
+            if isinstance(row, str):
+                raise InputError(f"Cannot read {describe(images[index], index)}: {row}.")
+            rows.append({key: np.asarray(value) for key, value in pick(row).items()})
+        return {key: np.stack([row[key] for row in rows]) for key in rows[0]}
+
+
+def _as_text(values: np.ndarray) -> np.ndarray:
+    return np.array([value.decode() for value in values.flat]).reshape(values.shape)

@@ -1,0 +1,114 @@
+"""`run.json`: what a run was asked to do, and how far it has come."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from kerastrain import storage
+from kerastrain.config.training import TrainConfig
+from kerastrain.tasks import Task, read_task
+
+FORMAT_VERSION = 1
+# `trained` means that the evaluation and the export are still to do.
+State = Literal["training", "paused", "trained", "finished"]
+
+
+@dataclass(frozen=True)
+class RunData:
+    """The shards that the run trains on."""
+
+    path: str
+    fingerprint: str
+    classes: tuple[str, ...]
+    task: dict[str, Any] = field(default_factory=dict)  # from `Task.to_json`
+
+
+@dataclass(frozen=True)
+class Devices:
+    kind: str = "CPU"
+    cpu_cores: int = 1
+    strategy: str = "single"
+    replicas: int = 1
+    workers: int = 1
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int = 0
+    total_steps: int = 0
+    steps_per_epoch: int = 0
+    state: State = "training"
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A figure is None where it was not measured."""
+
+    pflop: float | None = None
+    train_seconds: float | None = None
+    step_ms: float | None = None
+    images_per_second: float | None = None
+    input_wait: float | None = None  # the share of the time that went on waiting for images
+
+
+@dataclass(frozen=True)
+class Results:
+    accuracy: float | None = None
+    export: str | None = None  # the version's folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    settings: dict[str, Any]  # by flag name, as they are shown and inherited; `config` is their typed form
+    data: RunData
+    versions: dict[str, str] = field(default_factory=dict)
+    devices: Devices = Devices()
+    choices: dict[str, str] = field(default_factory=dict)  # why each flag that we picked has its value
+    objects: dict[str, Any] = field(default_factory=dict)  # see `runs.objects`
+    progress: Progress = Progress()
+    cost: Cost = Cost()
+    results: Results = Results()
+    folder: str | None = None  # where the run lay when this was written
+
+    @cached_property
+    def config(self) -> TrainConfig:
+        return TrainConfig.pick(self.settings)
+
+    @property
+    def task(self) -> Task:
+        return read_task(self.data.classes, self.data.task).trained_with(self.config.loss)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+
+    def write(self, path: Path) -> None:
+        storage.write_json(path, self.to_json() | {"folder": str(path.parent.resolve())})
+
+    @classmethod
+    def read(cls, path: Path) -> "RunRecord":
+        record = storage.read_versioned(
+            path, FORMAT_VERSION, lambda fields: msgspec.convert(fields, cls), "Restore it from a copy."
+        )
+        return record._moved_to(path.parent.resolve())
+
+    def _moved_to(self, folder: Path) -> "RunRecord":
+        """Makes the paths that lay inside the run follow it, when it has been moved or copied."""
+        old, export = self.folder, self.results.export
+        if old is None and export and not self.settings.get("export_dir"):  # Release 0.1 stored no folder.
+            old = str(Path(export).parents[1])
+
+        def moved(path: Any) -> Any:
+            inside = old and isinstance(path, str) and Path(path).is_relative_to(old)
+            return str(folder / Path(path).relative_to(str(old))) if inside else path
+
+        return dataclasses.replace(
+            self,
+            settings={name: moved(value) for name, value in self.settings.items()},
+            data=dataclasses.replace(self.data, path=moved(self.data.path)),
+            results=dataclasses.replace(self.results, export=moved(export)),
+            folder=str(folder),
+        )

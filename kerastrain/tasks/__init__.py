@@ -1,0 +1,19 @@
+"""What a model is asked to answer. Each kind of task is a package here, and a row of `TASKS`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kerastrain.errors import InputError
+from kerastrain.tasks.single_label import SingleLabel
+from kerastrain.tasks.task import Task
+
+TASKS: dict[str, type[Task]] = {task.name: task for task in (SingleLabel,)}
+
+
+def read_task(classes: Sequence[str], stored: Mapping[str, Any]) -> Task:
+    """The task that `Task.to_json` stored. A file that names no task is single-label."""
+    options = dict(stored)
+    name = options.pop("name", SingleLabel.name)
+    if name not in TASKS:
+        raise InputError(f"This kerastrain does not know the task {name!r}. Upgrade kerastrain.")
+    return TASKS[name](tuple(classes), **options)

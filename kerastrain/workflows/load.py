@@ -1,0 +1,52 @@
+"""Opens what a run left behind: its model, from a checkpoint or an export, and its data."""
+
+from pathlib import Path
+from typing import Any
+
+from kerastrain.config.evaluation import PredictorConfig
+from kerastrain.errors import InputError
+from kerastrain.inference.predictor import Predictor
+from kerastrain.records.dataset import DataSet
+from kerastrain.runs.folder import RunFolder
+from kerastrain.serving import versions
+from kerastrain.serving.formats.saved_model import open_saved_model
+from kerastrain.workflows.convert import open_data
+
+
+def open_predictor(config: PredictorConfig, model: Any = None) -> Predictor:
+    """`model` is the object that `train` was given, for a run that could not store it."""
+    if config.export_dir is not None:
+        return open_export(config.export_dir)
+    assert config.run_dir is not None
+    return Predictor.of_run(RunFolder(config.run_dir), config.checkpoint, model)
+
+
+def open_export(folder: Path) -> Predictor:
+    """Loads a version folder, or the highest version in a folder of them or in a run."""
+    if versions.is_version(folder):
+        return open_saved_model(folder)
+    for base in (folder, RunFolder(folder).export):
+        if base.is_dir() and (found := versions.list_versions(base)):
+            return open_saved_model(found[max(found)])
+    raise InputError(
+        f"--export_dir: {folder} holds no exported model. Give a run, a version folder such as RUN/export/1, "
+        "or the folder above it."
+    )
+
+
+def run_data(folder: RunFolder) -> DataSet:
+    """The run's shards; converted again from their source if the cache has been cleared."""
+    record = folder.read_record()
+    config, stored = record.config, record.data
+    try:
+        if Path(stored.path).exists():
+            data = DataSet.open(stored.path)
+        else:
+            data = open_data(config.data, config.conversion)
+    except InputError as error:
+        raise InputError(f"Cannot open the data of {folder.path}; give it with --data. {error}") from error
+    if data.fingerprint != stored.fingerprint:
+        raise InputError(
+            f"{config.data} has changed since {folder.path} was trained on it. Give the data as --data."
+        )
+    return data

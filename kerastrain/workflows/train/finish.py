@@ -1,0 +1,72 @@
+"""Evaluates and exports a trained run. Every part can be repeated, so a killed run just does them again."""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerastrain.errors import InputError
+from kerastrain.inference.predictor import Predictor
+from kerastrain.runs.record import Results, State
+from kerastrain.serving.versions import list_versions
+from kerastrain.tasks.single_label.scores import Scores
+from kerastrain.workflows.evaluate import evaluate_own
+from kerastrain.workflows.export import Export, publish
+from kerastrain.workflows.train.plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `train` returns. On a worker other than the chief, it has no results."""
+
+    run_dir: Path
+    state: State  # "finished" or "paused"
+    step: int
+    total_steps: int
+    accuracy: float | None = None
+    export_path: Path | None = None
+    # These are set only by the call that made them, not when it finds the run finished.
+    scores: Scores | None = None
+    export: Export | None = None
+
+
+def finish(plan: Plan, run: Run) -> Run:
+    config, folder = plan.config, plan.folder
+    folder.note_progress(run.step, "trained" if run.state == "finished" else "paused")
+    if plan.eval_split or config.export:
+        checkpoint = config.serving.checkpoint
+        unvalidated = checkpoint == "best" and not folder.checkpoints.best.exists()
+        predictor = Predictor.of_run(folder, "last" if unvalidated else checkpoint, plan.objects.model)
+    if plan.eval_split:
+        scores = evaluate_own(folder, predictor, plan.data, plan.eval_split, folder.path)
+        run = dataclasses.replace(run, scores=scores, accuracy=scores.accuracy)
+    if config.export:
+        export = _export(plan, predictor)
+        run = dataclasses.replace(run, export=export, export_path=export.path)
+    results = Results(run.accuracy, str(run.export_path) if run.export_path else None)
+    folder.note_progress(run.step, run.state, results=results)
+    return run
+
+
+def finished_earlier(plan: Plan) -> Run:
+    """The result of a run that has nothing left to do."""
+    stored = plan.folder.read_record()
+    log.info("%s has finished. To train on, raise --epochs or --steps.", plan.folder.path)
+    if plan.changes:
+        log.warning("Changing %s has no effect on it. Use a new --run_dir.", "; ".join(plan.changes.values()))
+    export = Path(stored.results.export) if stored.results.export else None
+    step, accuracy = stored.progress.step, stored.results.accuracy
+    return Run(plan.folder.path, "finished", step, plan.total_steps, accuracy, export)
+
+
+def _export(plan: Plan, predictor: Predictor) -> Export:
+    serving, default_dir = plan.config.serving, plan.folder.export
+    try:
+        return publish(predictor, serving, default_dir, reuse=True)
+    except InputError:
+        if serving.model_version not in list_versions(serving.export_dir or default_dir):
+            raise
+    log.warning("Version %d holds other weights, so these get the next number.", serving.model_version)
+    return publish(predictor, dataclasses.replace(serving, model_version=None), default_dir, reuse=True)

@@ -71,7 +71,7 @@ def time_augmentation(flags: dict[str, Any], side: int, count: int, repeats: int
 
     from kerastrain.config.pipeline import AugmentConfig
     from kerastrain.pipeline.augment import augment, mix
-    from kerastrain.pipeline.draws import Draws
+    from kerastrain.pipeline.order import Draws
 
     config = AugmentConfig(**flags)
     images = tf.cast(
@@ -82,7 +82,7 @@ def time_augmentation(flags: dict[str, Any], side: int, count: int, repeats: int
     def run(batch: tf.Tensor, epoch: tf.Tensor) -> object:
         draws = Draws(0, epoch, tf.constant(0), tf.constant(count))
         return (
-            mix(batch, tf.range(count) % 10, 10, config, draws)
+            mix(batch, tf.one_hot(tf.range(count) % 10, 10), config, draws)
             if config.mixes
             else augment(batch, config, draws)
         )

@@ -3,10 +3,14 @@
 import contextlib
 import logging
 import os
+import pkgutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from kerastrain.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +34,25 @@ def load_tensorflow() -> None:
 
 
 def cores() -> int:
-    """Those that this process may use."""
+    """Counts the cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def import_named(flag: str, name: str) -> Any:
+    """Returns the user's object that `--flag` names as `package.module:name`."""
+    try:
+        with current_folder_importable():
+            return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"--{flag}: cannot load {name}: {error}. Write package.module:name, for a module that is "
+            "installed or in the current folder."
+        ) from error
 
 
 @contextlib.contextmanager
 def current_folder_importable() -> Iterator[None]:
-    """As under `python -m`. An installed command does not have the current folder on its path."""
+    """Puts the current folder on the import path, as `python -m` does and an installed command does not."""
     folder = str(Path.cwd())
     sys.path.insert(0, folder)
     try:

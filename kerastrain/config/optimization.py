@@ -7,18 +7,45 @@ from dataclasses import dataclass
 from kerastrain.config.options import Options, option
 from kerastrain.errors import InputError, suggest
 
-OPTIMIZERS = ("sgd", "momentum", "sgdw", "adam", "adamw", "lamb", "radam", "rmsprop")
-SCHEDULES = (
-    "constant",
-    "piecewise",
-    "steps",
-    "poly",
-    "linear",
-    "linear_cosine",
-    "cosine",
-    "one_cycle",
-    "cyclical",
-)
+
+@dataclass(frozen=True)
+class OptimizerKind:
+    """A value of `--optimizer`. Its class is given by name, so that help needs no TensorFlow."""
+
+    rule: str  # a class in kerastrain.training.optimizers
+    decoupled: bool  # Weight decay shrinks the weight directly, and is not added to the gradient.
+    adaptive: bool = True  # It divides by the gradient's size, so it suits rates near 0.001.
+
+
+@dataclass(frozen=True)
+class ScheduleKind:
+    """A value of `--schedule`. Its curves are functions in kerastrain.training.schedules."""
+
+    curve: str  # the rate after warm-up
+    rise: str = "straight_rise"  # the rate during warm-up
+    warmup_fraction: float = 0.0  # used when no flag sets a warm-up
+
+
+OPTIMIZERS = {
+    "sgd": OptimizerKind("SGD", decoupled=False, adaptive=False),
+    "sgdw": OptimizerKind("SGD", decoupled=True, adaptive=False),
+    "adam": OptimizerKind("Adam", decoupled=False),
+    "adamw": OptimizerKind("Adam", decoupled=True),
+    "lamb": OptimizerKind("Lamb", decoupled=True),
+    "radam": OptimizerKind("RectifiedAdam", decoupled=True),
+    "rmsprop": OptimizerKind("RMSprop", decoupled=False),
+}
+SCHEDULES = {
+    "constant": ScheduleKind("constant"),
+    "piecewise": ScheduleKind("piecewise"),
+    "steps": ScheduleKind("three_drops"),
+    "poly": ScheduleKind("poly"),
+    "linear": ScheduleKind("linear"),
+    "linear_cosine": ScheduleKind("linear_cosine", rise="early_rise"),
+    "cosine": ScheduleKind("cosine"),
+    "one_cycle": ScheduleKind("cosine", rise="eased_rise", warmup_fraction=0.3),
+    "cyclical": ScheduleKind("cyclical"),
+}
 BALANCED = "balanced"
 
 
@@ -29,7 +56,7 @@ class OptimizerConfig(Options):
     optimizer: str = option(
         "adamw",
         "The update rule. `momentum` is another name for sgd.",
-        choices=OPTIMIZERS,
+        choices=tuple(OPTIMIZERS),
         aliases={"momentum": "sgd"},
         auto=True,
     )
@@ -55,6 +82,12 @@ class OptimizerConfig(Options):
     backbone_rate: float = option(
         1.0, "Multiplies the learning rate of everything below the head.", minimum=0
     )
+    layer_decay: float = option(
+        1.0,
+        "Each block of the backbone learns at this share of the rate of the block above it, such as 0.75.",
+        above=0,
+        maximum=1,
+    )
     norm_bias_rate: float = option(
         1.0, "Multiplies the learning rate of the biases of normalisation layers.", above=0
     )
@@ -65,7 +98,9 @@ class ScheduleConfig(Options):
     title = "Learning rate"
 
     learning_rate: float = option(1e-3, "The peak rate.", above=0, auto=True)
-    schedule: str = option("cosine", "How the rate changes over the run.", choices=SCHEDULES, auto=True)
+    schedule: str = option(
+        "cosine", "How the rate changes over the run.", choices=tuple(SCHEDULES), auto=True
+    )
     warmup_fraction: float = option(0.0, "Warm-up as a share of the run.", minimum=0, maximum=1, auto=True)
     warmup_epochs: float | None = option(None, "Warm-up in epochs; overrides --warmup_fraction.", minimum=0)
     warmup_steps: int | None = option(

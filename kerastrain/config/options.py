@@ -50,9 +50,12 @@ class Flag:
         """Converts a flag's text, or a Python or JSON value, to the field's type, and checks it."""
         hint = self.hint
         if isinstance(hint, types.UnionType):
-            if value is None or value == "":
-                return None
-            hint = typing.get_args(hint)[0]
+            hint, other = typing.get_args(hint)
+            if other is types.NoneType:
+                if value is None or value == "":
+                    return None
+            elif "," in value if isinstance(value, str) else hasattr(value, "__len__"):
+                hint = other  # The flag takes one value or a tuple of them.
         if typing.get_origin(hint) is not tuple:
             return self._read_one(hint, value)
         kinds = typing.get_args(hint)

@@ -8,23 +8,33 @@ from kerastrain.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing(Options):
-    """Shared by evaluation and the export."""
+    """How any image is resized and scaled. Training, evaluation and the export share these settings."""
 
     title = "Preprocessing"
 
-    image_size: int = option(224, "Side of the network's square input.", minimum=1, maximum=4096, auto=True)
+    image_size: int | tuple[int, int] = option(
+        224, "The network's input: the side of a square, or HEIGHT,WIDTH.", minimum=1, maximum=4096, auto=True
+    )
     channels: int = option(3, "1 for grey, 3 for colour.", auto=True)
     mean: tuple[float, ...] = option((0.0,), "Subtracted after scaling to 0..1; 1 or 3 values.", auto=True)
     std: tuple[float, ...] = option((1.0,), "Divides after the mean; 1 or 3 values.", above=0, auto=True)
     resize: str = option(
-        "crop", "Take a central square, or squash the whole image.", choices=("crop", "squash")
+        "crop",
+        "For an image of another shape: take its centre, squash it, or fit all of it and pad the rest.",
+        choices=("crop", "squash", "pad"),
     )
     crop_fraction: float = option(
-        1.0, "Side of the central square, as a share of the shorter side.", minimum=0.1, maximum=1, auto=True
+        1.0,
+        "With --resize=crop: the centre's side, as a share of the largest that fits.",
+        minimum=0.1,
+        maximum=1,
+        auto=True,
     )
     interpolation: str = option("bilinear", "Resize filter.", choices=("bilinear", "bicubic"), auto=True)
 
     def check(self) -> None:
+        if self.size[0] == self.size[1]:  # One spelling, so that 64,64 resumes a run of 64.
+            object.__setattr__(self, "image_size", self.size[0])
         if self.channels not in (1, 3):
             raise InputError(f"--channels must be 1 or 3, not {self.channels}.")
         for name, values in (("mean", self.mean), ("std", self.std)):
@@ -35,8 +45,13 @@ class Preprocessing(Options):
                 )
 
     @property
+    def size(self) -> tuple[int, int]:
+        """The height and width of the network's input."""
+        return self.image_size if isinstance(self.image_size, tuple) else (self.image_size, self.image_size)
+
+    @property
     def shape(self) -> tuple[int, int, int]:
-        return self.image_size, self.image_size, self.channels
+        return *self.size, self.channels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,19 +70,44 @@ class CropConfig(Options):
         (0.08, 1.0), "With --crop=resized: least and most of the area kept.", above=0, maximum=1, auto=True
     )
     crop_aspect: tuple[float, float] = option(
-        (0.75, 4 / 3), "With --crop=resized: least and most width over height.", above=0
+        (0.75, 4 / 3),
+        "With --crop=resized: least and most width over height, relative to the input's.",
+        above=0,
     )
     flip: str = option(
         "none",
-        "Horizontal flip. `alternate` shows each image the other way round every epoch.",
-        choices=("none", "random", "alternate"),
+        "`random` mirrors left to right, and `alternate` does so every other epoch. `vertical` flips top to "
+        "bottom at random, and `both` flips each way at random.",
+        choices=("none", "random", "alternate", "vertical", "both"),
         auto=True,
+    )
+    turns: bool = option(
+        False, "Turn each image by a random multiple of 90 degrees, or of 180 if the input is not square."
     )
 
     def check(self) -> None:
         for name, (least, most) in (("crop_area", self.crop_area), ("crop_aspect", self.crop_aspect)):
             if least > most:
                 raise InputError(f"--{name}={least},{most} is backwards. Give the smaller value first.")
+
+    @property
+    def mirrors(self) -> bool:
+        """Whether some images are flipped left to right."""
+        return self.flip in ("random", "alternate", "both")
+
+    @property
+    def active(self) -> bool:
+        """Whether any image is cropped, flipped or turned."""
+        return self.crop != "none" or self.flip != "none" or self.turns
+
+
+# In the order of use: a function of kerastrain.pipeline.augment, and the flags that switch it on.
+AUGMENTATIONS = {
+    "randaugment": ("randaugment",),
+    "jitter_color": ("color_jitter", "hue_jitter"),
+    "cut_out": ("cutout",),
+    "erase": ("erasing",),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,19 +141,24 @@ class AugmentConfig(Options):
             raise InputError(f"--erasing_area={least},{most} is backwards. Give the smaller value first.")
 
     @property
+    def chosen(self) -> list[str]:
+        """The names in `AUGMENTATIONS` that are switched on."""
+        return [name for name, flags in AUGMENTATIONS.items() if any(getattr(self, flag) for flag in flags)]
+
+    @property
     def active(self) -> bool:
-        """Whether `augment` changes anything."""
-        return any((self.color_jitter, self.hue_jitter, self.randaugment, self.cutout, self.erasing))
+        """Whether any augmentation other than mixing is switched on."""
+        return bool(self.chosen)
 
     @property
     def mixes(self) -> bool:
-        """Whether `mix` changes anything."""
+        """Whether MixUp or CutMix is switched on."""
         return bool((self.mixup or self.cutmix) and self.mix_probability)
 
 
 @dataclass(frozen=True, kw_only=True)
 class InputConfig(Options):
-    """All that shapes a training batch."""
+    """Every setting that shapes a training batch."""
 
     preprocessing: Preprocessing = Preprocessing()
     crop: CropConfig = CropConfig()

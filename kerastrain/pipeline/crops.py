@@ -1,18 +1,18 @@
-"""Random crops and flips, for a whole batch at once."""
+"""Crops, flips and turns images at random, a whole batch at once."""
 
 import math
 
 import tensorflow as tf
 
 from kerastrain.config.pipeline import CropConfig
-from kerastrain.pipeline.draws import Draws
+from kerastrain.pipeline.order import Draws
 
 _TRIES = 10
 
 
 def flips(config: CropConfig, draws: Draws, indices: tf.Tensor) -> tf.Tensor:
-    """Which examples are mirrored."""
-    if config.flip == "random":
+    """Returns which examples are mirrored left to right."""
+    if config.flip in ("random", "both"):
         return draws.uniform("flip", 1)[:, 0] < 0.5
     if config.flip == "alternate":  # Shards are shuffled, so an index's parity is as good as a coin.
         return (indices + tf.cast(draws.epoch, indices.dtype)) % 2 == 1
@@ -23,11 +23,25 @@ def mirror_one(image: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
     return tf.cond(flipped, lambda: tf.reverse(image, [1]), lambda: image)
 
 
-def mirror(images: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
+def mirror(images: tf.Tensor, flipped: tf.Tensor, axis: int = 2) -> tf.Tensor:
+    """Reverses the images that `flipped` marks: left to right, or along another `axis`."""
     # Whole images are copied; `tf.where` would decide pixel by pixel.
     size = tf.shape(images)[0]
-    both = tf.concat([images, tf.reverse(images, [2])], 0)
+    both = tf.concat([images, tf.reverse(images, [axis])], 0)
     return tf.ensure_shape(tf.gather(both, tf.range(size) + size * tf.cast(flipped, tf.int32)), images.shape)
+
+
+def flip_and_turn(images: tf.Tensor, config: CropConfig, draws: Draws) -> tf.Tensor:
+    """Applies the vertical flips and the right-angle turns that `config` asks for."""
+    if config.flip in ("vertical", "both"):
+        images = mirror(images, draws.uniform("vertical flip", 1)[:, 0] < 0.5, axis=1)
+    if not config.turns:
+        return images
+    quarters = (0, 1, 2, 3) if images.shape[1] == images.shape[2] else (0, 2)
+    picked = tf.cast(draws.uniform("turn", 1)[:, 0] * len(quarters), tf.int32)
+    groups = tf.dynamic_partition(tf.range(tf.shape(images)[0]), picked, len(quarters))
+    turned = [tf.image.rot90(tf.gather(images, group), k) for k, group in zip(quarters, groups, strict=True)]
+    return tf.ensure_shape(tf.dynamic_stitch(groups, turned), images.shape)
 
 
 def pad_and_crop(images: tf.Tensor, config: CropConfig, draws: Draws) -> tf.Tensor:
@@ -64,17 +78,27 @@ def pad_and_crop(images: tf.Tensor, config: CropConfig, draws: Draws) -> tf.Tens
     return tf.reshape(restored, [-1, height, width, channels])
 
 
-def random_windows(height: tf.Tensor, width: tf.Tensor, config: CropConfig, draws: Draws) -> tf.Tensor:
-    """int32 `[N, 4]`: top, left, height and width of a random resized crop of each image."""
+def random_windows(
+    height: tf.Tensor, width: tf.Tensor, config: CropConfig, draws: Draws, aspect: tf.Tensor | float = 1.0
+) -> tf.Tensor:
+    """Returns int32 `[N, 4]`: the top, left, height and width of a random window in each image.
+
+    `aspect` is the width over height that the windows will be resized to, for all or for each.
+    """
+    usual = tf.reshape(tf.cast(aspect, tf.float32), [-1, 1])
     height, width = (tf.reshape(tf.cast(side, tf.float32), [-1, 1]) for side in (height, width))
     narrowest, widest = config.crop_aspect
     area = height * width * _between(*config.crop_area, draws.uniform("crop area", _TRIES))
-    aspect = tf.exp(_between(math.log(narrowest), math.log(widest), draws.uniform("crop aspect", _TRIES)))
+    aspect = usual * tf.exp(
+        _between(math.log(narrowest), math.log(widest), draws.uniform("crop aspect", _TRIES))
+    )
     tried = tf.round(tf.sqrt(tf.stack([area / aspect, area * aspect], -1)))
 
     # When no try fits, take the largest window of an allowed shape.
     whole = tf.stack([height, width], -1)
-    largest = tf.minimum(whole, tf.round(tf.stack([width / narrowest, height * widest], -1)))
+    largest = tf.minimum(
+        whole, tf.round(tf.stack([width / (usual * narrowest), height * usual * widest], -1))
+    )
     tried = tf.concat([tried, largest + tf.zeros_like(tried[:, :1])], 1)
     first_fit = tf.argmax(tf.cast(tf.reduce_all(tried <= whole, -1), tf.int32), 1)
     sides = tf.maximum(tf.gather(tried, first_fit, batch_dims=1), 1)
@@ -83,15 +107,15 @@ def random_windows(height: tf.Tensor, width: tf.Tensor, config: CropConfig, draw
     return tf.cast(tf.concat([corner, sides], 1), tf.int32)
 
 
-def resize_windows(images: tf.Tensor, windows: tf.Tensor, size: int) -> tf.Tensor:
-    """Bilinear resized crops of a batch of small images, as uint8."""
+def resize_windows(images: tf.Tensor, windows: tf.Tensor, size: tuple[int, int] | tf.Tensor) -> tf.Tensor:
+    """Cuts a window from each small image and resizes it bilinearly to `size`, as uint8."""
     corner, sides = tf.split(tf.cast(windows, tf.float32), 2, 1)
     last = tf.constant(images.shape[1:3].as_list(), tf.float32) - 1
     # The op takes the centres of the first and last output pixels, as shares of the image.
-    inset = tf.maximum((sides / size - 1) / 2, 0)
+    inset = tf.maximum((sides / tf.cast(size, tf.float32) - 1) / 2, 0)
     boxes = tf.concat([corner + inset, corner + sides - 1 - inset], 1) / tf.tile(tf.maximum(last, 1), [2])
     boxes = tf.clip_by_value(boxes, 1e-6, 1 - 1e-6)  # Rounding past the edge would read as black.
-    crops = tf.image.crop_and_resize(images, boxes, tf.range(tf.shape(images)[0]), (size, size))
+    crops = tf.image.crop_and_resize(images, boxes, tf.range(tf.shape(images)[0]), size)
     return tf.cast(crops + 0.5, tf.uint8)
 
 

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.pipeline import reading, tuning
-from kerastrain.pipeline.decode import Fields, decode, decode_raw, parse
 from kerastrain.pipeline.order import Share
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
+from kerastrain.pipeline.reading import Fields, exact_pixels, parse, raw_pixels
 from kerastrain.records.dataset import DataSet
 from kerastrain.runtime import cores
 
@@ -19,7 +19,7 @@ Triple = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 def evaluation_batches(
     data: DataSet, split: str, preprocessing: Preprocessing, batch_size: int
 ) -> tf.data.Dataset:
-    """`(float32 images, int32 labels, file names)` in stored order. The last batch may be short."""
+    """Yields `(float32 images, int32 labels, file names)` in stored order. The last batch may be short."""
     batches = _fitted(data, reading.stored_order(data, split), preprocessing, batch_size)
     return tuning.finished(batches.map(lambda images, *rest: (normalise(images, preprocessing), *rest)), 2)
 
@@ -28,7 +28,7 @@ def evaluation_batches(
 def validation_batches(
     data: DataSet, preprocessing: Preprocessing, replica_size: int, share: Share, cache_bytes: int
 ) -> tf.data.Dataset:
-    """One replica's `(images, labels, weights)` at a time; see `in_step`."""
+    """Yields one replica's `(images, labels, weights)` at a time. A weight of 0 marks padding."""
     count = data.manifest.splits["validation"].num_examples
     records = reading.stored_order(data, "validation").shard(share.workers, share.worker)
     batches = _fitted(data, records, preprocessing, replica_size).map(
@@ -37,7 +37,7 @@ def validation_batches(
     if count * math.prod(preprocessing.shape) <= cache_bytes:
         batches = batches.cache()
     batches = batches.map(lambda images, labels: (normalise(images, preprocessing), labels))
-    return tuning.finished(in_step(batches, count, replica_size, share), 2 * share.local_replicas)
+    return tuning.finished(_padded(batches, count, replica_size, share), 2 * share.local_replicas)
 
 
 @tuning.without_autograph
@@ -45,16 +45,15 @@ def feature_validation_batches(
     features: tf.Tensor, labels: tf.Tensor, replica_size: int, share: Share
 ) -> tf.data.Dataset:
     rows = tf.data.Dataset.from_tensor_slices((features, labels)).shard(share.workers, share.worker)
-    return tuning.finished(in_step(rows.batch(replica_size), len(labels), replica_size, share), 2)
+    return tuning.finished(_padded(rows.batch(replica_size), len(labels), replica_size, share), 2)
 
 
-def in_step(batches: tf.data.Dataset, count: int, replica_size: int, share: Share) -> tf.data.Dataset:
-    """Adds weights of 1, then batches of weight 0 until every replica has the same number of batches."""
+def _padded(batches: tf.data.Dataset, count: int, replica_size: int, share: Share) -> tf.data.Dataset:
+    """Gives each example a weight of 1, and adds batches of weight 0 until all replicas have as many."""
     steps = math.ceil(math.ceil(count / share.workers) / (replica_size * share.local_replicas))
     own = math.ceil(len(range(share.worker, count, share.workers)) / replica_size)
-    inputs = batches.element_spec[0]
-    filler = tf.zeros([1, *inputs.shape[1:]], inputs.dtype), tf.zeros([1], tf.int32), tf.zeros([1])
-    weighted = batches.map(lambda inputs, labels: (inputs, labels, tf.ones_like(labels, tf.float32)))
+    filler = *(tf.zeros([1, *spec.shape[1:]], spec.dtype) for spec in batches.element_spec), tf.zeros([1])
+    weighted = batches.map(lambda inputs, labels: (inputs, labels, tf.ones(tf.shape(labels)[:1])))
     return weighted.concatenate(
         tf.data.Dataset.from_tensors(filler).repeat(steps * share.local_replicas - own)
     )
@@ -64,7 +63,7 @@ def _fitted(data: DataSet, records: tf.data.Dataset, settings: Preprocessing, si
     shape, channels = data.manifest.raw_shape, data.manifest.channels
 
     def fit(stored: Fields) -> Triple:
-        pixels = decode_raw(stored.encoded, shape) if shape else decode(stored, channels)
+        pixels = raw_pixels(stored.encoded, shape) if shape else exact_pixels(stored, channels)
         return fit_to_input(pixels, settings), stored.label, stored.filename
 
     if shape:

@@ -1,11 +1,40 @@
-"""Which examples each step takes. It depends only on the seed and the step, so resuming stores a count."""
+"""Decides which examples each step takes, and the random numbers that augment them.
 
+Both depend only on the seed, the epoch and the position in it, so a checkpoint stores just a count.
+"""
+
+import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from kerastrain.pipeline.draws import Draws
+_PER_COUNTER = 4  # Philox gives four numbers for each value of its counter.
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The randomness of `size` consecutive examples, from position `start`.
+
+    Philox is addressed by position, so batch size and replica count do not change what an example gets.
+    """
+
+    seed: int
+    epoch: tf.Tensor
+    start: tf.Tensor
+    size: tf.Tensor
+
+    def uniform(self, purpose: str, count: int) -> tf.Tensor:
+        """Returns float32 `[size, count]` on [0, 1). Each purpose has its own stream."""
+        blocks = -(-count // _PER_COUNTER)
+        counter = tf.stack([tf.cast(self.start, tf.int64) * blocks, tf.cast(self.epoch, tf.int64)])
+        numbers = tf.raw_ops.StatelessRandomUniformV2(
+            shape=tf.stack([tf.cast(self.size, tf.int32), blocks * _PER_COUNTER]),
+            key=tf.constant([zlib.crc32(purpose.encode()) << 32 | self.seed], tf.uint64),
+            counter=tf.bitcast(counter, tf.uint64),
+            alg=tf.random.Algorithm.PHILOX.value,
+        )
+        return numbers[:, :count]
 
 
 class Span(NamedTuple):
@@ -36,6 +65,8 @@ class Share:
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
+    """The shuffled order of a run's examples, cut into spans of whole steps."""
+
     num_examples: int
     step_size: int  # examples in one step, over all replicas
     seed: int
@@ -60,9 +91,8 @@ class Order:
 
     @property
     def stride(self) -> int:
-        return (
-            self.most_steps if self.share.workers == 1 else 1
-        )  # A worker's parts of two steps do not touch.
+        """Steps in a full span. With several workers it is 1, since each one's parts are not adjacent."""
+        return self.most_steps if self.share.workers == 1 else 1
 
     @property
     def early_steps(self) -> int:
@@ -76,7 +106,7 @@ class Order:
         return Draws(self.seed, span.epoch, span.start, tf.size(span.indices))
 
     def spans(self) -> tf.data.Dataset:
-        """Endless."""
+        """Yields this worker's spans without end, from the one that holds `first_step`."""
         share, size, stride = self.share, self.step_size, self.stride
         first_epoch, first_in_epoch = divmod(self.first_step - self.early_steps, self.steps_per_epoch)
 

@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from kerastrain.pipeline import augment_color as color
-from kerastrain.pipeline.augment_boxes import image_sides
+from kerastrain.pipeline import color
 
 _FULL_MAGNITUDE = 30
 # What that magnitude means.
@@ -19,8 +18,8 @@ _SHEAR, _SHIFT, _DEGREES, _ENHANCE, _BITS_DROPPED = 0.3, 0.45, 30, 0.9, 4
 _Kind = Callable[[tf.Tensor, tf.Tensor, float], tf.Tensor]
 
 
-def randaugment(images: tf.Tensor, magnitude: float, random: tf.Tensor) -> tf.Tensor:
-    """One operation per uint8 image. `random` is `[N, 2]` on [0, 1): its place in `OPERATIONS`, its sign."""
+def random_operation(images: tf.Tensor, magnitude: float, random: tf.Tensor) -> tf.Tensor:
+    """Applies one operation to each uint8 image. `random`, `[N, 2]` on [0, 1), picks it and its sign."""
     strength = magnitude / _FULL_MAGNITUDE
     picked = tf.cast(random[:, 0] * len(OPERATIONS), tf.int32)
     signed = tf.one_hot(picked, len(OPERATIONS)) * tf.where(random[:, 1:] < 0.5, -strength, strength)
@@ -32,6 +31,12 @@ def randaugment(images: tf.Tensor, magnitude: float, random: tf.Tensor) -> tf.Te
         amounts = tf.gather(signed, chosen)[:, first : first + len(names)]
         results.append(kind(tf.gather(images, chosen), amounts, strength))
     return tf.ensure_shape(tf.dynamic_stitch(places, results), images.shape)
+
+
+def image_sides(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns a batch's height and width as float32."""
+    shape = tf.cast(tf.shape(images), tf.float32)
+    return shape[1], shape[2]
 
 
 def _warp(images: tf.Tensor, amounts: tf.Tensor, strength: float) -> tf.Tensor:

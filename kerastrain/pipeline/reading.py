@@ -1,23 +1,102 @@
-"""Reads a split: in stored order, or any record by its index."""
+"""Reads a split's records, in stored order or in the order of training, and decodes their pixels."""
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from kerastrain.errors import InputError
 from kerastrain.pipeline import tuning
-from kerastrain.pipeline.decode import Fields, decode_raw, parse
 from kerastrain.pipeline.order import Order, Span
 from kerastrain.records.dataset import DataSet
 from kerastrain.runtime import cores
 
 _LOAD_BATCH = 1024
+_JPEG_RATIOS = (1, 2, 4, 8)
+
+
+class Fields(NamedTuple):
+    """One record's fields, or a batch of them."""
+
+    encoded: tf.Tensor
+    format: tf.Tensor
+    height: tf.Tensor
+    width: tf.Tensor
+    channels: tf.Tensor
+    label: tf.Tensor
+    filename: tf.Tensor
+
+
+def parse(records: tf.Tensor) -> Fields:
+    text, number = tf.io.FixedLenFeature((), tf.string), tf.io.FixedLenFeature((), tf.int64)
+    features = {
+        "image/encoded": text,
+        "image/format": text,
+        "image/height": number,
+        "image/width": number,
+        "image/channels": number,
+        "image/class/label": number,
+        "image/filename": text,
+    }
+    fields = tf.io.parse_example(records, features)
+    return Fields(
+        *(fields[key] if kind is text else tf.cast(fields[key], tf.int32) for key, kind in features.items())
+    )
+
+
+def raw_pixels(encoded: tf.Tensor, shape: tuple[int, int, int]) -> tf.Tensor:
+    """Returns the uint8 images of a batch of raw records that share one shape."""
+    return tf.reshape(tf.io.decode_raw(encoded, tf.uint8), [-1, *shape])
+
+
+def exact_pixels(image: Fields, channels: int) -> tf.Tensor:
+    """Decodes one record to uint8 `[H, W, channels]`, as Pillow would. `channels` is the data set's."""
+
+    def jpeg() -> tf.Tensor:
+        return tf.io.decode_jpeg(image.encoded, channels, dct_method="INTEGER_ACCURATE")
+
+    return _with_rank(tf.cond(image.format == "jpeg", jpeg, lambda: _lossless(image, channels)), channels)
+
+
+def plan_window(window: tf.Tensor, size: tuple[int, int]) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns how often each window can be halved and still cover `size`, and the windows so halved."""
+    spare = tf.reduce_min(window[:, 2:] // size, 1, keepdims=True)
+    halvings = tf.reduce_sum(tf.cast(spare >= _JPEG_RATIOS[1:], tf.int32), 1)
+    return halvings, tf.bitwise.right_shift(window, halvings[:, None])
+
+
+def window_pixels(
+    encoded: tf.Tensor, halvings: tf.Tensor, scaled_window: tf.Tensor, channels: int
+) -> tf.Tensor:
+    """Decodes only a part of a JPEG, shrunk inside the decoder. Not exact, so for training only."""
+
+    def at(ratio: int) -> tf.Tensor:
+        return tf.io.decode_and_crop_jpeg(
+            encoded, scaled_window, channels, ratio=ratio, fancy_upscaling=False, dct_method="INTEGER_FAST"
+        )
+
+    branches = [lambda ratio=ratio: at(ratio) for ratio in _JPEG_RATIOS]
+    return _with_rank(tf.switch_case(halvings, branches), channels)
+
+
+def _lossless(image: Fields, channels: int) -> tf.Tensor:
+    def raw() -> tf.Tensor:
+        pixels = tf.io.decode_raw(image.encoded, tf.uint8)
+        pixels = tf.reshape(pixels, [image.height, image.width, image.channels])
+        return tf.broadcast_to(pixels, [image.height, image.width, channels])
+
+    return tf.cond(image.format == "raw", raw, lambda: tf.io.decode_png(image.encoded, channels))
+
+
+def _with_rank(pixels: tf.Tensor, channels: int) -> tf.Tensor:
+    pixels.set_shape([None, None, channels])
+    return pixels
 
 
 def stored_order(data: DataSet, split: str) -> tf.data.Dataset:
-    """Every serialised record once."""
+    """Yields every serialised record once."""
     records = tf.data.TFRecordDataset([str(path) for path in data.shard_paths(split)])
     # A shard cut between two records would otherwise just end early.
     return records.apply(tf.data.experimental.assert_cardinality(data.manifest.splits[split].num_examples))
@@ -29,7 +108,7 @@ def stored_bytes(data: DataSet, split: str) -> int:
 
 @contextlib.contextmanager
 def naming_damage(data: DataSet) -> Iterator[None]:
-    """TensorFlow's read errors do not say which shard is at fault; the checksums do."""
+    """Turns TensorFlow's read errors, which name no shard, into one that names the damaged shard."""
     errors = tf.errors
     try:
         yield
@@ -47,20 +126,23 @@ def naming_damage(data: DataSet) -> Iterator[None]:
 def load_pixels(
     data: DataSet, split: str, prepare: Callable[[tf.Tensor], tf.Tensor], *, mirrored_too: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Prepared images and labels of a split of raw records of one shape. Mirrored ones follow the others."""
+    """Returns all prepared images and labels of a split whose records are raw and of one shape.
+
+    With `mirrored_too`, a mirrored copy of every image follows the originals.
+    """
     shape = data.manifest.raw_shape
     assert shape is not None
     images, labels = [], []
     with tf.device("CPU"):
         for batch in tuning.finished(stored_order(data, split).batch(_LOAD_BATCH).map(parse), 1):
-            images.append(decode_raw(batch.encoded, shape))
+            images.append(raw_pixels(batch.encoded, shape))
             labels.append(batch.label)
         images += [tf.reverse(batch, [2]) for batch in images if mirrored_too]
         return tf.concat(list(map(prepare, images)), 0), tf.concat(labels, 0)
 
 
 def read_spans(data: DataSet, split: str, order: Order, *, in_memory: bool) -> tf.data.Dataset:
-    """`(span, Fields batch)` for an order whose spans are one step each."""
+    """Yields each span with its records' `Fields`. The order's spans must be one step each."""
     spans = order.spans()
     if in_memory:
         held = tf.concat(list(tuning.finished(stored_order(data, split).batch(_LOAD_BATCH), 1)), 0)

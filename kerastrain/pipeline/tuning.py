@@ -9,11 +9,12 @@ without_autograph = tf.autograph.experimental.do_not_convert
 
 
 def batch_workers() -> int:
-    """For stages that hold a whole batch each, where more would only cost memory."""
+    """Returns the threads for a stage that works on whole batches, where more would only cost memory."""
     return min(cores(), 8)
 
 
 def finished(dataset: tf.data.Dataset, prefetch: int) -> tf.data.Dataset:
+    """Adds prefetching and the options that every pipeline ends with."""
     options = tf.data.Options()
     # The autotuner sleeps in growing intervals, and dropping an iterator waits seconds for it to wake.
     options.autotune.enabled = False

@@ -80,8 +80,8 @@ def model_flags(model: Any) -> dict[str, Any]:
     shape = list(getattr(model, "input_shape", None) or ())
     if len(shape) == 4 and shape[3] in (1, 3):
         flags["channels"] = shape[3]
-        if shape[1] and shape[1] == shape[2]:
-            flags["image_size"] = shape[1]
+        if shape[1] and shape[2]:
+            flags["image_size"] = shape[1] if shape[1] == shape[2] else (shape[1], shape[2])
     return flags
 
 

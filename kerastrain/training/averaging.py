@@ -4,6 +4,7 @@ Every replica keeps its own copy and makes the same change to it, so nothing her
 """
 
 import abc
+import logging
 from collections.abc import Sequence
 
 import keras
@@ -12,9 +13,12 @@ import tensorflow as tf
 
 from kerastrain.config.optimization import AveragingConfig
 
+log = logging.getLogger(__name__)
+
 _LOOKAHEAD_DECAY = 0.5
 _RAMPED_DECAY_PER_STEP = 0.95  # from airbench, arXiv:2404.00498
 _SWA_SNAPSHOTS = 10
+_MOST_UNTRAINED = 0.05  # An average that ends with more of the first weights than this is reported.
 
 
 class Averager(abc.ABC):
@@ -35,7 +39,7 @@ class Averager(abc.ABC):
         """Call on each replica after attempted update number `step`, from 0. A skipped one is ignored."""
 
     def averaged(self) -> list[tuple[keras.Variable, tf.Tensor]]:
-        """Values to evaluate and export in place of the live ones; empty while there are none."""
+        """Returns the values to evaluate and export in place of the live ones, once there are any."""
         if not self._ready():
             return []
         return [
@@ -136,7 +140,8 @@ class StochasticAverage(Averager):
 def build_averagers(
     config: AveragingConfig, network: keras.Model, total_steps: int, steps_per_epoch: int
 ) -> list[Averager]:
-    """In the order to update them. Where two offer averaged values, use the later one's."""
+    """Returns the averagers in the order to update them. A later one's values replace an earlier one's."""
+    _warn_if_too_slow(config, total_steps)
     averagers: list[Averager] = []
     if config.lookahead_steps:
         averagers.append(Lookahead(config, network, total_steps))
@@ -150,8 +155,26 @@ def build_averagers(
     return averagers
 
 
+def _warn_if_too_slow(config: AveragingConfig, total_steps: int) -> None:
+    left = config.ema_decay**total_steps
+    if not config.ema_warmup and left > _MOST_UNTRAINED:
+        log.warning(
+            "--ema_decay=%g is too slow for %d steps: the average that is evaluated and exported will "
+            "still be %.0f%% the untrained weights. Add --ema_warmup, or lower --ema_decay.",
+            *(config.ema_decay, total_steps, 100 * left),
+        )
+    if config.lookahead_steps and not config.lookahead_ramp:
+        pulls, decay = total_steps // config.lookahead_steps, config.lookahead_decay or 0
+        if pulls and decay > _LOOKAHEAD_DECAY and decay**pulls > _MOST_UNTRAINED:
+            log.warning(
+                "--lookahead_decay=%g is too slow for %d steps: each of the %d pulls undoes that share of "
+                "what was learnt since the last. Lower it; 0.5 is usual.",
+                *(decay, total_steps, pulls),
+            )
+
+
 def _learned(network: keras.Model) -> list[keras.Variable]:
-    """What training changes: trainable weights and statistics. Frozen layers need no second copy."""
+    """Returns the trainable weights and statistics. Frozen layers never change, so they are left out."""
     frozen = {id(weight) for layer in network.layers if not layer.trainable for weight in layer.weights}
     state = [v for v in network.non_trainable_weights if id(v) not in frozen and "float" in v.dtype]
     return [*network.trainable_variables, *state]

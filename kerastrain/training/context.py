@@ -70,7 +70,7 @@ class Context:
         self.paused = True
 
     def stateful_callbacks(self) -> dict[str, Any]:
-        """Those with `get_state` and `set_state`, by a key that holds when other callbacks come and go."""
+        """Returns the callbacks that have `get_state` and `set_state`, by their class's name."""
         found: dict[str, Any] = {}
         for callback in self.callbacks:
             if hasattr(callback, "get_state") and hasattr(callback, "set_state"):

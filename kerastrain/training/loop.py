@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from kerastrain.errors import InputError
 from kerastrain.training.context import Context, Position
+from kerastrain.training.private import ops_are_deterministic
 from kerastrain.training.runner import Logs, Runner, timed_next
 from kerastrain.training.step import TrainStep
 from kerastrain.training.strategy import Cluster
@@ -74,7 +75,8 @@ class _Loop:
         self.validation = None if validation is None else self.distributed(validation)
         self.validate_every = every
         self.runner = Runner(self.model, eager=eager)
-        self.one_by_one = eager or any(_needs_every_step(callback) for callback in context.callbacks)
+        # A group of steps times its input inside the graph, and deterministic ops may not read the clock.
+        self.one_by_one = eager or ops_are_deterministic() or any(map(_needs_every_step, context.callbacks))
         self.steps_per_call, self.traced = 1, False
         self.callbacks = keras.callbacks.CallbackList(
             context.callbacks,
@@ -169,7 +171,7 @@ class _Loop:
         return bool(pause)
 
     def validate(self, batches: Any) -> Logs | None:
-        """None when a signal cut it short; the resumed run then does it again."""
+        """Returns the scores, or None if a signal cut validation short; a resumed run repeats it."""
         context = self.context
         logs: Logs = {}
         context.mode = "eval"

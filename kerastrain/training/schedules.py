@@ -1,4 +1,7 @@
-"""The learning rate as a function of the step."""
+"""The learning rate as a function of the step.
+
+A schedule is a function of `(plan, step)` here, and a row in `config.optimization.SCHEDULES`.
+"""
 
 import logging
 import math
@@ -7,11 +10,9 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from kerastrain.config.optimization import ScheduleConfig
+from kerastrain.config.optimization import SCHEDULES, ScheduleConfig
 
 log = logging.getLogger(__name__)
-
-_ONE_CYCLE_RISE = 0.3
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,8 @@ class _Plan:
         return max(self.total - self.warmup, 1)
 
     def progress(self, step: tf.Tensor) -> tf.Tensor:
-        """0 when warm-up ends, 1 when the run does."""
+        """Returns 0 at the end of warm-up, rising to 1 at the end of the run."""
         return (step - self.warmup) / self.rest
-
-
-_Curve = Callable[[_Plan, tf.Tensor], tf.Tensor]
 
 
 def build_schedule(
@@ -51,7 +49,8 @@ def build_schedule(
             total_steps,
             plan.warmup,
         )
-    rise, curve = _SCHEDULES[config.schedule]
+    kind = SCHEDULES[config.schedule]
+    rise, curve = globals()[kind.rise], globals()[kind.curve]
 
     def rate(step: tf.Tensor) -> tf.Tensor:
         # float32 cannot count past 2**24.
@@ -69,7 +68,7 @@ def _warmup_steps(config: ScheduleConfig, total_steps: int, steps_per_epoch: int
         return config.warmup_steps
     if config.warmup_epochs is not None:
         return round(config.warmup_epochs * steps_per_epoch)
-    fraction = config.warmup_fraction or (_ONE_CYCLE_RISE if config.schedule == "one_cycle" else 0)
+    fraction = config.warmup_fraction or SCHEDULES[config.schedule].warmup_fraction
     # However short the run, a share of it leaves one step at the peak.
     return max(min(round(fraction * total_steps), total_steps - 1), 0)
 
@@ -82,15 +81,15 @@ def _eased(share: tf.Tensor) -> tf.Tensor:
     return (1 - tf.cos(math.pi * share)) / 2
 
 
-def _straight_rise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def straight_rise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     return _between(plan.config.start_rate, plan.peak, step / plan.warmup)
 
 
-def _eased_rise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def eased_rise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     return _between(plan.config.start_rate, plan.peak, _eased(step / plan.warmup))
 
 
-def _early_rise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def early_rise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     return plan.peak * (step + 1) / plan.warmup
 
 
@@ -101,40 +100,40 @@ def _dropping(peak: float, drops: list[tuple[float, float]], step: tf.Tensor) ->
     return rate
 
 
-def _constant(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def constant(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     return _dropping(plan.peak, [], step)
 
 
-def _piecewise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def piecewise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     config = plan.config
     boundaries = config.drop_at_steps or [round(e * plan.steps_per_epoch) for e in config.drop_at_epochs]
     factors = config.drop_factors * len(boundaries)  # a single factor serves every drop
     return _dropping(plan.peak, list(zip(boundaries, factors, strict=False)), step)
 
 
-def _steps(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def three_drops(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     return _dropping(plan.peak, [(plan.total * tenths / 10, 0.1) for tenths in (3, 6, 8)], step)
 
 
-def _poly(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def poly(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     return plan.peak * (1 - plan.progress(step)) ** 2
 
 
-def _linear(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def linear(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     return _between(plan.peak, plan.config.end_rate, plan.progress(step))
 
 
-def _linear_cosine(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def linear_cosine(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     # As published, the cosine counts from step 0 and not from the end of warm-up.
     cosine = (1 + tf.cos(0.94 * math.pi * step / plan.rest)) / 2
     return plan.peak * ((plan.total - step) / plan.rest * cosine + 1e-5)
 
 
-def _cosine(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def cosine(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     return _between(plan.peak, plan.config.end_rate, _eased(plan.progress(step)))
 
 
-def _cyclical(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def cyclical(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     config = plan.config
     # Warm-up takes the place of the first rise, so the rate does not jump when it ends.
     skipped = min(0.5, config.cycles) if plan.warmup else 0.0
@@ -142,17 +141,3 @@ def _cyclical(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
     cycle = tf.floor(position)
     height = (1 - tf.abs(2 * (position - cycle) - 1)) * config.cycle_decay**cycle
     return _between(config.start_rate, plan.peak, height)
-
-
-# The rate during warm-up, and after it.
-_SCHEDULES: dict[str, tuple[_Curve, _Curve]] = {
-    "constant": (_straight_rise, _constant),
-    "piecewise": (_straight_rise, _piecewise),
-    "steps": (_straight_rise, _steps),
-    "poly": (_straight_rise, _poly),
-    "linear": (_straight_rise, _linear),
-    "linear_cosine": (_early_rise, _linear_cosine),
-    "cosine": (_straight_rise, _cosine),
-    "one_cycle": (_eased_rise, _cosine),
-    "cyclical": (_straight_rise, _cyclical),
-}

@@ -24,7 +24,7 @@ def live_weights(network: keras.Model) -> Arrays:
 
 
 def weights_of(network: keras.Model, model: TrainStep) -> Arrays:
-    """The live weights, and the averages that replace them for evaluation. `model` may train a part."""
+    """Returns the live weights and their averages. `model` may train only a part of `network`."""
     names = {id(variable): name for name, variable in _network_variables(network).items()}
     averages = {_AVERAGED + names[id(variable)]: value.numpy() for variable, value in model.averaged_values()}
     return live_weights(network) | averages

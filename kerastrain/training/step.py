@@ -12,8 +12,7 @@ from kerastrain.errors import InputError
 from kerastrain.models.graph import every_layer
 from kerastrain.training import objectives
 from kerastrain.training.averaging import Averager
-from kerastrain.training.keras_private import skip_second_sum
-from kerastrain.training.totals import Totals
+from kerastrain.training.private import skip_second_sum
 
 Logs = dict[str, tf.Tensor]
 Gradients = list[tf.Tensor | None]
@@ -24,7 +23,7 @@ _STATISTICS = ("moving_mean", "moving_variance")
 
 
 class Counters:
-    """Not Keras weights, so that a callback that restores weights does not turn the clock back."""
+    """Counts steps. These are not Keras weights, so a callback that restores weights leaves them alone."""
 
     def __init__(self) -> None:
         self.steps, self.skipped, self.skipped_in_a_row = (
@@ -42,7 +41,8 @@ class TrainStep(keras.Model):
         network: A built Keras model, with any inputs and outputs.
         loss: A name, Keras loss or function; or a list or dict with one for each output.
         optimizer: A Keras optimizer. Its clipping acts on the summed, unscaled gradients.
-        metrics: "accuracy", or functions of (targets, outputs), whose means are logged.
+        metrics: "accuracy", or functions of (targets, outputs), whose means are logged. With one output
+            unit or a binary loss, "accuracy" takes above 0.5 for yes, or above 0 if the loss takes logits.
         schedule: The learning rate as a function of the step, counted from 0, skipped or not.
         loss_scale: "dynamic", a fixed number, None, or "auto": dynamic if a layer computes in float16.
         sens: A factor on the gradients.
@@ -77,9 +77,9 @@ class TrainStep(keras.Model):
         self.schedule, self.sens, self.micro_batches, self.seed = schedule, sens, micro_batches, seed
         self.averagers = tuple(averagers)
         self._example_losses = objectives.as_loss(loss)
-        self._measures = objectives.as_metrics(metrics)
+        self._measures = objectives.as_metrics(metrics, loss)
         self.counters = Counters()
-        self.totals, self._test_totals = (Totals(["loss", *self._measures]) for _ in range(2))
+        self.totals, self._test_totals = (objectives.Totals(["loss", *self._measures]) for _ in range(2))
 
         layers = every_layer(network)
         # Synchronised BatchNorm talks to other replicas, which it cannot do in a loop or under XLA.
@@ -108,7 +108,7 @@ class TrainStep(keras.Model):
         return self.optimizer.inner_optimizer if self.scales_loss else self.optimizer
 
     def compile(self, **options: Any) -> None:
-        """Only for `fit`'s own options, such as `run_eagerly` and `steps_per_execution`."""
+        """Takes only `fit`'s own options, such as `run_eagerly` and `steps_per_execution`."""
         if given := sorted({"optimizer", "loss", "metrics"} & set(options)):
             raise InputError(f"Give {' and '.join(given)} to TrainStep(...), not to compile().")
         loss = self.loss
@@ -157,7 +157,9 @@ class TrainStep(keras.Model):
         Returns the scaled gradients, and the sums over the examples of the loss, each metric, and 1.
         """
         inputs, targets, weights = keras.utils.unpack_x_y_sample_weight(data)
-        with tf.GradientTape() as tape:
+        # By itself the tape would record frozen layers too: Keras leaves their tf.Variables trainable.
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch([variable.value for variable in self.network.trainable_variables])
             outputs = self._forward(inputs, training=True)
             losses = self.example_losses(targets, outputs)
             if weights is not None:
@@ -169,7 +171,7 @@ class TrainStep(keras.Model):
         return dense, self._sums(losses, targets, outputs, tf.ones_like(losses))
 
     def example_losses(self, targets: Any, outputs: Any) -> tf.Tensor:
-        """float32 `[N]`. The outputs have been cast to float32."""
+        """Returns each example's loss as float32 `[N]`. The outputs have been cast to float32."""
         return self._example_losses(targets, outputs)
 
     def test_step(self, data: Any) -> Logs:
@@ -187,7 +189,7 @@ class TrainStep(keras.Model):
         self._test_totals.clear()
 
     def averaged_values(self) -> list[tuple[keras.Variable, tf.Tensor]]:
-        """What evaluation and export use in place of the live weights."""
+        """Returns the values that evaluation and the export use in place of the live weights."""
         pairs = (pair for averager in self.averagers for pair in averager.averaged())
         return list({id(variable): (variable, value) for variable, value in pairs}.values())
 
@@ -285,7 +287,7 @@ def _replicas() -> int:
 
 
 def _sum_across_replicas(values: Any) -> Any:
-    """One collective call for the whole structure, which may hold None."""
+    """Sums a whole structure, which may hold None, in one collective call."""
     if _replicas() == 1:
         return values
     flat = tf.nest.flatten(values)

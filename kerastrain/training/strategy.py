@@ -45,7 +45,7 @@ class Cluster:
         return array if self.workers == 1 else self._all_reduce(array).numpy()
 
     def from_chief(self, content: bytes) -> bytes:
-        """The chief's bytes on every worker, so that only the chief needs the run folder."""
+        """Returns the chief's bytes on every worker, so that only the chief needs the run folder."""
         if self.workers == 1:
             return content
         size = int(self.sum([len(content) * self.is_chief])[0])
@@ -85,7 +85,7 @@ class Cluster:
 
 
 def open_cluster(config: DeviceConfig) -> Cluster:
-    """Call before any other TensorFlow op."""
+    """Sets up the devices and joins the other workers. Call it before any other TensorFlow op."""
     if config.cpu_replicas > 1:
         _split_cpu(config.cpu_replicas)
     if config.strategy == "multi_worker" or (config.strategy == "auto" and os.environ.get("TF_CONFIG")):

@@ -17,7 +17,7 @@ _FAILED = re.compile(r"not finite in <<(.*?)>> : Tensor had (.*?) values")
 
 
 class _Watch(keras.layers.Layer):
-    """Lies in the data's path, so no later layer runs before it has looked."""
+    """Prints or checks a layer's output, and passes it on only afterwards."""
 
     def __init__(self, watched: str, *, check: bool, show: bool) -> None:
         super().__init__(autocast=False, dtype="float32")
@@ -38,7 +38,7 @@ class _Watch(keras.layers.Layer):
 
 
 def watched(network: keras.Model, config: DebugConfig) -> keras.Model:
-    """The same layers and weights, with the checks and prints that `config` asks for."""
+    """Returns a network of the same layers and weights, with the checks and prints that `config` asks for."""
     if not (config.check_numerics or config.print_tensors):
         return network
     seen: list[str] = []

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerastrain.config.pipeline import AugmentConfig
-from kerastrain.pipeline.augment import augment
-from kerastrain.pipeline.draws import Draws
+from kerastrain.config.pipeline import AugmentConfig, InputConfig
+from kerastrain.pipeline.augment import augment, warn_if_too_strong
+from kerastrain.pipeline.order import Draws
 
 EACH = [{"color_jitter": 0.4}, {"randaugment": 2}, {"cutout": 4}, {"erasing": 1}]
 EVERYTHING = {"hue_jitter": 0.1, **{name: value for flags in EACH for name, value in flags.items()}}
@@ -89,3 +89,16 @@ def test_erasing_keeps_to_its_chance_and_area(area):
     shares = height * width / 2000
     np.testing.assert_allclose([shares.min(), shares.max()], area, atol=0.025)
     assert 0.28 < (height / width).min() < (height / width).max() < 3.6
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ({"cutout": 16, "crop": "pad", "crop_padding": 4}, []),
+        ({"cutout": 40}, ["--cutout=40"]),
+        ({"crop": "pad", "crop_padding": 28}, ["--crop_padding=28"]),
+    ],
+)
+def test_a_size_that_wipes_out_the_image_is_named(caplog, flags, named):
+    warn_if_too_strong(InputConfig.of({"image_size": 28, **flags}))
+    assert [message.split()[0] for message in caplog.messages] == named

@@ -5,7 +5,7 @@ from scipy import stats
 
 from kerastrain.config.pipeline import AugmentConfig
 from kerastrain.pipeline.augment import mix
-from kerastrain.pipeline.draws import Draws
+from kerastrain.pipeline.order import Draws
 
 BOTH = {"mixup": 1, "cutmix": 1}
 
@@ -15,7 +15,7 @@ def run(count, start=0, shape=(10, 12, 3), **flags):
     labels = np.arange(start, start + count, dtype=np.int32) % 2
     images = np.ones((count, *shape), np.float32) * labels[:, None, None, None].astype(np.float32)
     draws = Draws(0, tf.constant(0), tf.constant(start, tf.int64), tf.constant(count))
-    return [each.numpy() for each in mix(images, labels, 3, AugmentConfig(**flags), draws)]
+    return [each.numpy() for each in mix(images, tf.one_hot(labels, 3), AugmentConfig(**flags), draws)]
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -70,7 +70,7 @@ def test_an_image_whose_partner_is_in_another_batch_is_left_alone():
 def test_shapes_stay_known_in_a_data_set():
     def step(images, labels):
         draws = Draws(0, tf.constant(0), tf.constant(0), tf.size(labels))
-        return mix(images, labels, 5, AugmentConfig(**BOTH), draws)
+        return mix(images, tf.one_hot(labels, 5), AugmentConfig(**BOTH), draws)
 
     batches = tf.data.Dataset.from_tensor_slices((tf.zeros((3, 4, 6, 1)), [0, 1, 2])).batch(2).map(step)
     assert batches.element_spec == (tf.TensorSpec((None, 4, 6, 1)), tf.TensorSpec((None, 5)))

@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageEnhance, ImageOps
 
-from kerastrain.pipeline.augment_color import jitter
-from kerastrain.pipeline.randaugment import OPERATIONS, randaugment
+from kerastrain.pipeline.color import jitter
+from kerastrain.pipeline.randaugment import OPERATIONS, random_operation
 
 HEIGHT, WIDTH = 40, 60
 
@@ -45,7 +45,7 @@ def test_a_batch_of_every_operation_matches_pillow(channels):
     random = np.random.default_rng(0)
     shades = random.uniform(100, 230, (len(cases), 1, 1, channels))
     images = (20 + shades * random.random((len(cases), HEIGHT, WIDTH, channels)) ** 2).astype(np.uint8)
-    results = randaugment(tf.constant(images), 22, choices(*zip(*cases, strict=True))).numpy()
+    results = random_operation(tf.constant(images), 22, choices(*zip(*cases, strict=True))).numpy()
     for (name, sign), image, result in zip(cases, images, results, strict=True):
         expected = np.asarray(PILLOW[name](Image.fromarray(image.squeeze()), sign))
         gap = np.abs(result.squeeze().astype(int) - expected)
@@ -59,12 +59,12 @@ def test_a_batch_of_every_operation_matches_pillow(channels):
 def test_magnitude_zero_leaves_all_but_the_histogram_operations_without_effect():
     names = [name for name in OPERATIONS if name not in ("autocontrast", "equalize")]
     images = np.random.default_rng(0).integers(0, 256, (len(names), 30, 30, 3), np.uint8)
-    np.testing.assert_array_equal(randaugment(tf.constant(images), 0, choices(names, [1] * 12)), images)
+    np.testing.assert_array_equal(random_operation(tf.constant(images), 0, choices(names, [1] * 12)), images)
 
 
 def test_a_flat_image_has_no_histogram_to_stretch():
     images = np.full((2, 30, 30, 3), 77, np.uint8)
-    result = randaugment(tf.constant(images), 9, choices(["autocontrast", "equalize"], [1, 1]))
+    result = random_operation(tf.constant(images), 9, choices(["autocontrast", "equalize"], [1, 1]))
     np.testing.assert_array_equal(result, images)
 
 

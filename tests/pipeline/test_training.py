@@ -2,8 +2,10 @@ import dataclasses
 import io
 import shutil
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import kerastrain
@@ -26,8 +28,8 @@ def small(tmp_path_factory):
     return kerastrain.convert(folder / "data.npz", folder / "shards", val_fraction=0, num_shards=3)
 
 
-def images_of(data, config, order, steps, cache=ALL_IN_MEMORY):
-    batches = training_batches(data, config, order, cache).take(steps * order.share.local_replicas)
+def images_of(data, config, order, steps, cache=ALL_IN_MEMORY, augment=None):
+    batches = training_batches(data, config, order, cache, augment).take(steps * order.share.local_replicas)
     return np.stack([images for images, _ in batches]).reshape(steps, -1, *config.preprocessing.shape)
 
 
@@ -76,6 +78,50 @@ def test_without_augmentation_training_sees_what_evaluation_sees(request, source
 
     trained = training_batches(data, InputConfig(preprocessing=settings), ORDER, 0).take(6)
     assert examples(trained) == examples(evaluation_batches(data, "train", settings, 7))
+
+
+@pytest.mark.parametrize("source", ["small", "tiny_data"])
+def test_a_whole_window_is_padded_as_evaluation_pads(request, source):
+    data = request.getfixturevalue(source)
+    flags = {"image_size": "12,30", "resize": "pad", "crop_area": "1,1", "crop_aspect": "1,1"}
+    cropped, whole = (
+        augmented_samples(data, InputConfig.of({**flags, "crop": crop}), 8, 0)[0]
+        for crop in ("resized", "none")
+    )
+    assert cropped.shape == (8, 12, 30, 3) and (whole[:, :, :5] == 0).all()
+    np.testing.assert_array_equal(cropped.any(-1), whole.any(-1))
+
+
+def test_a_users_function_gets_each_batch_on_0_to_255(small):
+    def invert(images):
+        if tf.shape(images)[0] == ORDER.step_size:  # Plain Python conditions work.
+            images = 255 - images
+        return images
+
+    config = InputConfig.of({"image_size": 12, "flip": "random"})
+    inverted = images_of(small, config, ORDER, 3, augment=invert)
+    np.testing.assert_allclose(inverted, 1 - images_of(small, config, ORDER, 3), atol=1e-6)
+    shown = augmented_samples(small, config, 8, ORDER.seed, invert)[0]
+    np.testing.assert_allclose(shown, inverted[0] * 255, atol=1e-3)
+    with pytest.raises(kerastrain.InputError, match="must return that shape"):
+        images_of(small, config, ORDER, 1, augment=lambda images: images[:, :6])
+
+
+def test_a_users_keras_layer_is_random_and_resumes_exactly(small):
+    def layer():
+        return keras.Sequential([keras.layers.RandomRotation(0.3), keras.layers.RandomBrightness(0.2)])
+
+    config = InputConfig.of({"image_size": 12})
+    whole = images_of(small, config, ORDER, 8, augment=layer())
+    resumed = images_of(small, config, dataclasses.replace(ORDER, first_step=3), 5, augment=layer())
+    np.testing.assert_array_equal(resumed, whole[3:])
+    shifts = (whole - images_of(small, config, ORDER, 8)).mean((2, 3, 4))
+    assert np.abs(shifts[0] - shifts[1]).mean() > 0.03
+
+
+def test_a_users_layer_that_draws_from_the_global_seed_does_not_repeat_itself(small):
+    noise = keras.layers.Lambda(lambda images: images * 0 + keras.random.uniform(()))
+    assert len(np.unique(images_of(small, InputConfig.of({"image_size": 12}), ORDER, 6, augment=noise))) > 1
 
 
 def test_enlarged_images_are_within_one_level_of_evaluations(small):

@@ -180,3 +180,17 @@ def test_averaged_statistics_serve_swa_as_well_as_recomputed_ones():
 
 def test_nothing_is_averaged_unless_asked():
     assert Walk(10).averagers == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ({"ema_decay": 0.9999, "lookahead_steps": 5}, []),
+        ({"ema_decay": 0.9, "ema_warmup": False}, []),
+        ({"ema_decay": 0.999, "ema_warmup": False}, ["--ema_decay=0.999"]),
+        ({"lookahead_steps": 5, "lookahead_decay": 0.99}, ["--lookahead_decay=0.99"]),
+    ],
+)
+def test_an_average_too_slow_for_the_run_is_named(caplog, flags, named):
+    Walk(100, **flags)
+    assert [message.split()[0] for message in caplog.messages] == named

@@ -151,6 +151,19 @@ def test_only_kernels_decay_unless_asked(name):
         assert [key for key in NAMES if moved[key].any()] == expected
 
 
+def test_layer_decay_slows_each_block_by_its_depth(caplog):
+    def layered(network, backbone):
+        depths = zip(network.trainable_variables, [2, 2, 1, 1], strict=False)
+        return build_optimizer(OptimizerConfig(layer_decay=0.5, backbone_rate=0.8), network, backbone, depths)
+
+    plain, slowed = movement(ours(), RATES[:1]), movement(layered, RATES[:1])
+    factors = dict(zip(NAMES, [0.2, 0.2, 0.4, 0.4, 1, 1], strict=True))
+    assert_same({key: slowed[key] / factors[key] for key in NAMES}, plain)
+    assert not caplog.text
+    movement(ours(layer_decay=0.5), [])
+    assert "--layer_decay does nothing" in caplog.text
+
+
 def test_a_boosted_norm_bias_decays_no_faster_and_a_slowed_backbone_decays_slower():
     flags = {"optimizer": "sgdw", "weight_decay": 0.5, "norm_bias_rate": 64, "backbone_rate": 0.1, **ALL}
     moved = movement(ours(**flags), [0.2], scale=0)

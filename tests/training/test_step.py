@@ -7,6 +7,7 @@ from kerastrain import InputError, TrainStep, run_loop
 from kerastrain.config.optimization import AveragingConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.training.averaging import build_averagers
 from kerastrain.training.optimizers import build_optimizer
+from kerastrain.training.private import deterministic_ops, ops_are_deterministic
 from kerastrain.training.schedules import build_schedule
 
 RANDOM = np.random.default_rng(0)
@@ -160,6 +161,37 @@ def test_keras_still_sums_gradients_through_the_method_that_we_replace():
     optimizer._all_reduce_sum_gradients = lambda pairs: seen.append(len(pairs)) or pairs
     movement(step)
     assert seen == [4]
+
+
+def test_deterministic_ops_train_to_the_same_weights_and_are_switched_off_again():
+    def trained(wanted):
+        with deterministic_ops(wanted):
+            assert ops_are_deterministic() == wanted
+            step = TrainStep(network(dropout=0.5), LOSS, "sgd")
+            assert run_loop(step, tf.data.Dataset.from_tensors((X, Y)), steps=4).input_seconds > 0
+        return flat(step.network.weights)
+
+    np.testing.assert_allclose(trained(True), trained(False), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "targets", "expected"),
+    [
+        ("binary_crossentropy", [[0.9], [0.8], [0.6], [0.1]], [1, 1, 1, 0], 1),
+        ("binary_crossentropy", [[0.9], [0.4], [0.6], [0.1]], [[1], [1], [1], [0]], 0.75),
+        (keras.losses.BinaryCrossentropy(from_logits=True), [[0.2], [-0.2]], [1, 0], 1),
+        ("hinge", [[0.2], [-0.2]], [1.0, -1.0], 1),
+        ("binary_crossentropy", [[0.9, 0.8], [0.1, 0.7]], [[1, 1], [0, 0]], 0.75),
+        ("categorical_crossentropy", [[0.6, 0.4], [0.6, 0.4]], [[1, 0], [0, 1]], 0.5),
+        ("sparse_categorical_crossentropy", [[0.6, 0.4], [0.3, 0.7]], [[0], [1]], 1),
+        ("sparse_categorical_crossentropy", [[[0.6, 0.4], [0.3, 0.7]]], [[0, 0]], 0.5),
+    ],
+)
+def test_accuracy_suits_the_outputs_and_the_loss(loss, outputs, targets, expected):
+    outputs = tf.constant(outputs)
+    same = keras.Sequential([keras.Input(outputs.shape[1:]), keras.layers.Identity()])
+    step = TrainStep(same, loss, "sgd", metrics=["accuracy"])
+    assert step.test_step((outputs, tf.constant(targets)))["accuracy"] == expected
 
 
 def test_misuse_is_explained():

@@ -92,8 +92,7 @@ def _signatures(
         scores = predictor.forward(prepare(*_parse_examples(inputs)))["probabilities"]
         return {"classes": tf.tile([predictor.task.served_names], [tf.shape(scores)[0], 1]), "scores": scores}
 
-    size, _, channels = settings.shape
-    layout = (channels, size, size) if config.inference_channels_first else settings.shape
+    layout = (settings.channels, *settings.size) if config.inference_channels_first else settings.shape
     return {
         "serving_default": (from_files, tf.TensorSpec([None], tf.string, "image_bytes")),
         "pixels": (from_pixels, tf.TensorSpec([None] * 4, tf.uint8, "pixels")),

@@ -1,4 +1,4 @@
-"""What our callbacks share."""
+"""The base class of our callbacks."""
 
 from typing import Any
 

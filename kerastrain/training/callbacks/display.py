@@ -36,7 +36,7 @@ def _step_time(context: Context, steps_before: int, seconds_before: float) -> st
 
 
 class ProgressBar(Callback):
-    """A bar on a terminal, plain lines elsewhere. Use it inside `shown()`."""
+    """Shows a bar on a terminal, and plain lines elsewhere. Use it inside `shown()`."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 class Profiler(Callback):
-    """Steps count from 1, and both ends are traced."""
+    """Traces steps `first` to `last`, both included and counted from 1."""
 
     def __init__(self, folder: Path, first: int, last: int) -> None:
         super().__init__()
@@ -45,6 +45,6 @@ class Profiler(Callback):
             log.info("Wrote the trace to %s.", self.folder)
 
     def _aim(self) -> None:
-        """Ends a call at the next edge of the range."""
+        """Makes the loop hand back control at the next edge of the range."""
         edges = [edge for edge in (self.first - 1, self.last) if edge > self.context.step]
         self.every_steps = edges[0] if edges else None

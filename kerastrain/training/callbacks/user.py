@@ -1,23 +1,15 @@
-"""`--callbacks=package.module:Class`."""
+"""Loads a callback that the user names with `--callbacks=package.module:Class`."""
 
 import inspect
-import pkgutil
 
 import keras
 
 from kerastrain.errors import InputError
-from kerastrain.runtime import current_folder_importable
+from kerastrain.runtime import import_named
 
 
 def load_callback(name: str) -> keras.callbacks.Callback:
-    try:
-        with current_folder_importable():
-            make = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"--callbacks: cannot load {name}: {error}. Write package.module:Class, for a module that is "
-            "installed or in the current folder."
-        ) from error
+    make = import_named("callbacks", name)
     try:
         inspect.signature(make).bind()
     except TypeError as error:

@@ -1,6 +1,7 @@
 """Builds the network and the training step that a plan describes."""
 
 import logging
+import math
 from pathlib import Path
 
 import keras
@@ -71,7 +72,7 @@ def _set_first_weights(network: keras.Model, plan: Plan) -> None:
     elif source:
         load_pretrained(network, source)
     if needs_calibration(network):
-        count = max(16, _CALIBRATION_PIXELS // settings.image_size**2)
+        count = max(16, _CALIBRATION_PIXELS // math.prod(settings.size))
         images, _ = augmented_samples(plan.data, InputConfig(preprocessing=settings), count, plan.config.seed)
         calibrate(network, normalise(images, settings).numpy())
 

@@ -58,7 +58,7 @@ def _is_frozen(plan: Plan) -> bool:
 
 def _for_input(plan: Plan) -> list[str]:
     config, advice = plan.config, []
-    side = max(512, 2 * config.input.preprocessing.image_size)
+    side = max(512, 2 * max(config.input.preprocessing.size))
     if max(plan.data.manifest.median_size) > 1.5 * side:
         advice.append(f"--max_side={side} in a new run")
     if not _is_frozen(plan):

@@ -85,8 +85,8 @@ def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
             choices.offer("for small images", stem="small")
         if values["model"] == "fastnet":
             widths = (64, 256, 256) if gpu else (32, 64, 128)
-            side = values.get("image_size", min(*data.manifest.median_size, SMALL_SIDE))
-            choices.offer("for the hardware", widths=widths + widths[-1:] * (side > 48))
+            side = np.min(values.get("image_size", min(*data.manifest.median_size, SMALL_SIDE)))
+            choices.offer("for the hardware", widths=widths + widths[-1:] * int(side > 48))
         return
 
     try:

@@ -53,7 +53,7 @@ def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> F
 
     if config.model.freeze != "backbone":
         return Feeds(
-            lambda context: training_batches(data, config.input, order(context), cache),
+            lambda context: training_batches(data, config.input, order(context), cache, plan.objects.augment),
             (lambda context: validation_batches(data, preprocessing, size, Share.of(context), cache))
             if validates
             else None,

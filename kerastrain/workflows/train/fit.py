@@ -19,6 +19,7 @@ from kerastrain.training.callbacks.stopping import Divergence, PauseOnSignal, Ti
 from kerastrain.training.callbacks.user import load_callback
 from kerastrain.training.context import Context, Position
 from kerastrain.training.loop import run_loop
+from kerastrain.training.private import deterministic_ops
 from kerastrain.training.strategy import Cluster
 from kerastrain.training.watching import naming_the_layer
 from kerastrain.workflows.train.assembly import assemble
@@ -37,11 +38,14 @@ def fit(
 ) -> tuple[Context, Cost]:
     """Returns where the loop stopped, and the run's cost so far."""
     config = plan.config
-    if config.step.deterministic_ops:
-        tf.config.experimental.enable_op_determinism()
     timer, bar, pause = Timer(), ProgressBar(), PauseOnSignal()
     extra = [*plan.objects.callbacks, *map(load_callback, config.monitor.callbacks)]
-    with _explaining_memory(plan, cluster.replicas), naming_damage(plan.data), naming_the_layer():
+    with (
+        deterministic_ops(config.step.deterministic_ops),
+        _explaining_memory(plan, cluster.replicas),
+        naming_damage(plan.data),
+        naming_the_layer(),
+    ):
         network, model = assemble(plan, cluster, checkpoint)
         fed = feeds(plan, network, position.step, cluster.replicas)
         with bar.shown(), pause.armed():

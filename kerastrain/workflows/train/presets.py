@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-_SGD_FAMILY = ("sgd", "momentum", "sgdw")
+from kerastrain.config.optimization import OPTIMIZERS
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,13 @@ class Preset:
 
     def optimizer_for(self, chosen: str | None) -> dict[str, Any]:
         """A rate belongs to an optimizer, so another optimizer gets its own usual values."""
-        if chosen in (None, self.optimizer["optimizer"]):
+        if chosen is None or chosen == self.optimizer["optimizer"]:
             return self.optimizer
         gentle = self is FINE_TUNE
-        if chosen in _SGD_FAMILY:
+        kind = OPTIMIZERS[chosen]
+        if not kind.adaptive:
             return {"learning_rate": 0.01 if gentle else 0.03, "weight_decay": 1e-4}
-        decoupled = chosen in ("adamw", "lamb", "radam")
-        return {"learning_rate": 1e-3, "weight_decay": 0.01 if decoupled else 0.0}
+        return {"learning_rate": 1e-3, "weight_decay": 0.01 if kind.decoupled else 0.0}
 
 
 # More smoothing gains a little accuracy, but leaves the served probabilities far too modest.

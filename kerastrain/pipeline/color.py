@@ -23,7 +23,7 @@ _SAME = np.eye(3, dtype=np.float32)
 def jitter(
     images: tf.Tensor, brightness: tf.Tensor, contrast: tf.Tensor, saturation: tf.Tensor, hue: tf.Tensor
 ) -> tf.Tensor:
-    """All four are linear, so they take one pass and one rounding. `hue` is in turns."""
+    """Makes all four changes in one pass, with one rounding. `hue` is a share of a full turn."""
     shape, channels = tf.shape(images), images.shape[-1]
     floats = tf.cast(images, tf.float32)
     pixels = tf.reshape(floats, [shape[0], shape[1] * shape[2], channels])
@@ -74,7 +74,7 @@ def equalize(images: tf.Tensor) -> tf.Tensor:
 
 
 def _histograms(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each value's place in a `[N * C, 256]` table, and how often each place is taken."""
+    """Returns each value's place in a `[N * C, 256]` table, and how often each place is taken."""
     count, channels = tf.shape(images)[0], images.shape[-1]
     rows = tf.reshape(tf.range(count * channels) * 256, [count, 1, 1, channels])
     places = tf.cast(images, tf.int32) + tf.tile(rows, [1, 1, tf.shape(images)[2], 1])

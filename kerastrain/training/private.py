@@ -1,0 +1,39 @@
+"""Every use of a private name of Keras or TensorFlow. tests/training/test_step.py fails if one moves."""
+
+import contextlib
+from collections.abc import Iterator
+
+import keras
+from tensorflow.python.framework import config
+
+
+def ops_are_deterministic() -> bool:
+    return config.is_op_determinism_enabled()
+
+
+@contextlib.contextmanager
+def deterministic_ops(wanted: bool) -> Iterator[None]:
+    """Allows only deterministic kernels for a while, if `wanted`.
+
+    TensorFlow's public switch only turns on, and would change the bits of every later run in the process.
+    """
+    if not wanted or ops_are_deterministic():
+        yield
+        return
+    config.enable_op_determinism()
+    try:
+        yield
+    finally:
+        config.disable_op_determinism()
+
+
+def skip_second_sum(optimizer: keras.optimizers.Optimizer) -> None:
+    """The step has already summed the gradients across replicas, to check and clip the total.
+
+    Keras has no public way to say so, and would send them over the wire and add them up again.
+    """
+    if not hasattr(optimizer, "_all_reduce_sum_gradients"):
+        raise RuntimeError(
+            "This Keras sums gradients in a way that kerastrain does not know. Use Keras 3.16."
+        )
+    optimizer._all_reduce_sum_gradients = list

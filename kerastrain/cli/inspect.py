@@ -32,6 +32,11 @@ def run(values: dict[str, Any]) -> None:
     shards = sum(len(split.shards) for split in manifest.splits.values())
     say(f"Shards:     all {shards:,} match their checksums")
     _show_duplicates(inspection)
+    if survey.scenes:
+        say(
+            f"Look-alikes: most images of {', '.join(survey.scenes)} look nearly the same, as from a fixed "
+            "camera. They are not counted as copies."
+        )
     say("\nWritten:")
     for path in inspection.files.values():
         say(f"  {path}")

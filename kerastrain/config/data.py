@@ -1,5 +1,6 @@
 """Settings for reading a source of labelled images."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,10 +35,24 @@ class SourceConfig(Options):
     path_column: str | None = option(None, "Tables: the column of paths or ids, by name or number from 1.")
     label_column: str | None = option(None, "Tables: the column of labels, by name or number from 1.")
     split_column: str | None = option(None, "Tables: the column of splits, or `none` to ignore it.")
+    group_column: str | None = option(
+        None, "Tables: the column, such as patient or part, whose images must stay in one split."
+    )
     table_encoding: str | None = option(None, "Tables: the text encoding, such as cp1251.")
     image_key: str | None = option(None, "Records and .npz: the key of the images.")
     label_key: str | None = option(None, "Records and .npz: the key of the labels. CIFAR-100: coarse_label.")
     image_shape: tuple[int, ...] = option((), "Unencoded pixels: height,width[,channels].", minimum=1)
+    conversion_version: int = option(
+        2,
+        "1 reads and splits a source as the first release did, which its runs rely on.",
+        minimum=1,
+        maximum=2,
+    )
+
+    @property
+    def as_released(self) -> bool:
+        """Whether the records must come out as the first release wrote them, to the byte."""
+        return self.conversion_version == 1
 
     def check(self) -> None:
         shape = self.image_shape
@@ -63,11 +78,41 @@ class ConversionConfig(Options):
     val_fraction: float = option(
         0.1, "Share of the training images held out when there is no validation split.", minimum=0, below=1
     )
-    split_seed: int = option(0, "Seed of the validation split and of the order in the shards.", minimum=0)
+    test_fraction: float = option(
+        0.0, "Share of the training images held out when there is no test split.", minimum=0, below=1
+    )
+    group_pattern: str | None = option(
+        None,
+        "A regular expression that finds a group, such as a part or a patient, in each image's path. "
+        "Its brackets, or else the whole match, name the group. A group stays in one split.",
+    )
+    split_seed: int = option(0, "Seed of the held-out splits and of the order in the shards.", minimum=0)
     max_side: int | None = option(None, "Shrink images whose longer side is above this.", minimum=1)
     on_error: str = option("fail", "What to do about unreadable images.", choices=("fail", "skip"))
     exclude: Path | None = option(None, "A text file that lists images to leave out.", exists=True)
     source: SourceConfig = SourceConfig()
+
+    def check(self) -> None:
+        if self.val_fraction + self.test_fraction >= 1:
+            raise InputError(
+                f"--val_fraction={self.val_fraction} and --test_fraction={self.test_fraction} leave nothing "
+                "to train on. Lower them."
+            )
+        if self.group_pattern and self.source.group_column:
+            raise InputError("--group_pattern and --group_column both name the groups. Give one of them.")
+        try:
+            re.compile(self.group_pattern or "")
+        except re.error as error:
+            raise InputError(
+                f"--group_pattern={self.group_pattern} is not a regular expression: {error}. "
+                r"For ok/part7_2.jpg, (part\d+)_ finds the group part7."
+            ) from None
+        for flag in ("test_fraction", "group_pattern", "group_column") if self.source.as_released else ():
+            if self.values()[flag]:
+                raise InputError(
+                    f"--{flag} does not go with --conversion_version=1, which runs of the first release "
+                    "have. Drop it, or give --conversion_version=2, for a run with a new --run_dir."
+                )
 
 
 @dataclass(frozen=True, kw_only=True)

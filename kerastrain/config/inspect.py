@@ -25,13 +25,18 @@ class InspectConfig(Options):
         object.__setattr__(config, "_given", frozenset(values))
         return config
 
+    @property
+    def given(self) -> frozenset[str]:
+        """The names of the flags that the user gave."""
+        return getattr(self, "_given", frozenset())
+
     def given_input(self) -> dict[str, Any]:
         """The input settings that the user chose. The others are picked from the data, as `train` does."""
-        defaults, given = InputConfig().values(), getattr(self, "_given", ())
+        defaults = InputConfig().values()
         return {
             name: value
             for name, value in self.input.values().items()
-            if name in given or value != defaults[name]
+            if name in self.given or value != defaults[name]
         }
 
     def require_paths(self) -> None:

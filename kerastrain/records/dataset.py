@@ -1,28 +1,46 @@
 """A converted data set: the one owner of its folder's layout."""
 
+import array
 import hashlib
 import io
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from kerastrain.errors import InputError
+from kerastrain.progress import progress
+from kerastrain.records import groups
 from kerastrain.records.example import Record, parse_record
 from kerastrain.records.framing import read_tfrecords
 from kerastrain.records.manifest import Manifest, Split, offsets_name, read_manifest
 
-__all__ = ["DataSet", "Record"]
+__all__ = ["Catalog", "DataSet", "Record"]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """What is known of some records apart from their pixels. Each field is in the records' order."""
+
+    labels: np.ndarray
+    groups: np.ndarray  # equal for the records that no split or fold may divide
+    filenames: list[str]
+    digests: np.ndarray  # uint64: each `Record.digest`
+    originals: np.ndarray  # uint64: each `Record.original`, or the digest where there is none
+
+    def __len__(self) -> int:
+        return len(self.filenames)
 
 
 @dataclass(frozen=True)
 class DataSet:
     folder: Path
     manifest: Manifest
+    _catalogs: dict[tuple[str, ...], Catalog] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "DataSet":
@@ -68,20 +86,56 @@ class DataSet:
 
     def iter_records(self, split: str) -> Iterator[Record]:
         for path in self.shard_paths(split):
-            try:
-                with path.open("rb") as stream:
-                    for content in read_tfrecords(stream):
-                        if isinstance(content, InputError):
-                            raise content
-                        yield parse_record(content)
-            except (InputError, OSError) as error:
-                raise self._damaged([f"{path.name}: {error}"]) from error
+            yield from self._read_shard(path)
+
+    def read_records(self, split: str, positions: Iterable[int]) -> Iterator[Record]:
+        """Reads the records at these positions by their offsets, without a pass over the split."""
+        paths, offsets = self.shard_paths(split), self.offsets(split)
+        firsts = np.cumsum([0, *map(len, offsets)])
+        for position in positions:
+            shard = int(np.searchsorted(firsts, position, "right")) - 1
+            yield next(self._read_shard(paths[shard], offsets[shard][position - firsts[shard]]))
+
+    def catalog(self, *splits: str) -> Catalog:
+        """Describes the records of these splits, one split after the other. The first call reads them all."""
+        if splits not in self._catalogs:
+            self._catalogs[splits] = self._read_catalog(splits)
+        return self._catalogs[splits]
 
     def verify(self) -> None:
         """Reads every shard, and raises an `InputError` that names each damaged one."""
         self._require_intact(read=True)
         for split in self.manifest.splits:
             self.offsets(split)
+
+    def _read_shard(self, path: Path, offset: int = 0) -> Iterator[Record]:
+        try:
+            with path.open("rb") as stream:
+                stream.seek(offset)
+                for content in read_tfrecords(stream):
+                    if isinstance(content, InputError):
+                        raise content
+                    yield parse_record(content)
+        except (InputError, OSError) as error:
+            raise self._damaged([f"{path.name}: {error}"]) from error
+
+    def _read_catalog(self, splits: tuple[str, ...]) -> Catalog:
+        labels, filenames, numbers = [], [], array.array("q")
+        digests, originals = array.array("Q"), array.array("Q")
+        names = {"": -1}
+        total = sum(self.require_split(split).num_examples for split in splits)
+        with progress("Listing images", total) as advance:
+            for split in splits:
+                for record in self.iter_records(split):
+                    labels.append(record.label)
+                    filenames.append(record.filename)
+                    numbers.append(names.setdefault(record.group, len(names)))
+                    digests.append(record.digest)
+                    originals.append(record.original or digests[-1])
+                    advance()
+        # Shards of conversion version 1 store no groups, but their exact copies can still be told.
+        joined = groups.join(groups.by_value(np.asarray(numbers)), groups.by_value(np.asarray(digests)))
+        return Catalog(np.array(labels), joined, filenames, np.asarray(digests), np.asarray(originals))
 
     def _require_intact(self, *, read: bool) -> None:
         faults = []

@@ -23,26 +23,20 @@ _COSINES = np.cos(np.pi * np.arange(1, 9)[:, None] * (np.arange(SIDE) + 0.5) / S
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
-def digest(encoded: bytes, thumbnail: bytes) -> int:
+def checksum(encoded: bytes, thumbnail: bytes) -> int:
     """64 bits that equal images share. Checksums are enough, and many times faster than SHA-256."""
     return google_crc32c.value(encoded) << 32 | zlib.crc32(thumbnail, len(encoded))
 
 
 def thumbnail(image: Image.Image, width: int, height: int) -> bytes:
-    """`image` is the picture of that size, or a JPEG's smaller scale of it, whose size was rounded up."""
+    """The RGB bytes of a 16 x 16 copy. `image` may be a JPEG decoded at a fraction of `width` x `height`."""
     scale = round(max(width, height) / max(image.size))
     small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (0, 0, width / scale, height / scale))
     return (small if small.mode == "RGB" else small.convert("RGB")).tobytes()
 
 
-def exact_groups(digests: np.ndarray) -> np.ndarray:
-    """For each image, the index of the first one with the same bytes."""
-    _, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
-    return first[inverse]
-
-
 def near_groups(exact: np.ndarray, thumbnails: IO[bytes]) -> np.ndarray:
-    """Joins `exact` groups that look the same. `thumbnails` holds every image's thumbnail in order."""
+    """Joins the groups of the partition `exact` that look the same. `thumbnails` holds each image's."""
     groups = exact.copy()
     distinct = np.flatnonzero(exact == np.arange(len(exact)))
     for left, right in _candidates(_hashes(thumbnails)[distinct]):

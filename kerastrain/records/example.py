@@ -1,13 +1,30 @@
-"""`tf.train.Example` and OneFlow's OFRecord as protobuf messages, without importing TensorFlow."""
+"""The schema of our records, and parsers of `tf.train.Example` and OFRecord that need no TensorFlow."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from kerastrain.errors import InputError
+
+# The feature that holds each field of a record. Their order is part of the stored bytes.
+KEYS = {
+    "encoded": "image/encoded",
+    "format": "image/format",
+    "class_name": "image/class/text",
+    "filename": "image/filename",
+    "height": "image/height",
+    "width": "image/width",
+    "channels": "image/channels",
+    "label": "image/class/label",
+    "group": "image/group",
+    "original": "image/original_digest",
+}
+_STORED_ONLY_WHEN_SET = ("group", "original")
 
 Features = dict[str, Sequence[Any]]
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -80,29 +97,50 @@ class Record:
     channels: int
     label: int
     filename: str
+    group: str = ""  # shared by the images that no split or fold may divide
+    original: int = 0  # the digest of the source's file, if conversion changed the picture or its encoding
+
+    @property
+    def digest(self) -> int:
+        """The `content_digest` of the stored image."""
+        if self.format != "raw":
+            return content_digest(self.encoded)
+        return _pixels_digest((self.height, self.width, self.channels), self.encoded)
 
 
-_TEXT_KEYS = ("image/encoded", "image/format", "image/class/text", "image/filename")
-_NUMBER_KEYS = ("image/height", "image/width", "image/channels", "image/class/label")
+def content_digest(content: bytes | np.ndarray) -> int:
+    """63 bits of the SHA-256 of a file's bytes, or of uint8 `[H, W, C]` pixels with their shape."""
+    if isinstance(content, np.ndarray):
+        return _pixels_digest(content.shape, content.tobytes())
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1
+
+
+def _pixels_digest(shape: tuple[int, ...], pixels: bytes) -> int:
+    return content_digest(b"%dx%dx%d " % shape + pixels)
 
 
 def serialise_record(record: Record, class_name: str) -> bytes:
     example = _Example()
     add = example.features.entries.add
-    texts = record.encoded, record.format.encode(), class_name.encode(), record.filename.encode()
-    for key, text in zip(_TEXT_KEYS, texts, strict=True):
-        add(key=key).value.list1.value.append(text)
-    numbers = record.height, record.width, record.channels, record.label
-    for key, number in zip(_NUMBER_KEYS, numbers, strict=True):
-        add(key=key).value.list3.value.append(number)
+    for field, key in KEYS.items():
+        value = class_name if field == "class_name" else getattr(record, field)
+        if not value and field in _STORED_ONLY_WHEN_SET:
+            continue
+        if isinstance(value, int):
+            add(key=key).value.list3.value.append(value)
+        else:
+            add(key=key).value.list1.value.append(value.encode() if isinstance(value, str) else value)
     return example.SerializeToString()
 
 
 def parse_record(content: bytes) -> Record:
     features = parse_example(content)
     try:
-        encoded, format, _, filename = (features[key][0] for key in _TEXT_KEYS)
-        height, width, channels, label = (features[key][0] for key in _NUMBER_KEYS)
-        return Record(encoded, format.decode(), height, width, channels, label, filename.decode())
-    except (LookupError, AttributeError, UnicodeError) as error:
+        values = {
+            field: features[KEYS[field]][0].decode() if kind is str else features[KEYS[field]][0]
+            for field, kind in Record.__annotations__.items()
+            if KEYS[field] in features
+        }
+        return Record(**values)
+    except (LookupError, AttributeError, TypeError, UnicodeError) as error:
         raise InputError("a record lacks the features that conversion writes") from error

@@ -36,7 +36,7 @@ class Skipped:
 
 
 @dataclass(frozen=True)
-class Report:
+class ConversionReport:
     """What conversion did. `found` = written + skipped + excluded + unlabelled."""
 
     source_format: str = ""
@@ -58,7 +58,8 @@ class Manifest:
     std: tuple[float, ...]
     median_size: tuple[int, int]  # height, width
     raw_shape: tuple[int, int, int] | None  # set when every record is `raw` with this one shape
-    conversion: Report = field(default_factory=Report)
+    conversion: ConversionReport = field(default_factory=ConversionReport)
+    held_out: tuple[str, ...] = ()  # the splits that conversion cut from the source's training images
 
     @property
     def num_examples(self) -> int:
@@ -130,13 +131,14 @@ def _parse(fields: dict[str, Any]) -> Manifest:
         std=tuple(map(float, fields["std"])),
         median_size=tuple(fields["median_size"]),
         raw_shape=tuple(fields["raw_shape"]) if fields["raw_shape"] else None,
-        conversion=Report(
+        conversion=ConversionReport(
             **{
                 **report,
                 "skipped": tuple(Skipped(**skipped) for skipped in report["skipped"]),
                 "warnings": tuple(report["warnings"]),
             }
         ),
+        held_out=tuple(fields.get("held_out", ())),
     )
     for name, split in manifest.splits.items():
         if name not in SPLITS or any(Path(shard.file).name != shard.file for shard in split.shards):

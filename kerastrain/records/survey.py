@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kerastrain.progress import progress
-from kerastrain.records import duplicates
+from kerastrain.records import duplicates, groups
 from kerastrain.records.dataset import DataSet, Record
 from kerastrain.records.encoding import PREVIEW_SIDE, record_image
 from kerastrain.records.parallel import map_images
@@ -53,6 +53,7 @@ class Survey:
     formats: dict[str, int]
     grey_images: int
     duplicates: tuple[Duplicates, ...]  # the most harmful first
+    scenes: tuple[str, ...] = ()  # classes in which most images look alike, without being copies
 
 
 def all_records(data: DataSet) -> Iterator[tuple[str, Record]]:
@@ -62,7 +63,8 @@ def all_records(data: DataSet) -> Iterator[tuple[str, Record]]:
 
 
 def survey(data: DataSet) -> Survey:
-    digests, heights, widths = array.array("Q"), array.array("i"), array.array("i")
+    checksums, labels = array.array("Q"), array.array("q")
+    heights, widths = array.array("i"), array.array("i")
     formats: collections.Counter[str] = collections.Counter()
     grey = 0
     records = (record for _, record in all_records(data))
@@ -71,31 +73,38 @@ def survey(data: DataSet) -> Survey:
         progress("Reading images", data.manifest.num_examples) as advance,
         map_images(_describe, records, lambda record: record.format == "raw") as results,
     ):
-        for record, digest, thumbnail in results:
-            digests.append(digest)
+        for record, checksum, thumbnail in results:
+            checksums.append(checksum)
+            labels.append(record.label)
             heights.append(record.height)
             widths.append(record.width)
             formats[record.format] += 1
             grey += record.channels == 1
             thumbnails.write(thumbnail)
             advance()
-        exact = duplicates.exact_groups(np.asarray(digests))
+        exact = groups.by_value(np.asarray(checksums))
         near = duplicates.near_groups(exact, thumbnails)
+    near, scenes = groups.without_scenes(np.asarray(labels), exact, near)
     return Survey(
-        _spread(heights), _spread(widths), dict(formats.most_common()), grey, _groups(data, exact, near)
+        _spread(heights),
+        _spread(widths),
+        dict(formats.most_common()),
+        grey,
+        _copies(data, exact, near),
+        tuple(data.manifest.classes[label] for label in scenes),
     )
 
 
 def _describe(record: Record) -> tuple[Record, int, bytes]:
     thumbnail = duplicates.thumbnail(record_image(record, PREVIEW_SIDE), record.width, record.height)
-    return record, duplicates.digest(record.encoded, thumbnail), thumbnail
+    return record, duplicates.checksum(record.encoded, thumbnail), thumbnail
 
 
 def _spread(values: "array.array[int]") -> tuple[int, int, int]:
     return min(values), int(np.median(values)), max(values)
 
 
-def _groups(data: DataSet, exact: np.ndarray, near: np.ndarray) -> tuple[Duplicates, ...]:
+def _copies(data: DataSet, exact: np.ndarray, near: np.ndarray) -> tuple[Duplicates, ...]:
     copied = np.bincount(near)[near] > 1
     members = collections.defaultdict(list)
     # Names are read again for the few that need them, instead of being held for all.
@@ -104,10 +113,10 @@ def _groups(data: DataSet, exact: np.ndarray, near: np.ndarray) -> tuple[Duplica
             members[near[index]].append(
                 Member(record.filename, split, data.manifest.classes[record.label], index)
             )
-    groups = [
+    found = [
         Duplicates(tuple(group), len({exact[member.index] for member in group}) == 1)
         for group in members.values()
     ]
     return tuple(
-        sorted(groups, key=lambda g: (not g.labels_disagree, not g.crosses_splits, g.members[0].file))
+        sorted(found, key=lambda g: (not g.labels_disagree, not g.crosses_splits, g.members[0].file))
     )

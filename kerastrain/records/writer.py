@@ -1,10 +1,14 @@
-"""A source to shuffled shards and a manifest."""
+"""Writes the images of a source as shuffled shards and a manifest."""
 
 import array
+import dataclasses
 import hashlib
 import io
 import math
+import os
 import tempfile
+from collections.abc import Iterable, Iterator, MutableSequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +17,7 @@ from kerastrain import storage
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.progress import Advance, progress
-from kerastrain.records import duplicates, splitting
+from kerastrain.records import placing, splitting
 from kerastrain.records.classes import class_map
 from kerastrain.records.example import serialise_record
 from kerastrain.records.exclusion import Exclusion
@@ -21,18 +25,19 @@ from kerastrain.records.framing import frame
 from kerastrain.records.manifest import (
     MANIFEST_NAME,
     SPLITS,
+    ConversionReport,
     Manifest,
-    Report,
+    Shard,
     Split,
     offsets_name,
     shard_name,
 )
-from kerastrain.records.shard_file import write_shard
 from kerastrain.records.sources.source import Source
 from kerastrain.records.spool import FORMATS, Spool
 
 SHARD_BYTES = 128 << 20
-_TRAIN, _VALIDATION = SPLITS.index("train"), SPLITS.index("validation")
+_BLOCK_BYTES = 1 << 20
+_BLOCKS_PER_SYNC = 8
 
 
 def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> None:
@@ -40,13 +45,12 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
     exclusion = Exclusion(config.exclude)
     with tempfile.TemporaryFile(dir=folder) as entries, tempfile.TemporaryFile(dir=folder) as thumbnails:
         spool = Spool(entries, thumbnails)
-        spool.fill(source, exclusion, config.max_side)
+        spool.fill(source, exclusion, config)
         _require_usable(spool, config.on_error)
         rows = spool.rows
         classes, index = class_map(spool.labels, source)
         rows["label"] = np.array([index[label] for label in spool.labels])[rows["label"]]
-        if config.val_fraction and _TRAIN in rows["split"] and _VALIDATION not in rows["split"]:
-            _hold_out_validation(spool, source, config)
+        held_out = placing.place(spool, rows["label"], classes, source, config)
         measured = np.flatnonzero(rows["split"] == rows["split"].min())  # training, when there is any
         moments = spool.mean_moments(measured)
         with progress("Writing shards", len(rows)) as advance:
@@ -56,7 +60,7 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
                 if number in rows["split"]
             }
     _warn_of_gaps(source, spool, exclusion, classes, splits)
-    report = Report(
+    report = ConversionReport(
         source_format=source.format,
         settings={**config.values(), "exclude": exclusion.digest, "image_dir": None},  # no paths
         found=spool.found,
@@ -66,7 +70,9 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         changed=dict(sorted(spool.changed.items())),
         warnings=tuple(source.warnings),
     )
-    manifest = _manifest(rows, moments, classes, splits, report)
+    manifest = dataclasses.replace(
+        _manifest(rows, moments, classes, splits), conversion=report, held_out=held_out
+    )
     storage.write_json(folder / MANIFEST_NAME, manifest.to_json())
 
 
@@ -83,26 +89,6 @@ def _require_usable(spool: Spool, on_error: str) -> None:
             f"No image is left to convert: {spool.found:,} found, {spool.excluded:,} excluded, "
             f"{spool.unlabelled:,} without a label. Check the source, and --exclude or --label_key if given."
         )
-
-
-def _hold_out_validation(spool: Spool, source: Source, config: ConversionConfig) -> None:
-    training = np.flatnonzero(spool.rows["split"] == _TRAIN)
-    labels = spool.rows["label"][training]
-    wanted = splitting.quotas(labels, config.val_fraction)
-    exact = duplicates.exact_groups(spool.rows["digest"])
-    near = duplicates.near_groups(exact, spool.thumbnails)
-    held = splitting.hold_out(labels, near[training], wanted, config.split_seed)
-    if held.sum() < wanted.sum() / 2:
-        # A fixed camera makes most pictures alike, and keeping those together would leave nothing.
-        loose = splitting.hold_out(labels, exact[training], wanted, config.split_seed)
-        if loose.sum() > held.sum():
-            held = loose
-            source.warn(
-                "Most images look nearly the same, so the validation split keeps only exact copies together."
-            )
-    if not held.any():
-        source.warn("There are too few distinct images to hold out a validation split.")
-    spool.rows["split"][training[held]] = _VALIDATION
 
 
 def _write_split(
@@ -137,6 +123,41 @@ def _write_split(
     )
 
 
+def write_shard(path: Path, frames: Iterable[bytes], offsets: MutableSequence[int]) -> Shard:
+    """Writes a shard while other threads hash and sync it. Appends each record's place to `offsets`."""
+    digest, first = hashlib.sha256(), len(offsets)
+    with path.open("wb") as file, ThreadPoolExecutor(2, "shard") as pool:
+
+        def store(block: bytes) -> None:
+            digest.update(block)
+            file.write(block)
+
+        stored = synced = pool.submit(store, b"")
+        for count, block in enumerate(_blocks(frames, offsets), 1):
+            stored.result()
+            stored = pool.submit(store, block)
+            # The finished folder is synced anyway; starting now leaves little to wait for then.
+            if count % _BLOCKS_PER_SYNC == 0 and synced.done():
+                synced.result()
+                synced = pool.submit(os.fsync, file.fileno())
+        stored.result()
+        synced.result()
+        return Shard(path.name, len(offsets) - first, file.tell(), digest.hexdigest())
+
+
+def _blocks(frames: Iterable[bytes], offsets: MutableSequence[int]) -> Iterator[bytes]:
+    block: list[bytes] = []
+    start = end = 0
+    for framed in frames:
+        offsets.append(end)
+        end += len(framed)
+        block.append(framed)
+        if end - start >= _BLOCK_BYTES:
+            yield b"".join(block)
+            block, start = [], end
+    yield b"".join(block)
+
+
 def _warn_of_gaps(
     source: Source, spool: Spool, exclusion: Exclusion, classes: tuple[str, ...], splits: dict[str, Split]
 ) -> None:
@@ -146,6 +167,12 @@ def _warn_of_gaps(
         )
     if unused := exclusion.unused:
         source.warn(f"{len(unused):,} line(s) of --exclude match no image, such as {unused[0]!r}.")
+    if emptied := spool.excluded_labels - spool.labels.keys():
+        known = dict(enumerate(source.class_names)) | source.label_names
+        names = sorted(
+            label if isinstance(label, str) else known.get(label) or str(label) for label in emptied
+        )
+        source.warn(f"--exclude leaves out every image of {placing.listed(names)}.")
     if dark := spool.changed["rescaled to 8 bits and nearly black"]:
         source.warn(
             f"{dark:,} image(s) use little of their 16-bit range and are nearly black at 8 bits. "
@@ -160,7 +187,7 @@ def _warn_of_gaps(
 
 
 def _manifest(
-    rows: np.ndarray, moments: np.ndarray, classes: tuple[str, ...], splits: dict[str, Split], report: Report
+    rows: np.ndarray, moments: np.ndarray, classes: tuple[str, ...], splits: dict[str, Split]
 ) -> Manifest:
     channels = int(rows["channels"].max())
     mean, square = moments[:, :channels]
@@ -177,5 +204,4 @@ def _manifest(
         std=tuple(std.round(6).tolist()),
         median_size=(int(np.median(sides[0])), int(np.median(sides[1]))),
         raw_shape=(int(sides[0][0]), int(sides[1][0]), channels) if uniform else None,
-        conversion=report,
     )

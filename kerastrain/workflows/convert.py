@@ -1,15 +1,18 @@
-"""Any source to a data set: into a folder of the user's choice, or once into the cache."""
+"""Converts any source to a data set: into a folder of the user's choice, or once into the cache."""
 
-import dataclasses
+import itertools
 import logging
 import re
+import shlex
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 import filelock
 
 from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, ConvertConfig, is_named, require_source
+from kerastrain.config.flagfile import as_text
 from kerastrain.errors import InputError
 from kerastrain.records.cache import cache_folder, listing_key
 from kerastrain.records.dataset import DataSet
@@ -23,22 +26,31 @@ from kerastrain.records.writer import write_data_set
 
 log = logging.getLogger(__name__)
 
+# These do their work on shards too, or have nothing to do there.
+_FLAGS_FOR_SHARDS = ("exclude", "max_side", "on_error", "conversion_version")
+_FRACTIONS = {"val_fraction": "validation", "test_fraction": "test"}
+
 
 def run(config: ConvertConfig) -> DataSet:
     return _warned(_convert(_locate(config.input), None, config.output, config.conversion))
 
 
-def open_data(source: str, conversion: ConversionConfig) -> DataSet:
-    """Opens shards as they are. Anything else is converted into the cache, unless it is there already."""
+def open_data(source: str, conversion: ConversionConfig, given: Collection[str] = ()) -> DataSet:
+    """Opens shards as they are. Anything else is converted into the cache, unless it is there already.
+
+    `given` names the flags that the user gave, so that those with no effect on shards are reported.
+    """
     require_source("data", source)
     path = _locate(source)
     if path.name == MANIFEST_NAME and holds_data_set(path.parent):
         path = path.parent
     if holds_data_set(path):
         data = DataSet.open(path)
+        _warn_of_ignored_flags(data, conversion, given)
         if not _changes_images(conversion, data):
             return data
-        conversion = dataclasses.replace(conversion, val_fraction=0)  # Its splits stay as they are.
+        same_splits = {"val_fraction": 0, "test_fraction": 0, "group_pattern": None, "group_column": None}
+        conversion = ConversionConfig.pick(conversion.values() | same_splits)
     # An archive is known by its own state, so that finding it in the cache needs no unpacking.
     opened = None if archive.is_archive(path) else open_source(Tree.at(path), conversion.source)
     settings = {
@@ -63,6 +75,50 @@ def open_data(source: str, conversion: ConversionConfig) -> DataSet:
         shutil.rmtree(folder, ignore_errors=True)
         log.info("Converting %s into %s, where later commands will find it.", source, folder)
         return _warned(_convert(path, opened, folder, conversion))
+
+
+def advice_for_validation(source: str) -> str:
+    """Tells how to give `source` a validation split, as a sentence without its full stop."""
+    path = Path(source).expanduser()
+    path = path.parent if path.name == MANIFEST_NAME else path
+    if holds_data_set(path):
+        return f"These shards have none: {_converting_again(path, {'val_fraction': 0.1})}"
+    return "Set --val_fraction above 0"
+
+
+def _converting_again(folder: Path, flags: dict[str, object]) -> str:
+    folder = folder.resolve()
+    names = (f"{folder.name}-{number}" for number in itertools.count(2))
+    output = next(place for place in map(folder.with_name, names) if not place.exists())
+    words = [
+        f"--{name}={as_text(value)}" for name, value in {"input": folder, "output": output, **flags}.items()
+    ]
+    return f"run `kerastrain convert {shlex.join(words)}` and give that output as --data"
+
+
+def _warn_of_ignored_flags(data: DataSet, conversion: ConversionConfig, given: Collection[str]) -> None:
+    splits = data.manifest.splits
+    done = ConversionConfig().values() | data.manifest.conversion.settings
+    done |= {flag: 0 for flag, split in _FRACTIONS.items() if split not in splits}
+    ignored = {
+        name: value
+        for name, value in conversion.values().items()
+        if name in given and name not in _FLAGS_FOR_SHARDS and value != done[name]
+    }
+    if not ignored:
+        return
+    # Converting shards again can cut a missing split, but neither undoes one nor reads the source anew.
+    redone = {"num_shards", *(flag for flag, split in _FRACTIONS.items() if split not in splits)}
+    if splits.keys() == {"train"}:
+        redone |= {"split_seed", "group_pattern"}
+    flags = shlex.join(f"--{name}={as_text(value)}" for name, value in ignored.items())
+    if ignored.keys() <= redone:
+        advice = _converting_again(data.folder, ignored)
+    else:
+        advice = "give the images that the shards were made from as --data"
+    log.warning(
+        "Ignoring %s, since %s holds finished shards. For it to apply, %s.", flags, data.folder, advice
+    )
 
 
 def _locate(source: str) -> Path:

@@ -45,7 +45,7 @@ class Inspection:
 def run(config: InspectConfig) -> Inspection:
     if config.output:
         _require_own(config.output)
-    data = open_data(config.data, config.conversion)
+    data = open_data(config.data, config.conversion, config.given)
     data.verify()
     output = config.output or cache_folder() / "inspections" / data.fingerprint[:20]
     settings = input_for(data, config.given_input()) if "train" in data.manifest.splits else None
@@ -61,7 +61,7 @@ def run(config: InspectConfig) -> Inspection:
         contents["duplicates.png"] = _duplicates_sheet(data, found.duplicates)
         exclude = config.conversion.exclude
         if not exclude or exclude.resolve() != (output / "duplicates.txt").resolve():
-            contents["duplicates.txt"] = _exclusion_list(found.duplicates).encode()
+            contents["duplicates.txt"] = _exclusion_list(data, found).encode()
     inspection = Inspection(
         data, found, settings, {name: output / name for name in [*contents, SUMMARY_NAME]}
     )
@@ -110,14 +110,24 @@ def _duplicates_sheet(data: DataSet, groups: tuple[Duplicates, ...]) -> bytes:
     return contact_sheet([[(images[m.index], f"{m.split}: {m.label}") for m in members] for members in shown])
 
 
-def _exclusion_list(groups: tuple[Duplicates, ...]) -> str:
+def _exclusion_list(data: DataSet, found: Survey) -> str:
+    # The copy that is scored stays. Where labels disagree, none can be trusted.
+    dropped = {
+        member
+        for group in found.duplicates
+        for member in group.members
+        if group.labels_disagree or member.file != group.members[-1].file
+    }
+    # No class loses all of its images in a split.
+    for split in data.manifest.splits:
+        lost = collections.Counter(member.label for member in dropped if member.split == split)
+        counts = dict(zip(data.manifest.classes, data.manifest.splits[split].class_counts, strict=True))
+        dropped = {m for m in dropped if m.split != split or lost[m.label] < counts[m.label]}
     lines = ["# For --exclude. Images named on a line of their own are left out; edit a copy as you see fit."]
-    for group in groups:
-        # The copy that is scored stays. Where labels disagree, none can be trusted.
-        kept = None if group.labels_disagree else group.members[-1]
+    for group in found.duplicates:
         lines += ["", f"# {group.kind}"]
         for member in group.members:
-            if kept and member.file == kept.file:
+            if member not in dropped:
                 lines.append(f"# kept, in {member.split}: {member.file}".replace("\n", " "))
             else:  # A leading # would read as a comment.
                 lines.append(f"./{member.file}" if member.file.startswith("#") else member.file)
@@ -142,6 +152,7 @@ def _summary(inspection: Inspection) -> dict[str, Any]:
         "mean": manifest.mean,
         "std": manifest.std,
         "input": inspection.input.values() if inspection.input else None,
+        "look_alike_classes": found.scenes,
         "duplicates": [
             {
                 "exact": group.exact,

@@ -28,6 +28,22 @@ def encoded(image, format="PNG", **options):
     return file.getvalue()
 
 
+def fixed_camera(kind, count):
+    """Files of two classes. `still` is one scene with sensor noise, in which a `film` moves a shadow."""
+    files = {}
+    for n in range(count):
+        pixels = np.asarray(photo(0, 80, 80)) // 2 + 60 + picture(n, 80, 80) // 64
+        if n % 2 and kind == "factory":
+            top, left = np.random.default_rng(n).integers(4, 70, 2)
+            pixels[top : top + 3, left : left + 3] = 0
+        elif n % 2:
+            pixels = np.asarray(photo(n, 80, 80))
+        elif kind == "film":
+            pixels[30:50, n // 3 : n // 3 + 20] -= 40
+        files[f"{'other' if n % 2 else 'still'}/{n}.png"] = encoded(pixels)
+    return files
+
+
 def put(folder, files):
     """Writes `{name: bytes or text}`; a list of names gets a different PNG for each."""
     if not isinstance(files, dict):

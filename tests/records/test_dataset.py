@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 
@@ -6,7 +7,8 @@ import pytest
 
 from kerastrain.errors import InputError
 from kerastrain.records.dataset import DataSet
-from tests.records.making import convert, encoded, examples, picture, pixels, put
+from kerastrain.records.example import content_digest
+from tests.records.making import convert, encoded, examples, photo, picture, pixels, put
 
 
 @pytest.fixture
@@ -103,3 +105,24 @@ def test_a_bad_manifest_is_explained(data, change, message):
 def test_a_missing_split_names_those_there(data):
     with pytest.raises(InputError, match="no test split, only train"):
         data.shard_paths("test")
+
+
+def test_the_catalog_describes_each_record_in_order(tmp_path):
+    large = encoded(photo(0, 200, 300), "JPEG")
+    files = {"a/small.png": encoded(picture(0)), "a/large.jpg": large, "b/again.png": encoded(picture(0))}
+    source = put(tmp_path / "in", files)
+    for flags in ({}, {"conversion_version": 1}, {"max_side": 100}):
+        data = convert(source, **flags)
+        catalog, records = data.catalog("train"), list(data.iter_records("train"))
+        assert catalog.filenames == [record.filename for record in records]
+        assert catalog.labels.tolist() == [record.label for record in records]
+        small, big, again = map(catalog.filenames.index, files)
+        assert catalog.groups[small] == catalog.groups[again] != catalog.groups[big]
+        assert catalog.digests[small] == content_digest(picture(0))
+        assert catalog.originals[big] == int.from_bytes(hashlib.sha256(large).digest()[:8]) >> 1
+        assert (catalog.digests[big] == catalog.originals[big]) == ("max_side" not in flags)
+
+
+def test_records_are_read_by_position(data):
+    records = list(data.iter_records("train"))
+    assert list(data.read_records("train", [59, 0, 20, 19])) == [records[n] for n in (59, 0, 20, 19)]

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from kerastrain.records.shard_file import write_shard
+from kerastrain.records.writer import write_shard
 
 FRAMES = [bytes([index]) * (300_000 + index) for index in range(40)]  # enough for a sync on the way
 

@@ -1,5 +1,7 @@
 import errno
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +14,7 @@ import kerastrain
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.records import staging, writer
-from kerastrain.workflows.convert import open_data
+from kerastrain.workflows.convert import advice_for_validation, open_data
 from tests.records.making import convert, encoded, labels, photo, picture, placed, put, warnings
 
 NAMES = [f"{name}/{n}.png" for name in ("cat", "dog") for n in range(10)]
@@ -89,6 +91,39 @@ def test_exclude_also_applies_to_shards(source, tmp_path):
     put(tmp_path, {"drop.txt": "cat/0.png"})
     data = open_data(str(shards.folder), ConversionConfig(exclude=tmp_path / "drop.txt"))
     assert placed(data) == {name: place for name, place in placed(shards).items() if name != "cat/0.png"}
+
+
+def test_a_class_emptied_by_exclude_is_named(source, tmp_path):
+    put(tmp_path, {"drop.txt": "\n".join(NAMES[10:])})
+    for origin in (source, convert(source).folder):
+        assert "--exclude leaves out every image of 'dog'" in warnings(
+            convert(origin, exclude=tmp_path / "drop.txt")
+        )
+
+
+def follow(advice):
+    """Runs the `convert` command in a message."""
+    words = shlex.split(re.search("`kerastrain convert (.*)`", advice)[1])
+    return kerastrain.convert(**dict(word[2:].split("=", 1) for word in words))
+
+
+def test_flags_that_shards_ignore_are_reported_with_advice_that_works(source, tmp_path, caplog):
+    shards = kerastrain.convert(source, tmp_path / "my shards", val_fraction=0)
+
+    def opened(data, **flags):
+        caplog.clear()
+        assert open_data(str(data.folder), ConversionConfig.of(flags), flags).fingerprint == data.fingerprint
+        return caplog.text
+
+    assert opened(shards) == opened(shards, val_fraction=0, split_seed=0) == ""
+    message = opened(shards, val_fraction=0.1, test_fraction=0.2)
+    assert "Ignoring --val_fraction=0.1 --test_fraction=0.2" in message
+    again = follow(message)
+    assert [split.num_examples for split in again.manifest.splits.values()] == [14, 2, 4]
+    assert labels(again) == labels(shards)
+    assert opened(again, val_fraction=0.1) == ""
+    assert "give the images that the shards were made from" in opened(again, val_fraction=0.3)
+    assert "validation" in follow(advice_for_validation(str(shards.folder))).manifest.splits
 
 
 def test_nothing_of_the_users_is_overwritten(source, tmp_path):

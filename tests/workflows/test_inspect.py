@@ -8,7 +8,7 @@ import kerastrain
 from kerastrain.cli import inspect as command
 from kerastrain.errors import InputError
 from kerastrain.records.contact_sheet import TILE
-from tests.records.making import convert, encoded, photo, put
+from tests.records.making import convert, encoded, fixed_camera, photo, put
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +74,20 @@ def test_the_sheets_show_raw_and_augmented_images(tmp_path):
     flipped = kerastrain.inspect(source, flip="random", **flags).files
     assert (left_sides(flipped["raw.png"]), left_sides(flipped["augmented.png"])) == ({0}, {0, 255})
     assert left_sides(kerastrain.inspect(source, flip="none", **flags).files["augmented.png"]) == {0}
+
+
+def test_the_exclusion_list_spares_a_fixed_cameras_pictures_and_empties_no_class(tmp_path, capsys):
+    files = fixed_camera("film", 40)
+    files |= {"still/copy.png": files["still/0.png"], "rare/only.png": files["other/1.png"]}
+    source = put(tmp_path / "in", files)
+    command.run({"data": source, "output": tmp_path, "val_fraction": 0, "image_size": 32, "sheet_images": 1})
+    assert "most images of still look nearly the same" in capsys.readouterr().out
+    cleaned = convert(source, exclude=tmp_path / "duplicates.txt").manifest
+    assert dict(zip(cleaned.classes, cleaned.splits["train"].class_counts, strict=True)) == {
+        "other": 19,
+        "rare": 1,
+        "still": 20,
+    }
 
 
 def test_a_damaged_shard_is_named(source):

@@ -27,6 +27,7 @@ class Item:
     content: Path | bytes | np.ndarray | InputError
     label: Label | None = None  # text is sorted into classes; numbers keep their order
     split: str | None = None  # None counts as training
+    group: str | None = None  # such as a patient or a part; its images stay in one split
 
 
 @dataclass

@@ -1,0 +1,159 @@
+"""Between conversion's two passes: settles each image's group and split, and warns of what they lack."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kerastrain.config.data import ConversionConfig
+from kerastrain.errors import InputError
+from kerastrain.records import duplicates, groups, splitting
+from kerastrain.records.example import content_digest
+from kerastrain.records.manifest import SPLITS
+from kerastrain.records.sources.source import Source
+from kerastrain.records.splitting import TEST, TRAIN, VALIDATION
+from kerastrain.records.spool import NO_GROUP, Spool
+
+_FLAGS = {VALIDATION: "val_fraction", TEST: "test_fraction"}
+# A held-out split may miss its share by this factor, and by this many images, without a warning.
+_TOLERATED_FACTOR, _TOLERATED_IMAGES = 1.75, 10
+_NAMES_SHOWN = 5
+
+
+def place(
+    spool: Spool, strata: np.ndarray, names: Sequence[str], source: Source, config: ConversionConfig
+) -> tuple[str, ...]:
+    """Sets the groups and splits in `spool`, and returns the splits that it held out of training.
+
+    `strata` gives each image an index into `names`: its class, or what stands in for one.
+    """
+    rows = spool.rows
+    fractions = _fractions(rows["split"], source, config)
+    if config.source.as_released:
+        if fractions:
+            _hold_out_as_released(spool, source, config)
+        return tuple(SPLITS[side] for side in fractions if side in rows["split"])
+    _check_given_groups(spool, source, config)
+    exact = groups.by_value(rows["checksum"])
+    near = duplicates.near_groups(exact, spool.thumbnails)
+    partition, scenes = groups.without_scenes(strata, exact, near, groups.by_value(rows["group"]))
+    keys = _name_groups(spool, partition)
+    if not fractions:
+        return ()
+    if len(scenes):
+        source.warn(
+            f"Most images of {listed([names[scene] for scene in scenes])} look nearly the same, so "
+            "look-alikes are not kept on one side of the split. If they show the same parts or are frames of "
+            "one film, the score will be too good: name the groups with --group_pattern or --group_column."
+        )
+    training = np.flatnonzero(rows["split"] == TRAIN)
+    draws = splitting.draw(keys[training], config.split_seed)
+    sides = splitting.assign(
+        strata[training], partition[training], draws, fractions.get(VALIDATION, 0), fractions.get(TEST, 0)
+    )
+    rows["split"][training] = sides
+    for side, fraction in fractions.items():
+        _check_held_out(side, fraction, sides == side, strata[training], names, source)
+    return tuple(SPLITS[side] for side in fractions if side in sides)
+
+
+def listed(names: Sequence[str]) -> str:
+    """A few of `names`, quoted, for a message."""
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+
+
+def _fractions(splits: np.ndarray, source: Source, config: ConversionConfig) -> dict[int, float]:
+    """The share to hold out for each split that is asked for and that the source lacks."""
+    fractions = {}
+    for side, flag in _FLAGS.items():
+        fraction = getattr(config, flag)
+        if side in splits and fraction not in (0, getattr(ConversionConfig(), flag)):
+            source.warn(f"--{flag}={fraction} has no effect: the source has a {SPLITS[side]} split already.")
+        elif fraction and side not in splits and TRAIN in splits:
+            fractions[side] = fraction
+    return fractions
+
+
+def _check_given_groups(spool: Spool, source: Source, config: ConversionConfig) -> None:
+    rows, pattern = spool.rows, config.group_pattern
+    named = rows["group"] != NO_GROUP
+    if (pattern or config.source.group_column) and not named.all():
+        example = spool.record(int(np.argmin(named))).filename
+        if pattern and not named.any():
+            raise InputError(
+                f"--group_pattern={pattern} matches no image's path, such as {example}. "
+                r"Give a regular expression that finds the group there, as (part\d+)_ does in ok/part7_2.jpg."
+            )
+        cause = "do not match --group_pattern" if pattern else "have nothing in --group_column"
+        source.warn(f"{(~named).sum():,} image(s) {cause}, such as {example}. Each is a group of its own.")
+    if pattern and len(spool.groups) == named.sum() > 1:
+        source.warn(
+            f"--group_pattern={pattern} gives every image a group of its own, such as "
+            f"{next(iter(spool.groups))!r}. Put brackets round only the part that a group's images share."
+        )
+    numbers, sides = np.unique([rows["group"][named], rows["split"][named]], axis=1)
+    if len(divided := np.flatnonzero(np.bincount(numbers) > 1)):
+        names = list(spool.groups)
+        among = " and ".join(SPLITS[side] for side in np.unique(sides[np.isin(numbers, divided)]))
+        source.warn(
+            f"The source's own splits ({among}) divide {len(divided):,} group(s), so the score may be too "
+            f"good: {listed([names[number] for number in divided])}. Keep each group in one split, or give "
+            "the images without splits (for a table, --split_column=none) and use --test_fraction."
+        )
+
+
+def _name_groups(spool: Spool, partition: np.ndarray) -> np.ndarray:
+    """Gives each image the name of its whole group. Returns the key from which its side is drawn."""
+    rows = spool.rows
+    named = rows["group"] != NO_GROUP
+    keys = rows["key"].astype(np.uint64)
+    keys[named] = np.array([content_digest(name.encode()) for name in spool.groups], np.uint64)[
+        rows["group"][named]
+    ]
+    leaders = groups.leaders(partition, keys, named)
+    for leader in np.flatnonzero((np.bincount(leaders, minlength=len(rows)) > 1) & ~named):
+        rows["group"][leader] = spool.group_number(f"{groups.COPIES_PREFIX}{rows['checksum'][leader]:016x}")
+    rows["group"] = rows["group"][leaders]
+    return keys[leaders]
+
+
+def _check_held_out(
+    side: int, fraction: float, held: np.ndarray, strata: np.ndarray, names: Sequence[str], source: Source
+) -> None:
+    split, count, share = SPLITS[side], held.sum(), fraction * len(held)
+    if not count:
+        source.warn(f"There are too few distinct images to hold out a {split} split.")
+        return
+    if len(absent := np.setdiff1d(strata, strata[held])):
+        source.warn(
+            f"The {split} split has no image of {listed([names[stratum] for stratum in absent])}, so its "
+            "score says nothing of them. They have too few distinct images or groups to spare one."
+        )
+    if (
+        abs(count - share) > _TOLERATED_IMAGES
+        and not 1 / _TOLERATED_FACTOR < count / share < _TOLERATED_FACTOR
+    ):
+        source.warn(
+            f"The {split} split has {count / len(held):.0%} of the images, though --{_FLAGS[side]}="
+            f"{fraction}: groups stay whole, and every class that can spare an image gives one."
+        )
+
+
+def _hold_out_as_released(spool: Spool, source: Source, config: ConversionConfig) -> None:
+    training = np.flatnonzero(spool.rows["split"] == TRAIN)
+    labels = spool.rows["label"][training]
+    wanted = splitting.quotas(labels, config.val_fraction)
+    exact = groups.by_value(spool.rows["checksum"])
+    near = duplicates.near_groups(exact, spool.thumbnails)
+    held = splitting.hold_out(labels, near[training], wanted, config.split_seed)
+    if held.sum() < wanted.sum() / 2:
+        # A fixed camera makes most pictures alike, and keeping those together would leave nothing.
+        loose = splitting.hold_out(labels, exact[training], wanted, config.split_seed)
+        if loose.sum() > held.sum():
+            held = loose
+            source.warn(
+                "Most images look nearly the same, so the validation split keeps only exact copies together."
+            )
+    if not held.any():
+        source.warn("There are too few distinct images to hold out a validation split.")
+    spool.rows["split"][training[held]] = VALIDATION

@@ -26,6 +26,7 @@ from kerastrain.workflows.train.defaults import input_for
 SUMMARY_NAME = "inspection.json"
 _FILES = ("raw.png", "augmented.png", "duplicates.png", "duplicates.txt")
 _GROUPS_SHOWN, _MEMBERS_SHOWN = 24, 6
+_MAX_COPIES = 8
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,12 @@ def _duplicates_sheet(data: DataSet, groups: tuple[Duplicates, ...]) -> bytes:
 
 
 def _exclusion_list(data: DataSet, found: Survey) -> str:
+    # Beside a fixed camera's pictures, and in a long chain of frames, a look-alike need not be a copy.
+    copies = [g for g in found.duplicates if g.exact or (not found.scenes and len(g.members) <= _MAX_COPIES)]
     # The copy that is scored stays. Where labels disagree, none can be trusted.
     dropped = {
         member
-        for group in found.duplicates
+        for group in copies
         for member in group.members
         if group.labels_disagree or member.file != group.members[-1].file
     }

@@ -13,5 +13,5 @@ def predictor_of(model, preprocessing, classes, provenance=()):
 
 
 def write_record(folder, settings=(), **fields):
-    settings = {"data": "elsewhere", "run_dir": str(folder), **dict(settings)}
+    settings = {"data": "elsewhere", "run_dir": str(folder), "conversion_version": 2, **dict(settings)}
     RunRecord(settings=settings, data=RunData("gone", "0", ()), **fields).write(RunFolder(folder).record)

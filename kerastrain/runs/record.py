@@ -93,6 +93,7 @@ class RunRecord:
         record = storage.read_versioned(
             path, FORMAT_VERSION, lambda fields: msgspec.convert(fields, cls), "Restore it from a copy."
         )
+        record.settings.setdefault("conversion_version", 1)  # Release 0.1 had one way, and did not name it.
         return record._moved_to(path.parent.resolve())
 
     def _moved_to(self, folder: Path) -> "RunRecord":

@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, features
 from kerastrain.config.serving import ServingConfig
 from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
+from kerastrain.records.example import KEYS
 from kerastrain.serving.loader import Request
 
 
@@ -91,5 +92,5 @@ def _encode(pixels: np.ndarray, file_format: str, **options: Any) -> bytes:
 
 def _example(file: bytes) -> bytes:
     example = tf.train.Example()
-    example.features.feature["image/encoded"].bytes_list.value.append(file)
+    example.features.feature[KEYS["encoded"]].bytes_list.value.append(file)
     return example.SerializeToString()

@@ -17,7 +17,7 @@ from kerastrain.workflows.train.defaults import input_for
 
 def run(config: DatasetConfig, given: Mapping[str, Any]) -> tf.data.Dataset:
     """What the `given` flags leave open of the preprocessing is picked as `train` would pick it."""
-    data = open_data(config.data, config.conversion)
+    data = open_data(config.data, config.conversion, given)
     count = data.require_split(config.split).num_examples
     settings = input_for(data, {**given, "presets": False})
     size = min(config.batch_size, count)

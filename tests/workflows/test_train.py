@@ -214,6 +214,13 @@ def test_early_stopping_keeps_the_best_checkpoint(tiny_data, tmp_path):
     assert (run.state, run.step, run.scores.model["step"]) == ("finished", 18, 6)
 
 
+def test_shards_without_validation_say_how_to_get_one(tiny_photos, tmp_path, caplog):
+    shards = kerastrain.convert(tiny_photos / "train", tmp_path / "shards", val_fraction=0).folder
+    with pytest.raises(InputError, match=f"kerastrain convert --input={shards} .* --val_fraction=0.1"):
+        kerastrain.train(shards, tmp_path / "run", **BARE, early_stopping_patience=2, val_fraction=0.2)
+    assert "Ignoring --val_fraction=0.2" in caplog.text
+
+
 def test_debugging_flags(tiny_data, tmp_path, capfd):
     flags = {**BARE, "data": tiny_data.folder, "steps": 3, "checkpoint_every_steps": 1, "keep_checkpoints": 2}
     with pytest.raises(InputError, match="Did you mean conv1"):

@@ -13,6 +13,7 @@ from kerastrain.config.serving import ServingConfig
 from kerastrain.errors import InputError
 from kerastrain.inference.predictor import Outputs, Predictor
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
+from kerastrain.records.example import KEYS
 from kerastrain.serving import saved_graph
 from kerastrain.serving.decoding.binary import require, require_size
 from kerastrain.serving.decoding.files import decoder, flatten_alpha
@@ -21,7 +22,7 @@ from kerastrain.serving.paths import plain_path
 
 # Bounds the full-size images that one request holds in memory.
 _PARALLEL_DECODES = 8
-_SIDES = ("image/height", "image/width", "image/channels")
+_SIDES = (KEYS["height"], KEYS["width"], KEYS["channels"])
 
 
 def write_saved_model(predictor: Predictor, config: ServingConfig, folder: Path) -> None:
@@ -134,13 +135,13 @@ def _decode_batch(
 def _parse_examples(serialised: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Takes the converter's own records too, which store small images unencoded."""
     features = {
-        "image/encoded": tf.io.FixedLenFeature([], tf.string),
-        "image/format": tf.io.FixedLenFeature([], tf.string, ""),
+        KEYS["encoded"]: tf.io.FixedLenFeature([], tf.string),
+        KEYS["format"]: tf.io.FixedLenFeature([], tf.string, ""),
         **{side: tf.io.FixedLenFeature([], tf.int64, 0) for side in _SIDES},
     }
     parsed = tf.io.parse_example(serialised, features)
-    is_raw = tf.cast(tf.equal(parsed["image/format"], "raw"), tf.int64)
-    return parsed["image/encoded"], tf.stack([parsed[side] * is_raw for side in _SIDES], 1)
+    is_raw = tf.cast(tf.equal(parsed[KEYS["format"]], "raw"), tf.int64)
+    return parsed[KEYS["encoded"]], tf.stack([parsed[side] * is_raw for side in _SIDES], 1)
 
 
 def _checked_pixels(pixels: tf.Tensor, max_pixels: int) -> tf.Tensor:

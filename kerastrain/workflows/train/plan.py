@@ -29,6 +29,7 @@ from kerastrain.runtime import cores
 from kerastrain.tasks import Task, read_task
 from kerastrain.training.strategy import Cluster
 from kerastrain.version import VERSION
+from kerastrain.workflows.convert import advice_for_validation
 from kerastrain.workflows.train import defaults
 
 log = logging.getLogger(__name__)
@@ -184,7 +185,7 @@ def _check(plan: Plan, replicas: int) -> None:
         }
         for flag in (flag for flag, used in needs.items() if used):
             raise InputError(
-                f"--{flag} needs a validation split. Set --val_fraction above 0, or drop the flag."
+                f"--{flag} needs a validation split. {advice_for_validation(config.data)}, or drop the flag."
             )
     if plan.eval_split:
         plan.data.require_split(plan.eval_split)

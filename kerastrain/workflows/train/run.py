@@ -34,7 +34,7 @@ def run(request: Request) -> Run:
     if config.export and not folder.has_finished():
         versions.require_usable(config.serving.export_dir or folder.export)
     names_data = {"data", *ConversionConfig().values()} & request.given.keys()
-    data = open_data(config.data, config.conversion) if names_data else run_data(folder)
+    data = open_data(config.data, config.conversion, names_data) if names_data else run_data(folder)
     cluster = open_cluster(config.devices)
     with cluster.noticing_lost_peers(), folder.locked() if cluster.is_chief else contextlib.nullcontext():
         plan, finished = _agree_on_plan(request, data, cluster)

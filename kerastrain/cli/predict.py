@@ -9,7 +9,7 @@ from kerastrain.workflows import api
 
 
 def run(values: dict[str, Any]) -> None:
-    predictions = api.predict(values.get("input", ()), **{k: v for k, v in values.items() if k != "input"})
+    predictions = api.predict(**values)
     width = min(60, max((len(row.filename) for row in predictions.rows), default=0))
     for row in predictions.rows:
         say(f"{row.filename:<{width}}  {_answer(row)}".replace("\n", "\\n"))

@@ -5,7 +5,6 @@ locale's encoding, knows no quotes or trailing comments, and cannot say on which
 """
 
 import json
-import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -65,11 +64,8 @@ def parse(arguments: Sequence[str], flags: Mapping[str, Flag]) -> tuple[dict[str
     return layered(*layers), bare
 
 
-def with_files(options: Mapping[str, Any], config: type[Options] | Mapping[str, Flag]) -> dict[str, Any]:
+def with_files(options: Mapping[str, Any], config: type[Options]) -> dict[str, Any]:
     """Types keyword arguments, and puts them over what `recipe` and `flagfile` among them hold."""
-    if isinstance(config, Mapping):
-        config = pkgutil.resolve_name("kerastrain.config.training.TrainConfig")
-    assert not isinstance(config, Mapping)
     arguments = [f"--{name}={as_text(options[name])}" for name in _DIRECTIVES if options.get(name)]
     filed, _ = parse(arguments, flags_of(config))
     # A Python program sets up its own logging.

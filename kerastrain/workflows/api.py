@@ -1,5 +1,6 @@
 """The public functions. Each takes its command's flags as keyword arguments.
 
+`recipe=NAME` and `flagfile=PATH` give values that the other arguments override.
 They check their arguments first and only then load TensorFlow, so that a mistake is answered at once.
 """
 
@@ -10,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from kerastrain.config.flagfile import with_files
 from kerastrain.config.options import Options, require_path
 from kerastrain.runtime import load_tensorflow
 
@@ -30,19 +32,19 @@ PathLike = str | os.PathLike[str]
 Config = TypeVar("Config", bound=Options)
 
 
-def convert(input: PathLike, output: PathLike, **options: Any) -> DataSet:
+def convert(input: PathLike | None = None, output: PathLike | None = None, **options: Any) -> DataSet:
     """Converts any supported source to a folder of shards."""
     from kerastrain.config.data import ConvertConfig
     from kerastrain.workflows.convert import run
 
-    return run(_checked(ConvertConfig, input=input, output=output, **options))
+    return run(_checked(ConvertConfig, options, input=input, output=output))
 
 
-def inspect(data: PathLike, **options: Any) -> Inspection:
+def inspect(data: PathLike | None = None, **options: Any) -> Inspection:
     """Counts, checks and pictures a data set."""
     from kerastrain.config.inspect import InspectConfig
 
-    config = _checked(InspectConfig, data=data, **options)
+    config = _checked(InspectConfig, options, data=data)
     load_tensorflow()
     from kerastrain.workflows.inspect import run
 
@@ -60,10 +62,9 @@ def train(
 ) -> Run:
     """Trains, evaluates, exports and reports; resumes when `run_dir` holds a run.
 
-    `recipe=NAME` and `flagfile=PATH` give values that the other arguments override. `data` may also be a
-    converted data set or arrays, and `model`, `loss` and `optimizer` may be objects; see docs/python.md.
+    `data` may also be a converted data set or arrays, and `model`, `loss` and `optimizer` may be objects;
+    see docs/python.md.
     """
-    from kerastrain.config.flagfile import with_files
     from kerastrain.config.training import TrainConfig
     from kerastrain.runs import objects
     from kerastrain.runs.folder import RunFolder
@@ -75,10 +76,9 @@ def train(
     others = [callback for callback in callbacks if not isinstance(callback, str)]
     passed = objects.Objects(**parts, metrics=metrics, augment=augment, callbacks=others)
     named = [callback for callback in callbacks if isinstance(callback, str)]
-    main = {"run_dir": run_dir, "callbacks": named, "data": getattr(data, "folder", data)}
+    main = {"run_dir": run_dir, "callbacks": named or None, "data": getattr(data, "folder", data)}
     arrays = main.pop("data") if _is_object(main["data"]) else None
-    options |= {name: value for name, value in main.items() if value not in (None, [])}
-    given = with_files(options, TrainConfig)
+    given = _given(TrainConfig, options, **main)
     if arrays is not None:
         folder = RunFolder(TrainConfig.pick(given | {"data": "arrays"}).run_dir)
         folder.require_usable()
@@ -94,7 +94,10 @@ def train(
 
 
 def dataset(
-    data: PathLike | DataSet, split: str = "train", batch_size: int = 32, **options: Any
+    data: PathLike | DataSet | None = None,
+    split: str | None = None,
+    batch_size: int | None = None,
+    **options: Any,
 ) -> tf.data.Dataset:
     """One epoch of normalised `(images, targets)`, which Keras's `fit` accepts.
 
@@ -103,11 +106,12 @@ def dataset(
     from kerastrain.config.training import DatasetConfig
 
     source = getattr(data, "folder", data)
-    config = _checked(DatasetConfig, data=source, split=split, batch_size=batch_size, **options)
+    given = _given(DatasetConfig, options, data=source, split=split, batch_size=batch_size)
+    config = _checked(DatasetConfig, given)
     load_tensorflow()
     from kerastrain.workflows.dataset import run
 
-    return run(config, {name: value for name, value in config.input.values().items() if name in options})
+    return run(config, {name: value for name, value in config.input.values().items() if name in given})
 
 
 def load(path: PathLike, *, checkpoint: str = "auto", model: Any = None) -> Predictor:
@@ -118,7 +122,7 @@ def load(path: PathLike, *, checkpoint: str = "auto", model: Any = None) -> Pred
     place = Path(path).expanduser()
     require_path("run_dir", place)
     flag = "run_dir" if RunFolder(place).holds_run() else "export_dir"
-    config = _checked(PredictorConfig, checkpoint=checkpoint, **{flag: place})
+    config = _checked(PredictorConfig, {flag: place, "checkpoint": checkpoint})
     load_tensorflow()
     from kerastrain.workflows.load import open_predictor
 
@@ -129,45 +133,52 @@ def evaluate(run_dir: PathLike | None = None, *, model: Any = None, **options: A
     """Scores a run's checkpoint, or an export, on one split."""
     from kerastrain.config.evaluation import EvalConfig
 
-    config = _checked(EvalConfig, run_dir=run_dir, **options)
+    config = _checked(EvalConfig, options, run_dir=run_dir)
     load_tensorflow()
     from kerastrain.workflows.evaluate import run
 
     return run(config, model)
 
 
-def compare(runs: Sequence[PathLike], **options: Any) -> Comparison:
+def compare(runs: Sequence[PathLike] | None = None, **options: Any) -> Comparison:
     """Sets runs side by side and tests their differences in accuracy."""
     from kerastrain.config.evaluation import CompareConfig
     from kerastrain.workflows.compare import run
 
-    return run(_checked(CompareConfig, runs=runs, **options))
+    return run(_checked(CompareConfig, options, runs=runs))
 
 
-def predict(input: PathLike | Sequence[PathLike], *, model: Any = None, **options: Any) -> Predictions:
+def predict(
+    input: PathLike | Sequence[PathLike] | None = None, *, model: Any = None, **options: Any
+) -> Predictions:
     """Classifies files, folders or lists of files, with `run_dir` or `export_dir`."""
     from kerastrain.config.evaluation import PredictConfig
 
-    config = _checked(PredictConfig, input=input, **options)
+    config = _checked(PredictConfig, options, input=input)
     load_tensorflow()
     from kerastrain.workflows.predict import run
 
     return run(config, model)
 
 
-def export(run_dir: PathLike, *, model: Any = None, **options: Any) -> Export:
+def export(run_dir: PathLike | None = None, *, model: Any = None, **options: Any) -> Export:
     """Publishes a checkpoint as a new, verified SavedModel version."""
     from kerastrain.config.serving import ExportConfig
 
-    config = _checked(ExportConfig, run_dir=run_dir, **options)
+    config = _checked(ExportConfig, options, run_dir=run_dir)
     load_tensorflow()
     from kerastrain.workflows.export import run
 
     return run(config, model)
 
 
-def _checked(kind: type[Config], **values: Any) -> Config:
-    config = kind.of(values)
+def _given(kind: type[Options], options: dict[str, Any], **main: Any) -> dict[str, Any]:
+    """Returns the typed values by flag name. A `main` argument that is None was left out."""
+    return with_files(options | {name: value for name, value in main.items() if value is not None}, kind)
+
+
+def _checked(kind: type[Config], options: dict[str, Any], **main: Any) -> Config:
+    config = kind.of(_given(kind, options, **main))
     config.require_paths()
     return config
 

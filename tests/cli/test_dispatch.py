@@ -1,6 +1,7 @@
 import errno
 import logging
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+import kerastrain
 from kerastrain.cli import logs
 from kerastrain.config.commands import COMMANDS
 from kerastrain.config.logging import LoggingConfig
@@ -129,3 +131,19 @@ def test_the_log_has_a_level_and_its_file_rotates(tmp_path, capsys, monkeypatch)
             log.warning("\x1b[2J" + "x" * 40)
     assert capsys.readouterr().err == ("Warning: \\x1b[2J" + "x" * 40 + "\n") * 30
     assert len(list(tmp_path.iterdir())) == 1 + logs.FILES_KEPT
+
+
+@pytest.mark.parametrize("name", ["train", "convert", "inspect", "eval", "compare", "predict", "export"])
+def test_a_command_alone_names_a_required_flag(name, capsys):
+    assert main([name]) == 2
+    assert re.fullmatch(r"Error: --\w+( or --\w+)* is required.*\n", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    "function", ["convert", "inspect", "evaluate", "compare", "predict", "export", "dataset"]
+)
+def test_every_function_takes_its_required_flags_from_a_flagfile(function, tmp_path):
+    lines = [f"--{name}={tmp_path}/nowhere" for name in ("data", "input", "run_dir", "runs")]
+    (tmp_path / "f").write_text("\n".join([*lines, "--output=out.csv", "--epochs=2", "--log_level=error"]))
+    with pytest.raises(kerastrain.InputError, match="nowhere does not exist"):
+        getattr(kerastrain, function)(flagfile=tmp_path / "f")

@@ -23,11 +23,15 @@ from tests.release import sources
 # For each command that converts a source.
 TABLE = """
     --format=table --image_dir=table --path_column=image --label_column=2 --split_column=none
-    --table_encoding=cp1252
+    --table_encoding=cp1252 --group_column=patient --test_fraction=0.2
     --num_shards=2 --val_fraction=0.25 --split_seed=3 --max_side=9 --on_error=skip --exclude=exclude.txt
 """
 ARRAYS = """
     --image_key=a --label_key=b --image_shape=10,10,3
+    --group_pattern=[0-9]+$
+"""
+FOLDERS = """
+    --conversion_version=1
 """
 # For `train` and `inspect`.
 PADDED = """
@@ -111,8 +115,8 @@ CASES = {
     ),
     "train-frozen": Case(
         "train",
-        """
-        --data=photos --run_dir=out/run --noexport --eval_split=none
+        f"""
+        --data=photos --run_dir=out/run --noexport --eval_split=none {FOLDERS}
         --pretrained=run --freeze=backbone
         --steps=2 --schedule=linear --warmup_fraction=0.5 --end_rate=0.0001 --xla=true
         """,
@@ -135,6 +139,8 @@ CASES = {
         "convert", f"--input=table/labels.csv --output=out/shards {TABLE}", "shards/train-00001-of-00002.*"
     ),
     "convert-arrays": Case("convert", f"--input=flat.npz --output=out/shards {ARRAYS}", "shards/*.json"),
+    "convert-folders": Case("convert", f"--input=photos --output=out/shards {FOLDERS}", "shards/*.json"),
+    "inspect-folders": Case("inspect", f"--data=photos --output=out/look {FOLDERS}", "look/*.png"),
     "inspect-table": Case(
         "inspect",
         f"--data=table/labels.csv --output=out/look --sheet_images=4 --seed=1 {TABLE} {PADDED}",
@@ -154,6 +160,7 @@ CASES = {
     "eval-export": Case(
         "eval", f"--export_dir=run/export --data=flat.npz --output=out/scores {ARRAYS}", "scores/eval.json"
     ),
+    "eval-folders": Case("eval", f"--run_dir=run --data=photos {FOLDERS}"),
     "compare": Case("compare", "--runs=run,run"),
     "predict-run": Case(
         "predict",
@@ -189,7 +196,8 @@ def unused(command, cases):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_flag_is_left_out(command):
-    assert unused(command, CASES.values()) == [], "add each to a case in this file"
+    missing = unused(command, CASES.values())
+    assert not missing, f"Add each of {missing} to a case of `{command}` in this file."
 
 
 def test_a_flag_that_is_left_out_or_keeps_its_default_is_noticed():

@@ -31,13 +31,18 @@ def run(values: dict[str, Any]) -> None:
 
 
 def show(comparison: Comparison) -> None:
+    for result in filter(lambda result: result.seen_in_training, comparison.runs):
+        say(
+            f"Warning: {result.name} was trained on {result.seen_in_training:,} of the "
+            f"{result.scores['num_examples']:,} images that it was scored on, so its scores run high."
+        )
     table(("", *(result.name for result in comparison.runs)), _rows(comparison))
     baseline, *others = comparison.runs
     for other, difference in zip(others, comparison.differences, strict=True):
         say()
         for line in _verdict(baseline, other, difference):
             say(line.replace("\n", "\\n"))
-    if tests := sum(difference.num_examples > 0 for difference in comparison.differences):
+    if tests := sum(difference.tested for difference in comparison.differences):
         adjusted = f", adjusted for {tests} comparisons" if tests > 1 else ""
         say(f"\nExact McNemar test{adjusted}. It compares these weights; another --seed can differ too.")
 
@@ -64,9 +69,12 @@ def _or_empty(cell: Callable[[Result], str], result: Result) -> str:
 
 def _verdict(baseline: Result, other: Result, difference: Difference) -> Iterator[str]:
     pair = f"{other.name} against {baseline.name}"
-    if not difference.num_examples:
-        yield f"{pair}: not tested, since they were scored on different images."
-        yield "  Run `kerastrain eval` on each with the same --data, and compare the folders that it writes."
+    if not difference.tested:
+        cause = "they were scored on different images"
+        if difference.num_examples or difference.seen_in_training:
+            cause = f"they share only {difference.num_examples} image(s) that neither was trained on"
+        yield f"{pair}: not tested, since {cause}."
+        yield "  Run `kerastrain eval` on each with the same new --data, and compare the folders it writes."
         return
     verdict = "no significant difference"
     if difference.significant:
@@ -77,5 +85,7 @@ def _verdict(baseline: Result, other: Result, difference: Difference) -> Iterato
     same = baseline.scores["num_examples"] == other.scores["num_examples"] == difference.num_examples
     images = f"the same {difference.num_examples:,}" if same else f"the {difference.num_examples:,} shared"
     yield f"  Of {images} images, {difference.gained:,} became right and {difference.lost:,} wrong."
+    if difference.seen_in_training:
+        yield f"  Left out: {difference.seen_in_training:,} that one of them was trained on."
     if len({result.scores.get("data", {}).get("fingerprint") for result in (baseline, other)}) > 1:
         yield "  Their data sets differ, so images were matched by file name and label."

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kerastrain.cli.output import say, table
-from kerastrain.evaluation.findings import findings
+from kerastrain.evaluation.findings import findings, seen_in_training
 from kerastrain.evaluation.results import REPORT_NAME
 from kerastrain.tasks.single_label.scores import Scores
 from kerastrain.workflows import api
@@ -20,6 +20,8 @@ def run(values: dict[str, Any]) -> None:
 
 
 def show(scores: Scores) -> None:
+    if seen := seen_in_training(scores):
+        say(f"Warning: {seen.text}\n")
     rows = [row for row in scores.per_class if row.support or row.predicted]
     heading = "Class"
     if len(rows) > _ALL_CLASSES_UP_TO:
@@ -40,5 +42,5 @@ def show(scores: Scores) -> None:
     say(f"\nAccuracy {scores.accuracy:.2%} on {images} (95% interval {low:.1%} to {high:.1%})")
     say(f"Loss {scores.loss:.4f}{top5}, calibration error {scores.calibration_error:.1%}")
     for finding in findings(scores):
-        if finding.warning:
+        if finding.warning and finding != seen:
             say("Note: " + finding.text.replace("\n", "\\n"))

@@ -12,8 +12,6 @@ from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
 from kerastrain.progress import progress
 from kerastrain.records.dataset import DataSet, Record
-from kerastrain.records.example import parse_record
-from kerastrain.records.framing import read_tfrecords
 from kerastrain.records.manifest import SPLITS
 from kerastrain.tasks.single_label.scores import Outcomes
 from kerastrain.tasks.task import Answered
@@ -65,15 +63,4 @@ class Examples:
             return predictor.task.collect(batches()), np.flatnonzero(np.concatenate(masks))
 
     def records(self, positions: Sequence[int]) -> Iterator[Record]:
-        """Read by offset, so that a few pictures do not cost another pass over the data."""
-        paths = [path for split in self.splits for path in self.data.shard_paths(split)]
-        offsets = [starts for split in self.splits for starts in self.data.offsets(split)]
-        firsts = np.cumsum([0, *map(len, offsets)])
-        for position in positions:
-            shard = int(np.searchsorted(firsts, position, "right")) - 1
-            with paths[shard].open("rb") as stream:
-                stream.seek(offsets[shard][position - firsts[shard]])
-                content = next(read_tfrecords(stream))
-            if not isinstance(content, bytes):
-                raise content
-            yield parse_record(content)
+        return self.data.read_records(self.splits, positions)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kerastrain.evaluation.results import SEEN_NAME
 from kerastrain.significance import wilson_interval
 from kerastrain.tasks.single_label.scores import Scores
 
@@ -19,13 +20,37 @@ class Finding:
 
 def findings(scores: Scores) -> list[Finding]:
     """Reasons for doubt first."""
-    checks = (_seen, _left_out, _baseline, _few, _absent, _weakest, _confused, _calibration, _threshold)
+    checks = (
+        seen_in_training,
+        _own_splits,
+        _left_out,
+        _baseline,
+        _few,
+        _absent,
+        _weakest,
+        _confused,
+        _calibration,
+        _threshold,
+    )
     found = [finding for check in checks if (finding := check(scores))]
     return sorted(found, key=lambda finding: not finding.warning)
 
 
-def _seen(scores: Scores) -> Finding | None:
-    if scores.data.get("changed_since_training"):
+def seen_in_training(scores: Scores) -> Finding | None:
+    if not scores.seen_in_training:
+        return None
+    text = (
+        f"The model was trained on images scored here, {scores.seen_in_training:,} of these "
+        f"{scores.num_examples:,}, so expect less on new ones."
+    )
+    if (unseen := scores.data.get("unseen_accuracy")) is not None:
+        text += f" {SEEN_NAME} lists them for --exclude. On the others, its accuracy is {unseen:.1%}."
+    return Finding(text, True)
+
+
+def _own_splits(scores: Scores) -> Finding | None:
+    counted = scores.seen_in_training is not None
+    if scores.data.get("changed_since_training") and not counted:
         return Finding(
             "This is the training source, changed or split differently, so it may hold training images.",
             True,
@@ -33,7 +58,8 @@ def _seen(scores: Scores) -> Finding | None:
     if not scores.data.get("trained_on"):
         return None
     if "train" in scores.data["splits"]:
-        return Finding("The model was trained on images scored here, so expect less on new ones.", True)
+        text = "The model was trained on images scored here, so expect less on new ones."
+        return None if counted else Finding(text, True)
     if "validation" in scores.data["splits"]:
         return Finding(
             "Validation images also pick the best checkpoint, so this score can run a little high."

@@ -2,8 +2,9 @@
 
 import csv
 import dataclasses
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ import numpy as np
 from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.evaluation.spreadsheet import csv_rows, restore
+from kerastrain.records.exclusion import as_line
 from kerastrain.tasks.single_label.scores import Outcomes, Scores
 
 FORMAT_VERSION = 1
 SCORES_NAME = "eval.json"
 PREDICTIONS_NAME = "predictions.csv"
 REPORT_NAME = "report.html"
+SEEN_NAME = "seen_in_training.txt"
 # Past this the full matrix would fill 50 MB with zeros; predictions.csv holds the same facts.
 MAX_MATRIX_CLASSES = 5000
 
@@ -33,6 +36,19 @@ def write_results(output: Path, scores: Scores, outcomes: Outcomes, report: str)
             file.writelines(_json_pieces(scores))
         _write_predictions(predictions_path, outcomes, scores.classes)
         report_path.write_text(report, encoding="utf-8", errors="backslashreplace")
+
+
+def write_seen(output: Path, filenames: Sequence[str], seen: np.ndarray) -> None:
+    """Lists the scored images that were trained on, for `--exclude`, when some but not all were."""
+    if seen.any() and not seen.all():
+        lines = filter(None, map(as_line, itertools.compress(filenames, seen)))
+        storage.write_text(output / SEEN_NAME, "".join(f"{line}\n" for line in lines))
+
+
+def read_seen(folder: Path) -> set[str]:
+    """The lines that `write_seen` wrote."""
+    path = folder / SEEN_NAME
+    return set(path.read_text("utf-8", "replace").split("\n")) if path.is_file() else set()
 
 
 def read_scores(folder: Path) -> dict[str, Any]:

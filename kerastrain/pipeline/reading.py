@@ -11,6 +11,7 @@ from kerastrain.errors import InputError
 from kerastrain.pipeline import tuning
 from kerastrain.pipeline.order import Order, Span
 from kerastrain.records.dataset import DataSet
+from kerastrain.records.example import KEYS, Record
 from kerastrain.runtime import cores
 
 _LOAD_BATCH = 1024
@@ -30,20 +31,11 @@ class Fields(NamedTuple):
 
 
 def parse(records: tf.Tensor) -> Fields:
-    text, number = tf.io.FixedLenFeature((), tf.string), tf.io.FixedLenFeature((), tf.int64)
-    features = {
-        "image/encoded": text,
-        "image/format": text,
-        "image/height": number,
-        "image/width": number,
-        "image/channels": number,
-        "image/class/label": number,
-        "image/filename": text,
-    }
-    fields = tf.io.parse_example(records, features)
-    return Fields(
-        *(fields[key] if kind is text else tf.cast(fields[key], tf.int32) for key, kind in features.items())
-    )
+    kinds = {name: tf.int64 if Record.__annotations__[name] is int else tf.string for name in Fields._fields}
+    features = {KEYS[name]: tf.io.FixedLenFeature((), kind) for name, kind in kinds.items()}
+    parsed = tf.io.parse_example(records, features)
+    values = (parsed[key] for key in features)
+    return Fields(*(tf.cast(value, tf.int32) if value.dtype.is_integer else value for value in values))
 
 
 def raw_pixels(encoded: tf.Tensor, shape: tuple[int, int, int]) -> tf.Tensor:

@@ -5,7 +5,7 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from kerastrain.progress import progress
 from kerastrain.records import groups
 from kerastrain.records.example import Record, parse_record
 from kerastrain.records.framing import read_tfrecords
-from kerastrain.records.manifest import Manifest, Split, offsets_name, read_manifest
+from kerastrain.records.manifest import SPLITS, Manifest, Split, offsets_name, read_manifest
 
 __all__ = ["Catalog", "DataSet", "Record"]
 
@@ -34,6 +34,10 @@ class Catalog:
 
     def __len__(self) -> int:
         return len(self.filenames)
+
+    def among(self, digests: np.ndarray) -> np.ndarray:
+        """Marks the records whose image, as stored or as its source had it, is one of `digests`."""
+        return np.isin(self.digests, digests) | np.isin(self.originals, digests)
 
 
 @dataclass(frozen=True)
@@ -88,13 +92,20 @@ class DataSet:
         for path in self.shard_paths(split):
             yield from self._read_shard(path)
 
-    def read_records(self, split: str, positions: Iterable[int]) -> Iterator[Record]:
-        """Reads the records at these positions by their offsets, without a pass over the split."""
-        paths, offsets = self.shard_paths(split), self.offsets(split)
+    def read_records(self, splits: str | Sequence[str], positions: Iterable[int]) -> Iterator[Record]:
+        """Reads records by their positions in one split, or in several joined as `catalog` joins them."""
+        names = [splits] if isinstance(splits, str) else splits
+        paths = [path for split in names for path in self.shard_paths(split)]
+        offsets = [starts for split in names for starts in self.offsets(split)]
         firsts = np.cumsum([0, *map(len, offsets)])
         for position in positions:
             shard = int(np.searchsorted(firsts, position, "right")) - 1
             yield next(self._read_shard(paths[shard], offsets[shard][position - firsts[shard]]))
+
+    def sides(self) -> np.ndarray:
+        """Each record's split as an index into `SPLITS`, through all splits in the manifest's order."""
+        counts = [split.num_examples for split in self.manifest.splits.values()]
+        return np.repeat([SPLITS.index(name) for name in self.manifest.splits], counts)
 
     def catalog(self, *splits: str) -> Catalog:
         """Describes the records of these splits, one split after the other. The first call reads them all."""

@@ -39,5 +39,13 @@ class Exclusion:
         return list(self._unused)
 
 
+def as_line(name: str) -> str | None:
+    """An image's name as a line of the list, which drops quotes and takes # for a comment."""
+    name = name.strip()
+    if not name or {"\n", "\r"} & set(name):
+        return None
+    return ("./" if name[0] in '#"' else "") + name + ("/" if name[-1] == '"' else "")
+
+
 def _key(name: str) -> str:
     return posixpath.normpath(canonical(name).replace("\\", "/"))

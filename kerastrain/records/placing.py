@@ -1,4 +1,4 @@
-"""Between conversion's two passes: settles each image's group and split, and warns of what they lack."""
+"""Settles each image's group and split, and warns of what they lack."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ import numpy as np
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.records import duplicates, groups, splitting
+from kerastrain.records.dataset import DataSet
 from kerastrain.records.example import content_digest
 from kerastrain.records.manifest import SPLITS
 from kerastrain.records.sources.source import Source
@@ -54,6 +55,28 @@ def place(
     for side, fraction in fractions.items():
         _check_held_out(side, fraction, sides == side, strata[training], names, source)
     return tuple(SPLITS[side] for side in fractions if side in sides)
+
+
+def sides_avoiding(data: DataSet, seen: np.ndarray) -> np.ndarray:
+    """New `data.sides()` under which the groups with an image among the digests `seen` are not held out.
+
+    They move to training, and other images replace them in the splits that conversion cut. A test split
+    that the source brought stays as it is.
+    """
+    catalog, sides = data.catalog(*data.manifest.splits), data.sides()
+    cut = [SPLITS.index(name) for name in data.manifest.held_out]
+    movable = np.isin(sides, [TRAIN, VALIDATION, *cut])
+    known = np.isin(catalog.groups, catalog.groups[catalog.among(seen) & movable]) & movable
+    pool = np.flatnonzero(np.isin(sides, [TRAIN, *cut]))
+    if (known[pool] & (sides[pool] != TRAIN)).any():
+        # The held-out images keep the ends of the order, so those that may stay do.
+        draws = splitting.draw(catalog.digests[catalog.groups[pool]], 0) + np.array([1, 0, 2])[sides[pool]]
+        val_fraction, test_fraction = (float(np.mean(sides[pool] == side)) for side in (VALIDATION, TEST))
+        sides[pool] = splitting.assign(
+            catalog.labels[pool], catalog.groups[pool], draws / 3, val_fraction, test_fraction, known[pool]
+        )
+    sides[known] = TRAIN
+    return sides
 
 
 def listed(names: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import array
 import dataclasses
 import hashlib
 import io
+import itertools
 import math
 import os
 import tempfile
@@ -19,7 +20,8 @@ from kerastrain.errors import InputError
 from kerastrain.progress import Advance, progress
 from kerastrain.records import placing, splitting
 from kerastrain.records.classes import class_map
-from kerastrain.records.example import serialise_record
+from kerastrain.records.dataset import DataSet
+from kerastrain.records.example import Record, serialise_record
 from kerastrain.records.exclusion import Exclusion
 from kerastrain.records.framing import frame
 from kerastrain.records.manifest import (
@@ -55,7 +57,7 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         moments = spool.mean_moments(measured)
         with progress("Writing shards", len(rows)) as advance:
             splits = {
-                name: _write_split(spool, name, classes, folder, config, advance)
+                name: _write_spooled(spool, name, classes, folder, config, advance)
                 for number, name in enumerate(SPLITS)
                 if number in rows["split"]
             }
@@ -76,6 +78,21 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
     storage.write_json(folder / MANIFEST_NAME, manifest.to_json())
 
 
+def write_resplit(data: DataSet, sides: np.ndarray, folder: Path) -> None:
+    """Fills `folder` with the records of `data`, each in the split that `sides` gives. Decodes nothing."""
+    old, splits = data.manifest, {}
+    labels = data.catalog(*old.splits).labels
+    with progress("Writing shards", len(sides)) as advance:
+        for side in np.unique(sides).tolist():
+            name, members = SPLITS[side], np.flatnonzero(sides == side)
+            members = members[splitting.shuffled(len(members), 0, 1 + side)]
+            records, count = data.read_records(list(old.splits), members), len(old.splits[name].shards)
+            splits[name] = _write_split(folder, name, records, labels[members], old.classes, count, advance)
+    held_out = tuple(name for name in old.held_out if name in splits)
+    manifest = dataclasses.replace(old, splits=splits, held_out=held_out)
+    storage.write_json(folder / MANIFEST_NAME, manifest.to_json())
+
+
 def _require_usable(spool: Spool, on_error: str) -> None:
     if spool.skipped and (on_error == "fail" or not len(spool.rows)):
         listed = "".join(f"\n  {skipped.file}: {skipped.reason}" for skipped in spool.skipped)
@@ -91,7 +108,7 @@ def _require_usable(spool: Spool, on_error: str) -> None:
         )
 
 
-def _write_split(
+def _write_spooled(
     spool: Spool,
     split: str,
     classes: tuple[str, ...],
@@ -104,22 +121,35 @@ def _write_split(
     count = math.ceil(spool.rows["size"][members].sum(dtype=np.int64) / SHARD_BYTES)
     if split == "train" and config.num_shards:
         count = config.num_shards
-    count = min(count, len(members))
-    shards, offsets = [], array.array("q")
+    labels = spool.rows["label"][members]
+    return _write_split(folder, split, map(spool.record, members), labels, classes, count, advance)
 
-    def framed(index: int) -> bytes:
+
+def _write_split(
+    folder: Path,
+    split: str,
+    records: Iterator[Record],
+    labels: np.ndarray,
+    classes: tuple[str, ...],
+    num_shards: int,
+    advance: Advance,
+) -> Split:
+    """Writes `records`, which have these `labels`, into shards of equal counts."""
+    count, shards, offsets = min(num_shards, len(labels)), [], array.array("q")
+
+    def framed(record: Record) -> bytes:
         advance()
-        record = spool.record(index)
         return frame(serialise_record(record, classes[record.label]))
 
-    for number, indices in enumerate(np.array_split(members, count)):
-        shards.append(write_shard(folder / shard_name(split, number, count), map(framed, indices), offsets))
+    for number, part in enumerate(np.array_split(labels, count)):
+        frames = map(framed, itertools.islice(records, len(part)))
+        shards.append(write_shard(folder / shard_name(split, number, count), frames, offsets))
     table = io.BytesIO()
     np.save(table, np.array(offsets, "<i8"))
     (folder / offsets_name(split)).write_bytes(table.getbuffer())
-    counts = np.bincount(spool.rows["label"][members], minlength=len(classes))
+    counts = np.bincount(labels, minlength=len(classes))
     return Split(
-        len(members), tuple(counts.tolist()), tuple(shards), hashlib.sha256(table.getbuffer()).hexdigest()
+        len(labels), tuple(counts.tolist()), tuple(shards), hashlib.sha256(table.getbuffer()).hexdigest()
     )
 
 

@@ -3,10 +3,13 @@
 import contextlib
 import dataclasses
 import json
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from kerastrain import storage
 from kerastrain.errors import InputError
@@ -14,6 +17,14 @@ from kerastrain.runs.checkpoints import CheckpointFolder
 from kerastrain.runs.record import RunRecord, State
 
 _LOCK_NAME = ".lock"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The digests of the images that a run's weights have been trained on."""
+
+    own: np.ndarray
+    inherited: np.ndarray  # by the runs that its starting weights came from
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,10 @@ class RunFolder:
         """Holds the images and labels that `train` was given as arrays."""
         return self.path / "arrays.npz"
 
+    @property
+    def seen(self) -> Path:
+        return self.path / "seen.npz"
+
     def holds_run(self) -> bool:
         return self.record.is_file()
 
@@ -82,6 +97,20 @@ class RunFolder:
     def note_progress(self, step: int, state: State, **changes: Any) -> None:
         progress = dataclasses.replace(self.read_record().progress, step=step, state=state)
         self.update_record(progress=progress, **changes)
+
+    def read_seen(self) -> Seen | None:
+        """None for a run of release 0.1, which kept no list."""
+        if not self.seen.exists():
+            return None
+        try:
+            with np.load(self.seen) as stored:
+                return Seen(stored["own"], stored["inherited"])
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise InputError(f"{self.seen} is damaged. Restore it from a copy, or delete it.") from error
+
+    def write_seen(self, seen: Seen) -> None:
+        with storage.publishing(self.seen) as partial:
+            np.savez(partial, own=seen.own, inherited=seen.inherited)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The rows of `metrics.jsonl`, less a last line that a kill cut short."""

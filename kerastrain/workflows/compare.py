@@ -11,11 +11,14 @@ from kerastrain import significance
 from kerastrain.config.evaluation import CompareConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results
+from kerastrain.records.exclusion import as_line
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import RunRecord
 
 # These name a run's places, so they differ between any two.
 _PLACE_FLAGS = ("run_dir", "export_dir", "log_file")
+# A smaller overlap of two different sets of images says nothing about either.
+_LEAST_SHARED = 30
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Result:
     def accuracy(self) -> float:
         return self.scores["accuracy"]
 
+    @property
+    def seen_in_training(self) -> int:
+        return self.scores.get("seen_in_training") or 0
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -45,6 +52,8 @@ class Difference:
     lost: int
     interval: tuple[float, float]
     p_value: float  # exact McNemar, adjusted by Holm's method for the number of runs
+    seen_in_training: int = 0  # shared examples that are left out because either run trained on them
+    tested: bool = True  # false when the runs share too few examples
 
     @property
     def change(self) -> float:
@@ -52,7 +61,7 @@ class Difference:
 
     @property
     def significant(self) -> bool:
-        return self.p_value < significance.LEVEL
+        return self.tested and self.p_value < significance.LEVEL
 
 
 @dataclass(frozen=True)
@@ -65,8 +74,8 @@ class Comparison:
 def run(config: CompareConfig) -> Comparison:
     runs = tuple(map(_read, _short_names(config.runs), config.runs))
     baseline = _answers(runs[0])
-    differences = [_difference(baseline, other) for other in runs[1:]]
-    tested = [index for index, difference in enumerate(differences) if difference.num_examples]
+    differences = [_difference(runs[0], baseline, other) for other in runs[1:]]
+    tested = [index for index, difference in enumerate(differences) if difference.tested]
     adjusted = significance.holm([differences[index].p_value for index in tested])
     for index, p_value in zip(tested, adjusted, strict=True):
         differences[index] = dataclasses.replace(differences[index], p_value=p_value)
@@ -110,11 +119,23 @@ def _answers(result: Result) -> dict[tuple[str, str, int], bool]:
     return answers
 
 
-def _difference(baseline: dict[tuple[str, str, int], bool], other: Result) -> Difference:
-    pairs = Counter((baseline[key], correct) for key, correct in _answers(other).items() if key in baseline)
-    gained, lost, shared = pairs[False, True], pairs[True, False], pairs.total()
-    interval = significance.paired_interval(gained, lost, shared)
-    return Difference(other.name, shared, gained, lost, interval, significance.mcnemar_p_value(gained, lost))
+def _difference(first: Result, baseline: dict[tuple[str, str, int], bool], other: Result) -> Difference:
+    answers = _answers(other)
+    shared = baseline.keys() & answers.keys()
+    learnt = {line for run in (first, other) if run.seen_in_training for line in results.read_seen(run.path)}
+    fair = [key for key in shared if as_line(key[0]) not in learnt]
+    pairs = Counter((baseline[key], answers[key]) for key in fair)
+    gained, lost = pairs[False, True], pairs[True, False]
+    return Difference(
+        other.name,
+        len(fair),
+        gained,
+        lost,
+        significance.paired_interval(gained, lost, len(fair)),
+        significance.mcnemar_p_value(gained, lost),
+        seen_in_training=len(shared) - len(fair),
+        tested=len(fair) >= _LEAST_SHARED or len(fair) == len(baseline) == len(answers),
+    )
 
 
 def _differing_flags(runs: Sequence[Result]) -> dict[str, list[Any]]:

@@ -1,19 +1,22 @@
 """Converts any source to a data set: into a folder of the user's choice, or once into the cache."""
 
+import contextlib
+import hashlib
 import itertools
 import logging
 import re
 import shlex
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-import filelock
+import numpy as np
 
 from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, ConvertConfig, is_named, require_source
 from kerastrain.config.flagfile import as_text
 from kerastrain.errors import InputError
+from kerastrain.records import placing
 from kerastrain.records.cache import cache_folder, listing_key
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.exclusion import Exclusion
@@ -21,8 +24,9 @@ from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
 from kerastrain.records.sources import archive, named
 from kerastrain.records.sources.detect import open_source
 from kerastrain.records.sources.source import Source, Tree
+from kerastrain.records.splitting import TRAIN
 from kerastrain.records.staging import is_unfinished, staged
-from kerastrain.records.writer import write_data_set
+from kerastrain.records.writer import write_data_set, write_resplit
 
 log = logging.getLogger(__name__)
 
@@ -60,21 +64,37 @@ def open_data(source: str, conversion: ConversionConfig, given: Collection[str] 
     }
     key = listing_key(opened.files() if opened else [path.resolve()], settings)
     title = re.sub(r"[^\w-]+", "_", source if is_named(source) else path.resolve().stem, flags=re.ASCII)[:40]
-    folder = cache_folder() / "data" / f"{title}-{key}"
-    if data_set := _cached(folder):
-        return _warned(data_set)
-    try:
-        with storage.explain_write_errors(folder):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(folder.with_name(f".{folder.name}.lock")).acquire()
-    except InputError as error:
-        raise InputError(f"{error} The variable KERASTRAIN_CACHE names the cache folder.") from error
-    with lock:  # Workers that start together convert once.
-        if data_set := _cached(folder):
-            return _warned(data_set)
-        shutil.rmtree(folder, ignore_errors=True)
+
+    def convert(folder: Path) -> None:
         log.info("Converting %s into %s, where later commands will find it.", source, folder)
-        return _warned(_convert(path, opened, folder, conversion))
+        _convert(path, opened, folder, conversion)
+
+    return _warned(_once_into_cache(f"{title}-{key}", convert))
+
+
+def with_unseen_held_out(data: DataSet, seen: np.ndarray) -> DataSet:
+    """`data`, or a copy in the cache that validates on no image whose digest is in `seen`."""
+    if not len(seen) or "train" not in data.manifest.splits:
+        return data
+    before, sides = data.sides(), placing.sides_avoiding(data, seen)
+    if np.array_equal(before, sides):
+        return data
+
+    def write(folder: Path) -> None:
+        with staged(folder) as stage:
+            write_resplit(data, sides, stage)
+
+    key = hashlib.sha256(data.fingerprint.encode() + sides.astype(np.uint8).tobytes()).hexdigest()[:20]
+    resplit = _once_into_cache(f"resplit-{key}", write)
+    lost = [name for name in data.manifest.splits if name not in resplit.manifest.splits]
+    log.warning(
+        "The starting weights know %d held-out image(s) or their groups, so those are trained on instead. %s",
+        ((before != TRAIN) & (sides == TRAIN)).sum(),
+        f"That leaves no {' or '.join(lost)} split: add new images for a score that holds."
+        if lost
+        else f"{((before == TRAIN) & (sides != TRAIN)).sum()} unseen image(s) take their place.",
+    )
+    return resplit
 
 
 def advice_for_validation(source: str) -> str:
@@ -132,6 +152,22 @@ def _changes_images(conversion: ConversionConfig, data: DataSet) -> bool:
     done = data.manifest.conversion.settings
     asked = {"max_side": conversion.max_side, "exclude": Exclusion(conversion.exclude).digest}
     return any(value is not None and value != done.get(name) for name, value in asked.items())
+
+
+def _once_into_cache(name: str, write: Callable[[Path], None]) -> DataSet:
+    folder = cache_folder() / "data" / name
+    if data := _cached(folder):
+        return data
+    with contextlib.ExitStack() as held:
+        try:  # Workers that start together convert once.
+            held.enter_context(storage.locked(folder.with_name(f".{name}.lock")))
+        except InputError as error:
+            raise InputError(f"{error} The variable KERASTRAIN_CACHE names the cache folder.") from error
+        if data := _cached(folder):
+            return data
+        shutil.rmtree(folder, ignore_errors=True)
+        write(folder)
+        return DataSet.open(folder)
 
 
 def _cached(folder: Path) -> DataSet | None:

@@ -25,7 +25,8 @@ from kerastrain.records.manifest import SPLITS
 from kerastrain.runs.folder import RunFolder
 from kerastrain.tasks.single_label.scores import Scores
 from kerastrain.workflows.convert import open_data
-from kerastrain.workflows.load import open_predictor, run_data
+from kerastrain.workflows.lineage import trained_images
+from kerastrain.workflows.load import open_predictor, run_data, split_as_run
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,12 @@ def _run_folder(config: EvalConfig, provenance: Mapping[str, Any]) -> RunFolder 
 def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor) -> Examples:
     if config.data is not None:
         source = _absolute(config.data)
-        data = open_data(config.data, _conversion(config, folder))
+        if folder is not None and source == _run_source(folder):
+            # Split it as training did, or training images would be scored.
+            conversion = ConversionConfig.pick(folder.read_record().settings | _changes(config.conversion))
+            data = split_as_run(folder, config.data, conversion)
+        else:
+            data = open_data(config.data, _for_new_images(config))
         trained_on = data.fingerprint == predictor.provenance.get("data_fingerprint")
     elif folder is not None:
         data, trained_on = _own_data(folder, config.conversion), True
@@ -104,15 +110,10 @@ def _own_data(folder: RunFolder, conversion: ConversionConfig) -> DataSet:
     return open_data(str(data.folder), conversion) if changes else data
 
 
-def _conversion(config: EvalConfig, folder: RunFolder | None) -> ConversionConfig:
-    assert config.data is not None
-    changes = _changes(config.conversion)
-    if folder is not None and _absolute(config.data) == _run_source(folder):
-        # Split it as training did, or training images would be scored.
-        return ConversionConfig.pick(folder.read_record().settings | changes)
+def _for_new_images(config: EvalConfig) -> ConversionConfig:
+    """New images need no validation split cut from them, unless a split is asked for."""
     if config.split in ("auto", "all"):
-        # New images need no validation split cut from them.
-        return ConversionConfig.pick({"val_fraction": 0} | changes)
+        return ConversionConfig.pick({"val_fraction": 0} | _changes(config.conversion))
     return config.conversion
 
 
@@ -130,6 +131,10 @@ def _evaluate(
 ) -> Scores:
     outcomes, positions = examples.answer(predictor, batch_size or predictor.batch_size)
     own_source = folder is not None and examples.source == _run_source(folder)
+    learnt = trained_images(folder) if folder else None
+    seen = np.zeros(len(positions), bool)
+    if learnt is not None:
+        seen = examples.data.catalog(*examples.splits).among(learnt)[positions]
     scores = dataclasses.replace(
         predictor.task.score(outcomes, examples.split),
         data={
@@ -140,7 +145,9 @@ def _evaluate(
             "trained_on": examples.trained_on,
             "changed_since_training": own_source and not examples.trained_on,
             "left_out": examples.count - len(outcomes),
+            "unseen_accuracy": float(outcomes.correct[~seen].mean()) if 0 < seen.mean() < 1 else None,
         },
+        seen_in_training=None if learnt is None else int(seen.sum()),
         model=predictor.provenance,
         output=output,
     )
@@ -157,6 +164,7 @@ def _evaluate(
     ]
     title = folder.path.resolve().name if folder else "Exported model"
     training = _training(folder, examples.data) if folder else page.Training()
+    results.write_seen(output, outcomes.filenames, seen)
     results.write_results(output, scores, outcomes, page.render(title, scores, mistakes, training))
     return scores
 

@@ -18,6 +18,7 @@ from kerastrain.records.cache import cache_folder
 from kerastrain.records.contact_sheet import TILE, contact_sheet, in_rows, tile
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.encoding import record_image
+from kerastrain.records.exclusion import as_line
 from kerastrain.records.images import from_pixels
 from kerastrain.records.survey import Duplicates, Survey, all_records, survey
 from kerastrain.workflows.convert import open_data
@@ -132,8 +133,8 @@ def _exclusion_list(data: DataSet, found: Survey) -> str:
         for member in group.members:
             if member not in dropped:
                 lines.append(f"# kept, in {member.split}: {member.file}".replace("\n", " "))
-            else:  # A leading # would read as a comment.
-                lines.append(f"./{member.file}" if member.file.startswith("#") else member.file)
+            elif line := as_line(member.file):
+                lines.append(line)
     return "\n".join(lines) + "\n"
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from kerastrain.config.data import ConversionConfig
 from kerastrain.config.evaluation import PredictorConfig
 from kerastrain.errors import InputError
 from kerastrain.inference.predictor import Predictor
@@ -10,7 +11,7 @@ from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
 from kerastrain.serving import versions
 from kerastrain.serving.formats.saved_model import open_saved_model
-from kerastrain.workflows.convert import open_data
+from kerastrain.workflows.convert import open_data, with_unseen_held_out
 
 
 def open_predictor(config: PredictorConfig, model: Any = None) -> Predictor:
@@ -34,6 +35,12 @@ def open_export(folder: Path) -> Predictor:
     )
 
 
+def split_as_run(folder: RunFolder, source: str, conversion: ConversionConfig) -> DataSet:
+    """Opens `source`, and keeps what the run's ancestors trained on out of its held-out splits."""
+    data, seen = open_data(source, conversion), folder.read_seen()
+    return with_unseen_held_out(data, seen.inherited) if seen else data
+
+
 def run_data(folder: RunFolder) -> DataSet:
     """The run's shards; converted again from their source if the cache has been cleared."""
     record = folder.read_record()
@@ -42,7 +49,7 @@ def run_data(folder: RunFolder) -> DataSet:
         if Path(stored.path).exists():
             data = DataSet.open(stored.path)
         else:
-            data = open_data(config.data, config.conversion)
+            data = split_as_run(folder, config.data, config.conversion)
     except InputError as error:
         raise InputError(f"Cannot open the data of {folder.path}; give it with --data. {error}") from error
     if data.fingerprint != stored.fingerprint:

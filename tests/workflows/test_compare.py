@@ -15,11 +15,14 @@ from kerastrain.tasks.single_label.scores import collect, score
 from tests.stand_ins import write_record
 
 
-def write_results(folder, wrong, images=range(100), name="={}.jpg"):
+def write_results(folder, wrong, images=range(100), name="={}.jpg", seen=()):
     """Results in which exactly the images in `wrong` are missed."""
     answers = np.log([[0.1, 0.9] if image in wrong else [0.9, 0.1] for image in images])
     outcomes = collect([(answers, np.zeros(len(images), int), [name.format(image) for image in images])])
-    scores = dataclasses.replace(score(outcomes, ["cat", "dog"], "test"), model={"step": 7})
+    scores = dataclasses.replace(
+        score(outcomes, ["cat", "dog"], "test"), model={"step": 7}, seen_in_training=len(seen)
+    )
+    results.write_seen(folder, outcomes.filenames, np.isin(images, seen))
     results.write_results(folder, scores, outcomes, "")
     return folder
 
@@ -88,6 +91,23 @@ def test_several_runs_are_adjusted_for_and_other_images_are_not_tested(tmp_path,
     assert [difference.significant for difference in comparison.differences] == [True, False, False]
     command.show(comparison)
     assert "elsewhere against full: not tested" in capsys.readouterr().out
+
+
+def test_three_shared_images_support_no_conclusion(tmp_path, pair, capsys):
+    comparison = kerastrain.compare([pair[0], write_run(tmp_path / "other", [], images=range(-97, 3))])
+    assert not comparison.differences[0].significant
+    command.show(comparison)
+    shown = capsys.readouterr().out
+    assert "not tested, since they share only 3 image(s)" in shown
+    assert "points" not in shown and "McNemar" not in shown
+
+
+def test_training_images_are_named_first_and_left_out_of_the_test(tmp_path, pair, capsys):
+    comparison = kerastrain.compare([pair[0], write_run(tmp_path / "leaky", [], seen=range(19))])
+    (difference,) = comparison.differences
+    assert (difference.num_examples, difference.gained, difference.significant) == (81, 1, False)
+    command.show(comparison)
+    assert capsys.readouterr().out.startswith("Warning: leaky was trained on 19 of the 100 images")
 
 
 def test_evaluation_folders_bring_their_runs_flags_and_names(pair):

@@ -14,6 +14,7 @@ import jinja2
 from kerastrain.evaluation.findings import findings
 from kerastrain.evaluation.report import charts, confusion, curves
 from kerastrain.evaluation.report.pictures import Picture
+from kerastrain.records.exclusion import as_line
 from kerastrain.runs.record import RunRecord
 from kerastrain.tasks.single_label.scores import Scores
 from kerastrain.text import duration, printable
@@ -32,11 +33,7 @@ class Mistake:
 
     @property
     def line(self) -> str | None:
-        """The name as a line of an `--exclude` list, which drops quotes and takes # for a comment."""
-        name = self.filename.strip()
-        if not name or {"\n", "\r"} & set(name):
-            return None
-        return ("./" if name[0] in '#"' else "") + name + ("/" if name[-1] == '"' else "")
+        return as_line(self.filename)
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,7 @@ class Scores:
     data: dict[str, Any] = field(default_factory=dict, repr=False)
     model: dict[str, Any] = field(default_factory=dict, repr=False)
     output: Path | None = None
+    seen_in_training: int | None = None  # None when the run's images are not known
 
     @property
     def classes(self) -> list[str]:

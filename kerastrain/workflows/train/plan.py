@@ -29,6 +29,7 @@ from kerastrain.runtime import cores
 from kerastrain.tasks import Task, read_task
 from kerastrain.training.strategy import Cluster
 from kerastrain.version import VERSION
+from kerastrain.workflows import lineage
 from kerastrain.workflows.convert import advice_for_validation
 from kerastrain.workflows.train import defaults
 
@@ -136,6 +137,7 @@ def record(plan: Plan, cluster: Cluster, step: int) -> None:
         stored = dataclasses.replace(earlier.data, path=stored.path)
     else:
         earlier = RunRecord(settings=settings, data=stored, objects=plan.objects.to_json())
+        lineage.remember(plan.folder, data, plan.config.model.pretrained)
     dataclasses.replace(
         earlier,
         versions=versions | libraries,

@@ -17,6 +17,7 @@ from kerastrain.serving import versions
 from kerastrain.training.context import Position
 from kerastrain.training.strategy import Cluster, open_cluster
 from kerastrain.workflows.convert import open_data
+from kerastrain.workflows.lineage import data_for_warm_start
 from kerastrain.workflows.load import run_data
 from kerastrain.workflows.train.cost import report_cost
 from kerastrain.workflows.train.finish import Run, finish, finished_earlier
@@ -35,6 +36,7 @@ def run(request: Request) -> Run:
         versions.require_usable(config.serving.export_dir or folder.export)
     names_data = {"data", *ConversionConfig().values()} & request.given.keys()
     data = open_data(config.data, config.conversion, names_data) if names_data else run_data(folder)
+    data = data_for_warm_start(data, folder, config.model.pretrained)
     cluster = open_cluster(config.devices)
     with cluster.noticing_lost_peers(), folder.locked() if cluster.is_chief else contextlib.nullcontext():
         plan, finished = _agree_on_plan(request, data, cluster)

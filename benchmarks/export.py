@@ -27,7 +27,7 @@ _WARM_UP, _REQUESTS = 3, 80
 
 
 def write_both(folder: str, photo: str) -> Figures:
-    network = build_network(ModelConfig(model="resnet18"), _SETTINGS.shape, 1000)
+    network = build_network(ModelConfig(model="resnet18"), _SETTINGS.shape, 1000).model
     # A fresh network's residual branches are scaled to zero, which would hide a difference in them.
     for weight in network.trainable_weights:
         if weight.name == "gamma":

@@ -70,7 +70,7 @@ def resnet_step(
     cost = _train(
         data, model=model, image_size=size, batch_size=batch, steps=steps + 2, **_PHOTOS, **settings
     )
-    flops = 3 * batch * forward_flops(build_network(ModelConfig(model=model), (size, size, 3), 5))
+    flops = 3 * batch * forward_flops(build_network(ModelConfig(model=model), (size, size, 3), 5).model)
     figures = laps.figures()
     return figures | {"input_wait": cost["input_wait"], "gflops": flops / figures["seconds"] / 1e9}
 

@@ -77,7 +77,6 @@ def pretrained_model(source: str) -> Predictor:
     from kerastrain.config.pipeline import Preprocessing
     from kerastrain.inference.predictor import Predictor
     from kerastrain.models.build import build_network
-    from kerastrain.models.network import Network
     from kerastrain.models.pretrained import describe_pretrained, load_pretrained
     from kerastrain.tasks.single_label import SingleLabel
 
@@ -85,7 +84,7 @@ def pretrained_model(source: str) -> Predictor:
     preprocessing = Preprocessing.pick(settings)
     network = build_network(ModelConfig.pick(settings), preprocessing.shape, 1000)
     load_pretrained(network, source)
-    return Predictor(Network(network), preprocessing, SingleLabel(tuple(map(str, range(1000)))))
+    return Predictor(network, preprocessing, SingleLabel(tuple(map(str, range(1000)))))
 
 
 def main() -> None:

@@ -42,7 +42,7 @@ def compare_updates(model: str, repeats: int) -> None:
     from kerastrain.models.build import build_network
     from kerastrain.training.optimizers import build_optimizer
 
-    network = build_network(ModelConfig(model=model), (32, 32, 3), 10, "float32", 0)
+    network = build_network(ModelConfig(model=model), (32, 32, 3), 10, "float32", 0).model
     variables = network.trainable_variables
     gradients = [tf.random.normal(variable.shape) for variable in variables]
 

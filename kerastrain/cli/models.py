@@ -14,4 +14,4 @@ def run(values: dict[str, Any]) -> None:
     )
     say()
     say("Choose one with --model=NAME, or your own with --model=package.module:function.")
-    say("With a few thousand photos, start from trained weights: --pretrained=timm/resnet18.a1_in1k")
+    say("With a few thousand photos, start from trained weights: --pretrained=facebook/dinov2-small")

@@ -55,13 +55,9 @@ class Predictor:
         record = folder.read_record()
         path, saved = folder.checkpoints.choose(checkpoint)
         preprocessing = record.config.input.preprocessing
-        architecture = dataclasses.replace(
-            record.config.model, freeze="none", synchronized_batch_norm=False, batch_norm_precision="float32"
-        )
+        architecture = record.config.model.for_inference()
         builder = builder_for(folder, architecture.model, model)
-        network = Network(
-            build_network(architecture, preprocessing.shape, len(record.task.classes), builder=builder)
-        )
+        network = build_network(architecture, preprocessing.shape, len(record.task.classes), builder=builder)
         restore_for_inference(network.model, saved.arrays)
         digest = hashlib.sha256()
         for weight in network.model.weights:
@@ -162,8 +158,7 @@ class Predictor:
         except InputError:  # A user's network need not have parts.
             return self.task.outputs(network.model(images, training=False))
         features = backbone(images, training=False)
-        embedding = tf.reshape(features, (-1, features.shape[1:].num_elements()))
-        return self.task.outputs(head(features, training=False)) | {"embedding": embedding}
+        return self.task.outputs(head(features, training=False)) | {"embedding": features}
 
     @functools.cached_property
     def _fit_by_channels(self) -> dict[int, Callable[[tf.Tensor], tf.Tensor]]:

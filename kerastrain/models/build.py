@@ -1,85 +1,59 @@
 """Builds the network that a `ModelConfig` names."""
 
 import contextlib
+import importlib
 import logging
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import keras
 import numpy as np
 
-from kerastrain.config.model import MODELS, ModelConfig
-from kerastrain.models.backbone import freeze_backbone
+from kerastrain.config.model import MODELS, ModelConfig, ModelFacts
 from kerastrain.models.batch_norm import BatchNormalization
-from kerastrain.models.families.applications import application
-from kerastrain.models.families.classics import alexnet, vgg16_bn
-from kerastrain.models.families.custom import custom
-from kerastrain.models.families.fastnet import Whitening, fastnet
-from kerastrain.models.families.lenet import lenet, lenet5
-from kerastrain.models.families.resnet import DEPTHS, resnet
+from kerastrain.models.families.custom import Builder, custom
 from kerastrain.models.graph import every_layer
+from kerastrain.models.network import Network
 
 log = logging.getLogger(__name__)
-
-# Each takes (images, num_classes, config) and returns logits. The rest of MODELS is keras.applications.
-_OURS: dict[str, Callable[[keras.KerasTensor, int, ModelConfig], keras.KerasTensor]] = {
-    "lenet": lenet,
-    "lenet5": lenet5,
-    "fastnet": fastnet,
-    **dict.fromkeys(DEPTHS, resnet),
-    "alexnet": alexnet,
-    "vgg16_bn": vgg16_bn,
-}
 
 
 def build_network(
     config: ModelConfig,
     input_shape: Sequence[int],
-    num_classes: int,
+    outputs: int,
     policy: str = "float32",
     seed: int = 0,
-    builder: Callable[..., keras.Model] | None = None,
-) -> keras.Model:
-    """A network from normalised float32 NHWC images to float32 logits, with fresh weights.
+    builder: Builder | None = None,
+) -> Network:
+    """Builds a network with fresh weights, frozen as `config` says. See also `load_pretrained`.
 
-    `--freeze` is applied. `--pretrained` is not: see `load_pretrained`.
+    `builder` takes the place of `config.model`. It is a function like those that --model may name, or a
+    ready Keras model, which keeps its weights and its precision.
     """
-    shape = tuple(input_shape)
-    config.require_image_size(min(shape[:2]))
-    _warn_of_unread_flags(config)
+    shape, facts = tuple(input_shape), config.facts if builder is None else None
+    _warn_of_unread_flags(config, facts)
     with _building(policy, seed):
-        if builder is not None:
-            network = builder(shape, num_classes)
-        elif config.model in _OURS:
-            images = keras.Input(shape, dtype="float32", name="images")
-            network = keras.Model(images, _OURS[config.model](images, num_classes, config))
+        if facts is None:
+            network = custom(shape, outputs, config.model if builder is None else builder)
         else:
-            network = (application if config.facts else custom)(shape, num_classes, config)
-    network.name = config.model.rpartition(":")[2].replace(".", "_")
-    _configure_batch_norm(network, config)
+            config.require_image_size(min(shape[:2]))
+            module, function = facts.builder.split(":")
+            build = getattr(importlib.import_module(f"kerastrain.models.families.{module}"), function)
+            images = keras.Input(shape, dtype="float32", name="images")
+            network = build(images, outputs, config, **facts.arguments)
+    network.model.name = config.model.rpartition(":")[2].replace(".", "_")
+    _configure_batch_norm(network.model, config)
     if config.freeze == "backbone":
-        freeze_backbone(network)
+        network.freeze()
+    elif config.train_blocks is not None:
+        network.freeze(config.train_blocks)
     return network
-
-
-def needs_calibration(network: keras.Model) -> bool:
-    """Whether the network still waits for `calibrate`. One with trained weights loaded does not."""
-    return bool(_uncalibrated(network))
-
-
-def calibrate(network: keras.Model, images: np.ndarray) -> None:
-    """Sets the weights that depend on the data, from a thousand or so normalised training images."""
-    for layer in _uncalibrated(network):
-        layer.calibrate(np.asarray(images))
-
-
-def _uncalibrated(network: keras.Model) -> list[Whitening]:
-    return [layer for layer in network.layers if isinstance(layer, Whitening) and not layer.calibrated]
 
 
 @contextlib.contextmanager
 def _building(policy: str, seed: int) -> Iterator[None]:
-    """Layers read their policy and layout, and draw their seeds, from process-wide state."""
+    """Sets the process-wide policy, layout and seeds that new layers read, and then restores them."""
     with contextlib.ExitStack() as undo:
         undo.callback(keras.config.set_dtype_policy, keras.config.dtype_policy())
         undo.callback(keras.config.set_image_data_format, keras.config.image_data_format())
@@ -106,9 +80,9 @@ def _configure_batch_norm(network: keras.Model, config: ModelConfig) -> None:
             layer.round_parameters = True
 
 
-def _warn_of_unread_flags(config: ModelConfig) -> None:
-    unread = {flag for facts in MODELS.values() for flag in facts.flags}
-    unread -= set(config.facts.flags if config.facts else ())
+def _warn_of_unread_flags(config: ModelConfig, facts: ModelFacts | None) -> None:
+    unread = {flag for row in MODELS.values() for flag in row.flags}
+    unread -= set(facts.flags if facts else ())
     for flag in ModelConfig.flags():
         if flag.name in unread and getattr(config, flag.name) != flag.default:
             log.warning("--%s has no effect on --model=%s.", flag.name, config.model)

@@ -1,4 +1,4 @@
-"""What a forward pass costs."""
+"""Counts the arithmetic of a forward pass."""
 
 import math
 
@@ -7,7 +7,7 @@ import tensorflow as tf
 
 
 def forward_flops(network: keras.Model) -> int:
-    """Twice the multiply-adds of the convolutions and matrix products, for one image."""
+    """Counts twice the multiply-adds of the convolutions and matrix products, for one image."""
     image = tf.TensorSpec((1, *network.input_shape[1:]))
     forward = tf.function(lambda images: network(images, training=False), autograph=False)
     was_eager = tf.config.functions_run_eagerly()

@@ -19,7 +19,7 @@ _POOLS = (keras.layers.MaxPooling2D, layers.MaxPooling2D)
 
 
 def fold_batch_norm(network: keras.Model) -> keras.Model:
-    """A faster network for inference with the same answers, or `network` itself when nothing folds.
+    """Returns a faster network for inference with the same answers, or `network` if nothing folds.
 
     `network` is not changed. The result holds copies of the folded weights and shares the rest.
     """
@@ -43,7 +43,7 @@ def fold_batch_norm(network: keras.Model) -> keras.Model:
 
 
 def _foldable_pairs(twin: keras.Model, calls: list[Call]) -> dict[keras.Layer, keras.Layer]:
-    """Each linear layer whose output only a BatchNorm layer reads, with that layer."""
+    """Maps each linear layer whose output only a BatchNorm layer reads to that BatchNorm layer."""
     readers = collections.Counter(id(x) for x in [*twin.outputs, *(x for c in calls for x in c.inputs)])
     uses = collections.Counter(call.operation for call in calls)
     # Only calls that nothing else depends on: one reader, and a layer that is not shared.

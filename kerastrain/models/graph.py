@@ -1,10 +1,16 @@
-"""Reads and rewrites a functional network's graph through Keras's public `clone_model`."""
+"""Reads and rewrites networks that others wrote, through Keras's public `clone_model`."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import keras
+
+from kerastrain.errors import InputError
+from kerastrain.models import layers
+
+Edit = Callable[[keras.Layer, dict[str, Any]], keras.Layer | None]
 
 
 @dataclass(frozen=True)
@@ -12,6 +18,17 @@ class Call:
     operation: keras.Operation
     inputs: list[keras.KerasTensor]
     output: Any
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Places in one graph, from the image up."""
+
+    images: keras.KerasTensor
+    blocks: Sequence[Sequence[keras.Layer]]  # the layers before the features, block by block
+    feature_map: keras.KerasTensor | None  # the last tensor with rows and columns that the features come from
+    features: keras.KerasTensor  # what the head reads
+    logits: keras.KerasTensor
 
 
 def is_functional(network: keras.Model) -> bool:
@@ -22,7 +39,7 @@ def is_functional(network: keras.Model) -> bool:
 
 
 def rewrite(network: keras.Model, call: Callable[..., Any], inputs: Any = None) -> keras.Model:
-    """A network made by `call(operation, *args, **kwargs)` at each node. It shares the layers it keeps."""
+    """Makes a network by `call(operation, *args, **kwargs)` at each node. It shares the layers it keeps."""
     if isinstance(network, keras.Sequential):
         network = keras.Model(network.inputs[0], network.outputs[0], name=network.name)
     if inputs is not None:
@@ -31,7 +48,7 @@ def rewrite(network: keras.Model, call: Callable[..., Any], inputs: Any = None) 
 
 
 def trace(network: keras.Model) -> tuple[keras.Model, list[Call]]:
-    """A twin of `network`, with the same layers, and the twin's calls in the order that they run."""
+    """Returns a twin of `network`, with the same layers, and the twin's calls in the order that they run."""
     calls = []
 
     def record(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
@@ -44,13 +61,13 @@ def trace(network: keras.Model) -> tuple[keras.Model, list[Call]]:
 
 
 def leaf_layers(network: keras.Model) -> Iterator[keras.Layer]:
-    """Every layer, looking inside nested models."""
+    """Yields every layer, looking inside nested models."""
     for layer in network.layers:
         yield from leaf_layers(layer) if isinstance(layer, keras.Model) else [layer]
 
 
 def every_layer(layer: keras.Layer) -> list[keras.Layer]:
-    """Every layer that this one holds, also inside a user's own layers, which offer no list of theirs."""
+    """Lists this layer and all that it holds, also as attributes of a user's own layers."""
     found = {}
     pending: list[Any] = [layer]
     while pending:
@@ -64,5 +81,106 @@ def every_layer(layer: keras.Layer) -> list[keras.Layer]:
 
 
 def head_layer(network: keras.Model) -> keras.Layer | None:
-    """The last layer with a kernel, which gives the class scores."""
-    return next((x for x in reversed(list(leaf_layers(network))) if hasattr(x, "kernel")), None)
+    """The last layer that has weights, which gives the scores."""
+    return next((layer for layer in reversed(list(leaf_layers(network))) if layer.weights), None)
+
+
+def trace_parts(network: keras.Model) -> Parts:
+    """Finds the parts of a network that does not name them. The tensors are those of a twin."""
+    if is_functional(network):
+        twin, calls = trace(network)
+        weighted = [index for index, call in enumerate(calls) if getattr(call.operation, "weights", None)]
+        start = weighted[-1] if len(weighted) > 1 else 0
+        while start > 0 and isinstance(calls[start - 1].operation, keras.layers.Dropout):
+            start -= 1
+        if start > 0 and (features := _only_input(calls[start:])) is not None:
+            maps = [x for call in calls[: start + 1] for x in call.inputs if _is_map(x)]
+            blocks = _blocks(calls[:start], calls[start:])
+            return Parts(twin.inputs[0], blocks, maps[-1] if maps else None, features, twin.outputs[0])
+    raise InputError(
+        f"Cannot tell the backbone of {network.name} from its head, which --freeze=backbone, "
+        "--backbone_rate and embeddings need. Return a functional or Sequential model that ends in a layer "
+        "for the classes."
+    )
+
+
+def _only_input(calls: Sequence[Call]) -> keras.KerasTensor | None:
+    """The one tensor that these calls take from earlier ones, or None if they take several."""
+    made = {id(x) for call in calls for x in keras.tree.flatten(call.output)}
+    taken = {id(x): x for call in calls for x in call.inputs if id(x) not in made}
+    return next(iter(taken.values())) if len(taken) == 1 else None
+
+
+def _is_map(tensor: keras.KerasTensor) -> bool:
+    return len(tensor.shape) == 4 and tensor.shape[1:3] != (1, 1)
+
+
+def _blocks(calls: Sequence[Call], later: Sequence[Call] = ()) -> list[list[keras.Layer]]:
+    """A new block may start where no shortcut passes. It does so if a kernel lies before the next place."""
+    stretches: list[list[keras.Layer]] = []
+    for index, call in enumerate(calls):
+        if not stretches or _only_input([*calls[index:], *later]) is not None:
+            stretches.append([])
+            if isinstance(call.operation, keras.Model) and is_functional(call.operation):
+                stretches += _blocks(trace(call.operation)[1])
+                continue
+        if isinstance(call.operation, keras.Layer):
+            stretches[-1].append(call.operation)
+    blocks: list[list[keras.Layer]] = [[]]
+    for stretch in stretches:
+        if _has_kernel(stretch) and _has_kernel(blocks[-1]):
+            blocks.append([])
+        blocks[-1] += stretch
+    return blocks
+
+
+def _has_kernel(block: Sequence[keras.Layer]) -> bool:
+    return any(len(weight.shape) > 1 for layer in block for weight in layer.weights)
+
+
+def with_fast_layers(network: keras.Model, edit: Edit = lambda layer, config: None) -> keras.Model:
+    """Returns the same network and weights, with our faster layers in place of Keras's own.
+
+    `edit(layer, config)` is called for every layer, and may return another layer to use. For a layer that
+    we replace it may instead change `config`, the new layer's settings. A subclassed model is kept as it is.
+    """
+    chosen: dict[keras.Layer, keras.Layer] = {}  # one for all levels, so that shared layers stay shared
+    copies = []
+
+    def replace(layer: keras.Layer) -> keras.Layer:
+        if layer not in chosen:
+            chosen[layer] = replacement(layer)
+        return chosen[layer]
+
+    def replacement(layer: keras.Layer) -> keras.Layer:
+        if isinstance(layer, keras.Model):
+            return keras.models.clone_model(layer, clone_function=replace) if is_functional(layer) else layer
+        ours = layers.REPLACEMENTS.get(type(layer))
+        config = _settings(layer) if ours else {}
+        if (other := edit(layer, config)) is not None:
+            return other
+        if ours is None or getattr(layer, "lora_enabled", False) or layer.quantization_mode:
+            return layer
+        copy = ours.from_config(config)
+        copies.append((layer, copy))
+        return copy
+
+    faster = replace(network)
+    for old, new in copies:
+        for source, target in zip(old.weights, new.weights, strict=True):
+            target.assign(source)
+            target.trainable = source.trainable
+    return faster
+
+
+def _settings(layer: keras.Layer) -> dict[str, Any]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Keras warns of serialising a lambda, which is not kept
+        config = layer.get_config()
+    for key in config:
+        # Functions and objects go over as they are: a user's own may not be registered for loading.
+        if key == "activation" or key.endswith(("_regularizer", "_constraint")):
+            config[key] = getattr(layer, key)
+        elif key.endswith("_initializer"):
+            config[key] = "zeros"  # the weights are copied afterwards
+    return config

@@ -24,12 +24,14 @@ from kerastrain.models.transfer import names_to_load, shapes
 if TYPE_CHECKING:
     import keras
 
+    from kerastrain.models.network import Network
+
 _NOT_THE_NETWORK = re.compile(r"(^|/)\w*(optimizer|metrics|tracker)/")
 _INPUT_SCALING = re.compile(r"normalization(_\d+)?/vars/")
 
 
 def read_settings(path: Path, source: str) -> dict[str, Any]:
-    """The model and input size that a .keras file names. A .weights.h5 file names nothing."""
+    """Reads the model and input size that a .keras file names. A .weights.h5 file names nothing."""
     with _reading(path, source):
         if not zipfile.is_zipfile(path):
             h5py.File(path, "r").close()
@@ -54,10 +56,9 @@ def read_settings(path: Path, source: str) -> dict[str, Any]:
     return settings
 
 
-def load(network: keras.Model, path: Path, source: str) -> bool:
-    """Returns whether the head was left fresh."""
-    from kerastrain.models.graph import head_layer
-
+def load(network: Network, path: Path, source: str) -> bool:
+    """Loads the file's arrays. Returns whether the head was left fresh."""
+    model = network.model
     with _reading(path, source), _open_weights(path) as file:
         offered = {name: dataset[()] for name, dataset in _datasets(file).items()}
     if not offered:
@@ -69,16 +70,16 @@ def load(network: keras.Model, path: Path, source: str) -> bool:
     # gets the new values and is read back.
     with tempfile.TemporaryDirectory() as folder:
         own_path = Path(folder) / "own.weights.h5"
-        network.save_weights(own_path)
+        model.save_weights(own_path)
         with h5py.File(own_path, "r+") as own:
             wanted = _datasets(own)
             # keras.applications scales the input in a layer, and the adapter leaves that to preprocessing.
             offered = {k: v for k, v in offered.items() if k in wanted or not _INPUT_SCALING.match(k)}
-            head = _names_of(head_layer(network), wanted)
-            names = names_to_load(shapes(wanted), shapes(offered), head, source, network.name)
+            head = _names_of(network.head_layer, wanted)
+            names = names_to_load(shapes(wanted), shapes(offered), head, source, model.name)
             for name in names:
                 wanted[name][()] = offered[name]
-        network.load_weights(own_path)
+        model.load_weights(own_path)
     return len(names) < len(wanted)
 
 
@@ -90,7 +91,7 @@ def _open_weights(path: Path) -> h5py.File:
 
 
 def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
-    """The network's arrays, named from the group that holds them all, so that wrappers do not matter."""
+    """Finds the network's arrays. Names start at the group that holds them all, so wrappers do not count."""
     found = {}
 
     def visit(name: str, item: Any) -> None:
@@ -105,9 +106,10 @@ def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 
 def _names_of(layer: keras.Layer | None, datasets: dict[str, h5py.Dataset]) -> list[str]:
+    """Finds a layer's arrays in the network's own file, by the values of its first weight."""
     if layer is None:
         return []
-    kernel = np.asarray(layer.kernel)
+    kernel = np.asarray(layer.weights[0])
     groups = [
         posixpath.dirname(name)
         for name, dataset in datasets.items()

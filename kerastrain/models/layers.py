@@ -1,30 +1,43 @@
-"""Keras's layers with the same weights and results, on ops that are fast on a CPU and that Serving runs.
+"""The layers that the families are made of.
 
-Each keeps its parent's class name, because weight files are keyed by it.
+Most stand in for a Keras layer: they give its results with ops that are faster on a CPU and that TensorFlow
+Serving runs. Those keep its class name, because weight files are keyed by it.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from kerastrain.models import winograd
 from kerastrain.models.batch_norm import BatchNormalization
-from kerastrain.models.cpu import narrow, patches, winograd
-from kerastrain.models.precision import on_cpu, widen
+from kerastrain.models.precision import on_cpu, widen, widen_for_sum
 
 serializable = keras.saving.register_keras_serializable("kerastrain")
+
+_MOST_PATCHES = 2_000_000
+_EIGENVALUE_FLOOR = 5e-4  # keeps directions with no variance, as in grey stored as colour, from blowing up
+
+
+def add_bias(values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    if values.dtype == tf.bfloat16:
+        # BiasAdd's gradient sums in bfloat16, where 100,000 ones make 512. This one's sums in float32.
+        return values + bias
+    # BiasAdd, unlike a broadcast add, fuses with the product and the activation.
+    return tf.nn.bias_add(values, bias)
 
 
 def _affine(layer: keras.Layer, product: Callable[..., tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
     outputs = product(widen(inputs), widen(layer.kernel))
     if layer.use_bias:
-        # BiasAdd, unlike Keras's broadcast add, fuses with the product and the activation.
-        outputs = tf.nn.bias_add(outputs, widen(layer.bias))
+        outputs = add_bias(outputs, tf.cast(layer.bias, outputs.dtype))
     return tf.cast(layer.activation(outputs), layer.compute_dtype)
 
 
 def _depthwise(layer: keras.Layer, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    inputs, kernel = widen_for_sum(inputs), widen_for_sum(kernel)
     return keras.ops.depthwise_conv(
         inputs, kernel, layer.strides, layer.padding, "channels_last", layer.dilation_rate
     )
@@ -38,19 +51,12 @@ class Conv2D(keras.layers.Conv2D):
         return _affine(self, self._convolve_in_training if training else self._convolve, inputs)
 
     def _convolve_in_training(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        """On a CPU, takes the fastest of four ways to the same sum. Inference keeps the one that fuses."""
-        plain = self.groups == 1 and self.dilation_rate == (1, 1) and inputs.shape.rank == 4
-        if not (plain and inputs.dtype == tf.float32 and on_cpu()):
-            return self._convolve(inputs, kernel)
-        unpadded = self.padding == "valid" or self.kernel_size == (1, 1)
-        if unpadded and patches.pays(inputs.shape, self.strides):
-            return patches.convolve(inputs, kernel, self.strides)
-        if self.strides == (1, 1):
-            if unpadded and (run := narrow.best_run(inputs.shape, kernel.shape)):
-                return narrow.convolve(inputs, kernel, run)
-            tiled = not unpadded and self.kernel_size == (3, 3)
-            if tiled and (tile := winograd.best_tile(inputs.shape, self.filters)):
-                return winograd.convolve(inputs, kernel, tile)
+        """Uses Winograd's method where a CPU gains by it. Inference keeps the op that fuses with the bias."""
+        form = (self.kernel_size, self.strides, self.dilation_rate, self.groups, self.padding)
+        suits = form == ((3, 3), (1, 1), (1, 1), 1, "same") and inputs.shape.rank == 4
+        on_cpu_in_float32 = inputs.dtype == tf.float32 and on_cpu()
+        if suits and on_cpu_in_float32 and (tile := winograd.best_tile(inputs.shape, self.filters)):
+            return winograd.convolve(inputs, kernel, tile)
         return self._convolve(inputs, kernel)
 
     def _convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -86,7 +92,7 @@ class MaxPooling2D(keras.layers.MaxPooling2D):
 @serializable
 class AveragePooling2D(keras.layers.AveragePooling2D):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.cast(super().call(widen(inputs)), self.compute_dtype)
+        return tf.cast(super().call(widen_for_sum(inputs)), self.compute_dtype)
 
 
 @serializable
@@ -94,6 +100,13 @@ class GlobalAveragePooling2D(keras.layers.GlobalAveragePooling2D):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         # Keras compiles a float16 mean with XLA, which is slow to start on a CPU.
         return tf.cast(super().call(tf.cast(inputs, self.variable_dtype)), self.compute_dtype)
+
+
+@serializable
+class Multiply(keras.layers.Multiply):
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        # The gradient of a factor that is broadcast, such as a gate for each channel, is a long sum.
+        return tf.cast(super().call([widen_for_sum(x) for x in inputs]), self.compute_dtype)
 
 
 @serializable
@@ -135,6 +148,37 @@ class Scale(keras.Layer):
         return {**super().get_config(), "factor": self.factor}
 
 
+@serializable
+class Whitening(Conv2D):
+    """Projects each patch on the data's principal directions, in both signs. It is fitted, not trained."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "use_bias": False})
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        self.kernel.assign(self._identity())
+        self.trainable = False
+
+    @property
+    def fitted(self) -> bool:
+        return not np.array_equal(self.kernel.numpy(), self._identity())
+
+    def fit(self, images: np.ndarray) -> None:
+        windows = np.lib.stride_tricks.sliding_window_view(images, self.kernel_size, axis=(1, 2))
+        step = -(-np.prod(windows.shape[:3]) // _MOST_PATCHES)
+        patches = np.moveaxis(windows[::step], 3, -1).reshape(-1, self.filters // 2).astype(np.float64)
+        variances, directions = np.linalg.eigh(patches.T @ patches / len(patches))
+        scaled = directions / np.sqrt(np.maximum(variances, 0) + _EIGENVALUE_FLOOR)
+        self.kernel.assign(self._both_signs(scaled[:, ::-1]))
+
+    def _identity(self) -> np.ndarray:
+        return self._both_signs(np.eye(self.filters // 2))
+
+    def _both_signs(self, columns: np.ndarray) -> np.ndarray:
+        return np.hstack([columns, -columns]).reshape(self.kernel.shape).astype(np.float32)
+
+
 # The stock class that each of ours stands in for.
 REPLACEMENTS = {
     ours.__bases__[0]: ours
@@ -148,20 +192,22 @@ REPLACEMENTS = {
         Dropout,
         GlobalAveragePooling2D,
         MaxPooling2D,
+        Multiply,
     )
 }
 
 
 def batch_norm(name: str, **options: Any) -> BatchNormalization:
-    """With the momentum and epsilon that PyTorch's published networks use."""
+    """Makes a BatchNorm layer with the momentum and epsilon that PyTorch's published networks use."""
     return BatchNormalization(name=name, **{"momentum": 0.9, "epsilon": 1e-5, **options})
 
 
 def dropout(x: keras.KerasTensor, rate: float | None, default: float, name: str = "dropout") -> Any:
+    """Applies dropout at `rate`, or at the family's `default` when no rate is given."""
     rate = default if rate is None else rate
     return Dropout(rate, name=name)(x) if rate else x
 
 
 def head(num_classes: int, **options: Any) -> Dense:
-    """The last layer. It stays in float32, which costs little and keeps the logits exact."""
+    """Makes the last layer. It stays in float32, which costs little and keeps the logits exact."""
     return Dense(num_classes, dtype="float32", name="head", **options)

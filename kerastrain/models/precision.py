@@ -21,6 +21,12 @@ def widen(values: tf.Tensor) -> tf.Tensor:
     return tf.cast(values, tf.float32)
 
 
+def widen_for_sum(values: tf.Tensor) -> tf.Tensor:
+    """Casts 16-bit values to float32 on every CPU, for an op whose CPU kernel may sum in 16 bits."""
+    values = tf.convert_to_tensor(values)
+    return tf.cast(values, tf.float32) if values.dtype in (tf.float16, tf.bfloat16) and on_cpu() else values
+
+
 def on_cpu() -> bool:
     return not tf.config.get_visible_devices("GPU")
 

@@ -1,65 +1,138 @@
 """Weights to start from: where they are, what settings they bring, and loading them.
 
-`describe_pretrained` does not import TensorFlow, so a bad source is answered at once.
+Only loading imports TensorFlow, so a bad source is answered at once.
 """
 
 from __future__ import annotations
 
-import logging
+import hashlib
+import importlib.metadata
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kerastrain.config.model import hub_name
+from kerastrain.config.model import IMAGENET, MODELS, hub_name, is_path
 from kerastrain.config.options import require_path
 from kerastrain.errors import InputError
-from kerastrain.models import keras_files, timm_files
-from kerastrain.models.transfer import transfer_weights
+from kerastrain.models import hub, keras_files, published
+from kerastrain.models.hub import WeightsUnavailable
+from kerastrain.models.transfer import assign_in_order, transfer_weights
 
 if TYPE_CHECKING:
-    import keras
+    from kerastrain.models.network import Network
 
-__all__ = ["Pretrained", "WeightsUnavailable", "describe_pretrained", "load_pretrained", "transfer_weights"]
+__all__ = [
+    "Pretrained",
+    "WeightsUnavailable",
+    "describe_pretrained",
+    "is_at_hand",
+    "load_pretrained",
+    "transfer_weights",
+]
 
-log = logging.getLogger(__name__)
-
-_PATIENCE_SECONDS = 10
 _PICKLES = (".pt", ".pth", ".bin", ".pkl", ".ckpt")
-
-
-class WeightsUnavailable(InputError):
-    """The weights are not in the cache and cannot be downloaded."""
 
 
 @dataclass(frozen=True)
 class Pretrained:
     source: str
-    path: Path  # the local file that holds the weights
+    path: Path | None  # the local file that holds the weights; None for `imagenet`, whose file Keras keeps
     settings: dict[str, Any]  # values by flag name: the model and its preprocessing, as far as known
+    licence: str | None = None  # known for the pinned Hugging Face names
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of the weights' file, so it is the same wherever they are kept."""
+        if self.path is None:  # A version of Keras names one file for each model.
+            name = f"{self.source} {self.settings['model']} {importlib.metadata.version('keras')}"
+            return hashlib.sha256(name.encode()).hexdigest()
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def describe_pretrained(source: str | Path) -> Pretrained:
-    """Finds the weights, downloading them on first use, and reads the settings that they bring."""
+def describe_pretrained(source: str | Path, model: str | None = None) -> Pretrained:
+    """Finds the weights, downloading them on first use, and reads the settings that they bring.
+
+    Only `imagenet` needs `model`, the user's --model. Keras downloads those weights when they are loaded.
+    """
     source = str(source)
     if name := hub_name(source):
-        # The settings come first, so that weights which we cannot use are not downloaded.
-        settings = timm_files.read_settings(_fetch(name, timm_files.CONFIG), source)
-        return Pretrained(source, _fetch(name, timm_files.WEIGHTS), settings)
+        return _describe_on_hub(source, name)
+    if not is_path(source):
+        return Pretrained(source, None, _imagenet_settings(model))
     path = _local_file(source)
     if path.suffix.lower() != ".safetensors":
         return Pretrained(source, path, keras_files.read_settings(path, source))
-    config = path.with_name(timm_files.CONFIG)
-    return Pretrained(source, path, timm_files.read_settings(config, source) if config.exists() else {})
+    config, preprocessor = path.with_name(published.CONFIG), path.with_name(published.PREPROCESSOR)
+    if not config.exists():
+        return Pretrained(source, path, {})
+    settings = published.read_settings(
+        config, source, lambda: preprocessor if preprocessor.exists() else None
+    )
+    return Pretrained(source, path, settings)
 
 
-def load_pretrained(network: keras.Model, source: str | Path) -> bool:
+def is_at_hand(source: str | Path) -> bool:
+    """Whether a Hugging Face name is in the cache, or a path exists. It asks nothing of the network."""
+    source = str(source)
+    if name := hub_name(source):
+        files = published.CONFIG, published.WEIGHTS
+        return all(hub.cached(name, file, _revision(source, name)) for file in files)
+    return is_path(source) and Path(source).expanduser().exists()
+
+
+def load_pretrained(network: Network, source: str | Path) -> bool:
     """Loads the weights. Returns whether the head was left fresh, as it is for another class count.
 
     Any other mismatch is an `InputError`, and leaves the network as it was.
     """
-    found = describe_pretrained(source)
-    reader = timm_files if found.path.suffix.lower() == ".safetensors" else keras_files
+    found = describe_pretrained(source, network.model.name)
+    if found.path is None:
+        return assign_in_order(network, _imagenet_weights(network.model.name), found.source)
+    reader = published if found.path.suffix.lower() == ".safetensors" else keras_files
     return reader.load(network, found.path, found.source)
+
+
+def _revision(source: str, name: str) -> str | None:
+    return source.partition("@")[2] or (hub.PINNED[name].revision if name in hub.PINNED else None)
+
+
+def _describe_on_hub(source: str, name: str) -> Pretrained:
+    config = hub.fetch(name, published.CONFIG, _revision(source, name))
+    commit = config.parent.name  # The cache names its folders so. A branch could move between two files.
+    # The settings come first, so that weights which we cannot use are not downloaded.
+    settings = published.read_settings(
+        config, source, lambda: hub.fetch(name, published.PREPROCESSOR, commit)
+    )
+    licence = hub.PINNED[name].licence if name in hub.PINNED else None
+    return Pretrained(source, hub.fetch(name, published.WEIGHTS, commit), settings, licence)
+
+
+def _imagenet_settings(model: str | None) -> dict[str, Any]:
+    facts = MODELS.get(model or "")
+    if facts is None or not facts.from_keras:
+        instead = f", not for --model={model}" if model else ""
+        raise InputError(
+            f"--pretrained={IMAGENET} is for Inception, MobileNet, EfficientNet and ConvNeXt{instead}. "
+            "Use one, such as --model=mobilenet_v3_small, or a Hugging Face name, such as "
+            "--pretrained=timm/resnet50.a1_in1k without --model."
+        )
+    scaling = {"channels": 3, "mean": facts.mean, "std": facts.std}
+    return {"model": model, "image_size": facts.image_size, "crop_fraction": 0.875, **scaling}
+
+
+def _imagenet_weights(model: str) -> list[Any]:
+    from kerastrain.models.families.applications import imagenet_weights
+
+    try:
+        return imagenet_weights(model)
+    except Exception as error:  # Keras raises a bare Exception when a download fails.
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise WeightsUnavailable(
+            f"Keras cannot get --pretrained={IMAGENET} for --model={model}: {reason}. Check the network, "
+            "put a whole copy of the file in ~/.keras/models, or train from scratch with --pretrained=none."
+        ) from error
 
 
 def _local_file(source: str) -> Path:
@@ -68,8 +141,8 @@ def _local_file(source: str) -> Path:
     if path.is_dir():
         files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
         usable = [file for file in files if _is_usable(file)]
-        if path / timm_files.WEIGHTS in usable:
-            return path / timm_files.WEIGHTS
+        if path / published.WEIGHTS in usable:
+            return path / published.WEIGHTS
         if len(usable) > 1:
             raise InputError(
                 f"--pretrained={source} holds several weight files. Name one, such as {usable[0]}."
@@ -90,30 +163,3 @@ def _local_file(source: str) -> Path:
 
 def _is_usable(path: Path) -> bool:
     return path.suffix.lower() in (".safetensors", ".keras", ".h5") and path.is_file()
-
-
-def _fetch(name: str, file: str) -> Path:
-    import huggingface_hub as hub
-
-    try:
-        if isinstance(cached := hub.try_to_load_from_cache(name, file), str):
-            return Path(cached)
-        # One request first: the download itself retries for minutes when there is no network.
-        size = hub.get_hf_file_metadata(hub.hf_hub_url(name, file), timeout=_PATIENCE_SECONDS).size
-        if file == timm_files.WEIGHTS:
-            log.info("Downloading %s (%.0f MB).", name, (size or 0) / 1e6)
-        return Path(hub.hf_hub_download(name, file))
-    except Exception as error:  # the HTTP library's errors differ between versions of huggingface_hub
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404):
-            cause = (
-                f"there is no such local path, and Hugging Face has no {file} under that name that you may "
-                f"read (HTTP {status}). Check the name"
-            )
-        else:
-            reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-            cause = f"{reason}. Check the network"
-        raise WeightsUnavailable(
-            f"Cannot download --pretrained={name}: {cause}, give a local folder with {timm_files.CONFIG} "
-            f"and {timm_files.WEIGHTS}, or train from scratch with --pretrained=none."
-        ) from error

@@ -1,45 +1,115 @@
-"""The one rule for taking over weights: all must fit, except the head's class count."""
+"""Gives a network weights from elsewhere. All of them must fit, except for the head's number of outputs."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from kerastrain.errors import InputError
 
 if TYPE_CHECKING:
     import keras
 
+    from kerastrain.models.network import Network, Tensors
+
 log = logging.getLogger(__name__)
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 
-def transfer_weights(source_network: keras.Model, network: keras.Model, source: str | None = None) -> bool:
-    """Copies weights by position. Returns whether the head was left fresh, for another class count.
+def transfer_weights(
+    earlier: Network,
+    network: Network,
+    source: str | None = None,
+    earlier_classes: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+) -> bool:
+    """Copies weights by position. Returns whether the head was left fresh.
 
-    `source` is what the user gave as --pretrained, for messages.
+    Given both lists of names, each class that `earlier` knew keeps its weights in the head, wherever it
+    now stands, and the other classes start fresh. `source` is the user's --pretrained, for messages.
     """
-    # Names may hold process-wide counters, so the target's name the weights of both.
-    targets = {f"{weight.path} (weight {index})": weight for index, weight in enumerate(network.weights, 1)}
-    values = dict(zip(targets, source_network.weights, strict=False))
-    values.update({weight.path: weight for weight in source_network.weights[len(targets) :]})
-    return assign(network, targets, values, source or source_network.name)
+    source = source or earlier.model.name
+    values = {id(weight): weight.numpy() for weight in earlier.model.weights}
+    head, earlier_head = _head_weights(network), _head_weights(earlier)
+    if earlier_classes is None or classes is None or list(earlier_classes) == list(classes):
+        return assign_in_order(network, list(values.values()), source)
+
+    was_at = {name: index for index, name in enumerate(earlier_classes)}
+    kept = [index for index, name in enumerate(classes) if name in was_at]
+    for old, new in zip(earlier_head, head, strict=False):
+        if (*old.shape[:-1], len(classes)) == tuple(new.shape) and old.shape[-1] == len(earlier_classes):
+            matched = new.numpy()
+            matched[..., kept] = values[id(old)][..., [was_at[classes[index]] for index in kept]]
+            values[id(old)] = matched
+    if assign_in_order(network, list(values.values()), source):
+        return True
+    if kept:
+        log.info("%s knows %d of these %d classes, and starts their head.", source, len(kept), len(classes))
+    else:
+        log.info("%s knows none of these classes by name, so a new head is trained.", source)
+    return not kept
+
+
+def assign_in_order(network: Network, values: Sequence[Any], source: str) -> bool:
+    """Assigns the network's weights in their order. Returns whether the head was left fresh."""
+    weights = enumerate(network.model.weights, 1)
+    targets = {f"{weight.path} (weight {number})": weight for number, weight in weights}
+    names = [*targets, *(f"weight {index + 1}" for index in range(len(targets), len(values)))]
+    return assign(network, targets, dict(zip(names, values, strict=False)), source)
 
 
 def assign(
-    network: keras.Model, targets: Mapping[str, keras.Variable], values: Mapping[str, Any], source: str
+    network: Network, targets: Mapping[str, keras.Variable], values: Mapping[str, Any], source: str
 ) -> bool:
-    """Assigns each target the value of the same name, after checking them all."""
-    from kerastrain.models.graph import head_layer
-
-    head_weights = {id(weight) for weight in getattr(head_layer(network), "weights", ())}
-    head = [name for name, weight in targets.items() if id(weight) in head_weights]
-    names = names_to_load(shapes(targets), shapes(values), head, source, network.name)
+    """Checks every value, then gives it to the target of its name. Returns whether the head stays fresh."""
+    values = dict(values)
+    for name, target in targets.items():
+        if target.name == "positions" and np.ndim(values.get(name, 0)) == 3:  # from another image size
+            values[name] = resize_positions(values[name], target.shape[:2])
+    in_head = {id(weight) for weight in _head_weights(network)}
+    head = [name for name, weight in targets.items() if id(weight) in in_head]
+    names = names_to_load(shapes(targets), shapes(values), head, source, network.model.name)
     for name in names:
         targets[name].assign(values[name])
     return len(names) < len(targets)
+
+
+def _head_weights(network: Network) -> list[keras.Variable]:
+    return getattr(network.head_layer, "weights", [])
+
+
+def renamed(tensors: Tensors, rules: Sequence[tuple[str, str | Callable[[re.Match], str]]]) -> dict[str, Any]:
+    """Applies each (pattern, replacement) in turn to every name."""
+
+    def rename(name: str) -> str:
+        for pattern, replacement in rules:
+            name = re.sub(pattern, replacement, name)
+        return name
+
+    return {rename(name): tensor for name, tensor in tensors.items()}
+
+
+def resize_positions(positions: np.ndarray, grid: Sequence[int], *, antialias: bool = False) -> np.ndarray:
+    """Resizes [rows, columns, width] position embeddings as PyTorch's bicubic `interpolate` does."""
+    if positions.shape[:2] == tuple(grid):
+        return positions
+    down, across = (_bicubic(old, new, antialias) for old, new in zip(positions.shape, grid, strict=False))
+    return np.einsum("ri,cj,ijw->rcw", down, across, positions, optimize=True).astype(np.float32)
+
+
+def _bicubic(old: int, new: int, antialias: bool) -> np.ndarray:
+    """Returns the [new, old] matrix that resizes one axis. The modes differ in kernel and at the edges."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    taps = np.arange(old) if antialias else np.arange(-2, old + 2)
+    a, reach = (-0.5, max(1, old / new)) if antialias else (-0.75, 1)
+    x = np.abs(centres[:, None] - taps) / reach
+    weights = np.where(x < 1, ((a + 2) * x - a - 3) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4)) * (x < 2)
+    return weights / weights.sum(1, keepdims=True) @ np.eye(old)[taps.clip(0, old - 1)]
 
 
 def shapes(arrays: Mapping[str, Any]) -> Shapes:
@@ -49,7 +119,7 @@ def shapes(arrays: Mapping[str, Any]) -> Shapes:
 def names_to_load(
     wanted: Shapes, offered: Shapes, head: Collection[str], source: str, model: str
 ) -> list[str]:
-    """All of `wanted`, or all but `head` when the source has another class count or no head."""
+    """Returns all of `wanted`, or all but `head` when the source has another class count or no head."""
     headless = not any(name in offered for name in head)
     other_classes = all(name in offered and offered[name][:-1] == wanted[name][:-1] for name in head) and any(
         offered[name] != wanted[name] for name in head

@@ -16,6 +16,7 @@ import keras
 import tensorflow as tf
 
 from kerastrain.config.optimization import OPTIMIZERS, OptimizerConfig
+from kerastrain.models.network import Network
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,8 @@ _RMSPROP_DECAY = 0.9
 # On a CPU the fused Adam kernel always wakes the thread pool, which costs more than a small update does.
 _LEAST_FUSED_SIZE = 2**16
 _RECTIFY_FROM = 5.0  # RectifiedAdam trusts the variance once it rests on this many samples
-# Keras's names for a normalisation layer's shift and scale.
-_NORM_BIAS, _NORM_SCALE = "beta", "gamma"
+# Keras's name for a normalisation layer's shift.
+_NORM_BIAS = "beta"
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,7 @@ def build_optimizer(
         rate = config.backbone_rate if id(variable) in in_backbone else 1.0
         rate *= config.layer_decay ** depth_of.get(id(variable), 0)
         boost = config.norm_bias_rate if variable.name == _NORM_BIAS else 1.0
-        is_kernel = len(variable.shape) > 1 and variable.name not in ("bias", _NORM_BIAS, _NORM_SCALE)
-        regularised = is_kernel or config.weight_decay_on == "all"
+        regularised = Network.decays(variable) or config.weight_decay_on == "all"
         # Dividing by the boost lets those biases learn faster without also shrinking faster.
         return VariableRates(rate * boost, config.weight_decay / boost if regularised else 0.0, regularised)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kerastrain.config.model import ModelConfig, hub_name
+from kerastrain.config.model import ModelConfig, hub_name, is_path
 from kerastrain.errors import InputError
 
 
@@ -15,6 +15,8 @@ def test_none_and_empty_mean_no_weights(value):
         ({"model": "ResNet-50"}, "Did you mean resnet50"),
         ({"model": "timm/resnet18.a1_in1k"}, "use --pretrained=timm/resnet18.a1_in1k"),
         ({"model": "nets/mine.py:build"}, "package.module:function"),
+        ({"transformer_size": "2,10,3,8"}, "3 heads cannot share a width of 10"),
+        ({"freeze": "backbone", "train_blocks": 2}, "Drop one"),
         ({"widths": ""}, "--widths needs one value"),
     ],
 )
@@ -33,9 +35,22 @@ def test_hub_names_are_told_from_paths(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("runs/first", "timm"):
         (tmp_path / folder).mkdir(parents=True)
-    for source in ("timm/resnet18.a1_in1k", "hf_hub:timm/resnet18.a1_in1k"):
+    for source in (
+        "timm/resnet18.a1_in1k",
+        "hf_hub:timm/resnet18.a1_in1k",
+        "timm/resnet18.a1_in1k@refs/pr/1",
+    ):
         assert hub_name(source) == "timm/resnet18.a1_in1k"
     for source in ("runs/first", "runs/frist", "old/best.keras", "./timm/x", "/a/b", "a/b/c", "~/x", "../x"):
         assert hub_name(source) is None
     with pytest.raises(InputError, match=r"--pretrained: .* does not exist. Did you mean runs.first"):
         ModelConfig(pretrained="runs/frist").require_paths()
+
+
+def test_imagenet_is_a_path_only_where_a_folder_of_that_name_holds_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert not is_path("imagenet")
+    (tmp_path / "imagenet" / "train").mkdir(parents=True)
+    assert not is_path("imagenet")
+    (tmp_path / "imagenet" / "run.json").touch()
+    assert is_path("imagenet")

@@ -2,14 +2,20 @@
 
 import numpy as np
 
-from kerastrain.config.model import ModelConfig
+from kerastrain.config.model import MODELS, ModelConfig
 from kerastrain.models.build import build_network
 
+TINY = {"widths": (8, 12), "transformer_size": (3, 16, 2, 24), "patch_size": 4}
 
-def build(model="fastnet", size=16, classes=3, policy="float32", seed=0, channels=3, **flags):
-    if model == "fastnet":
-        flags.setdefault("widths", (8, 12))
-    return build_network(ModelConfig(model=model, **flags), (size, size, channels), classes, policy, seed)
+
+def network_of(model="fastnet", size=16, classes=3, policy="float32", seed=0, channels=3, **flags):
+    tiny = {name: TINY[name] for name in getattr(MODELS.get(model), "flags", ()) if name in TINY}
+    shape = (*np.broadcast_to(size, 2).tolist(), channels)
+    return build_network(ModelConfig(model=model, **tiny | flags), shape, classes, policy, seed)
+
+
+def build(*args, **flags):
+    return network_of(*args, **flags).model
 
 
 def images(network, count=3):
@@ -21,7 +27,7 @@ def as_if_trained(network):
     rng = np.random.default_rng(1)
     for weight in network.weights:
         if len(weight.shape) == 1:
-            around = 1 if weight.name in ("gamma", "moving_variance") else 0
+            around = 1 if weight.name in ("gamma", "moving_variance", "scale") else 0
             weight.assign(around + rng.uniform(-0.4, 0.4, weight.shape))
     return network
 

@@ -7,8 +7,7 @@ import tensorflow as tf
 
 from kerastrain.config.model import MODELS
 from kerastrain.errors import InputError
-from kerastrain.models.build import calibrate, needs_calibration
-from tests.models.networks import as_if_trained, assert_same_answers, build, images
+from tests.models.networks import as_if_trained, assert_same_answers, build, images, network_of
 
 
 def test_the_seed_fixes_the_weights_and_names_and_no_global_state_changes():
@@ -71,15 +70,15 @@ def test_a_flag_that_the_model_does_not_read_is_pointed_out(caplog):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_calibration_whitens_the_patches_once(channels):
-    network = build(channels=channels, block_depth=3, activation="gelu", dropout=0.1)
-    smooth = np.cumsum(images(network, 200), axis=1)
-    assert needs_calibration(network)
-    calibrate(network, smooth)
-    assert not needs_calibration(network)
-    calibrate(network, 9 * smooth)
+def test_whitening_is_fitted_to_the_patches_once(channels):
+    network = network_of(channels=channels, block_depth=3, activation="gelu", dropout=0.1)
+    smooth = np.cumsum(images(network.model, 200), axis=1)
+    assert network.needs_whitening
+    network.fit_whitening(smooth)
+    assert not network.needs_whitening
+    network.fit_whitening(9 * smooth)
 
-    whitening = network.get_layer("whitening")
+    whitening = network.model.get_layer("whitening")
     assert not whitening.trainable_weights
     positive, negative = np.split(tf.nn.conv2d(smooth, whitening.kernel, 1, "VALID").numpy(), 2, -1)
     np.testing.assert_allclose(positive, -negative, atol=1e-5)
@@ -94,9 +93,11 @@ def test_fastnet_starts_by_passing_its_input_through():
     assert np.std(conv(x)[..., 8:]) > 0.1
 
 
-def test_a_network_survives_a_keras_file(tmp_path):
-    network = as_if_trained(build(dropout=0.2))
-    calibrate(network, images(network))
+@pytest.mark.parametrize("model", ["fastnet", "dinov2"])
+def test_a_network_survives_a_keras_file(model, tmp_path):
+    built = network_of(model, dropout=0.2)
+    network = as_if_trained(built.model)
+    built.fit_whitening(images(network))
     network.save(tmp_path / "network.keras")
     assert_same_answers(keras.saving.load_model(tmp_path / "network.keras"), network, images(network))
 

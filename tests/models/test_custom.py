@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from kerastrain.config.model import ModelConfig
 from kerastrain.errors import InputError
 from kerastrain.models.batch_norm import BatchNormalization
+from kerastrain.models.build import build_network
 from kerastrain.models.pretrained import load_pretrained
-from tests.models.networks import assert_same_answers, build, images
+from tests.models.networks import assert_same_answers, build, images, network_of
 
 SOURCE = """
 import keras
@@ -132,9 +134,9 @@ def test_logits_are_float32_under_a_mixed_policy(name):
 def test_weights_that_the_user_saved_load(name):
     first = build(f"my_nets:{name}", 6, seed=1)
     original().save_weights("mine.weights.h5")
-    second = build(f"my_nets:{name}", 6, seed=2)
+    second = network_of(f"my_nets:{name}", 6, seed=2)
     load_pretrained(second, "mine.weights.h5")
-    assert_same_answers(second, first, images(first))
+    assert_same_answers(second.model, first, images(first))
 
 
 @pytest.mark.parametrize(
@@ -155,3 +157,14 @@ def test_weights_that_the_user_saved_load(name):
 def test_mistakes_are_explained(target, message):
     with pytest.raises(InputError, match=message):
         build(target, 6)
+
+
+def test_a_function_or_a_model_may_be_given_as_an_object():
+    def from_object(builder):
+        return build_network(ModelConfig(), (6, 6, 3), 3, builder=builder).model
+
+    named = build("my_nets:in_dense", 6)
+    for builder in (original(), sys.modules["my_nets"].in_dense):
+        assert_same_answers(from_object(builder), named, images(named))
+    with pytest.raises(InputError, match="The `model` argument cannot be called"):
+        from_object(lambda: None)

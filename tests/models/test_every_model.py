@@ -10,16 +10,16 @@ import tensorflow as tf
 from kerastrain.config.model import MODELS
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
-from kerastrain.models.backbone import split_backbone
+from kerastrain.models import precision
 from kerastrain.workflows.export import publish
 from kerastrain.workflows.load import open_export
-from tests.models.networks import as_if_trained, build, images
+from tests.models.networks import as_if_trained, build, images, network_of
 from tests.stand_ins import predictor_of
 
 # The larger sizes of a keras.applications family differ from its first only in their numbers.
 LARGER = re.compile(r"efficientnet_(b[1-7]|v2_(b[1-3]|[sml]))|convnext_(small|base|large)|mobilenet_v3_large")
 EVERY_MODEL = [
-    name if name == "fastnet" else pytest.param(name, marks=pytest.mark.slow)
+    name if name in ("fastnet", "dinov2") else pytest.param(name, marks=pytest.mark.slow)
     for name in MODELS
     if not LARGER.fullmatch(name)
 ]
@@ -45,9 +45,12 @@ def gradients_of_a_step(network):
 @pytest.mark.parametrize("model", EVERY_MODEL)
 def test_trains_in_mixed_float16(model):
     # BatchNorm over a single pixel of four images can magnify a gradient past float16's range.
-    network = build(model, max(MODELS[model].least_image_size, 64), policy="mixed_float16")
-    assert split_backbone(network)[0].output.dtype == "float16"
-    gradients_of_a_step(network)
+    network = network_of(model, max(MODELS[model].least_image_size, 64), policy="mixed_float16")
+    if MODELS[model].patch_size:  # A transformer's shortcuts, and so its features, stay in float32.
+        assert {x.output.dtype for x in network.model.layers[:-1] if hasattr(x, "kernel")} == {"float16"}
+    else:
+        assert network.backbone.output.dtype == "float16"
+    gradients_of_a_step(network.model)
 
 
 @pytest.mark.parametrize("model", EVERY_MODEL)
@@ -61,10 +64,14 @@ def test_trains_in_float32_and_exports(model, tmp_path):
     np.testing.assert_allclose(export.compute(x)["probabilities"], tf.nn.softmax(network(x)), atol=1e-3)
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
-def test_mixed_gradients_point_where_float32_ones_do(policy):
+@pytest.mark.parametrize("model", ["fastnet", "dinov2"])
+@pytest.mark.parametrize(
+    ("policy", "units"), [("mixed_float16", False), ("mixed_bfloat16", False), ("mixed_bfloat16", True)]
+)
+def test_mixed_gradients_point_where_float32_ones_do(model, policy, units, monkeypatch):
+    monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: units)
     exact, mixed = (
-        np.concatenate([np.ravel(part) for part in gradients_of_a_step(build(policy=policy))])
+        np.concatenate([np.ravel(part) for part in gradients_of_a_step(build(model, policy=policy))])
         for policy in ("float32", policy)
     )
     assert 0 < np.linalg.norm(mixed - exact) < 0.3 * np.linalg.norm(exact)

@@ -10,16 +10,7 @@ from kerastrain.models import layers, precision
 CASES = {
     "conv": ("Conv2D", {"filters": 5, "kernel_size": 3, "activation": "relu"}, (2, 7, 6, 3)),
     "winograd": ("Conv2D", {"filters": 256, "kernel_size": 3, "padding": "same"}, (24, 7, 4, 256)),
-    "patches": ("Conv2D", {"filters": 4, "kernel_size": (3, 2), "strides": (2, 1)}, (2, 8, 5, 256)),
-    "runs_of_four": ("Conv2D", {"filters": 6, "kernel_size": (3, 5)}, (2, 7, 12, 1)),
-    "runs_of_two": ("Conv2D", {"filters": 3, "kernel_size": 3, "activation": "relu"}, (2, 5, 8, 1)),
-    "odd_width": ("Conv2D", {"filters": 3, "kernel_size": 3}, (2, 5, 7, 1)),
-    "pointwise": ("Conv2D", {"filters": 4, "kernel_size": 1}, (2, 3, 5, 256)),
-    "subsampled": (
-        "Conv2D",
-        {"filters": 4, "kernel_size": 1, "strides": 2, "padding": "same"},
-        (2, 6, 5, 256),
-    ),
+    "strided": ("Conv2D", {"filters": 4, "kernel_size": (3, 2), "strides": (2, 1)}, (2, 8, 5, 256)),
     "dilated": ("Conv2D", {"filters": 4, "kernel_size": 3, "dilation_rate": 2}, (2, 6, 6, 256)),
     "grouped": ("Conv2D", {"filters": 4, "kernel_size": 3, "groups": 2}, (2, 5, 5, 6)),
     "group_per_channel": ("Conv2D", {"filters": 6, "kernel_size": 3, "groups": 3}, (2, 5, 5, 3)),
@@ -51,11 +42,23 @@ def training_graph(layer, shape):
     return function.get_concrete_function(tf.TensorSpec(shape)).graph
 
 
-@pytest.mark.parametrize(
-    ("policy", "tolerance"), [("float32", 2e-5), ("mixed_float16", 2e-3), ("mixed_bfloat16", 3e-2)]
-)
+@pytest.fixture(params=["float32", "mixed_float16", "mixed_bfloat16", "mixed_bfloat16 with units"])
+def policy(request, monkeypatch):
+    """Takes the path for a CPU with bfloat16 units, and the one for a CPU without, whichever this one is."""
+    if "units" in request.param and not precision.cpu_has_bfloat16():
+        # oneDNN's bfloat16 convolution sums in float32. What TensorFlow falls back on here does not.
+        def as_onednn(layer, inputs, kernel):
+            wide = (tf.cast(values, tf.float32) for values in (inputs, kernel))
+            return tf.cast(keras.layers.Conv2D.convolution_op(layer, *wide), inputs.dtype)
+
+        monkeypatch.setattr(layers.Conv2D, "convolution_op", as_onednn)
+    monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: "units" in request.param)
+    return request.param.split()[0]
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_outputs_and_gradients_match_keras(case, policy, tolerance):
+def test_outputs_and_gradients_match_keras(case, policy):
+    tolerance = {"float32": 2e-5, "mixed_float16": 2e-3, "mixed_bfloat16": 3e-2}[policy]
     kind, options, shape = CASES[case]
     stock, ours = getattr(keras.layers, kind)(**options), getattr(layers, kind)(**options, dtype=policy)
     x = normal(shape)
@@ -73,10 +76,42 @@ def test_outputs_and_gradients_match_keras(case, policy, tolerance):
         )
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("Conv2D", {"filters": 2, "kernel_size": 1}),
+        ("DepthwiseConv2D", {"kernel_size": 1}),
+        ("Dense", {"units": 2}),
+        ("BatchNormalization", {}),
+        ("AveragePooling2D", {"pool_size": 50}),
+        ("GlobalAveragePooling2D", {}),
+    ],
+)
+def test_long_sums_are_not_taken_in_16_bits(kind, options, policy):
+    """A 16-bit sum of ones stops growing at 256 or 2,048, and these have 2,500 or 20,000 terms."""
+    results = []
+    for layer in (getattr(keras.layers, kind)(**options), getattr(layers, kind)(**options, dtype=policy)):
+        x = tf.ones((8, 50, 50, 2))
+        layer.build(x.shape)
+        layer.set_weights([np.ones(weight.shape) / 2 for weight in layer.weights])
+        with tf.GradientTape() as tape:
+            y = tf.cast(layer(x), tf.float32)
+        results.append([y, *tape.gradient(y, layer.trainable_variables)])
+    for expected, got in zip(*results, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=0.01)
+
+
+def test_a_gates_gradient_is_summed_in_float32(policy):
+    gate = tf.ones((1, 1, 1, 2))
+    with tf.GradientTape() as tape:
+        tape.watch(gate)
+        y = layers.Multiply(dtype=policy)([tf.ones((1, 128, 128, 2)), gate])
+    np.testing.assert_array_equal(tape.gradient(y, gate), 128 * 128 * gate)
+
+
 @pytest.mark.skipif(not precision.on_cpu(), reason="a GPU uses its own kernels")
-@pytest.mark.parametrize("case", ["winograd", "patches", "pointwise", "subsampled"])
-def test_small_deep_maps_train_through_matrix_products_at_any_batch_size(case):
-    _, options, shape = CASES[case]
+def test_small_deep_maps_train_through_matrix_products_at_any_batch_size():
+    _, options, shape = CASES["winograd"]
     layer, x = layers.Conv2D(**options), normal(shape)
     direct = layer(x, training=False)
     any_batch = tf.function(lambda x: layer(x, training=True)).get_concrete_function(
@@ -88,15 +123,7 @@ def test_small_deep_maps_train_through_matrix_products_at_any_batch_size(case):
     assert any_batch(x[:0]).shape == (0, *direct.shape[1:])
 
 
-@pytest.mark.skipif(not precision.on_cpu(), reason="a GPU uses its own kernels")
-@pytest.mark.parametrize(("case", "filters"), [("runs_of_four", 24), ("runs_of_two", 6), ("odd_width", 3)])
-def test_few_filters_train_on_runs_of_pixels(case, filters):
-    _, options, shape = CASES[case]
-    operations = training_graph(layers.Conv2D(**options), shape).get_operations()
-    assert [op.outputs[0].shape[-1] for op in operations if op.type == "Conv2D"] == [filters]
-
-
-@pytest.mark.parametrize("case", ["conv", "winograd", "patches"])
+@pytest.mark.parametrize("case", ["conv", "winograd", "strided"])
 def test_a_gpu_gets_the_native_float16_convolution(case, monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["GPU:0"])
     _, options, shape = CASES[case]

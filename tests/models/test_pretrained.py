@@ -1,10 +1,5 @@
-import http.server
 import json
 import logging
-import os
-import subprocess
-import sys
-import threading
 
 import h5py
 import keras
@@ -14,9 +9,9 @@ import pytest
 import safetensors.numpy
 
 from kerastrain.errors import InputError
-from kerastrain.models.build import calibrate, needs_calibration
-from kerastrain.models.pretrained import describe_pretrained, load_pretrained, transfer_weights
-from tests.models.networks import as_if_trained, assert_same_answers, build, images
+from kerastrain.models.network import Network
+from kerastrain.models.pretrained import describe_pretrained, is_at_hand, load_pretrained, transfer_weights
+from tests.models.networks import as_if_trained, assert_same_answers, build, images, network_of
 
 CONFIG = {
     "architecture": "resnet18",
@@ -74,9 +69,9 @@ def test_a_timm_folder_brings_its_settings_and_weights(tmp_path, classes, dtype)
         "crop_fraction": 0.95,
         "interpolation": "bicubic",
     }
-    network = build("resnet18", 32, classes=3)
+    network = network_of("resnet18", 32, classes=3)
     assert load_pretrained(network, tmp_path) == (classes != 3)
-    layer = network.get_layer
+    layer = network.model.get_layer
     assert layer("layer3_0_conv1").kernel.numpy()[0, 2, 5, 9] == tensors["layer3.0.conv1.weight"][9, 5, 0, 2]
     assert (
         layer("layer2_0_downsample_1").moving_variance.numpy()[4]
@@ -87,12 +82,12 @@ def test_a_timm_folder_brings_its_settings_and_weights(tmp_path, classes, dtype)
 
 def take_over(way, source, network, folder):
     if way == "network":
-        return transfer_weights(source, network)
+        return transfer_weights(Network(source), Network(network))
     path = folder / f"saved{way}"
     source.compile(optimizer="adam")
     source.optimizer.build(source.trainable_variables)
     (source.save if way == ".keras" else source.save_weights)(path)
-    return load_pretrained(network, path)
+    return load_pretrained(Network(network), path)
 
 
 WAYS = pytest.mark.parametrize("way", ["network", ".keras", ".weights.h5"])
@@ -101,10 +96,10 @@ WAYS = pytest.mark.parametrize("way", ["network", ".keras", ".weights.h5"])
 @WAYS
 def test_the_same_classes_keep_the_head(way, tmp_path):
     source, network = as_if_trained(build(seed=1)), build(seed=2)
-    calibrate(source, images(source))
+    Network(source).fit_whitening(images(source))
     assert take_over(way, source, network, tmp_path) is False
     assert_same_answers(network, source, images(source))
-    assert not needs_calibration(network)
+    assert not Network(network).needs_whitening
 
 
 @WAYS
@@ -125,6 +120,38 @@ def test_any_other_mismatch_is_an_error_and_changes_nothing(way, other, tmp_path
     with pytest.raises(InputError, match="does not fit --model=fastnet"):
         take_over(way, as_if_trained(build(seed=1, **other)), network, tmp_path)
     assert all(map(np.array_equal, before, network.get_weights()))
+
+
+@pytest.mark.parametrize(
+    ("classes", "taken"),
+    [("cab", [2, 0, 1]), ("ca", [2, 0]), ("xbyc", [None, 1, None, 2]), ("xyz", [None] * 3)],
+)
+def test_a_warm_start_matches_classes_by_name(classes, taken):
+    earlier, network = network_of("lenet5", seed=1), network_of("lenet5", classes=len(classes), seed=2)
+    fresh, learnt = network.head_layer.get_weights(), earlier.head_layer.get_weights()
+    assert transfer_weights(earlier, network, "old", list("abc"), list(classes)) == (classes == "xyz")
+    assert all(map(np.array_equal, network.backbone.get_weights(), earlier.backbone.get_weights()))
+    for now, new, old in zip(network.head_layer.get_weights(), fresh, learnt, strict=True):
+        for index, source in enumerate(taken):
+            np.testing.assert_array_equal(
+                now[..., index], new[..., index] if source is None else old[..., source]
+            )
+
+
+def test_a_transformer_starts_from_a_run_of_another_size():
+    earlier, network = network_of("vit", 16, seed=1), network_of("vit", (8, 24), seed=2)
+    earlier.model.get_layer("tokens").positions.assign(np.ones((4, 4, 1)) * np.arange(16))
+    assert transfer_weights(earlier, network) is False
+    resized = network.model.get_layer("tokens").positions
+    np.testing.assert_allclose(resized, np.ones((2, 6, 1)) * np.arange(16), atol=1e-5)
+
+
+def test_the_digest_follows_the_content_and_not_the_place(tmp_path):
+    for name, content in (("a", "one"), ("b", "one"), ("c", "two")):
+        (tmp_path / f"{name}.safetensors").write_text(content)
+    a, b, c = (describe_pretrained(tmp_path / f"{name}.safetensors").digest for name in "abc")
+    assert a == b != c
+    assert is_at_hand(tmp_path / "a.safetensors") and not is_at_hand(tmp_path / "d.safetensors")
 
 
 def test_a_file_without_a_head_gives_the_backbone(tmp_path):
@@ -152,72 +179,11 @@ def test_bad_folders_are_explained(files, message, tmp_path):
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=f"--pretrained=.*{message}"):
-        load_pretrained(build("lenet5"), tmp_path)
+        load_pretrained(network_of("lenet5"), tmp_path)
 
 
 def test_an_older_h5_file_says_how_to_convert_it(tmp_path):
     with h5py.File(tmp_path / "old.h5", "w") as file:
         file["model_weights/dense/dense/kernel:0"] = np.zeros((2, 2))
     with pytest.raises(InputError, match="save it again"):
-        load_pretrained(build("lenet5"), tmp_path / "old.h5")
-
-
-class Hub(http.server.BaseHTTPRequestHandler):
-    """Serves one model in the way that Hugging Face does."""
-
-    def do_HEAD(self):
-        name = self.path.removeprefix("/timm/tiny/resolve/main/")
-        self.body = {"config.json": json.dumps(CONFIG).encode(), "model.safetensors": b"weights"}.get(
-            name, b""
-        )
-        self.send_response(200 if self.body else 404)
-        for header in (("ETag", f'"{len(self.body)}"'), ("X-Repo-Commit", "a" * 40)):
-            self.send_header(*header)
-        self.send_header("Content-Length", str(len(self.body)))
-        self.end_headers()
-
-    def do_GET(self):
-        self.do_HEAD()
-        self.wfile.write(self.body)
-
-    def log_message(self, *args):
-        pass
-
-
-DESCRIBE = """
-import sys
-from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained
-for name in sys.argv[1:]:
-    try:
-        print(describe_pretrained(name).path.read_text())
-    except WeightsUnavailable as error:
-        print(error)
-assert "tensorflow" not in sys.modules
-"""
-
-
-def test_a_download_is_kept_for_offline_use_and_a_failure_names_the_way_out(tmp_path):
-    def describe(*names):
-        environment = {
-            k: v
-            for k, v in os.environ.items()
-            if not k.upper().startswith("HF_") and "PROXY" not in k.upper()
-        }
-        environment.update(HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}", HF_HOME=str(tmp_path))
-        command = [sys.executable, "-c", DESCRIBE, *names]
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-        assert result.returncode == 0, result.stderr
-        assert "Retrying" not in result.stderr
-        return result.stdout.splitlines()
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            downloaded, misspelt = describe("timm/tiny", "timm/tinny")
-        finally:
-            server.shutdown()
-    cached, unreachable = describe("timm/tiny", "timm/other")
-
-    assert downloaded == cached == "weights"
-    assert "Check the name" in misspelt and "--pretrained=none" in misspelt
-    assert "Check the network" in unreachable and "--pretrained=none" in unreachable
+        load_pretrained(network_of("lenet5"), tmp_path / "old.h5")

@@ -33,8 +33,8 @@ def test_answers_as_timm_does(name, shared_data, tmp_path):
     preprocessing = Preprocessing.pick(settings)
     network = build_network(ModelConfig.pick(settings), preprocessing.shape, 1000)
     load_pretrained(network, name)
-    folded = fold_batch_norm(network)
-    gap = max(np.abs(model(timm["inputs"]) - timm["logits"][:8]).max() for model in (network, folded))
+    folded = fold_batch_norm(network.model)
+    gap = max(np.abs(model(timm["inputs"]) - timm["logits"][:8]).max() for model in (network.model, folded))
 
     def read(file):
         pixels = tf.io.decode_jpeg(tf.io.read_file(file), 3, dct_method="INTEGER_ACCURATE")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerastrain.models.cpu import winograd
+from kerastrain.models import winograd
 
 
 @pytest.mark.parametrize("tile", [2, 3, 4])

@@ -9,7 +9,7 @@ from keras.ops import softmax
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
-from kerastrain.models.build import build_network, calibrate
+from kerastrain.models.build import build_network
 from kerastrain.models.graph import leaf_layers
 from kerastrain.serving.formats.saved_model import write_saved_model
 from kerastrain.serving.launch import FROZEN_WEIGHTS
@@ -21,6 +21,8 @@ FAMILIES = [
     "lenet",
     "lenet5",
     "fastnet",
+    "dinov2",
+    "vit",
     "resnet18",
     "resnet50",
     "alexnet",
@@ -40,14 +42,15 @@ FAMILIES = [
 def test_every_signature_runs_in_the_cpp_loader(model, tmp_path, caplog, monkeypatch):
     config = ModelConfig(model=model, batch_norm_momentum=0)
     settings = Preprocessing(image_size=max(config.least_image_size, 32), mean=0.5, std=0.25)
-    network = build_network(config, settings.shape, 3)
+    built = build_network(config, settings.shape, 3)
+    network = built.model
     # Fresh networks have branches scaled to zero and statistics that flatten every answer.
     random = np.random.default_rng(0)
     for weight in (weight for layer in leaf_layers(network) for weight in layer.trainable_weights):
         if len(weight.shape) == 1:
             weight.assign_add(random.uniform(0.05, 0.2, weight.shape))
     images = random.normal(size=(16, *settings.shape)).astype(np.float32)
-    calibrate(network, images)
+    built.fit_whitening(images)
     network(images, training=True)
     assert np.ptp(network(images), axis=0).max() > 1e-4
 

@@ -16,7 +16,9 @@ def sample():
 
 @pytest.fixture
 def hub(monkeypatch):
-    monkeypatch.setattr(defaults, "describe_pretrained", lambda source: Pretrained(source, None, BROUGHT))
+    monkeypatch.setattr(
+        defaults, "describe_pretrained", lambda source, model: Pretrained(source, None, BROUGHT)
+    )
 
 
 def picked(data, *names, gpu=False, replicas=1, **given):
@@ -77,7 +79,7 @@ def test_weights_that_cannot_be_downloaded_name_the_way_out(tiny_data, tmp_path,
     def refuse(*_, **__):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", refuse)
     with pytest.raises(WeightsUnavailable, match=r"no route.*--pretrained=none"):
         kerastrain.train(tiny_data.folder, tmp_path)

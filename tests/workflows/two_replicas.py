@@ -14,7 +14,7 @@ def main():
 
     from kerastrain.config.model import ModelConfig
     from kerastrain.config.training import DeviceConfig
-    from kerastrain.models.build import build_network, calibrate
+    from kerastrain.models.build import build_network
     from kerastrain.training.strategy import open_cluster
 
     mirrored = open_cluster(DeviceConfig(cpu_replicas=2)).strategy
@@ -28,8 +28,10 @@ def main():
             network = build_network(
                 ModelConfig(model="fastnet", widths=(4,), **options), (9, 9, 1), 2, policy
             )
-            calibrate(network, images)
-            return kerastrain.TrainStep(network, loss, keras.optimizers.SGD(0.1, 0.9), initial_loss_scale=128)
+            network.fit_whitening(images)
+            return kerastrain.TrainStep(
+                network.model, loss, keras.optimizers.SGD(0.1, 0.9), initial_loss_scale=128
+            )
 
     def train(step, inputs):
         kerastrain.run_loop(step, tf.data.Dataset.from_tensors((inputs, labels)), steps=1)

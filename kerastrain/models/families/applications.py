@@ -10,16 +10,16 @@ import keras
 
 from kerastrain.config.model import ModelConfig
 from kerastrain.models import layers
-from kerastrain.models.adoption import with_fast_layers
-from kerastrain.models.graph import head_layer, leaf_layers, rewrite
+from kerastrain.models.graph import head_layer, leaf_layers, rewrite, with_fast_layers
+from kerastrain.models.network import Network
 
 _COUNTED_NAME = re.compile(r"(conv2d|batch_normalization|dense|dropout)(_\d+)?")
 
 
-def application(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -> keras.Model:
-    """Takes input normalised by the model's facts, whatever the family expects in Keras."""
-    build = stock_builder(config.model)
-    stock = build(weights=None, input_shape=shape, classes=num_classes, classifier_activation=None)
+def application(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Network:
+    """Leaves out Keras's own input scaling. The `mean` and `std` of the model's row take its place."""
+    build, shape = stock_builder(config.model), images.shape[1:]
+    stock = build(weights=None, input_shape=shape, classes=outputs, classifier_activation=None)
     for layer in stock.layers[stock.layers.index(head_layer(stock)) :]:
         layer.dtype_policy = "float32"
     counts: collections.Counter[str] = collections.Counter()
@@ -36,11 +36,18 @@ def application(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -
         return None
 
     network = with_fast_layers(stock, edit)
-    return network if config.dropout is None else _with_dropout(network, config.dropout)
+    return Network(network if config.dropout is None else _with_dropout(network, config.dropout))
+
+
+def imagenet_weights(model: str) -> list[keras.Variable]:
+    """Returns Keras's ImageNet weights in the order of our network's. Keras downloads and caches them."""
+    stock = stock_builder(model)(weights="imagenet")
+    kept = (layer for layer in stock.layers if not isinstance(layer, keras.layers.Normalization))
+    return [weight for layer in kept for weight in layer.weights]
 
 
 def stock_builder(model: str) -> Callable[..., keras.Model]:
-    """The function of that name, which Keras spells in camel case."""
+    """Finds the function of that name, which Keras spells in camel case."""
     functions = inspect.getmembers(keras.applications, inspect.isfunction)
     return {name.lower(): function for name, function in functions}[model.replace("_", "")]
 

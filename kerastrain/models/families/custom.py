@@ -1,37 +1,41 @@
-"""A user's own network, named as package.module:function."""
+"""A user's own network: a function, the name of one as package.module:function, or a Keras model."""
 
 import contextlib
 import importlib
 import inspect
 import logging
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 
-from kerastrain.config.model import ModelConfig
 from kerastrain.errors import InputError, suggest
 from kerastrain.models import layers
-from kerastrain.models.adoption import with_fast_layers
-from kerastrain.models.graph import is_functional, rewrite, trace
-from kerastrain.runtime import current_folder_importable
+from kerastrain.models.graph import is_functional, rewrite, trace, with_fast_layers
+from kerastrain.models.network import Network
+from kerastrain.runtime import current_folder_importable, import_named
 
 log = logging.getLogger(__name__)
+
+Builder: TypeAlias = Callable[[tuple[int, ...], int], keras.Model] | keras.Model
 
 _SQUASHING = (keras.activations.softmax, keras.activations.sigmoid)
 _CONTRACT = "It must take (input_shape, num_classes) and return a keras.Model with one score per class."
 
 
-def custom(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -> keras.Model:
-    """Calls the user's function, and makes its network give float32 logits."""
-    flag = f"--model={config.model}"
+def custom(shape: tuple[int, ...], num_classes: int, source: Builder | str) -> Network:
+    """Builds the user's network, and makes it give float32 logits."""
+    flag = f"--model={source}" if isinstance(source, str) else "The `model` argument"
     with current_folder_importable():
-        function = _find(config.model, flag)
+        function = _find(source, flag) if isinstance(source, str) else source
+        if not (ready := isinstance(source, keras.Model)):
+            _require_builder(function, flag)
         with _blamed_on(f"{flag} failed on images of shape {shape}", "Fix it, or try another --image_size."):
-            network = function(shape, num_classes)
+            network = source if ready else function(shape, num_classes)
             if not isinstance(network, keras.Model):
                 raise InputError(f"{flag} returned {type(network).__name__}. {_CONTRACT}")
             if len(getattr(network, "inputs", None) or []) > 1:
@@ -48,7 +52,8 @@ def custom(shape: tuple[int, ...], num_classes: int, config: ModelConfig) -> ker
             f"{flag} gives scores of shape {', '.join(map(str, shapes))} for each image, and the data has "
             f"{num_classes} classes. {_CONTRACT}"
         )
-    return _as_logits(network, shape, keras.ops.convert_to_numpy(keras.tree.flatten(scores)[0]), flag)
+    scores = keras.ops.convert_to_numpy(keras.tree.flatten(scores)[0])
+    return Network(_as_logits(network, shape, scores, flag))
 
 
 def _as_logits(network: keras.Model, shape: tuple[int, ...], scores: np.ndarray, flag: str) -> keras.Model:
@@ -96,30 +101,32 @@ class Logarithm(keras.Layer):
 
 
 def _find(target: str, flag: str) -> Callable[..., Any]:
-    module, _, path = target.partition(":")
+    module = target.partition(":")[0]
     importlib.invalidate_caches()
     with _blamed_on(f"{flag}: importing {module} failed", "Fix that module."):
         try:
-            found: Any = importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise
+            return import_named("model", target)
+        except InputError as error:
+            cause = error.__cause__ or error
+        if isinstance(cause, ModuleNotFoundError) and f"{module}.".startswith(f"{cause.name}."):
             hint = " Leave out the .py." if module.endswith(".py") else ""
             raise InputError(
                 f"{flag}: there is no module {module} in {Path.cwd()} or among the installed packages.{hint} "
                 "Run the command from the folder that holds it, or add that folder to PYTHONPATH."
-            ) from None
-    for name in path.split("."):
-        if not hasattr(found, name):
-            raise InputError(f"{flag}: {module} has no {path}.{suggest(name, dir(found))}")
-        found = getattr(found, name)
+            )
+        if isinstance(cause, AttributeError) and module in sys.modules:
+            name = target.partition(":")[2]
+            raise InputError(f"{flag}: {module} has no {name}.{suggest(cause.name or name, dir(cause.obj))}")
+        raise cause
+
+
+def _require_builder(found: Any, flag: str) -> None:
     try:
         if isinstance(found, keras.Layer):
             raise TypeError("it is a network, not a function that builds one")
         inspect.signature(found).bind((), 0)
     except TypeError as error:
         raise InputError(f"{flag} cannot be called: {error}. {_CONTRACT}") from None
-    return found
 
 
 @contextlib.contextmanager
@@ -130,7 +137,7 @@ def _blamed_on(what: str, fix: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        libraries = {"keras", "tensorflow", "numpy", "kerastrain", "importlib"}
+        libraries = {"keras", "tensorflow", "numpy", "kerastrain", "importlib", "pkgutil"}
         places = [
             f" at {frame.f_code.co_filename}, line {line}"
             for frame, line in traceback.walk_tb(error.__traceback__)

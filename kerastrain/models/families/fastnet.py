@@ -8,21 +8,22 @@ import tensorflow as tf
 
 from kerastrain.config.model import ModelConfig
 from kerastrain.models import layers
-
-_MOST_PATCHES = 2_000_000
-_EIGENVALUE_FLOOR = 5e-4  # keeps directions with no variance, as in grey stored as colour, from blowing up
+from kerastrain.models.network import Network
 
 
-def fastnet(x: keras.KerasTensor, num_classes: int, config: ModelConfig) -> keras.KerasTensor:
-    x = Whitening(8 * x.shape[-1], 2, activation=config.activation, name="whitening")(x)
+def fastnet(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Network:
+    x = layers.Whitening(8 * images.shape[-1], 2, activation=config.activation, name="whitening")(images)
+    block_inputs = []
     for index, width in enumerate(config.widths, 1):
+        block_inputs.append(x)
         x = _block(x, width, config, f"block{index}")
     # A pool's gradient is one op; that of GlobalMaxPooling2D is five.
-    x = layers.MaxPooling2D(x.shape[1:3], name="pool")(x)
-    x = keras.layers.Flatten(name="flatten")(x)
-    x = layers.dropout(x, config.dropout, 0)
-    x = layers.head(num_classes, use_bias=False, kernel_initializer=_uniform())(x)
-    return layers.Scale(1 / 9, dtype="float32", name="logits")(x)
+    pooled = layers.MaxPooling2D(x.shape[1:3], name="pool")(x)
+    features = keras.layers.Flatten(name="flatten")(pooled)
+    dropped = layers.dropout(features, config.dropout, 0)
+    scores = layers.head(outputs, use_bias=False, kernel_initializer=_uniform())(dropped)
+    logits = layers.Scale(1 / 9, dtype="float32", name="logits")(scores)
+    return Network.of(images, logits, block_inputs=block_inputs, feature_map=x, features=features)
 
 
 def _block(x: keras.KerasTensor, width: int, config: ModelConfig, name: str) -> keras.KerasTensor:
@@ -43,7 +44,7 @@ def _block(x: keras.KerasTensor, width: int, config: ModelConfig, name: str) -> 
 
 
 def _uniform() -> keras.Initializer:
-    """PyTorch's default, which the paper's learning rates assume."""
+    """Returns PyTorch's default initializer, which the paper's learning rates assume."""
     return keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
 
 
@@ -63,34 +64,3 @@ class Dirac(keras.Initializer):
 
     def get_config(self) -> dict[str, Any]:
         return {}
-
-
-@layers.serializable
-class Whitening(layers.Conv2D):
-    """Projects each patch on the data's principal directions, in both signs. It never trains."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{**kwargs, "use_bias": False})
-
-    def build(self, input_shape: Any) -> None:
-        super().build(input_shape)
-        self.kernel.assign(self._uncalibrated())
-        self.trainable = False
-
-    @property
-    def calibrated(self) -> bool:
-        return not np.array_equal(self.kernel.numpy(), self._uncalibrated())
-
-    def calibrate(self, images: np.ndarray) -> None:
-        windows = np.lib.stride_tricks.sliding_window_view(images, self.kernel_size, axis=(1, 2))
-        step = -(-np.prod(windows.shape[:3]) // _MOST_PATCHES)
-        patches = np.moveaxis(windows[::step], 3, -1).reshape(-1, self.filters // 2).astype(np.float64)
-        variances, directions = np.linalg.eigh(patches.T @ patches / len(patches))
-        scaled = directions / np.sqrt(np.maximum(variances, 0) + _EIGENVALUE_FLOOR)
-        self.kernel.assign(self._both_signs(scaled[:, ::-1]))
-
-    def _uncalibrated(self) -> np.ndarray:
-        return self._both_signs(np.eye(self.filters // 2))
-
-    def _both_signs(self, columns: np.ndarray) -> np.ndarray:
-        return np.hstack([columns, -columns]).reshape(self.kernel.shape).astype(np.float32)

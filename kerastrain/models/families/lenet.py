@@ -4,37 +4,44 @@ import keras
 
 from kerastrain.config.model import ModelConfig
 from kerastrain.models import layers
+from kerastrain.models.network import Network
 
 
-def lenet(x: keras.KerasTensor, num_classes: int, config: ModelConfig) -> keras.KerasTensor:
-    """As in OneFlow's MNIST example."""
+def lenet(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Network:
+    """Builds the network of OneFlow's MNIST example."""
+    x, maps = images, []
     for index, filters in enumerate((32, 64), 1):
         x = layers.Conv2D(filters, 5, padding="same", kernel_initializer=_normal(0.1), name=f"conv{index}")(x)
         x = _pool_and_relu(x, "same", index)
+        maps.append(x)
     x = keras.layers.Flatten(name="flatten")(x)
-    x = layers.Dense(512, "relu", kernel_initializer=_normal(0.1), name="dense1")(x)
-    x = layers.dropout(x, config.dropout, 0.5)
-    return layers.head(num_classes, kernel_initializer=_normal(0.1))(x)
+    features = layers.Dense(512, "relu", kernel_initializer=_normal(0.1), name="dense1")(x)
+    x = layers.dropout(features, config.dropout, 0.5)
+    logits = layers.head(outputs, kernel_initializer=_normal(0.1))(x)
+    return Network.of(images, logits, block_inputs=maps, feature_map=maps[-1], features=features)
 
 
-def lenet5(x: keras.KerasTensor, num_classes: int, config: ModelConfig) -> keras.KerasTensor:
-    """As in MindSpore's MNIST example."""
+def lenet5(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Network:
+    """Builds the network of MindSpore's MNIST example."""
+    x, maps = images, []
     for index, filters in enumerate((6, 16), 1):
-        x = layers.Conv2D(filters, 5, use_bias=False, kernel_initializer=_normal(0.02), name=f"conv{index}")(
-            x
+        conv = layers.Conv2D(
+            filters, 5, use_bias=False, kernel_initializer=_normal(0.02), name=f"conv{index}"
         )
-        x = _pool_and_relu(x, "valid", index)
-    x = keras.layers.Flatten(name="flatten")(x)
+        x = _pool_and_relu(conv(x), "valid", index)
+        maps.append(x)
+    features = keras.layers.Flatten(name="flatten")(x)
     for index, units in enumerate((120, 84), 1):
-        x = layers.Dense(
+        features = layers.Dense(
             units,
             "relu",
             kernel_initializer=_normal(0.02),
             bias_initializer=_normal(0.02),
             name=f"dense{index}",
-        )(x)
-    x = layers.dropout(x, config.dropout, 0)
-    return layers.head(num_classes, kernel_initializer=_normal(0.02), bias_initializer=_normal(0.02))(x)
+        )(features)
+    x = layers.dropout(features, config.dropout, 0)
+    logits = layers.head(outputs, kernel_initializer=_normal(0.02), bias_initializer=_normal(0.02))(x)
+    return Network.of(images, logits, block_inputs=maps, feature_map=maps[-1], features=features)
 
 
 def _pool_and_relu(x: keras.KerasTensor, padding: str, index: int) -> keras.KerasTensor:

@@ -1,22 +1,31 @@
 """ResNet v1.5. Layer names are timm's, with underscores for dots."""
 
 import keras
+import numpy as np
 
 from kerastrain.config.model import ModelConfig
 from kerastrain.models import layers
+from kerastrain.models.network import Network, Tensors, in_keras_layout
+from kerastrain.models.transfer import renamed
 
-# Blocks in each stage, and whether they are bottlenecks.
-DEPTHS = {
-    "resnet18": ((2, 2, 2, 2), False),
-    "resnet34": ((3, 4, 6, 3), False),
-    "resnet50": ((3, 4, 6, 3), True),
-    "resnet101": ((3, 4, 23, 3), True),
-}
+# From transformers' names to timm's. Its stages and convolutions count from 0, and timm's from 1.
+_RENAMES = (
+    (r"^resnet\.", ""),
+    (r"^embedder\.embedder\.", "layer.0."),
+    (r"^encoder\.stages\.(\d+)\.layers", lambda found: f"layer{int(found[1]) + 1}"),
+    (r"layer\.(\d)\.convolution", lambda found: f"conv{int(found[1]) + 1}"),
+    (r"layer\.(\d)\.normalization", lambda found: f"bn{int(found[1]) + 1}"),
+    (r"shortcut\.convolution", "downsample.0"),
+    (r"shortcut\.normalization", "downsample.1"),
+    (r"^classifier\.1\.", "head."),
+)
 
 
-def resnet(x: keras.KerasTensor, num_classes: int, config: ModelConfig) -> keras.KerasTensor:
-    counts, bottleneck = DEPTHS[config.model]
-    x = _stem(x, config)
+def resnet(
+    images: keras.KerasTensor, outputs: int, config: ModelConfig, *, counts: tuple[int, ...], bottleneck: bool
+) -> Network:
+    """`counts` are the numbers of blocks in the four stages."""
+    x, block_inputs = _stem(images, config), []
     for stage, count in enumerate(counts):
         width = 64 * 2**stage
         for index in range(count):
@@ -25,10 +34,18 @@ def resnet(x: keras.KerasTensor, num_classes: int, config: ModelConfig) -> keras
                 convolutions = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
             else:
                 convolutions = [(width, 3, stride), (width, 3, 1)]
+            block_inputs.append(x)
             x = _block(x, convolutions, stride, config, f"layer{stage + 1}_{index}")
-    x = layers.GlobalAveragePooling2D(name="pool")(x)
-    x = layers.dropout(x, config.dropout, 0)
-    return layers.head(num_classes, kernel_initializer=keras.initializers.TruncatedNormal(stddev=0.01))(x)
+    features = layers.GlobalAveragePooling2D(name="pool")(x)
+    dropped = layers.dropout(features, config.dropout, 0)
+    logits = layers.head(outputs, kernel_initializer=keras.initializers.TruncatedNormal(stddev=0.01))(dropped)
+    return Network.of(
+        images, logits, block_inputs=block_inputs, feature_map=x, features=features, read_published=_read
+    )
+
+
+def _read(tensors: Tensors) -> dict[str, np.ndarray]:
+    return in_keras_layout(renamed(tensors, _RENAMES))
 
 
 def _stem(x: keras.KerasTensor, config: ModelConfig) -> keras.KerasTensor:

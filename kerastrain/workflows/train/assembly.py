@@ -1,15 +1,12 @@
 """Builds the network and the training step that a plan describes."""
 
-import logging
 import math
 from pathlib import Path
 
-import keras
-
 from kerastrain.config.pipeline import InputConfig
 from kerastrain.inference.predictor import Predictor
-from kerastrain.models.backbone import split_backbone
-from kerastrain.models.build import build_network, calibrate, needs_calibration
+from kerastrain.models.build import build_network
+from kerastrain.models.network import Network
 from kerastrain.models.precision import on_cpu
 from kerastrain.models.pretrained import load_pretrained, transfer_weights
 from kerastrain.pipeline.preprocess import normalise
@@ -28,12 +25,10 @@ from kerastrain.training.watching import watched
 from kerastrain.workflows.train.defaults import is_run
 from kerastrain.workflows.train.plan import Plan
 
-log = logging.getLogger(__name__)
-
-_CALIBRATION_PIXELS = 1_000_000
+_WHITENING_PIXELS = 1_000_000
 
 
-def assemble(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tuple[keras.Model, TrainStep]:
+def assemble(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tuple[Network, TrainStep]:
     """The whole network, and the step that trains it or, with a frozen backbone, its head."""
     config = plan.config
     shape, classes = config.input.preprocessing.shape, len(plan.data.manifest.classes)
@@ -46,47 +41,44 @@ def assemble(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tup
         network = build_network(
             config.model, shape, classes, config.step.policy, config.seed, builder=builder
         )
-    if checkpoint is None and (config.model.pretrained or needs_calibration(network)):
+    if checkpoint is None and (config.model.pretrained or network.needs_whitening):
         if cluster.is_chief:
             _set_first_weights(network, plan)
         if cluster.workers > 1:
-            shared = cluster.from_chief(Checkpoint(state.live_weights(network), {}).to_bytes())
-            state.restore_for_inference(network, Checkpoint.from_bytes(shared).arrays)
+            shared = cluster.from_chief(Checkpoint(state.live_weights(network.model), {}).to_bytes())
+            state.restore_for_inference(network.model, Checkpoint.from_bytes(shared).arrays)
     with cluster.strategy.scope():
         model = _build_step(network, plan)
     if checkpoint is not None:
-        state.restore(network, model, checkpoint.arrays)
+        state.restore(network.model, model, checkpoint.arrays)
     return network, model
 
 
-def _set_first_weights(network: keras.Model, plan: Plan) -> None:
+def _set_first_weights(network: Network, plan: Plan) -> None:
     source, settings = plan.config.model.pretrained, plan.config.input.preprocessing
     if source and is_run(source):
         earlier = Predictor.of_run(RunFolder(Path(source)))
-        transfer_weights(earlier.keras_model, network, source)
-        if (
-            len(earlier.classes) == len(plan.data.manifest.classes)
-            and earlier.classes != plan.data.manifest.classes
-        ):
-            log.warning("%s has as many classes but other names. Its head is kept as the start.", source)
+        classes = plan.data.manifest.classes
+        transfer_weights(Network(earlier.keras_model), network, source, earlier.classes, classes)
     elif source:
         load_pretrained(network, source)
-    if needs_calibration(network):
-        count = max(16, _CALIBRATION_PIXELS // math.prod(settings.size))
+    if network.needs_whitening:
+        count = max(16, _WHITENING_PIXELS // math.prod(settings.size))
         images, _ = augmented_samples(plan.data, InputConfig(preprocessing=settings), count, plan.config.seed)
-        calibrate(network, normalise(images, settings).numpy())
+        network.fit_whitening(normalise(images, settings).numpy())
 
 
-def _build_step(network: keras.Model, plan: Plan) -> TrainStep:
+def _build_step(network: Network, plan: Plan) -> TrainStep:
     config, step, debug = plan.config, plan.config.step, plan.config.debug
-    trained, backbone = network, None
+    trained, backbone, depths = network.model, None, []
     if config.model.freeze == "backbone":
-        trained = split_backbone(network)[1]
-    elif config.optimizer.backbone_rate != 1:
-        backbone = split_backbone(network)[0]
+        trained = network.head
+    elif config.optimizer.backbone_rate != 1 or config.optimizer.layer_decay != 1:
+        backbone = network.backbone
+        depths = [(variable, network.depth(variable)) for variable in trained.trainable_variables]
     objects, task = plan.objects, plan.task
     if objects.optimizer is None:
-        optimizer = build_optimizer(config.optimizer, trained, backbone)
+        optimizer = build_optimizer(config.optimizer, trained, backbone, depths)
         schedule = build_schedule(config.schedule, plan.total_steps, plan.steps_per_epoch)
     else:  # A copy has no state yet, and keeps the object's own rate or schedule.
         optimizer, schedule = type(objects.optimizer).from_config(objects.optimizer.get_config()), None

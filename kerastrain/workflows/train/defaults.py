@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain.config.model import MODELS, ModelConfig, hub_name
+from kerastrain.config.model import (
+    MODELS,
+    PHOTO_MODEL,
+    SMALL_IMAGE_MODEL,
+    TRAINING_ONLY,
+    ModelConfig,
+    hub_name,
+)
 from kerastrain.config.pipeline import AugmentConfig, CropConfig, InputConfig, Preprocessing
 from kerastrain.errors import InputError
 from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained
@@ -16,7 +23,6 @@ from kerastrain.workflows.train import presets
 from kerastrain.workflows.train.presets import Preset
 
 SMALL_SIDE = 64
-_TRAINING_ONLY = ("pretrained", "freeze", "synchronized_batch_norm", "batch_norm_precision")
 _LEAST_STEPS_PER_EPOCH = 12
 # ResNet-50's features are several points better, and cost a minute or two more for this many photos.
 _FEW_PHOTOS = 2000
@@ -52,7 +58,7 @@ def choose(given: Mapping[str, Any], data: DataSet, *, gpu: bool, replicas: int)
 def input_for(data: DataSet, given: Mapping[str, Any]) -> InputConfig:
     """What training from scratch would feed the network."""
     choices = Choices(given)
-    choices.offer("", model="fastnet" if _is_small(data) else "resnet18")
+    choices.offer("", model=SMALL_IMAGE_MODEL if _is_small(data) else PHOTO_MODEL)
     _choose_input(choices, data)
     return InputConfig.pick(choices.values)
 
@@ -79,18 +85,19 @@ def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
     if source is None:
         values["pretrained"] = None
         if _is_small(data):
-            choices.offer("for small images", model="fastnet")
-        choices.offer("for photos", model="resnet18")
-        if _is_small(data) and values["model"].startswith("resnet") and "image_size" not in values:
+            choices.offer("for small images", model=SMALL_IMAGE_MODEL)
+        choices.offer("for photos", model=PHOTO_MODEL)
+        flags = facts.flags if (facts := MODELS.get(values["model"])) else ()
+        if _is_small(data) and "stem" in flags and "image_size" not in values:
             choices.offer("for small images", stem="small")
-        if values["model"] == "fastnet":
+        if "widths" in flags:
             widths = (64, 256, 256) if gpu else (32, 64, 128)
             side = np.min(values.get("image_size", min(*data.manifest.median_size, SMALL_SIDE)))
             choices.offer("for the hardware", widths=widths + widths[-1:] * int(side > 48))
         return
 
     try:
-        brought = _settings_of(source)
+        brought = _settings_of(source, values.get("model"))
     except WeightsUnavailable as error:
         if not picks_weights:
             raise
@@ -108,24 +115,29 @@ def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
 
 
 def _may_freeze(values: Mapping[str, Any]) -> bool:
-    steers_backbone = {"backbone_rate", *CropConfig().values(), *AugmentConfig().values()} & values.keys()
+    steers_backbone = {
+        "backbone_rate",
+        "layer_decay",
+        "train_blocks",
+        *CropConfig().values(),
+        *AugmentConfig().values(),
+    } & values.keys()
     return values.get("freeze") != "none" and not steers_backbone and values.get("presets", True)
 
 
-def _settings_of(source: str) -> dict[str, Any]:
+def _settings_of(source: str, model: str | None) -> dict[str, Any]:
     if not is_run(source):
-        return describe_pretrained(source).settings
+        return describe_pretrained(source, model).settings
     settings = RunFolder(Path(source).expanduser()).read_record().settings
     names = [*ModelConfig().values(), *Preprocessing().values()]
-    return {name: settings[name] for name in names if name in settings and name not in _TRAINING_ONLY}
+    return {name: settings[name] for name in names if name in settings and name not in TRAINING_ONLY}
 
 
 def _choose_input(choices: Choices, data: DataSet) -> None:
     values, manifest, small = choices.values, data.manifest, _is_small(data)
-    name = values["model"]
-    facts = MODELS.get(name)
-    if facts and (name.startswith("lenet") or not small):
-        choices.offer("for the model", image_size=SMALL_SIDE if name == "fastnet" else facts.image_size)
+    facts = MODELS.get(values["model"])
+    if facts and (facts.keeps_size or not small):
+        choices.offer("for the model", image_size=facts.photo_size or facts.image_size)
     least = ModelConfig.pick(values).least_image_size
     choices.offer("from the data", image_size=max(min(manifest.median_size), least) if small else 224)
 
@@ -158,8 +170,8 @@ def _choose_input(choices: Choices, data: DataSet) -> None:
 def _preset(values: Mapping[str, Any]) -> Preset:
     if values.get("freeze") == "backbone":
         return presets.HEAD_ONLY
-    if values["model"] == "fastnet":
-        return presets.FASTNET
+    if (facts := MODELS.get(values["model"])) and facts.preset:
+        return presets.FOR_MODELS[facts.preset]
     return presets.FINE_TUNE if values["pretrained"] else presets.FROM_SCRATCH
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import keras
 import tensorflow as tf
 
-from kerastrain.models.backbone import split_backbone
+from kerastrain.models.network import Network
 from kerastrain.pipeline.evaluation import evaluation_batches, feature_validation_batches, validation_batches
 from kerastrain.pipeline.order import Order, Share
 from kerastrain.pipeline.training import feature_batches, training_batches
@@ -35,7 +35,7 @@ class Feeds:
     features: FeatureTimes | None = None
 
 
-def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> Feeds:
+def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds:
     """Training batches from `first_step` on, and validation batches if there is such a split."""
     config, data = plan.config, plan.data
     preprocessing, cache = config.input.preprocessing, config.devices.cache_megabytes * 2**20
@@ -61,7 +61,7 @@ def feeds(plan: Plan, network: keras.Model, first_step: int, replicas: int) -> F
 
     if config.input != config.input_in_effect or plan.objects.augment is not None:
         log.warning("--freeze=backbone computes features once, so the augmentation flags have no effect.")
-    backbone = split_backbone(network)[0]
+    backbone = network.backbone
     started = time.perf_counter()
     features, labels, wait = _features(backbone, plan, "train", size)
     validation = _features(backbone, plan, "validation", size)[:2] if validates else None

@@ -56,11 +56,11 @@ def fit(
                 steps_per_epoch=plan.steps_per_epoch,
                 validation=fed.validation,
                 validate_every_epochs=config.monitor.validate_every_epochs,
-                callbacks=_callbacks(plan, network, cluster.is_chief, [pause, timer, bar, *extra]),
+                callbacks=_callbacks(plan, network.model, cluster.is_chief, [pause, timer, bar, *extra]),
                 eager=config.debug.eager,
                 position=position,
             )
-    return context, run_cost(plan, network, context, timer.get_state(), fed.features)
+    return context, run_cost(plan, network.model, context, timer.get_state(), fed.features)
 
 
 def _callbacks(

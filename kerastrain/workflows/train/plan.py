@@ -15,7 +15,7 @@ import tensorflow as tf
 from kerastrain import storage
 from kerastrain.config.data import is_named
 from kerastrain.config.flagfile import as_flagfile, as_text
-from kerastrain.config.model import hub_name
+from kerastrain.config.model import is_path
 from kerastrain.config.optimization import LossConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError
@@ -159,7 +159,7 @@ def _settled(values: Mapping[str, Any], examples: int) -> TrainConfig:
     paths = [flag.name for flag in config.flags() if flag.hint == Path | None]
     if not is_named(config.data):
         paths.append("data")
-    if config.model.pretrained and not hub_name(config.model.pretrained):
+    if config.model.pretrained and is_path(config.model.pretrained):
         paths.append("pretrained")
     settled |= {name: Path(settled[name]).expanduser().resolve() for name in paths if settled[name]}
     if config.length.step_size > examples >= config.length.accumulation_steps:

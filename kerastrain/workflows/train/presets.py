@@ -49,8 +49,8 @@ FINE_TUNE = Preset(
     optimizer={"optimizer": "adamw", "learning_rate": 0.005, "weight_decay": 0.01},
     others={**_COSINE, "backbone_rate": 0.1},
 )
-FASTNET = Preset(
-    "to train fastnet",
+FAST = Preset(
+    "to train quickly from scratch",
     batch_size=256,
     images_seen=280_000,
     epochs=(5, 30),
@@ -79,3 +79,6 @@ FROM_SCRATCH = Preset(
     optimizer={"optimizer": "adamw", "learning_rate": 1e-3, "weight_decay": 0.05},
     others=_COSINE,
 )
+
+# By the `preset` in a model's row.
+FOR_MODELS = {"fast": FAST}

@@ -1,1 +1,0 @@
-"""Ways to convolve that train faster on a CPU than TensorFlow's own."""

@@ -1,0 +1,235 @@
+"""Vision Transformers: the plain one (arXiv:2010.11929) and DINOv2 (arXiv:2304.07193).
+
+Layer names are timm's, with underscores for dots. Tokens travel as one [images * tokens, width] matrix, so
+that each product fuses with its bias, its GELU or its shortcut. The shortcuts, LayerNorm and softmax are
+float32 in every precision. Only ops that the ONNX and LiteRT converters take are used.
+"""
+
+import functools
+import logging
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerastrain.config.model import ModelConfig
+from kerastrain.models import layers
+from kerastrain.models.network import Network, Tensors, in_keras_layout
+from kerastrain.models.precision import widen
+from kerastrain.models.transfer import renamed, resize_positions
+
+log = logging.getLogger(__name__)
+
+# From transformers' names to timm's, and then to ours where those differ.
+_RENAMES = (
+    (r"^(vit|dinov2)\.", ""),
+    (r"^embeddings\.patch_embeddings\.projection|^patch_embed\.proj", "patch.embed"),
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.", ""),
+    (r"^encoder\.layer\.", "blocks."),
+    (r"layernorm_before", "norm1"),
+    (r"layernorm_after", "norm2"),
+    (r"attention\.attention\.", "attn."),
+    (r"attention\.output\.dense", "attn.proj"),
+    (r"intermediate\.dense", "mlp.fc1"),
+    (r"output\.dense", "mlp.fc2"),
+    (r"layer_scale1\.lambda1|ls1\.gamma", "attn.proj.scale"),
+    (r"layer_scale2\.lambda1|ls2\.gamma", "mlp.fc2.scale"),
+    (r"^layernorm\.", "norm."),
+    (r"^classifier\.", "head."),
+)
+_UNUSED = ("mask_token", "pooler.")  # for pretraining; no classifier reads them
+
+
+def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2: bool) -> Network:
+    """DINOv2 scales each branch, and its features hold the mean patch token as well as the class token."""
+    depth, width, heads, hidden = config.transformer_size
+    patch, (rows, columns) = config.size_step, images.shape[1:3]
+    grid = rows // patch, columns // patch
+    if rows % patch or columns % patch:
+        log.warning(
+            "--model=%s reads whole patches of %d px, so it misses the last %d rows and %d columns. "
+            "Make --image_size a multiple of %d.",
+            *(config.model, patch, rows % patch, columns % patch, patch),
+        )
+    tokens = 1 + math.prod(grid)
+    norm = functools.partial(LayerNorm, config.layer_norm_epsilon)
+
+    def dense(units: int, name: str, activation: Any = None, *, scaled: bool = False) -> keras.Layer:
+        return TokenDense(units, activation, scaled=scaled, kernel_initializer=_uniform(), name=name)
+
+    x = layers.Conv2D(width, patch, patch, kernel_initializer=_uniform(), name="patch_embed")(images)
+    x = Tokens(dtype="float32", name="tokens")(x)
+    block_inputs = []
+    for index in range(depth):
+        block_inputs.append(x)
+        name = f"blocks_{index}"
+        y = dense(3 * width, f"{name}_attn_qkv")(norm(name=f"{name}_norm1")(x))
+        y = Attention(heads, tokens, name=f"{name}_attn")(y)
+        y = dense(width, f"{name}_attn_proj", scaled=dinov2)(y)
+        x = keras.layers.Add(dtype="float32", name=f"{name}_add")([y, x])
+        y = dense(hidden, f"{name}_mlp_fc1", gelu)(norm(name=f"{name}_norm2")(x))
+        y = dense(width, f"{name}_mlp_fc2", scaled=dinov2)(y)
+        x = keras.layers.Add(dtype="float32", name=f"{name}_out")([y, x])
+    x = norm(dtype="float32", name="norm")(x)
+    features = TokenPool(tokens, with_patches=dinov2, dtype="float32", name="pool")(x)
+    logits = layers.head(outputs, kernel_initializer=_uniform())(layers.dropout(features, config.dropout, 0))
+    read = functools.partial(_read, grid=grid, dinov2=dinov2)
+    return Network.of(
+        images, logits, block_inputs=block_inputs, feature_map=x, features=features, read_published=read
+    )
+
+
+def _uniform() -> keras.Initializer:
+    """Has the usual deviation of 0.02, and is drawn much faster than a truncated normal."""
+    return keras.initializers.RandomUniform(-0.035, 0.035)
+
+
+def _read(tensors: Tensors, grid: tuple[int, int], dinov2: bool) -> dict[str, np.ndarray]:
+    from_timm = "pos_embed" in tensors
+    # A published DINOv2 classifier reads features that are not scaled to unit length, so it is of no use.
+    unused = (*_UNUSED, "head.") if dinov2 else _UNUSED
+    found = {name: x for name, x in renamed(tensors, _RENAMES).items() if not name.startswith(unused)}
+    for query in [name for name in found if ".attn.query." in name]:
+        names = [query.replace("query", part) for part in ("query", "key", "value")]
+        if all(name in found for name in names):
+            found[query.replace("query", "qkv")] = np.concatenate([found.pop(name) for name in names])
+    found = in_keras_layout({name: x for name, x in found.items() if x.ndim != 3}) | {
+        name: x[0] for name, x in found.items() if x.ndim == 3
+    }
+    side = math.isqrt(len(found.get("pos_embed", ())))
+    if "cls_token" in found and len(found.get("pos_embed", ())) == side**2 + 1:
+        positions = found.pop("pos_embed")
+        found["tokens.class_token"] = found.pop("cls_token")[0] + positions[0]
+        # timm smooths the embeddings as it resizes them, and transformers does not.
+        square = positions[1:].reshape(side, side, -1)
+        found["tokens.positions"] = resize_positions(square, grid, antialias=from_timm)
+    return found
+
+
+@layers.serializable
+def gelu(x: tf.Tensor) -> tf.Tensor:
+    """The exact GELU, in the form that oneDNN fuses. TensorFlow's own uses Erfc, which ONNX lacks."""
+    return (tf.math.erf(x * math.sqrt(0.5)) + 1.0) * 0.5 * x
+
+
+@layers.serializable
+class Tokens(keras.Layer):
+    """Adds each patch's position, puts the class token first, and stacks all images' tokens in one matrix."""
+
+    def build(self, shape: Any) -> None:
+        self.class_token = self.add_weight(shape[-1:], _uniform(), name="class_token")
+        self.positions = self.add_weight(shape[1:], _uniform(), name="positions")
+
+    def call(self, patches: tf.Tensor) -> tf.Tensor:
+        rows, columns, width = self.positions.shape
+        # The class token's place is padded and filled by the sum, so the batch size need not be known.
+        padded = tf.pad(tf.reshape(patches, (-1, rows * columns, width)), ((0, 0), (1, 0), (0, 0)))
+        added = tf.concat([tf.reshape(weight, (-1, width)) for weight in self.weights], 0)
+        return tf.reshape(padded + added, (-1, width))
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return None, shape[-1]
+
+
+@layers.serializable
+class LayerNorm(keras.Layer):
+    """Normalises each row in float32, in the form that oneDNN fuses."""
+
+    def __init__(self, epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "autocast": False})
+        self.epsilon = epsilon
+
+    def build(self, shape: Any) -> None:
+        self.gamma = self.add_weight(shape[-1:], "ones", autocast=False, name="gamma")
+        self.beta = self.add_weight(shape[-1:], "zeros", autocast=False, name="beta")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        mean, variance = tf.nn.moments(x, [1], keepdims=True)
+        normalised = tf.nn.batch_normalization(x, mean, variance, self.beta, self.gamma, self.epsilon)
+        return tf.cast(normalised, self.compute_dtype)
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "epsilon": self.epsilon}
+
+
+@layers.serializable
+class TokenDense(layers.Dense):
+    """A dense layer that, when `scaled`, multiplies each output by a learnt factor (LayerScale)."""
+
+    # Dense's own versions of these know only of a kernel and a bias.
+    save_own_variables = keras.Layer.save_own_variables
+    load_own_variables = keras.Layer.load_own_variables
+
+    def __init__(self, *args: Any, scaled: bool, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.scaled = scaled
+
+    def build(self, shape: Any) -> None:
+        super().build(shape)
+        if self.scaled:
+            self.scale = self.add_weight((self.units,), "ones", autocast=False, name="scale")
+
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        if not self.scaled:
+            return super().call(inputs)
+        # Scaling the weights costs less than scaling the outputs, and leaves a product that fuses.
+        inputs = widen(inputs)
+        kernel, bias = (
+            tf.cast(tf.cast(weight, tf.float32) * self.scale, inputs.dtype)
+            for weight in (self.kernel, self.bias)
+        )
+        return tf.cast(layers.add_bias(tf.matmul(inputs, kernel), bias), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "scaled": self.scaled}
+
+
+@layers.serializable
+class Attention(keras.Layer):
+    """Mixes the tokens of each image. A row of its input holds a token's query, key and value."""
+
+    def __init__(self, heads: int, tokens: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.heads, self.tokens = heads, tokens
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        width = inputs.shape[-1] // 3
+        split = tf.reshape(widen(inputs), (-1, self.tokens, 3, self.heads, width // self.heads))
+        query, key, value = tf.unstack(tf.transpose(split, (2, 0, 3, 1, 4)))
+        scores = tf.matmul(query * (width // self.heads) ** -0.5, key, transpose_b=True)
+        shares = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32)), value.dtype)
+        mixed = tf.transpose(tf.matmul(shares, value), (0, 2, 1, 3))
+        return tf.cast(tf.reshape(mixed, (-1, width)), self.compute_dtype)
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return None, shape[-1] // 3
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "heads": self.heads, "tokens": self.tokens}
+
+
+@layers.serializable
+class TokenPool(keras.Layer):
+    """Gives each image's class token; `with_patches`, joined to its mean patch token, at unit length."""
+
+    def __init__(self, tokens: int, *, with_patches: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.tokens, self.with_patches = tokens, with_patches
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        x = tf.reshape(x, (-1, self.tokens, x.shape[-1]))
+        if not self.with_patches:
+            return x[:, 0]
+        return tf.math.l2_normalize(tf.concat([x[:, 0], tf.reduce_mean(x[:, 1:], 1)], 1), 1)
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return None, shape[-1] * (2 if self.with_patches else 1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "tokens": self.tokens, "with_patches": self.with_patches}

@@ -1,4 +1,4 @@
-"""Requests for every signature, with the answers that Keras gives for them."""
+"""Well-formed and malformed requests for every signature."""
 
 import io
 import math
@@ -14,45 +14,69 @@ from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.example import KEYS
 from kerastrain.serving.loader import Request
+from kerastrain.serving.reference import Reference
+from kerastrain.serving.signatures import input_specs
 
 
 @dataclass(frozen=True)
 class Probe:
     request: Request
-    logits: np.ndarray
-    probabilities: np.ndarray
+    rows: np.ndarray  # the images of the reference that it sends
 
 
 @dataclass(frozen=True)
 class Probes:
+    reference: Reference
     warmup: list[Probe]  # each signature at its smallest batch
     batched: list[Probe]
+    malformed: list[Request]
+    empty: list[Request]
     example: bytes  # a JPEG
 
 
 def make_probes(predictor: Predictor, config: ServingConfig) -> Probes:
     files, pixels = zip(*_pictures(config.serving_max_pixels), strict=True)
-    settings = predictor.preprocessing
-    # Not on a GPU, which may multiply float32 at reduced precision.
+    settings, specs = predictor.preprocessing, input_specs(predictor, config)
     with tf.device("/CPU:0"):
-        images = normalise(tf.stack([fit_to_input(tf.constant(one), settings) for one in pixels]), settings)
-        logits = predictor.keras_model(images, training=False)
-        expected = predictor.task.outputs(logits)["probabilities"].numpy()
-    normalised = images.numpy().transpose(0, 3, 1, 2) if config.inference_channels_first else images.numpy()
+        fitted = tf.stack([fit_to_input(tf.constant(one), settings) for one in pixels])
+        images = normalise(fitted, settings).numpy()
+    inputs = {
+        "serving_default": np.array(files, object),
+        "pixels": np.stack(pixels[:2]),
+        "inference": images.transpose(0, 3, 1, 2) if config.inference_channels_first else images,
+        "classify": np.array([_example(file) for file in files], object),
+    }
 
-    def probe(signature: str, key: str, values: np.ndarray, count: int) -> Probe:
-        rows = np.arange(count) % len(values)
-        return Probe(Request(signature, {key: values[rows]}), logits.numpy()[rows], expected[rows])
+    def request(signature: str, values: np.ndarray) -> Request:
+        return Request(signature, {specs[signature].name: values})
 
-    def every_signature(file_count: int, count: int) -> list[Probe]:
-        return [
-            probe("serving_default", "image_bytes", np.array(files, object), file_count),
-            probe("pixels", "pixels", np.stack(pixels[:2]), count),
-            probe("inference", "image", normalised, config.inference_batch_size or count),
-            probe("classify", "inputs", np.array([_example(file) for file in files], object), count),
-        ]
+    def probe(signature: str, count: int) -> Probe:
+        rows = np.arange(specs[signature].shape[0] or count) % len(inputs[signature])
+        return Probe(request(signature, inputs[signature][rows]), rows)
 
-    return Probes(every_signature(1, 1), every_signature(len(files), 2), files[0])
+    return Probes(
+        Reference(predictor, images),
+        warmup=[probe(name, 1) for name in specs],
+        batched=[probe(name, len(files) if name == "serving_default" else 2) for name in specs],
+        malformed=[
+            request(name, np.resize(inputs[name][:1], shape))
+            for name, spec in specs.items()
+            for shape in _wrong_shapes(spec)
+        ],
+        empty=[request(name, inputs[name][:0]) for name in specs],
+        example=files[0],
+    )
+
+
+def _wrong_shapes(spec: tf.TensorSpec) -> list[list[int]]:
+    """Every lower rank, one higher, and each fixed side off by one."""
+    right = [1, *(side or 1 for side in spec.shape[1:])]
+    fixed = [axis for axis in range(1, len(right)) if spec.shape[axis]]
+    return [
+        *([1] * rank for rank in range(len(right))),
+        [1, *right],
+        *([side + (axis == wrong) for axis, side in enumerate(right)] for wrong in fixed),
+    ]
 
 
 def _pictures(max_pixels: int) -> list[tuple[bytes, np.ndarray]]:

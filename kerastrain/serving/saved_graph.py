@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 # TensorFlow has no public name for this message, though its format is stable.
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -17,15 +19,15 @@ def read_signatures(folder: Path) -> Any:
     return _read(folder).meta_graphs[0].signature_def
 
 
-def remove_xla_demands(folder: Path) -> None:
-    """Keras compiles grouped convolutions with XLA, which the server turns off. They run without it."""
+def amend_for_server(folder: Path) -> None:
+    """Makes the changes for which TensorFlow's exporter has no option."""
     model = _read(folder)
-    demanding = [attributes for attributes in _attribute_maps(model) if _demands_xla(attributes)]
-    for attributes in demanding:
-        del attributes[_XLA_DEMAND]
-    if demanding:
-        (folder / GRAPH_FILE).write_bytes(model.SerializeToString())
-        (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and now of another graph
+    _remove_xla_demands(model)
+    signatures = model.meta_graphs[0].signature_def
+    if "classify" in signatures:  # The exporter gives every signature predict's method name.
+        signatures["classify"].method_name = tf.saved_model.CLASSIFY_METHOD_NAME
+    (folder / GRAPH_FILE).write_bytes(model.SerializeToString())
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and now of another graph
 
 
 def unservable_parts(folder: Path) -> list[str]:
@@ -33,6 +35,12 @@ def unservable_parts(folder: Path) -> list[str]:
     model = _read(folder)
     parts = sorted({f"the Python callback {node.op}" for node in _nodes(model) if node.op in _PYTHON_OPS})
     return parts + ["XLA compilation"] * any(map(_demands_xla, _attribute_maps(model)))
+
+
+def _remove_xla_demands(model: SavedModel) -> None:
+    """Keras compiles grouped convolutions with XLA, which the server turns off. They run without it."""
+    for attributes in filter(_demands_xla, _attribute_maps(model)):
+        del attributes[_XLA_DEMAND]
 
 
 def _read(folder: Path) -> SavedModel:

@@ -25,7 +25,8 @@ from kerastrain.serving.description import EXAMPLE, EXTRAS, Description
 from kerastrain.serving.formats.saved_model import write_saved_model
 from kerastrain.serving.paths import plain_path, tensorflow_can_open
 from kerastrain.serving.probes import Probes, make_probes
-from kerastrain.serving.verify import AnswersDiffer, Check, verify
+from kerastrain.serving.reference import AnswersDiffer
+from kerastrain.serving.verify import Check, verify
 from kerastrain.serving.warmup import write_warmup
 from kerastrain.version import VERSION
 
@@ -104,7 +105,7 @@ def _write_version(predictor: Predictor, config: ServingConfig, identity: str, p
             with storage.publishing(path) as partial, plain_path(partial) as folder:
                 (partial / EXTRAS).mkdir(parents=True)
                 _write_files(model, config, probes, folder, path)
-                check = verify(folder, probes, predictor.task)
+                check = verify(folder, probes)
                 Description(
                     task=predictor.task,
                     preprocessing=predictor.preprocessing,
@@ -148,8 +149,14 @@ def _published(base: Path, wanted: int | None, identity: str) -> Path | None:
 
 
 def _identity(predictor: Predictor, config: ServingConfig) -> str:
-    settings = [VERSION, predictor.classes, predictor.task.to_json(), predictor.preprocessing.values()]
-    digest = hashlib.sha256(json.dumps([*settings, _signature_flags(config)]).encode())
+    settings: list[Any] = [
+        VERSION,
+        predictor.classes,
+        predictor.task.to_json(),
+        predictor.preprocessing.values(),
+    ]
+    settings += [_signature_flags(config), predictor.provenance.get("decisions")]
+    digest = hashlib.sha256(json.dumps(settings).encode())
     for weight in predictor.keras_model.weights:
         digest.update(np.ascontiguousarray(weight.numpy()).data)
     return digest.hexdigest()

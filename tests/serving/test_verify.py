@@ -11,9 +11,10 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from kerastrain.config.serving import ServingConfig
 from kerastrain.models.network import Network
-from kerastrain.serving import loader, saved_graph
+from kerastrain.serving import loader, saved_graph, signatures
 from kerastrain.serving.probes import make_probes
-from kerastrain.serving.verify import AnswersDiffer, CheckFailed, verify
+from kerastrain.serving.reference import AnswersDiffer, CheckFailed
+from kerastrain.serving.verify import verify
 from kerastrain.serving.warmup import WARMUP
 from kerastrain.workflows import export as workflow
 
@@ -47,9 +48,17 @@ def test_the_check_ran_in_the_cpp_loader(export):
 
 
 def test_an_export_that_needs_xla(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(saved_graph, "remove_xla_demands", lambda folder: None)
+    monkeypatch.setattr(saved_graph, "_remove_xla_demands", lambda model: None)
     grouped = with_first_layer(trained, keras.layers.Conv2D(3, 1, groups=3))
     assert_refused(grouped, tmp_path, "XLA compilation disabled")
+
+
+def test_a_signature_that_takes_its_input_on_trust(trained, tmp_path, monkeypatch):
+    def unguarded(function, wanted, spec):
+        return tf.function(function, autograph=False).get_concrete_function(spec)
+
+    monkeypatch.setattr(signatures, "_guarded", unguarded)
+    assert_refused(trained, tmp_path, "(does not refuse the shape|would stop the server)")
 
 
 def test_an_export_without_variables(trained, export, tmp_path, monkeypatch):
@@ -66,17 +75,17 @@ def test_weights_that_are_not_finite(make_trained, tmp_path):
     assert_refused(trained, tmp_path, "not finite")
 
 
-def test_truncated_weights(trained, copy, probes):
+def test_truncated_weights(copy, probes):
     (data,) = copy.glob("variables/*.data-*")
     data.write_bytes(data.read_bytes()[:100])
     with pytest.raises(CheckFailed, match="does not load"):
-        verify(copy, probes, trained.task)
+        verify(copy, probes)
 
 
-def test_a_damaged_warmup_file(trained, copy, probes):
+def test_a_damaged_warmup_file(copy, probes):
     (copy / WARMUP).write_bytes((copy / WARMUP).read_bytes()[:-9])
     with pytest.raises(CheckFailed, match="warm-up"):
-        verify(copy, probes, trained.task)
+        verify(copy, probes)
 
 
 def test_warmup_records_are_servings_own_messages(export):
@@ -106,15 +115,15 @@ class TestWithoutTheCppLoader:
     def no_library(self, monkeypatch):
         monkeypatch.setattr(loader, "_LIBRARY_NAME", "missing_{}.so")
 
-    def test_python_checks_and_says_so(self, trained, export, probes, caplog):
-        assert verify(export.path, probes, trained.task).loader == "python"
+    def test_python_checks_and_says_so(self, export, probes, caplog):
+        assert verify(export.path, probes).loader == "python"
         assert "checked in Python only" in caplog.text
 
     def test_slightly_other_weights(self, make_trained, export):
         other = make_trained()
         other.keras_model.weights[-1].assign_add([0.01, 0, 0])
         with pytest.raises(AnswersDiffer):
-            verify(export.path, make_probes(other, ServingConfig()), other.task)
+            verify(export.path, make_probes(other, ServingConfig()))
 
     def test_a_python_callback(self, trained, tmp_path):
         def callback(x):

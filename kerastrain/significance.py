@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist
 
+import numpy as np
+
 LEVEL = 0.05
 _Z = NormalDist().inv_cdf(1 - LEVEL / 2)
 
@@ -40,3 +42,17 @@ def holm(p_values: Sequence[float]) -> list[float]:
         floor = max(floor, min(1.0, (len(p_values) - place) * p_values[index]))
         adjusted[index] = floor
     return adjusted
+
+
+def paired_t_test(changes: np.ndarray) -> tuple[tuple[float, float], float]:
+    """A 95% interval for the mean of the examples' changes, and the two-sided p-value that it is zero."""
+    from scipy import stats
+
+    if len(changes) < 2:
+        return (-math.inf, math.inf), 1.0
+    mean, error = float(changes.mean()), float(stats.sem(changes))
+    if not error:
+        return (mean, mean), float(mean == 0)
+    law = stats.t(len(changes) - 1)
+    half = error * float(law.ppf(1 - LEVEL / 2))
+    return (mean - half, mean + half), 2 * float(law.sf(abs(mean) / error))

@@ -1,6 +1,6 @@
 """`kerastrain compare`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kerastrain.cli.output import say, table
@@ -9,15 +9,12 @@ from kerastrain.text import duration
 from kerastrain.workflows import api
 from kerastrain.workflows.compare import Comparison, Difference, Result
 
-# A title, and its cell for a run; a cell stays empty where the run lacks the figure.
-_ROWS: dict[str, Callable[[Result], str]] = {
-    "Scored on": lambda run: f"{run.scores['num_examples']:,} {run.scores['split']}",
-    "Weights of step": lambda run: f"{run.scores['model']['step']:,}",
-    "Accuracy": lambda run: f"{run.accuracy:.2%}",
-    "95% interval": lambda run: "{:.1%} to {:.1%}".format(*run.scores["accuracy_interval"]),
-    "Loss": lambda run: f"{run.scores['loss']:.4f}",
-    "Macro F1": lambda run: f"{run.scores['macro']['f1']:.3f}",
-    "Calibration error": lambda run: f"{run.scores['calibration_error']:.1%}",
+_Cell = Callable[[Mapping[str, Any]], str]
+
+# A title, and its cell given eval.json; a cell stays empty where the run lacks the figure.
+_ROWS: dict[str, _Cell] = {
+    "Scored on": lambda scores: f"{scores['num_examples']:,} {scores['split']}",
+    "Weights of step": lambda scores: f"{scores['model']['step']:,}",
 }
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "Step time": ("step_ms", "{:,.1f} ms".format),
@@ -44,13 +41,14 @@ def show(comparison: Comparison) -> None:
             say(line.replace("\n", "\\n"))
     if tests := sum(difference.tested for difference in comparison.differences):
         adjusted = f", adjusted for {tests} comparisons" if tests > 1 else ""
-        say(f"\nExact McNemar test{adjusted}. It compares these weights; another --seed can differ too.")
+        test = "Exact McNemar test" if baseline.yardstick.kind == "right" else "Paired t-test"
+        say(f"\n{test}{adjusted}. It compares these weights; another --seed can differ too.")
 
 
 def _rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
     for flag, values in comparison.flags.items():
         yield f"--{flag}", *map(as_text, values)
-    for title, cell in _ROWS.items():
+    for title, cell in {**_ROWS, **comparison.runs[0].yardstick.rows}.items():
         cells = [_or_empty(cell, result) for result in comparison.runs]
         if any(cells):
             yield title, *cells
@@ -60,9 +58,9 @@ def _rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
             yield title, *(spell(figure) if figure else "" for figure in figures)
 
 
-def _or_empty(cell: Callable[[Result], str], result: Result) -> str:
+def _or_empty(cell: _Cell, result: Result) -> str:
     try:
-        return cell(result)
+        return cell(result.scores)
     except (KeyError, TypeError):
         return ""
 
@@ -76,15 +74,19 @@ def _verdict(baseline: Result, other: Result, difference: Difference) -> Iterato
         yield f"{pair}: not tested, since {cause}."
         yield "  Run `kerastrain eval` on each with the same new --data, and compare the folders it writes."
         return
-    verdict = "no significant difference"
+    yardstick, verdict = baseline.yardstick, "no significant difference"
     if difference.significant:
-        verdict = f"significantly {'better' if difference.change > 0 else 'worse'}"
-    low, high = (100 * bound for bound in difference.interval)
+        improved = (difference.change < 0) == (yardstick.kind == "error")
+        verdict = f"significantly {'better' if improved else 'worse'}"
+    figures = (difference.change, *difference.interval)
+    change, low, high = (f"{x:+.3g}" if yardstick.kind == "error" else f"{100 * x:+.2f}" for x in figures)
+    unit = "" if yardstick.kind == "error" else " points"
     yield f"{pair}: {verdict} (p = {difference.p_value:.2g})."
-    yield f"  Accuracy {100 * difference.change:+.2f} points (95% interval {low:+.2f} to {high:+.2f})."
+    yield f"  {yardstick.title} {change}{unit} (95% interval {low} to {high})."
     same = baseline.scores["num_examples"] == other.scores["num_examples"] == difference.num_examples
     images = f"the same {difference.num_examples:,}" if same else f"the {difference.num_examples:,} shared"
-    yield f"  Of {images} images, {difference.gained:,} became right and {difference.lost:,} wrong."
+    better, worse = ("right", "wrong") if yardstick.kind == "right" else ("better", "worse")
+    yield f"  Of {images} images, {difference.gained:,} became {better} and {difference.lost:,} {worse}."
     if difference.seen_in_training:
         yield f"  Left out: {difference.seen_in_training:,} that one of them was trained on."
     if len({result.scores.get("data", {}).get("fingerprint") for result in (baseline, other)}) > 1:

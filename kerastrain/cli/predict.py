@@ -4,7 +4,7 @@ from typing import Any
 
 from kerastrain.cli.output import say
 from kerastrain.errors import InputError
-from kerastrain.evaluation.answers import Prediction
+from kerastrain.tasks.results import Prediction
 from kerastrain.workflows import api
 
 
@@ -22,6 +22,4 @@ def run(values: dict[str, Any]) -> None:
 
 
 def _answer(row: Prediction) -> str:
-    if row.error is not None:
-        return f"error: {row.error}"
-    return ", ".join(f"{choice.class_name} {choice.probability:.1%}" for choice in row.top)
+    return row.text if row.error is None else f"error: {row.error}"

@@ -1,53 +1,40 @@
-"""`predict`'s rows, and the files that hold them."""
+"""The files that hold `predict`'s rows."""
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from kerastrain.evaluation.spreadsheet import csv_rows
-
-
-@dataclass(frozen=True)
-class Choice:
-    class_name: str
-    class_id: int
-    probability: float
-
-
-@dataclass(frozen=True)
-class Prediction:
-    filename: str
-    top: tuple[Choice, ...] = ()  # most probable first; empty when the file could not be read
-    error: str | None = None
-
+from kerastrain.tasks.results import Prediction
 
 Write = Callable[[Prediction], object]
 
 
 @contextlib.contextmanager
-def writing(path: Path, top_k: int) -> Iterator[Write]:
+def writing(path: Path, columns: Sequence[str]) -> Iterator[Write]:
     """Yields a function that writes one prediction, in the format that the suffix names."""
     if path.suffix.lower() == ".jsonl":
         with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
             yield lambda prediction: file.write(_json_line(prediction))
         return
-    endings = ["", *(f"_{place}" for place in range(2, top_k + 1))]
-    columns = [name + ending for ending in endings for name in ("class_name", "class_id", "probability")]
+    blank = [None] * len(columns)
     with csv_rows(path, ("filename", *columns, "error")) as write:
-
-        def write_row(prediction: Prediction) -> None:
-            cells = [value for choice in prediction.top for value in vars(choice).values()]
-            write((prediction.filename, *(cells or [None] * len(columns)), prediction.error))
-
-        yield write_row
+        yield lambda row: write((row.filename, *(row.cells() if row.error is None else blank), row.error))
 
 
 def _json_line(prediction: Prediction) -> str:
-    top = [vars(choice) | {"probability": float(f"{choice.probability:.7g}")} for choice in prediction.top]
-    best = top[0] if top else {"class_name": None, "class_id": None, "probability": None}
-    row = {"filename": prediction.filename, **best, "top": top, "error": prediction.error}
+    row = {"filename": prediction.filename, **_rounded(prediction.to_json()), "error": prediction.error}
     # Left as they are, these three would end the line for some readers.
     breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
     return json.dumps(row, ensure_ascii=False).translate(breaks) + "\n"
+
+
+def _rounded(value: Any) -> Any:
+    """JSON values, with floats cut to the seven digits that float32 has."""
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return float(f"{value:.7g}") if isinstance(value, float) else value

@@ -13,7 +13,7 @@ from kerastrain.pipeline.reading import naming_damage
 from kerastrain.progress import progress
 from kerastrain.records.dataset import DataSet, Record
 from kerastrain.records.manifest import SPLITS
-from kerastrain.tasks.single_label.scores import Outcomes
+from kerastrain.tasks.results import Outcomes
 from kerastrain.tasks.task import Answered
 
 

@@ -14,15 +14,13 @@ from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.evaluation.spreadsheet import csv_rows, restore
 from kerastrain.records.exclusion import as_line
-from kerastrain.tasks.single_label.scores import Outcomes, Scores
+from kerastrain.tasks.results import Outcomes, Scores
 
 FORMAT_VERSION = 1
 SCORES_NAME = "eval.json"
 PREDICTIONS_NAME = "predictions.csv"
 REPORT_NAME = "report.html"
 SEEN_NAME = "seen_in_training.txt"
-# Past this the full matrix would fill 50 MB with zeros; predictions.csv holds the same facts.
-MAX_MATRIX_CLASSES = 5000
 
 
 def write_results(output: Path, scores: Scores, outcomes: Outcomes, report: str) -> None:
@@ -55,28 +53,19 @@ def read_scores(folder: Path) -> dict[str, Any]:
     return storage.read_versioned(folder / SCORES_NAME, FORMAT_VERSION, dict, "Repeat the evaluation.")
 
 
-def read_answers(folder: Path) -> Iterator[tuple[str, str, bool]]:
-    """Yields each example's file name, its label, and whether the model got it right."""
+def read_answers(folder: Path, column: str) -> Iterator[tuple[str, str, float]]:
+    """Yields each example's file name, its label, and its figure in `column`."""
     path = folder / PREDICTIONS_NAME
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             for row in csv.DictReader(file):
-                yield restore(row["filename"]), restore(row["label"]), bool(int(row["correct"]))
+                yield restore(row["filename"]), restore(row["label"]), float(row[column])
     except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
         raise InputError(f"Cannot read {path} ({error!r}). Repeat the evaluation.") from error
 
 
 def _write_predictions(path: Path, outcomes: Outcomes, classes: list[str]) -> None:
-    columns = {
-        "filename": outcomes.filenames,
-        "label": [classes[label] for label in outcomes.labels],
-        "predicted": [classes[label] for label in outcomes.predicted],
-        "correct": outcomes.correct.astype(int).tolist(),
-        "confidence": outcomes.confidence.tolist(),
-        "label_probability": np.exp(-outcomes.losses).tolist(),
-        "label_id": outcomes.labels.tolist(),
-        "predicted_id": outcomes.predicted.tolist(),
-    }
+    columns = {"filename": outcomes.filenames, **outcomes.columns(classes)}
     with csv_rows(path, columns) as write:
         for row in zip(*columns.values(), strict=True):
             write(row)
@@ -85,17 +74,15 @@ def _write_predictions(path: Path, outcomes: Outcomes, classes: list[str]) -> No
 def _json_pieces(scores: Scores) -> Iterator[str]:
     """One line for each row of a table. Plain indenting would give a large matrix a million lines."""
     encode = json.JSONEncoder(ensure_ascii=False, default=dataclasses.asdict).encode
-    values = {name: value for name, value in vars(scores).items() if name not in ("confusions", "output")}
-    small = len(scores.per_class) <= MAX_MATRIX_CLASSES
-    tables: dict[str, Iterator[str]] = {
-        name: map(encode, values.pop(name)) for name in ("per_class", "reliability", "coverage")
-    }
+    values, tables = {}, {}
+    for name, value in scores.to_json().items():
+        if isinstance(value, np.ndarray):
+            tables[name] = (json.dumps(row.tolist(), separators=(",", ":")) for row in value)
+        elif isinstance(value, tuple) and all(map(dataclasses.is_dataclass, value)):
+            tables[name] = (encode(row) for row in value)
+        else:
+            values[name] = value
     yield f'{{\n  "format_version": {FORMAT_VERSION}'
-    if small:
-        rows = scores.confusion_matrix
-        tables["confusion_matrix"] = (json.dumps(row.tolist(), separators=(",", ":")) for row in rows)
-    else:
-        values["confusion_matrix"] = None
     for name, value in values.items():
         yield f',\n  "{name}": {encode(value)}'
     for name, lines in tables.items():

@@ -13,7 +13,10 @@ TASKS: dict[str, type[Task]] = {task.name: task for task in (SingleLabel,)}
 def read_task(classes: Sequence[str], stored: Mapping[str, Any]) -> Task:
     """The task that `Task.to_json` stored. A file that names no task is single-label."""
     options = dict(stored)
-    name = options.pop("name", SingleLabel.name)
+    return task_named(options.pop("name", SingleLabel.name))(tuple(classes), **options)
+
+
+def task_named(name: str) -> type[Task]:
     if name not in TASKS:
         raise InputError(f"This kerastrain does not know the task {name!r}. Upgrade kerastrain.")
-    return TASKS[name](tuple(classes), **options)
+    return TASKS[name]

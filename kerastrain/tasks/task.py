@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from kerastrain.config.optimization import LossConfig
+from kerastrain.tasks.results import Outcomes, Prediction, Scores
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -25,11 +26,17 @@ class Task(abc.ABC):
     name: ClassVar[str]
     metrics: ClassVar[tuple[str, ...]]  # those that training logs beside the loss
     served: ClassVar[tuple[str, ...]]  # the `outputs` that clients get
+    scores_type: ClassVar[type[Scores]]
 
     @property
     def served_names(self) -> list[bytes]:
         """The classes as valid UTF-8, whatever a folder was called, since REST replies are JSON."""
         return [name.encode("utf-8", "backslashreplace") for name in self.classes]
+
+    @property
+    def scale(self) -> float:
+        """The size of a typical served number, by which a difference between two is judged."""
+        return 1.0
 
     def to_json(self) -> dict[str, Any]:
         """What `read_task` needs besides the classes."""
@@ -52,9 +59,21 @@ class Task(abc.ABC):
         """The answers in words, for the formats that can hold text."""
 
     @abc.abstractmethod
-    def collect(self, batches: Iterable[Answered]) -> Any:
+    def collect(self, batches: Iterable[Answered]) -> Outcomes:
         """Keeps what scoring needs of each example."""
 
     @abc.abstractmethod
-    def score(self, outcomes: Any, split: str) -> Any:
+    def score(self, outcomes: Any, split: str) -> Scores:
         """The metrics of what `collect` returned."""
+
+    @abc.abstractmethod
+    def describe(self, target: np.ndarray) -> str:
+        """One image's target, in words."""
+
+    @abc.abstractmethod
+    def prediction(self, filename: str, outputs: Mapping[str, np.ndarray] | str, top_k: int) -> Prediction:
+        """`predict`'s row, from one image's `outputs` or the reason why it could not be read."""
+
+    @abc.abstractmethod
+    def prediction_columns(self, top_k: int) -> list[str]:
+        """The headings of `Prediction.cells`."""

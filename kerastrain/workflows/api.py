@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from kerastrain.inference.predictor import Predictor
     from kerastrain.records.dataset import DataSet
-    from kerastrain.tasks.single_label.scores import Scores
+    from kerastrain.tasks.results import Scores
     from kerastrain.workflows.compare import Comparison
     from kerastrain.workflows.export import Export
     from kerastrain.workflows.inspect import Inspection

@@ -1,11 +1,14 @@
 """Sets runs side by side. It reads only their result files, so it needs no TensorFlow."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from kerastrain import significance
 from kerastrain.config.evaluation import CompareConfig
@@ -14,6 +17,8 @@ from kerastrain.evaluation import results
 from kerastrain.records.exclusion import as_line
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import RunRecord
+from kerastrain.tasks import task_named
+from kerastrain.tasks.results import Yardstick
 
 # These name a run's places, so they differ between any two.
 _PLACE_FLAGS = ("run_dir", "export_dir", "log_file")
@@ -34,8 +39,17 @@ class Result:
         return self.run.to_json() if self.run else {}
 
     @property
-    def accuracy(self) -> float:
-        return self.scores["accuracy"]
+    def accuracy(self) -> float | None:
+        """None for a task that has no accuracy."""
+        return self.scores.get("accuracy")
+
+    @property
+    def task(self) -> str:
+        return self.scores.get("task", "single_label")
+
+    @property
+    def yardstick(self) -> Yardstick:
+        return task_named(self.task).scores_type.yardstick
 
     @property
     def seen_in_training(self) -> int:
@@ -48,16 +62,13 @@ class Difference:
 
     name: str
     num_examples: int
-    gained: int  # right here, wrong in the baseline
+    gained: int  # images answered better here than in the baseline
     lost: int
+    change: float  # in the mean of the task's figure for each image
     interval: tuple[float, float]
-    p_value: float  # exact McNemar, adjusted by Holm's method for the number of runs
+    p_value: float  # exact McNemar or paired t, adjusted by Holm's method for the number of runs
     seen_in_training: int = 0  # shared examples that are left out because either run trained on them
     tested: bool = True  # false when the runs share too few examples
-
-    @property
-    def change(self) -> float:
-        return (self.gained - self.lost) / max(self.num_examples, 1)
 
     @property
     def significant(self) -> bool:
@@ -73,6 +84,11 @@ class Comparison:
 
 def run(config: CompareConfig) -> Comparison:
     runs = tuple(map(_read, _short_names(config.runs), config.runs))
+    if other := next((result for result in runs if result.task != runs[0].task), None):
+        raise InputError(
+            f"{runs[0].path} is a {runs[0].task} model and {other.path} a {other.task} one, so their scores "
+            "do not compare. Name runs of one task."
+        )
     baseline = _answers(runs[0])
     differences = [_difference(runs[0], baseline, other) for other in runs[1:]]
     tested = [index for index, difference in enumerate(differences) if difference.tested]
@@ -91,8 +107,8 @@ def _read(name: str, path: Path) -> Result:
             )
         raise InputError(f"{path} holds no results. Name run folders, or folders that `eval` wrote.")
     scores = results.read_scores(path)
-    missing = {"split", "num_examples", "accuracy", "accuracy_interval", "loss", "macro"} - scores.keys()
-    if missing:
+    result = Result(name, path, scores, None)
+    if missing := {"split", "num_examples", "loss", result.yardstick.key} - scores.keys():
         raise InputError(f"{path / results.SCORES_NAME} lacks {min(missing)!r}. Repeat the evaluation.")
     for table in ("confusion_matrix", "reliability", "coverage"):
         scores.pop(table, None)
@@ -100,18 +116,18 @@ def _read(name: str, path: Path) -> Result:
     homes = [place, *([place.parents[1]] if place.parent.name == "evaluations" else [])]
     homes += filter(None, [scores.get("model", {}).get("run_dir")])
     folder = next((folder for home in homes if (folder := RunFolder(Path(home))).holds_run()), None)
-    return Result(name, path, scores, folder.read_record() if folder else None)
+    return dataclasses.replace(result, run=folder.read_record() if folder else None)
 
 
-def _answers(result: Result) -> dict[tuple[str, str, int], bool]:
-    """Whether each example was answered rightly, by file name, label and repeat of those two."""
+def _answers(result: Result) -> dict[tuple[str, str, int], float]:
+    """The yardstick's figure for each example, by file name, label and repeat of those two."""
     answers = {}
     repeats: Counter[tuple[str, str]] = Counter()
-    for filename, label, correct in results.read_answers(result.path):
-        answers[filename, label, repeats[filename, label]] = correct
+    for filename, label, figure in results.read_answers(result.path, result.yardstick.column):
+        answers[filename, label, repeats[filename, label]] = figure
         repeats[filename, label] += 1
-    total = result.scores["num_examples"]
-    if (len(answers), sum(answers.values())) != (total, round(total * result.accuracy)):
+    total, mean = result.scores["num_examples"], result.scores[result.yardstick.key]
+    if len(answers) != total or not math.isclose(sum(answers.values()), total * mean, rel_tol=1e-6):
         raise InputError(
             f"{result.path / results.PREDICTIONS_NAME} does not agree with {results.SCORES_NAME} beside it. "
             "Repeat the evaluation."
@@ -119,22 +135,28 @@ def _answers(result: Result) -> dict[tuple[str, str, int], bool]:
     return answers
 
 
-def _difference(first: Result, baseline: dict[tuple[str, str, int], bool], other: Result) -> Difference:
-    answers = _answers(other)
-    shared = baseline.keys() & answers.keys()
+def _difference(first: Result, baseline: dict[tuple[str, str, int], float], other: Result) -> Difference:
+    answers, kind = _answers(other), other.yardstick.kind
+    shared = [key for key in answers if key in baseline]
     learnt = {line for run in (first, other) if run.seen_in_training for line in results.read_seen(run.path)}
-    fair = [key for key in shared if as_line(key[0]) not in learnt]
-    pairs = Counter((baseline[key], answers[key]) for key in fair)
-    gained, lost = pairs[False, True], pairs[True, False]
+    changes = np.array([answers[key] - baseline[key] for key in shared if as_line(key[0]) not in learnt])
+    gains, count = -changes if kind == "error" else changes, len(changes)
+    gained, lost = int((gains > 0).sum()), int((gains < 0).sum())
+    if kind == "right":
+        interval = significance.paired_interval(gained, lost, count)
+        p_value = significance.mcnemar_p_value(gained, lost)
+    else:
+        interval, p_value = significance.paired_t_test(changes)
     return Difference(
         other.name,
-        len(fair),
+        count,
         gained,
         lost,
-        significance.paired_interval(gained, lost, len(fair)),
-        significance.mcnemar_p_value(gained, lost),
-        seen_in_training=len(shared) - len(fair),
-        tested=len(fair) >= _LEAST_SHARED or len(fair) == len(baseline) == len(answers),
+        float(changes.sum()) / max(count, 1),
+        interval,
+        p_value,
+        seen_in_training=len(shared) - count,
+        tested=count >= _LEAST_SHARED or count == len(baseline) == len(answers),
     )
 
 

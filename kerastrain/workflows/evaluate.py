@@ -23,7 +23,7 @@ from kerastrain.pipeline.training import augmented_samples
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.manifest import SPLITS
 from kerastrain.runs.folder import RunFolder
-from kerastrain.tasks.single_label.scores import Scores
+from kerastrain.tasks.results import Scores
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.lineage import trained_images
 from kerastrain.workflows.load import open_predictor, run_data, split_as_run
@@ -135,6 +135,7 @@ def _evaluate(
     seen = np.zeros(len(positions), bool)
     if learnt is not None:
         seen = examples.data.catalog(*examples.splits).among(learnt)[positions]
+    unseen = predictor.task.score(outcomes.only(~seen), examples.split) if 0 < seen.mean() < 1 else None
     scores = dataclasses.replace(
         predictor.task.score(outcomes, examples.split),
         data={
@@ -145,23 +146,15 @@ def _evaluate(
             "trained_on": examples.trained_on,
             "changed_since_training": own_source and not examples.trained_on,
             "left_out": examples.count - len(outcomes),
-            "unseen_accuracy": float(outcomes.correct[~seen].mean()) if 0 < seen.mean() < 1 else None,
+            "unseen": unseen and {"score": unseen.score, "headline": unseen.headline},
         },
         seen_in_training=None if learnt is None else int(seen.sum()),
         model=predictor.provenance,
         output=output,
     )
-    worst = outcomes.confident_mistakes(_MISTAKES_SHOWN)
-    mistakes = [
-        page.Mistake(
-            record.filename,
-            predictor.classes[outcomes.labels[index]],
-            predictor.classes[outcomes.predicted[index]],
-            float(outcomes.confidence[index]),
-            pictures.of_record(record),
-        )
-        for index, record in zip(worst, examples.records(positions[worst].tolist()), strict=True)
-    ]
+    worst = outcomes.mistakes(predictor.classes, _MISTAKES_SHOWN)
+    records = examples.records([int(positions[mistake.index]) for mistake in worst])
+    mistakes = list(zip(worst, map(pictures.of_record, records), strict=True))
     title = folder.path.resolve().name if folder else "Exported model"
     training = _training(folder, examples.data) if folder else page.Training()
     results.write_seen(output, outcomes.filenames, seen)
@@ -176,7 +169,7 @@ def _training(folder: RunFolder, data: DataSet) -> page.Training:
         config = record.config
         images, labels = augmented_samples(data, config.input_in_effect, _SAMPLES_SHOWN, config.seed)
         samples = [
-            (pictures.of_pixels(image), data.manifest.classes[label])
+            (pictures.of_pixels(image), record.task.describe(label))
             for image, label in zip(images, labels, strict=True)
         ]
     return page.Training(record, folder.read_metrics(), samples)

@@ -1,4 +1,4 @@
-"""Classifies image files, a batch at a time."""
+"""Answers for image files, a batch at a time."""
 
 import contextlib
 import logging
@@ -7,15 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from kerastrain import storage
 from kerastrain.config.evaluation import PredictConfig
 from kerastrain.evaluation import answers
-from kerastrain.evaluation.answers import Choice, Prediction
 from kerastrain.evaluation.inputs import input_files
 from kerastrain.inference.predictor import Predictor
 from kerastrain.progress import progress
+from kerastrain.tasks.results import Prediction
 from kerastrain.workflows.load import open_predictor
 
 log = logging.getLogger(__name__)
@@ -37,7 +35,8 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
     top_k = min(config.top_k, len(predictor.classes))
     rows: list[Prediction] = []
     errors = 0
-    with _writer(config, top_k, rows) as write, progress("Predicting", len(files)) as advance:
+    columns = predictor.task.prediction_columns(top_k)
+    with _writer(config, columns, rows) as write, progress("Predicting", len(files)) as advance:
         for prediction in classify(predictor, files, top_k, config.predictor.batch_size):
             write(prediction)
             errors += prediction.error is not None
@@ -52,21 +51,15 @@ def classify(
 ) -> Iterator[Prediction]:
     """Yields one prediction for each file, in order."""
     for path, row in zip(files, predictor.each(files, batch_size), strict=True):
-        if isinstance(row, str):
-            yield Prediction(str(path), error=row)
-            continue
-        labels = np.argsort(-row["log_probabilities"], kind="stable")[:top_k].tolist()
-        probabilities = np.exp(row["log_probabilities"][labels], dtype=float).tolist()
-        names = (predictor.classes[label] for label in labels)
-        yield Prediction(str(path), tuple(map(Choice, names, labels, probabilities)))
+        yield predictor.task.prediction(str(path), row, top_k)
 
 
 @contextlib.contextmanager
-def _writer(config: PredictConfig, top_k: int, rows: list[Prediction]) -> Iterator[answers.Write]:
+def _writer(config: PredictConfig, columns: list[str], rows: list[Prediction]) -> Iterator[answers.Write]:
     if config.output is None:
         yield rows.append
         return
     with storage.publishing(config.output) as partial:
-        with answers.writing(partial, top_k) as write:
+        with answers.writing(partial, columns) as write:
             yield write
         config.require_free_output()  # Something else may have made it meanwhile.

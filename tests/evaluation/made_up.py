@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 
 from kerastrain.evaluation.report import pictures
-from kerastrain.evaluation.report.page import Mistake, Training, render
+from kerastrain.evaluation.report.page import Training, render
 from kerastrain.runs.record import RunData, RunRecord
+from kerastrain.tasks.results import Mistake
 from kerastrain.tasks.single_label.scores import collect, score
 
 AWKWARD_NAMES = (
@@ -41,7 +42,7 @@ def page(classes, count=400, filenames=("a.jpg", "b.jpg"), metrics=(), skill=3.0
         scores, data={"name": text, "source": text}, model={"model": text, "step": 5}
     )
     picture = pictures.of_pixels(np.full((8, 8, 3), 200, np.uint8))
-    mistakes = [Mistake(name, classes[0], classes[1], 0.9, picture) for name in filenames]
+    mistakes = [(Mistake(0, name, classes[0], classes[1], "90%"), picture) for name in filenames]
     settings = {"data": text, "mean": [0.5, 0.25]}
     record = RunRecord(settings=settings, data=RunData(text, "0", tuple(classes)), choices={"data": text})
     return render(text, scores, mistakes, Training(record, metrics, [(picture, text)]))

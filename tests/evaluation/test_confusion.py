@@ -1,10 +1,6 @@
-import base64
-import io
-
 import numpy as np
-from PIL import Image
 
-from kerastrain.evaluation.report import confusion
+from kerastrain.tasks.single_label import confusion
 from kerastrain.tasks.single_label.scores import score
 from tests.evaluation.made_up import outcomes_of
 
@@ -24,6 +20,5 @@ def test_one_confused_pair_stands_out_among_a_thousand_classes():
     scores = scores_of([*range(1000), 700, 700, 700], [*range(1000), 40, 40, 40], 1000)
     assert confusion.grid(scores) == confusion.Grid([700, 40], [[1, 3], [0, 1]], [0, 0])
     assert confusion.usual_mistakes(scores) == {700: (40, 3)}
-    picture = confusion.overview(scores)
-    pixels = np.array(Image.open(io.BytesIO(base64.b64decode(picture.url.split(",")[1]))), int)
+    pixels = np.array(confusion.overview(scores).picture, int)
     assert np.argwhere(pixels[..., 0] - pixels[..., 2] > 100).tolist() == [[700 // 4, 40 // 4]]

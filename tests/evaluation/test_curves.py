@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerastrain.evaluation.report import charts
+from kerastrain import charts
 from kerastrain.evaluation.report.curves import training_curves
 
 VALUES = st.floats(0, 1e9).map(lambda value: round(value, 9))

@@ -92,7 +92,7 @@ def test_nothing_is_fetched():
 @pytest.mark.parametrize("num_classes", [2, 30])
 def test_a_perfect_model_has_a_report(num_classes):
     text = page([f"class {label}" for label in range(num_classes)], count=3, filenames=(), skill=30)
-    assert "Every image was classified correctly" in text
+    assert "Every answer was right" in text
 
 
 @pytest.fixture(scope="module")

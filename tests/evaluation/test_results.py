@@ -34,11 +34,11 @@ def test_files_hold_the_documented_values(tmp_path):
     )
     assert "'=HYPERLINK(A1)" in {row["label"] for row in rows}
     expected = [(f"image {i}.jpg", AWKWARD_NAMES[labels[i]], correct[i]) for i in range(80)]
-    assert list(results.read_answers(tmp_path)) == expected
+    assert list(results.read_answers(tmp_path, "correct")) == expected
 
 
 def test_a_huge_matrix_is_left_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(results, "MAX_MATRIX_CLASSES", 4)
+    monkeypatch.setattr("kerastrain.tasks.single_label.scores.MAX_MATRIX_CLASSES", 4)
     write(tmp_path)
     assert results.read_scores(tmp_path)["confusion_matrix"] is None
 

@@ -1,4 +1,4 @@
-"""The report's charts: how training went, and how far the model's confidence can be trusted."""
+"""The report's charts of how training went."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,23 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain.evaluation.report.charts import Axis, Chart, Series, chart, number, percent, thin
-from kerastrain.tasks.single_label.scores import Scores
+from kerastrain.charts import Axis, Chart, Formatter, Series, chart, number, percent, share_axis, thin
 
 _MAX_POINTS = 240
 
 Rows = Sequence[Mapping[str, Any]]
 
 
-def training_curves(metrics: Rows, scored_step: int | None) -> list[Chart]:
-    """A chart for each quantity that `metrics.jsonl` has values of."""
+def training_curves(
+    metrics: Rows, scored_step: int | None, own: Sequence[tuple[str, str, Formatter]] = ()
+) -> list[Chart]:
+    """A chart for each quantity that `metrics.jsonl` has values of. `own` adds the task's metrics."""
     last_step = max([1, *(step for step, _ in _points(metrics, "step"))])
     steps = Axis.over(0, last_step, tight=True)
     marker = scored_step if scored_step != last_step else None
     charts = []
     for title, key, label in (
         ("Loss", "loss", number),
-        ("Accuracy", "accuracy", percent),
+        *((title, key, label) for key, title, label in own),
         ("Learning rate", "learning_rate", number),
         ("Loss scale", "loss_scale", number),
         ("Images per second", "images_per_second", number),
@@ -36,34 +37,9 @@ def training_curves(metrics: Rows, scored_step: int | None) -> list[Chart]:
         values = [value for one in series for _, value in one.points]
         if not values or (key == "loss_scale" and max(values) <= 1 and len(set(values)) == 1):
             continue
-        axis = _shares(min(values), max(values)) if key == "accuracy" else Axis.over(0, max(values), label)
+        axis = share_axis(min(values), max(values)) if label is percent else Axis.over(0, max(values), label)
         charts.append(chart(title, series, steps, axis, "step", marker))
     return charts
-
-
-def reliability_diagram(scores: Scores) -> Chart:
-    bins = Series(
-        "accuracy",
-        [(row.confidence, row.accuracy) for row in scores.reliability],
-        notes=[
-            f"{row.count:,} answers at {row.confidence:.1%} confidence: {row.accuracy:.1%} right"
-            for row in scores.reliability
-        ],
-    )
-    axis = Axis.over(0, 1, percent)
-    series = [bins, Series("ideal", [(0, 0), (1, 1)], "guide")]
-    return chart("Reliability", series, axis, axis, "confidence")
-
-
-def coverage_curve(scores: Scores) -> Chart:
-    points = sorted({(row.coverage, row.accuracy) for row in scores.coverage if row.accuracy is not None})
-    accuracies = _shares(min(accuracy for _, accuracy in points), 1)
-    series = [Series("accuracy", points)]
-    return chart("Accuracy against coverage", series, Axis.over(0, 1, percent), accuracies, "answers kept")
-
-
-def _shares(low: float, high: float) -> Axis:
-    return Axis.over(min(low, max(high - 0.01, 0)), max(high, 0.01), percent)
 
 
 def _points(metrics: Rows, key: str, kind: str | None = None) -> list[tuple[float, float]]:

@@ -11,29 +11,15 @@ from typing import Any
 
 import jinja2
 
+from kerastrain import charts
 from kerastrain.evaluation.findings import findings
-from kerastrain.evaluation.report import charts, confusion, curves
-from kerastrain.evaluation.report.pictures import Picture
+from kerastrain.evaluation.report import curves
+from kerastrain.evaluation.report.pictures import Picture, data_url
 from kerastrain.records.exclusion import as_line
 from kerastrain.runs.record import RunRecord
-from kerastrain.tasks.single_label.scores import Scores
+from kerastrain.tasks.results import Mistake, Scores
 from kerastrain.text import duration, printable
 from kerastrain.version import VERSION
-
-_THRESHOLDS_SHOWN = (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
-
-
-@dataclass(frozen=True)
-class Mistake:
-    filename: str
-    label: str
-    predicted: str
-    confidence: float
-    picture: Picture
-
-    @property
-    def line(self) -> str | None:
-        return as_line(self.filename)
 
 
 @dataclass(frozen=True)
@@ -42,34 +28,33 @@ class Training:
 
     record: RunRecord | None = None
     metrics: Sequence[Mapping[str, Any]] = ()
-    samples: Sequence[tuple[Picture, str]] = ()  # augmented images with their class names
+    samples: Sequence[tuple[Picture, str]] = ()  # augmented images with their labels
 
 
-def render(title: str, scores: Scores, mistakes: Sequence[Mistake], training: Training) -> str:
+def render(
+    title: str, scores: Scores, mistakes: Sequence[tuple[Mistake, Picture]], training: Training
+) -> str:
+    """Fills the task's own template, which extends the shared `report.html`."""
     style, script = _asset("report.css"), _asset("report.js")
-    overview = confusion.overview(scores)
-    return _template().render(
-        title=title,
-        scores=scores,
-        names=scores.classes,
-        findings=findings(scores),
-        mistakes=mistakes,
-        num_mistakes=int(scores.mistakes[:, 2].sum()),
-        grid=confusion.grid(scores),
-        overview=overview,
-        pairs=scores.mistakes[: 18 if overview else max(5, len(scores.per_class))].tolist(),
-        usual=confusion.usual_mistakes(scores),
-        reliability=curves.reliability_diagram(scores),
-        coverage=curves.coverage_curve(scores),
-        thresholds=[row for row in scores.coverage if row.threshold in _THRESHOLDS_SHOWN],
-        curves=curves.training_curves(training.metrics, scores.model.get("step")),
-        samples=training.samples,
-        run=training.record,
-        style=style,
-        script=script,
-        # The page's policy runs this script and no other, should escaping ever fail.
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        version=VERSION,
+    return (
+        _environment()
+        .get_template(f"{scores.task}/report.html")
+        .render(
+            scores.page(),
+            title=title,
+            scores=scores,
+            names=scores.classes,
+            findings=findings(scores),
+            mistakes=mistakes,
+            curves=curves.training_curves(training.metrics, scores.model.get("step"), scores.curves),
+            samples=training.samples,
+            run=training.record,
+            style=style,
+            script=script,
+            # The page's policy runs this script and no other, should escaping ever fail.
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            version=VERSION,
+        )
     )
 
 
@@ -91,9 +76,14 @@ def _asset(name: str) -> str:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("kerastrain.evaluation.report"),
+        loader=jinja2.ChoiceLoader(
+            [
+                jinja2.PackageLoader("kerastrain.evaluation.report"),
+                jinja2.PackageLoader("kerastrain", "tasks"),
+            ]
+        ),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -104,8 +94,10 @@ def _template() -> jinja2.Template:
         fixed=lambda value, digits=3: f"{value:,.{digits}f}",
         grouped=lambda value: f"{value:,.0f}",
         duration=duration,
+        data_url=data_url,
+        exclusion_line=as_line,
         setting=setting_text,
         # Spells out controls, such as the one that shows "gpj.exe" backwards.
         name=printable,
     )
-    return environment.get_template("report.html")
+    return environment

@@ -6,8 +6,12 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+
 from kerastrain.config.optimization import LossConfig
-from kerastrain.tasks.single_label.scores import Outcomes, Scores, collect, score
+from kerastrain.tasks.single_label import predictions
+from kerastrain.tasks.single_label.predictions import ClassPrediction
+from kerastrain.tasks.single_label.scores import SingleLabelOutcomes, SingleLabelScores, collect, score
 from kerastrain.tasks.task import Answered, Task
 
 if TYPE_CHECKING:
@@ -22,6 +26,7 @@ class SingleLabel(Task):
     name = "single_label"
     metrics = ("accuracy",)
     served = ("probabilities", "class_id")
+    scores_type = SingleLabelScores
 
     def trained_with(self, config: LossConfig) -> Self:
         return dataclasses.replace(
@@ -50,8 +55,21 @@ class SingleLabel(Task):
 
         return {"class_name": tf.gather(self.served_names, outputs["class_id"])}
 
-    def collect(self, batches: Iterable[Answered]) -> Outcomes:
+    def collect(self, batches: Iterable[Answered]) -> SingleLabelOutcomes:
         return collect((outputs["log_probabilities"], labels, names) for outputs, labels, names in batches)
 
-    def score(self, outcomes: Outcomes, split: str) -> Scores:
+    def score(self, outcomes: SingleLabelOutcomes, split: str) -> SingleLabelScores:
         return score(outcomes, self.classes, split)
+
+    def describe(self, target: np.ndarray) -> str:
+        return self.classes[int(target)]
+
+    def prediction(
+        self, filename: str, outputs: Mapping[str, np.ndarray] | str, top_k: int
+    ) -> ClassPrediction:
+        if isinstance(outputs, str):
+            return ClassPrediction(filename, error=outputs)
+        return ClassPrediction(filename, predictions.choices(outputs, self.classes, top_k))
+
+    def prediction_columns(self, top_k: int) -> list[str]:
+        return predictions.columns(top_k)

@@ -2,30 +2,31 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kerastrain.charts import percent
 from kerastrain.significance import wilson_interval
+from kerastrain.tasks.results import Finding, Mistake, Outcomes, Scores, Summary, Yardstick
+from kerastrain.tasks.single_label.findings import findings, summary
+from kerastrain.tasks.single_label.page import page
 
 CALIBRATION_BINS = 15
+# Past this the full matrix would fill 50 MB with zeros; predictions.csv holds the same facts.
+MAX_MATRIX_CLASSES = 5000
 THRESHOLDS = (*(step / 100 for step in range(100)), 0.995, 0.999)
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class SingleLabelOutcomes(Outcomes):
     """What the model said about each example: a few numbers each, however many classes there are."""
 
-    filenames: list[str]
     labels: np.ndarray
     predicted: np.ndarray
     confidence: np.ndarray  # the probability of the predicted class
     losses: np.ndarray  # minus the log of the label's probability
     ranks: np.ndarray  # classes placed ahead of the label; 0 when the answer is right
-
-    def __len__(self) -> int:
-        return len(self.labels)
 
     @property
     def correct(self) -> np.ndarray:
@@ -36,8 +37,31 @@ class Outcomes:
         wrong = np.flatnonzero(~self.correct)
         return wrong[np.lexsort((-self.losses[wrong], -self.confidence[wrong]))[:count]]
 
+    def mistakes(self, classes: Sequence[str], count: int) -> list[Mistake]:
+        return [
+            Mistake(
+                index,
+                self.filenames[index],
+                classes[self.labels[index]],
+                classes[self.predicted[index]],
+                f"{self.confidence[index]:.0%}",
+            )
+            for index in self.confident_mistakes(count).tolist()
+        ]
 
-def collect(batches: Iterable[tuple[np.ndarray, np.ndarray, Sequence[str]]]) -> Outcomes:
+    def columns(self, classes: Sequence[str]) -> dict[str, Sequence[object]]:
+        return {
+            "label": [classes[label] for label in self.labels],
+            "predicted": [classes[label] for label in self.predicted],
+            "correct": self.correct.astype(int).tolist(),
+            "confidence": self.confidence.tolist(),
+            "label_probability": np.exp(-self.losses).tolist(),
+            "label_id": self.labels.tolist(),
+            "predicted_id": self.predicted.tolist(),
+        }
+
+
+def collect(batches: Iterable[tuple[np.ndarray, np.ndarray, Sequence[str]]]) -> SingleLabelOutcomes:
     """Reduces batches of (log probabilities `[N, K]`, labels, file names) as they come."""
     filenames: list[str] = []
     columns = []
@@ -50,7 +74,7 @@ def collect(batches: Iterable[tuple[np.ndarray, np.ndarray, Sequence[str]]]) -> 
         losses = 0.0 - own[:, 0].astype(np.float64)
         columns.append((labels.astype(np.int64), log_probabilities.argmax(axis=1), confidence, losses, ranks))
         filenames.extend(names)
-    return Outcomes(filenames, *(np.concatenate(column) for column in zip(*columns, strict=True)))
+    return SingleLabelOutcomes(filenames, *(np.concatenate(column) for column in zip(*columns, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -91,14 +115,26 @@ class Coverage:
     accuracy: float | None
 
 
-@dataclass(frozen=True)
-class Scores:
-    split: str
-    num_examples: int
+@dataclass(frozen=True, kw_only=True)
+class SingleLabelScores(Scores):
+    task = "single_label"
+    curves = (("accuracy", "Accuracy", percent),)
+    yardstick = Yardstick(
+        "Accuracy",
+        "correct",
+        "accuracy",
+        {
+            "Accuracy": lambda scores: f"{scores['accuracy']:.2%}",
+            "95% interval": lambda scores: "{:.1%} to {:.1%}".format(*scores["accuracy_interval"]),
+            "Loss": lambda scores: f"{scores['loss']:.4f}",
+            "Macro F1": lambda scores: f"{scores['macro']['f1']:.3f}",
+            "Calibration error": lambda scores: f"{scores['calibration_error']:.1%}",
+        },
+    )
+
     accuracy: float
     accuracy_interval: tuple[float, float]
     top5_accuracy: float
-    loss: float
     macro: Average  # over the classes that occur as a label or as an answer
     weighted: Average
     calibration_error: float
@@ -108,11 +144,6 @@ class Scores:
     coverage: tuple[Coverage, ...] = field(repr=False)
     # Rows of (label, predicted, count) for the cells that are not zero, largest first.
     confusions: np.ndarray = field(repr=False, compare=False)
-    # What was scored, as JSON values, and where the results are.
-    data: dict[str, Any] = field(default_factory=dict, repr=False)
-    model: dict[str, Any] = field(default_factory=dict, repr=False)
-    output: Path | None = None
-    seen_in_training: int | None = None  # None when the run's images are not known
 
     @property
     def classes(self) -> list[str]:
@@ -130,15 +161,38 @@ class Scores:
         """The rows of `confusions` that lie off the diagonal."""
         return self.confusions[self.confusions[:, 0] != self.confusions[:, 1]]
 
+    @property
+    def score(self) -> float:
+        return self.accuracy
 
-def score(outcomes: Outcomes, classes: Sequence[str], split: str) -> Scores:
+    @property
+    def headline(self) -> str:
+        return f"Accuracy {self.accuracy:.2%}"
+
+    def findings(self) -> list[Finding]:
+        return findings(self)
+
+    def summary(self) -> Summary:
+        return summary(self)
+
+    def page(self) -> dict[str, Any]:
+        return page(self)
+
+    def to_json(self) -> dict[str, Any]:
+        values = super().to_json()
+        del values["confusions"]
+        small = len(self.per_class) <= MAX_MATRIX_CLASSES
+        return values | {"confusion_matrix": self.confusion_matrix if small else None}
+
+
+def score(outcomes: SingleLabelOutcomes, classes: Sequence[str], split: str) -> SingleLabelScores:
     correct, total = outcomes.correct, len(outcomes)
     support = np.bincount(outcomes.labels, minlength=len(classes))
     predicted = np.bincount(outcomes.predicted, minlength=len(classes))
     hits = np.bincount(outcomes.labels[correct], minlength=len(classes))
     rates = np.array([hits, hits, 2 * hits]) / np.maximum([predicted, support, predicted + support], 1)
     reliability = _reliability(outcomes)
-    return Scores(
+    return SingleLabelScores(
         split=split,
         num_examples=total,
         accuracy=float(correct.mean()),
@@ -156,7 +210,7 @@ def score(outcomes: Outcomes, classes: Sequence[str], split: str) -> Scores:
     )
 
 
-def _reliability(outcomes: Outcomes) -> tuple[Bin, ...]:
+def _reliability(outcomes: SingleLabelOutcomes) -> tuple[Bin, ...]:
     edges = np.linspace(0, 1, CALIBRATION_BINS + 1)
     bins = np.searchsorted(edges[1:-1], outcomes.confidence)
     counts = np.bincount(bins)
@@ -170,7 +224,7 @@ def _reliability(outcomes: Outcomes) -> tuple[Bin, ...]:
     )
 
 
-def _coverage(outcomes: Outcomes) -> tuple[Coverage, ...]:
+def _coverage(outcomes: SingleLabelOutcomes) -> tuple[Coverage, ...]:
     rows, correct = [], outcomes.correct
     for threshold in THRESHOLDS:
         kept = correct[outcomes.confidence >= threshold]
@@ -179,6 +233,6 @@ def _coverage(outcomes: Outcomes) -> tuple[Coverage, ...]:
     return tuple(rows)
 
 
-def _confusions(outcomes: Outcomes, num_classes: int) -> np.ndarray:
+def _confusions(outcomes: SingleLabelOutcomes, num_classes: int) -> np.ndarray:
     cells, counts = np.unique(outcomes.labels * num_classes + outcomes.predicted, return_counts=True)
     return np.stack([*np.divmod(cells, num_classes), counts], axis=1)[np.argsort(-counts, kind="stable")]

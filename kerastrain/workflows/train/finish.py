@@ -9,7 +9,7 @@ from kerastrain.errors import InputError
 from kerastrain.inference.predictor import Predictor
 from kerastrain.runs.record import Results, State
 from kerastrain.serving.versions import list_versions
-from kerastrain.tasks.single_label.scores import Scores
+from kerastrain.tasks.results import Scores
 from kerastrain.workflows.evaluate import evaluate_own
 from kerastrain.workflows.export import Export, publish
 from kerastrain.workflows.train.plan import Plan
@@ -41,7 +41,7 @@ def finish(plan: Plan, run: Run) -> Run:
         predictor = Predictor.of_run(folder, "last" if unvalidated else checkpoint, plan.objects.model)
     if plan.eval_split:
         scores = evaluate_own(folder, predictor, plan.data, plan.eval_split, folder.path)
-        run = dataclasses.replace(run, scores=scores, accuracy=scores.accuracy)
+        run = dataclasses.replace(run, scores=scores, accuracy=getattr(scores, "accuracy", None))
     if config.export:
         export = _export(plan, predictor)
         run = dataclasses.replace(run, export=export, export_path=export.path)

@@ -1,13 +1,16 @@
 """Views of the confusion matrix that stay readable however many classes there are."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from kerastrain.evaluation.report.pictures import data_url
-from kerastrain.tasks.single_label.scores import Scores
+if TYPE_CHECKING:
+    from kerastrain.tasks.single_label.scores import SingleLabelScores
 
 MAX_GRID_CLASSES = 20
 _FOCUS_CLASSES = 12
@@ -29,13 +32,13 @@ class Grid:
 class Map:
     """The whole matrix as a picture, with `block` classes to a pixel."""
 
-    url: str
+    picture: Image.Image
     side: int
     block: int
     cells: list[int]  # label, predicted, count, label, ...
 
 
-def grid(scores: Scores) -> Grid:
+def grid(scores: SingleLabelScores) -> Grid:
     """All the classes when they fit; otherwise those of the largest confusions."""
     num_classes = len(scores.per_class)
     whole = num_classes <= MAX_GRID_CLASSES
@@ -49,7 +52,7 @@ def grid(scores: Scores) -> Grid:
     return Grid(labels, counts, None if whole else others)
 
 
-def overview(scores: Scores) -> Map | None:
+def overview(scores: SingleLabelScores) -> Map | None:
     num_classes = len(scores.per_class)
     if num_classes <= MAX_GRID_CLASSES:
         return None
@@ -65,17 +68,17 @@ def overview(scores: Scores) -> Map | None:
         ink = np.sqrt(strength)[..., None]
         pixels = pixels * (1 - ink) + np.array(colour) * ink
     picture = Image.fromarray(pixels.round().astype(np.uint8))
-    return Map(data_url(picture, "png"), side, block, scores.confusions[:_MAX_MAP_CELLS].ravel().tolist())
+    return Map(picture, side, block, scores.confusions[:_MAX_MAP_CELLS].ravel().tolist())
 
 
-def usual_mistakes(scores: Scores) -> dict[int, tuple[int, int]]:
+def usual_mistakes(scores: SingleLabelScores) -> dict[int, tuple[int, int]]:
     """For each label that has mistakes: the class that it is most often taken for, and how often."""
     mistakes = scores.mistakes
     _, firsts = np.unique(mistakes[:, 0], return_index=True)
     return {label: (predicted, count) for label, predicted, count in mistakes[firsts].tolist()}
 
 
-def _most_confused(scores: Scores) -> list[int]:
+def _most_confused(scores: SingleLabelScores) -> list[int]:
     """In pairs, so that classes that are taken for each other sit side by side."""
     labels: dict[int, None] = {}
     for label, predicted, _ in scores.mistakes:

@@ -1,4 +1,4 @@
-"""Lays out line charts, which the report's template draws as inline SVG."""
+"""Lays out charts, which the report's template draws as inline SVG."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -54,6 +54,11 @@ class Axis:
 
     def place(self, value: float, start: int, end: int) -> float:
         return round(start + (value - self.low) / (self.high - self.low) * (end - start), 1)
+
+
+def share_axis(low: float, high: float) -> Axis:
+    """An axis in percent that spans at least one point."""
+    return Axis.over(min(low, max(high - 0.01, 0)), max(high, 0.01), percent)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,48 @@
+"""What the report shows of a single-label model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from kerastrain.charts import Axis, Chart, Series, chart, percent, share_axis
+from kerastrain.tasks.single_label import confusion
+
+if TYPE_CHECKING:
+    from kerastrain.tasks.single_label.scores import SingleLabelScores
+
+_THRESHOLDS_SHOWN = (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+def page(scores: SingleLabelScores) -> dict[str, Any]:
+    overview = confusion.overview(scores)
+    return {
+        "num_mistakes": int(scores.mistakes[:, 2].sum()),
+        "grid": confusion.grid(scores),
+        "overview": overview,
+        "pairs": scores.mistakes[: 18 if overview else max(5, len(scores.per_class))].tolist(),
+        "usual": confusion.usual_mistakes(scores),
+        "reliability": reliability_diagram(scores),
+        "coverage": coverage_curve(scores),
+        "thresholds": [row for row in scores.coverage if row.threshold in _THRESHOLDS_SHOWN],
+    }
+
+
+def reliability_diagram(scores: SingleLabelScores) -> Chart:
+    bins = Series(
+        "accuracy",
+        [(row.confidence, row.accuracy) for row in scores.reliability],
+        notes=[
+            f"{row.count:,} answers at {row.confidence:.1%} confidence: {row.accuracy:.1%} right"
+            for row in scores.reliability
+        ],
+    )
+    axis = Axis.over(0, 1, percent)
+    series = [bins, Series("ideal", [(0, 0), (1, 1)], "guide")]
+    return chart("Reliability", series, axis, axis, "confidence")
+
+
+def coverage_curve(scores: SingleLabelScores) -> Chart:
+    points = sorted({(row.coverage, row.accuracy) for row in scores.coverage if row.accuracy is not None})
+    accuracies = share_axis(min(accuracy for _, accuracy in points), 1)
+    series = [Series("accuracy", points)]
+    return chart("Accuracy against coverage", series, Axis.over(0, 1, percent), accuracies, "answers kept")

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError, KerastrainError
+from kerastrain.inference.familiarity import Familiarity
 from kerastrain.inference.images import ImageLike, as_images, describe, read_pixels
 from kerastrain.models.build import build_network
 from kerastrain.models.network import Network
@@ -45,6 +46,7 @@ class Predictor:
     task: Task
     # JSON values: run_dir, model, checkpoint, step, weights_sha256, data_fingerprint, versions, export_dir.
     provenance: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    familiarity: Familiarity | None = dataclasses.field(default=None, repr=False)  # An export holds its own.
 
     @classmethod
     def of_run(cls, folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> "Predictor":
@@ -106,11 +108,21 @@ class Predictor:
 
     @functools.cached_property
     def forward(self) -> tf.types.experimental.ConcreteFunction:
-        """Takes normalised images to the task's outputs and the `embedding`. It is traced once."""
+        """Takes normalised images to the `outputs`, the raw `logits` and the `embedding`. Traced once."""
         if not isinstance(self.model, Network):
             return self.model
         function = tf.function(functools.partial(self._forward, self.model), autograph=False)
         return function.get_concrete_function(tf.TensorSpec((None, *self.preprocessing.shape)))
+
+    def outputs(self, logits: tf.Tensor, embedding: tf.Tensor | None = None) -> Outputs:
+        """The task's outputs and, where the model has them, `familiarity` and `accepted`."""
+        outputs = self.task.outputs(logits)
+        if "sure" in outputs:
+            outputs["accepted"] = outputs["sure"]
+        if self.familiarity is not None and embedding is not None:
+            outputs["familiarity"], familiar = self.familiarity.outputs(embedding)
+            outputs["accepted"] = familiar & outputs["sure"] if "sure" in outputs else familiar
+        return outputs
 
     def answer(self, images: tf.Tensor) -> Outputs:
         """What a client gets for normalised images."""
@@ -156,9 +168,11 @@ class Predictor:
         try:
             backbone, head = network.backbone, network.head
         except InputError:  # A user's network need not have parts.
-            return self.task.outputs(network.model(images, training=False))
+            logits = network.model(images, training=False)
+            return self.outputs(logits) | {"logits": logits}
         features = backbone(images, training=False)
-        return self.task.outputs(head(features, training=False)) | {"embedding": features}
+        logits = head(features, training=False)
+        return self.outputs(logits, features) | {"logits": logits, "embedding": features}
 
     @functools.cached_property
     def _fit_by_channels(self) -> dict[int, Callable[[tf.Tensor], tf.Tensor]]:
@@ -168,7 +182,8 @@ class Predictor:
         }
 
     def _answers_of(self, outputs: Outputs) -> Outputs:
-        return {key: outputs[key] for key in self.task.served} | self.task.text_outputs(outputs)
+        served = (*self.task.served, "familiarity", "accepted")
+        return {key: outputs[key] for key in served if key in outputs} | self.task.text_outputs(outputs)
 
     def _gathered(self, given: Any, pick: Callable[[Arrays], Arrays]) -> Arrays:
         images, rows = as_images(given), []

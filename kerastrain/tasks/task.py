@@ -5,11 +5,13 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.optimization import LossConfig
+from kerastrain.errors import InputError
 from kerastrain.tasks.results import Outcomes, Prediction, Scores
 
 if TYPE_CHECKING:
@@ -19,11 +21,26 @@ if TYPE_CHECKING:
 Answered = tuple[Mapping[str, np.ndarray], np.ndarray, Sequence[str]]
 
 
+class Tally(Protocol):
+    """Computes validation metrics from counts that add up over batches and replicas."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def count(self, targets: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """One batch's float32 counts. A weight of 0 marks padding."""
+
+    def read(self, counts: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The metrics. A `margin` says how far below the default metric a score is as good, within chance."""
+
+
 @dataclass(frozen=True)
 class Task(abc.ABC):
     classes: tuple[str, ...]  # a name for each of the network's outputs
 
     name: ClassVar[str]
+    # The choices of --best_metric, the default first: 1 where higher is better, and -1 where lower is.
+    best_metrics: ClassVar[Mapping[str, int]] = {"loss": -1}
     metrics: ClassVar[tuple[str, ...]]  # those that training logs beside the loss
     served: ClassVar[tuple[str, ...]]  # the `outputs` that clients get
     scores_type: ClassVar[type[Scores]]
@@ -50,9 +67,40 @@ class Task(abc.ABC):
     def loss(self, config: LossConfig, counts: Sequence[int]) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
         """A function of targets and logits that gives a float32 loss for each example."""
 
+    def tally(self, best_metric: str) -> Tally | None:
+        """What validation must count to give that metric, if it is no mean that training logs anyway."""
+        return None
+
+    def require_decisions(self, config: DecisionConfig) -> None:
+        """Refuses the settings that this task has no use for."""
+        for flag in ("positive_class", "target_recall", "target_precision"):
+            if getattr(config, flag) is not None:
+                raise InputError(f"--{flag} does not apply to the task {self.name}. Drop it.")
+
+    def fitted(
+        self,
+        logits: np.ndarray,
+        targets: np.ndarray,
+        config: DecisionConfig,
+        groups: np.ndarray | None = None,
+    ) -> Self:
+        """This task with its calibration and thresholds fitted to the logits of some held-out images.
+
+        What it learns goes into fields that `to_json` stores and `outputs` applies. Images with equal
+        `groups` may be alike, and so are less evidence.
+        """
+        return self
+
+    def fitted_notes(self) -> list[tuple[str, bool]]:
+        """Sentences on what `fitted` learnt, each with whether it is a warning."""
+        return []
+
     @abc.abstractmethod
     def outputs(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The numbers that are served, and any others that `collect` reads."""
+        """The numbers that are served, and any others that `collect` reads.
+
+        Where a task gives `sure`, only the answers for which that is true are `accepted`.
+        """
 
     @abc.abstractmethod
     def text_outputs(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:

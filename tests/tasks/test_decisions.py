@@ -1,0 +1,106 @@
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy.special import softmax
+from sklearn import metrics
+
+from kerastrain.config.decisions import DecisionConfig
+from kerastrain.errors import InputError
+from kerastrain.tasks import read_task
+from kerastrain.tasks.single_label import SingleLabel
+
+TASK = SingleLabel(("ok", "dent", "crack"))
+
+
+def calibrated(count, seed=0):
+    """Logits whose softmax is the chance of each label."""
+    random = np.random.default_rng(seed)
+    logits = random.normal([1.5, 0, 0], 3, (count, 3)).astype(np.float32)
+    return logits, (logits + random.gumbel(size=logits.shape)).argmax(1)
+
+
+def outputs(task, logits):
+    return {key: value.numpy() for key, value in task.outputs(tf.constant(logits)).items()}
+
+
+@pytest.mark.parametrize("factor", [0.2, 4])
+def test_the_temperature_undoes_a_wrong_scale(factor):
+    logits, labels = calibrated(5000)
+    task = TASK.fitted(logits * factor, labels, DecisionConfig())
+    assert task.temperature == pytest.approx(factor, rel=0.06)
+    assert outputs(task, logits * factor)["probabilities"] == pytest.approx(softmax(logits, 1), abs=0.02)
+    assert TASK.fitted(logits * factor, labels, DecisionConfig(calibrate=False)) == TASK
+
+
+def test_no_mistake_gives_laplaces_confidence_and_too_few_images_change_nothing():
+    labels = np.arange(48) % 2
+    logits, task = np.eye(2, dtype=np.float32)[labels] * 30, SingleLabel(("a", "b"))
+    fitted = task.fitted(logits, labels, DecisionConfig())
+    assert outputs(fitted, logits)["probabilities"].max(1) == pytest.approx(49 / 50, abs=1e-5)
+    assert task.fitted(logits[:9], labels[:9], DecisionConfig()) == task
+    assert task.fitted(logits, 1 - labels, DecisionConfig()).temperature == 20
+
+
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
+@pytest.mark.parametrize("rate", ["recall", "precision"])
+def test_an_operating_point_is_stored_and_met_on_fresh_images(rate, activation):
+    config = DecisionConfig(positive_class="dent", **{f"target_{rate}": 0.93})
+    task = SingleLabel(TASK.classes, activation).fitted(*calibrated(8000), config)
+    assert read_task(TASK.classes, json.loads(json.dumps(task.to_json()))) == task
+    assert not any(warning for _, warning in task.fitted_notes())
+    logits, labels = calibrated(50_000, seed=1)
+    answers = outputs(task, logits)["class_id"]
+    measure = getattr(metrics, f"{rate}_score")
+    assert measure(labels == 1, logits.argmax(1) == 1) < 0.9
+    assert 0.93 <= measure(labels == 1, answers == 1) < 0.99
+    assert np.array_equal(answers[answers != 1], 2 * logits[answers != 1][:, ::2].argmax(1))
+
+
+def test_a_precision_without_a_class_says_which_answers_are_sure():
+    task = TASK.fitted(*calibrated(4000), DecisionConfig(target_precision=0.95))
+    logits, labels = calibrated(50_000, seed=1)
+    answers = outputs(task, logits)
+    assert np.array_equal(answers["class_id"], logits.argmax(1))
+    assert 0.95 <= (answers["class_id"] == labels)[answers["sure"]].mean() < 0.97
+
+
+def test_a_target_that_cannot_be_promised_is_a_warning():
+    logits, labels = calibrated(60)
+    config = DecisionConfig(positive_class="crack", target_recall=0.99)
+    text, warning = TASK.fitted(logits, labels, config).fitted_notes()[-1]
+    assert (
+        warning
+        and f"at least 299 independent held-out images of 'crack', and there are {(labels == 2).sum()}"
+        in text
+    )
+    task = TASK.fitted(logits, labels % 2, config)
+    assert "No held-out image is a 'crack'" in task.fitted_notes()[-1][0]
+    assert np.array_equal(outputs(task, logits)["class_id"], logits.argmax(1))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [({"positive_class": "Dent"}, "Did you mean dent"), ({"target_recall": 0.9}, "needs --positive_class")],
+)
+def test_a_wrong_request_is_refused(flags, message):
+    with pytest.raises(InputError, match=message):
+        TASK.require_decisions(DecisionConfig(**flags))
+
+
+def test_validation_tallies_equal_scikit_learns_and_pass_over_padding():
+    logits, labels = calibrated(900)
+    weights, found = np.float32(np.arange(900) < 800), {}
+    for tally in (TASK.tally("balanced_accuracy"), TASK.tally("roc_auc")):
+        parts = zip(*(np.split(values, 3) for values in (labels, logits, weights)), strict=True)
+        found |= tally.read(tf.cast(sum(tally.count(*part) for part in parts), tf.float64))
+    labels, probabilities = labels[:800], softmax(logits[:800].astype(float), 1)
+    answers = probabilities.argmax(1)
+    assert float(found["balanced_accuracy"]) == pytest.approx(
+        metrics.balanced_accuracy_score(labels, answers)
+    )
+    assert float(found["macro_f1"]) == pytest.approx(metrics.f1_score(labels, answers, average="macro"))
+    area = metrics.roc_auc_score(labels, probabilities, multi_class="ovr")
+    assert float(found["roc_auc"]) == pytest.approx(area, abs=2e-4)
+    assert 0.01 < found["margin"] < 0.02

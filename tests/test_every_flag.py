@@ -23,7 +23,7 @@ from tests.release import sources
 # For each command that converts a source.
 TABLE = """
     --format=table --image_dir=table --path_column=image --label_column=2 --split_column=none
-    --table_encoding=cp1252 --group_column=patient --test_fraction=0.2
+    --table_encoding=cp1252 --group_column=patient --test_fraction=0.2 --tables=*.csv
     --num_shards=2 --val_fraction=0.25 --split_seed=3 --max_side=9 --on_error=skip --exclude=exclude.txt
 """
 ARRAYS = """
@@ -33,6 +33,7 @@ ARRAYS = """
 FOLDERS = """
     --conversion_version=1
 """
+PATTERN = "--label_pattern=(red|green)/"
 # For `train` and `inspect`.
 PADDED = """
     --image_size=12 --channels=1 --mean=0.4 --std=0.3 --resize=squash --interpolation=bicubic
@@ -104,8 +105,8 @@ CASES = {
     ),
     "train-resnet": Case(
         "train",
-        """
-        --data=photos --run_dir=out/run --noexport --eval_split=none
+        f"""
+        --data=photos --run_dir=out/run --noexport --eval_split=none {PATTERN}
         --model=resnet18 --pretrained=none --stem=small --initializer=xavier --image_size=8
         --steps=2 --batch_size=2 --schedule=piecewise --drop_at_steps=1 --warmup_steps=1
         --eager --check_numerics --print_tensors=head
@@ -150,6 +151,8 @@ CASES = {
     ),
     "convert-arrays": Case("convert", f"--input=flat.npz --output=out/shards {ARRAYS}", "shards/*.json"),
     "convert-folders": Case("convert", f"--input=photos --output=out/shards {FOLDERS}", "shards/*.json"),
+    "convert-pattern": Case("convert", f"--input=photos --output=out/shards {PATTERN}", "shards/*.json"),
+    "inspect-pattern": Case("inspect", f"--data=photos --output=out/look {PATTERN}", thorough=True),
     "inspect-folders": Case("inspect", f"--data=photos --output=out/look {FOLDERS}", "look/*.png"),
     "inspect-table": Case(
         "inspect",
@@ -171,6 +174,7 @@ CASES = {
         "eval", f"--export_dir=run/export --data=flat.npz --output=out/scores {ARRAYS}", "scores/eval.json"
     ),
     "eval-folders": Case("eval", f"--run_dir=run --data=photos {FOLDERS}"),
+    "eval-pattern": Case("eval", f"--run_dir=run --data=photos {PATTERN}", thorough=True),
     "compare": Case("compare", "--runs=run,run"),
     "predict-run": Case(
         "predict",

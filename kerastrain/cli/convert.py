@@ -12,6 +12,9 @@ _SKIPPED_SHOWN = 20
 def run(values: dict[str, Any]) -> None:
     data = api.convert(**values)
     manifest, report = data.manifest, data.manifest.conversion
+    for line in report.reading:
+        say(line)
+    say()
     table(
         ["Split", "Images", "Shards", "MB"],
         [

@@ -9,7 +9,10 @@ from kerastrain.errors import InputError
 
 # `sample` ships with the package; the others are downloaded.
 NAMED_SOURCES = ("sample", "mnist", "fashion_mnist", "cifar10", "cifar100")
-FORMATS = ("auto", "folders", "classes", "table", "idx", "cifar10", "cifar100", "npz", "tfrecord", "ofrecord")
+FORMATS = (
+    *("auto", "folders", "classes", "table", "parquet", "webdataset"),
+    *("idx", "cifar10", "cifar100", "npz", "tfrecord", "ofrecord"),
+)
 
 
 def is_named(source: str) -> bool:
@@ -29,11 +32,23 @@ class SourceConfig(Options):
     title = "Reading the source (needed only when detection asks)"
 
     format: str = option(
-        "auto", "The source's format. `classes` is `folders` without split folders.", choices=FORMATS
+        "auto",
+        "The source's format. `folders` takes the folders as they are and ignores all else; `classes` does "
+        "so without split folders; `table` ignores the folders.",
+        choices=FORMATS,
+    )
+    label_pattern: str | None = option(
+        None, "A regular expression that finds the class in each image's path. Its brackets name the class."
+    )
+    tables: tuple[str, ...] = option(
+        (),
+        "The only tables, lists or shards to read, as paths or patterns from the source's folder, or `none`.",
     )
     image_dir: Path | None = option(None, "Tables: the folder that holds the images.", exists=True)
     path_column: str | None = option(None, "Tables: the column of paths or ids, by name or number from 1.")
-    label_column: str | None = option(None, "Tables: the column of labels, by name or number from 1.")
+    label_column: str | None = option(
+        None, "Tables: the column of labels, by name or number from 1, or `none` to take them from folders."
+    )
     split_column: str | None = option(None, "Tables: the column of splits, or `none` to ignore it.")
     group_column: str | None = option(
         None, "Tables: the column, such as patient or part, whose images must stay in one split."
@@ -61,6 +76,13 @@ class SourceConfig(Options):
                 f"--image_shape={','.join(map(str, shape))} is not an image's shape. "
                 "Give height,width or height,width,channels, with 1 to 4 channels."
             )
+        try:
+            re.compile(self.label_pattern or "")
+        except re.error as error:
+            raise InputError(
+                f"--label_pattern={self.label_pattern} is not a regular expression: {error}. "
+                r"For train/cat.7.jpg, ([a-z]+)\.[0-9] finds the class cat."
+            ) from None
         if self.table_encoding:
             try:
                 "a".encode(self.table_encoding)
@@ -107,7 +129,8 @@ class ConversionConfig(Options):
                 f"--group_pattern={self.group_pattern} is not a regular expression: {error}. "
                 r"For ok/part7_2.jpg, (part\d+)_ finds the group part7."
             ) from None
-        for flag in ("test_fraction", "group_pattern", "group_column") if self.source.as_released else ():
+        newer = ("test_fraction", "group_pattern", "group_column", "label_pattern", "tables")
+        for flag in newer if self.source.as_released else ():
             if self.values()[flag]:
                 raise InputError(
                     f"--{flag} does not go with --conversion_version=1, which runs of the first release "

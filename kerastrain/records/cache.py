@@ -12,7 +12,7 @@ import platformdirs
 from kerastrain.records.manifest import FORMAT_VERSION
 
 # Raise this when the same source and settings would convert to something else.
-CONVERTER_REVISION = 1
+CONVERTER_REVISION = 2
 
 
 def cache_folder() -> Path:

@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kerastrain.errors import InputError
@@ -14,6 +14,18 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
     *(".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
+# Kinds of files that may hold someone's images, and that we do not read.
+_FOREIGN = {
+    "NIfTI or other volumes": (".nii", ".nii.gz", ".mha", ".mhd", ".nrrd"),
+    "camera raw files": (".cr2", ".cr3", ".nef", ".arw", ".dng", ".raf", ".orf", ".rw2", ".raw"),
+    "microscope or slide files": (".svs", ".ndpi", ".mrxs", ".czi", ".nd2", ".lif"),
+    "videos": (".mp4", ".avi", ".mov", ".mkv", ".webm"),
+    "single NumPy arrays": (".npy",),
+    "HDF5, Arrow, LMDB or RecordIO files": (".h5", ".hdf5", ".arrow", ".mdb", ".rec"),
+    "pickles, which can run any code": (".pkl", ".pickle", ".p", ".pt"),
+    "7z or RAR archives": (".7z", ".rar"),
+    "pictures in a rare or vector format": (".jxl", ".psd", ".exr", ".tga", ".fits", ".svg", ".eps", ".pdf"),
+}
 _JUNK = {
     *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
     *("@eadir", "$recycle.bin", "system volume information", "lost+found"),
@@ -34,6 +46,16 @@ def has_image_suffix(name: str) -> bool:
 def is_image(folder: Path, name: str) -> bool:
     """By extension, so that a damaged image is reported, or else by content."""
     return has_image_suffix(name) or image_format(head_of(folder / name)) is not None
+
+
+def foreign_images(names: Sequence[str]) -> str:
+    """Says which kind of file that we do not read is most common among `names`, or nothing."""
+    found = {kind: [n for n in names if n.lower().endswith(suffixes)] for kind, suffixes in _FOREIGN.items()}
+    kind = max(found, key=lambda kind: len(found[kind]))
+    if not found[kind]:
+        return ""
+    fix = "Unpack them" if "archives" in kind else "Save their images as PNG or JPEG"
+    return f"{len(found[kind]):,} file(s), such as {found[kind][0]}, are {kind}; we do not read those. {fix}."
 
 
 def head_of(path: Path, size: int = SIGNATURE_BYTES) -> bytes:

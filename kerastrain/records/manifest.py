@@ -47,6 +47,7 @@ class ConversionReport:
     unlabelled: int = 0
     changed: dict[str, int] = field(default_factory=dict)  # images by kind of change
     warnings: tuple[str, ...] = ()
+    reading: tuple[str, ...] = ()  # where the labels and splits came from, and what was ignored
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,7 @@ def _parse(fields: dict[str, Any]) -> Manifest:
                 **report,
                 "skipped": tuple(Skipped(**skipped) for skipped in report["skipped"]),
                 "warnings": tuple(report["warnings"]),
+                "reading": tuple(report.get("reading", ())),
             }
         ),
         held_out=tuple(fields.get("held_out", ())),

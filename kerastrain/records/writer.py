@@ -71,6 +71,7 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         unlabelled=spool.unlabelled,
         changed=dict(sorted(spool.changed.items())),
         warnings=tuple(source.warnings),
+        reading=tuple(source.reading),
     )
     manifest = dataclasses.replace(
         _manifest(rows, moments, classes, splits), conversion=report, held_out=held_out

@@ -21,8 +21,8 @@ from kerastrain.records.cache import cache_folder, listing_key
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.exclusion import Exclusion
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
-from kerastrain.records.sources import archive, named
-from kerastrain.records.sources.detect import open_source
+from kerastrain.records.sources import named
+from kerastrain.records.sources.detect import needs_unpacking, open_source, unpacked
 from kerastrain.records.sources.source import Source, Tree
 from kerastrain.records.splitting import TRAIN
 from kerastrain.records.staging import is_unfinished, staged
@@ -36,7 +36,8 @@ _FRACTIONS = {"val_fraction": "validation", "test_fraction": "test"}
 
 
 def run(config: ConvertConfig) -> DataSet:
-    return _warned(_convert(_locate(config.input), None, config.output, config.conversion))
+    tree = Tree.at(_locate(config.input)).without(config.conversion.exclude)
+    return _warned(_convert(tree, None, config.output, config.conversion))
 
 
 def open_data(source: str, conversion: ConversionConfig, given: Collection[str] = ()) -> DataSet:
@@ -56,18 +57,21 @@ def open_data(source: str, conversion: ConversionConfig, given: Collection[str] 
         same_splits = {"val_fraction": 0, "test_fraction": 0, "group_pattern": None, "group_column": None}
         conversion = ConversionConfig.pick(conversion.values() | same_splits)
     # An archive is known by its own state, so that finding it in the cache needs no unpacking.
-    opened = None if archive.is_archive(path) else open_source(Tree.at(path), conversion.source)
+    tree = Tree.at(path).without(conversion.exclude)
+    opened = None if needs_unpacking(tree, conversion.source) else open_source(tree, conversion.source)
     settings = {
         **conversion.values(),
         "exclude": Exclusion(conversion.exclude).digest,
         "source": str(path.resolve()),
     }
-    key = listing_key(opened.files() if opened else [path.resolve()], settings)
+    key = listing_key(opened.paths if opened else tree.paths(tree.names), settings)
     title = re.sub(r"[^\w-]+", "_", source if is_named(source) else path.resolve().stem, flags=re.ASCII)[:40]
 
     def convert(folder: Path) -> None:
         log.info("Converting %s into %s, where later commands will find it.", source, folder)
-        _convert(path, opened, folder, conversion)
+        data = _convert(tree, opened, folder, conversion)
+        for line in data.manifest.conversion.reading:
+            log.info("%s", line)
 
     return _warned(_once_into_cache(f"{title}-{key}", convert))
 
@@ -177,11 +181,10 @@ def _cached(folder: Path) -> DataSet | None:
         return None
 
 
-def _convert(path: Path, source: Source | None, output: Path, conversion: ConversionConfig) -> DataSet:
+def _convert(tree: Tree, source: Source | None, output: Path, conversion: ConversionConfig) -> DataSet:
     with staged(output) as stage:
         if source is None:
-            tree = archive.unpack(path, stage / "unpacked") if archive.is_archive(path) else Tree.at(path)
-            source = open_source(tree, conversion.source)
+            source = open_source(unpacked(tree, conversion.source, stage), conversion.source)
         write_data_set(source, stage, conversion)
     return DataSet.open(output)
 

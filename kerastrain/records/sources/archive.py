@@ -8,6 +8,7 @@ import logging
 import lzma
 import posixpath
 import re
+import shutil
 import stat
 import tarfile
 import zipfile
@@ -34,6 +35,7 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
 _BLOCK = 1 << 20
 STREAM_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2")
+_OTHER_ZIPS = (".npz", ".xlsx", ".xlsm", ".ods", ".docx", ".pt", ".pth", ".keras")
 _ZIP_UTF8_FLAG, _ZIP_ENCRYPTED_FLAG = 0x800, 0x1
 ZIP_ERRORS = (zipfile.BadZipFile, ValueError, RuntimeError, OverflowError, *STREAM_ERRORS)
 
@@ -120,30 +122,49 @@ def naming(name: str) -> Iterator[None]:
 def is_archive(path: Path) -> bool:
     if not path.is_file():
         return False
-    # .npz and .xlsx are zip files too.
-    if (first := first_zip_member(path)) is not None and path.suffix.lower() not in (".npz", ".xlsx", ".ods"):
+    if (first := first_zip_member(path)) is not None and path.suffix.lower() not in _OTHER_ZIPS:
         return not first.endswith(b".npy")
     return path.name.lower().endswith(_SUFFIXES) or unpacked_head(path, 262)[257:] == b"ustar"
 
 
-def unpack(archive: Path, folder: Path) -> Tree:
-    folder.mkdir()
-    target = _Target(archive, folder)
-    with progress(f"Unpacking {archive.name}", None) as advance:
-        zipped = head_of(archive).startswith(b"PK") or archive.suffix.lower() == ".zip"
-        for _ in _unzip(target) if zipped else _untar(target):
-            advance()
-    target.copy_links()
-    return Tree(folder.resolve(), list(walk(folder)), str(archive), unpacked=True)
+def unpack(tree: Tree, folder: Path) -> Tree:
+    """Unpacks a lone archive into `folder`, or each of several into a folder of its name there.
+
+    The files beside several archives are copied. `folder` may be the tree's own, if that is scratch.
+    """
+    folder.mkdir(exist_ok=True)
+    archives = {name for name in tree.names if is_archive(tree.root / name)}
+    target = _Target(sum(path.stat().st_size for path in tree.paths(archives)))
+    with progress(f"Unpacking {Path(tree.shown).name}", None) as advance:
+        for name in tree.names:
+            path = tree.root / name
+            if name in archives:
+                stem = re.sub(r"(\.tar)?\.[^./]*$", "", name, flags=re.IGNORECASE)
+                target.archive = Path(tree.shown) if tree.single else path
+                target.folder = (
+                    folder if tree.single else folder / (stem if stem != name else f"{name} files")
+                )
+                zipped = head_of(path).startswith(b"PK") or path.suffix.lower() == ".zip"
+                for _ in _unzip(target) if zipped else _untar(target):
+                    advance()
+                target.copy_links()
+                if tree.unpacked:
+                    path.unlink()
+            elif not tree.unpacked and path.is_file():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, folder / name)
+    return Tree(folder.resolve(), list(walk(folder)), tree.shown, unpacked=True)
 
 
 class _Target:
     """Writes only regular files, only under its folder, and only up to the limit."""
 
-    def __init__(self, archive: Path, folder: Path) -> None:
-        self.archive, self.folder = archive, folder
+    archive: Path
+    folder: Path
+
+    def __init__(self, packed_bytes: int) -> None:
         self.links: list[tuple[str, str]] = []
-        self._packed_bytes = archive.stat().st_size
+        self._packed_bytes = packed_bytes
         self._bytes = self._members = 0
 
     def reserve(self, size: int) -> None:
@@ -178,7 +199,7 @@ class _Target:
             ) from error
         with file:
             while True:
-                with self.reading():
+                with reading(self.archive):
                     block = stream.read(_BLOCK)
                 if not block:
                     break
@@ -197,18 +218,18 @@ class _Target:
                 log.warning(
                     "%s: passed over %r, a link to something that is no file in it.", self.archive, name
                 )
+        self.links.clear()
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        with naming(str(self.archive)):
-            try:
-                yield
-            except InputError:
-                raise
-            except (tarfile.TarError, *ZIP_ERRORS) as error:
-                raise InputError(
-                    f"the archive is damaged, cut short or of an unusual kind ({error})"
-                ) from error
+
+@contextlib.contextmanager
+def reading(archive: Path) -> Iterator[None]:
+    with naming(str(archive)):
+        try:
+            yield
+        except InputError:
+            raise
+        except (tarfile.TarError, *ZIP_ERRORS) as error:
+            raise InputError(f"the archive is damaged, cut short or of an unusual kind ({error})") from error
 
 
 def _parts(name: str) -> list[str] | None:
@@ -220,7 +241,7 @@ def _parts(name: str) -> list[str] | None:
 
 
 def _unzip(target: _Target) -> Iterator[None]:
-    with target.reading():
+    with reading(target.archive):
         archive = zipfile.ZipFile(target.archive)
     with archive:
         members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
@@ -234,11 +255,11 @@ def _unzip(target: _Target) -> Iterator[None]:
             name = member.filename
             if not member.flag_bits & _ZIP_UTF8_FLAG:  # macOS writes UTF-8 without saying so.
                 name = decode_text(name.encode("cp437"), "cp437")[0]
-            with target.reading():
+            with reading(target.archive):
                 stream = archive.open(member)
             with stream:
                 if stat.S_ISLNK(member.external_attr >> 16):
-                    with target.reading():
+                    with reading(target.archive):
                         link = stream.read(4096).decode(errors="replace")
                     target.links.append((name, posixpath.join(posixpath.dirname(name), link)))
                 else:
@@ -271,29 +292,36 @@ class _TarStream:
             pass
 
 
-def _untar(target: _Target) -> Iterator[None]:
+def tar_members(path: Path) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    """Yields each member, with its content if it is a file. The content can be read only until the next."""
     with contextlib.ExitStack() as stack:
-        with target.reading():
-            stream = _TarStream(stack.enter_context(open_packed(target.archive)))
+        with reading(path):
+            stream = _TarStream(stack.enter_context(open_packed(path)))
             archive = stack.enter_context(tarfile.TarFile(fileobj=stream))  # type: ignore[arg-type]
         while True:
-            with target.reading():
+            with reading(path):
                 member = archive.next()
             if member is None:
                 break
-            target.reserve(member.size)
-            if member.islnk():
-                target.links.append((member.name, member.linkname))
-            elif member.issym():
-                target.links.append(
-                    (member.name, posixpath.join(posixpath.dirname(member.name), member.linkname))
-                )
-            elif member.isfile() and (content := archive.extractfile(member)):
-                target.write(member.name, content)
-            yield
-        with target.reading():
+            yield member, archive.extractfile(member) if member.isfile() else None
+            archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header.
+        with reading(path):
             # tarfile takes a damaged or missing header for the end of the archive.
             if stream.last != bytes(tarfile.BLOCKSIZE):
                 raise InputError("the archive is damaged or cut short")
             while stream.read(_BLOCK):  # gzip's checksum is at the end.
                 pass
+
+
+def _untar(target: _Target) -> Iterator[None]:
+    for member, content in tar_members(target.archive):
+        target.reserve(member.size)
+        if member.islnk():
+            target.links.append((member.name, member.linkname))
+        elif member.issym():
+            target.links.append(
+                (member.name, posixpath.join(posixpath.dirname(member.name), member.linkname))
+            )
+        elif content:
+            target.write(member.name, content)
+        yield

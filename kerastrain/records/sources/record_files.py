@@ -17,7 +17,7 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError, suggest
 from kerastrain.records import limits
 from kerastrain.records.dataset import DataSet
-from kerastrain.records.example import Features, parse_example, parse_ofrecord
+from kerastrain.records.example import KEYS, Features, parse_example, parse_ofrecord
 from kerastrain.records.framing import HEADER_BYTES, Readable, read_ofrecords, read_tfrecords, starts_tfrecord
 from kerastrain.records.images import image_format
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
@@ -169,7 +169,8 @@ class RecordReader:
                 if isinstance(label, InputError):
                     content, label = label, None
                 given_name = _first(features, _NAME_KEYS, bytes)
-                yield Item(_text(given_name) if given_name else name, content, label, split)
+                group = _text(_first(features, [KEYS["group"]], bytes) or b"") or None
+                yield Item(_text(given_name) if given_name else name, content, label, split, group)
 
     def _records(self, file: str) -> Iterator[tuple[str, Features | InputError]]:
         index = 0

@@ -3,9 +3,10 @@
 import itertools
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,14 @@ from kerastrain.text import read_text
 
 Label = str | int
 USUAL_LISTS = ("classes.txt", "labels.txt", "class_names.txt")
+
+
+class Undecided(InputError):
+    """The source can be read in more than one way. Each choice is its meaning and the flags that make it."""
+
+    def __init__(self, message: str, *choices: tuple[str, dict[str, Any]]) -> None:
+        super().__init__(message)
+        self.choices = choices
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +48,15 @@ class Source:
     class_names: tuple[str, ...] = ()  # for numbered labels, when the source lists its classes
     label_names: dict[int, str] = field(default_factory=dict)  # names met while the items are read
     warnings: list[str] = field(default_factory=list)
-
-    def files(self) -> Iterable[Path]:
-        return self.paths
+    reading: list[str] = field(
+        default_factory=list
+    )  # where labels and splits came from, and what was ignored
 
     def warn(self, message: str) -> None:
         self.warnings.append(valid_text(message))
+
+    def note(self, topic: str, text: str) -> None:
+        self.reading.append(valid_text(f"{topic}: {text}."))
 
     def name_classes(self, path: Path | None, config: SourceConfig) -> "Source":
         """Takes the names of numbered labels from a class list, if there is one."""
@@ -70,6 +82,13 @@ class Tree:
             return cls(path.resolve(), list(walk(path)), str(path))
         return cls(path.parent.resolve(), [path.name], str(path), single=True)
 
+    def without(self, path: Path | None) -> "Tree":
+        """Leaves out a file that a flag names, such as a list for --exclude."""
+        if path is None or self.single or not path.resolve().is_relative_to(self.root):
+            return self
+        name = path.resolve().relative_to(self.root).as_posix()
+        return replace(self, names=[other for other in self.names if other != name])
+
     @cached_property
     def images(self) -> list[str]:
         return [name for name in self.names if is_image(self.root, name)]
@@ -83,6 +102,13 @@ class Tree:
         return (self.root / name for name in names)
 
 
+def some(names: Iterable[str], shown: int = 3) -> str:
+    """Lists the first few names for a message."""
+    names = list(names)
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
+
+
 def find_class_list(folder: Path, names: tuple[str, ...] = USUAL_LISTS) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
@@ -90,7 +116,9 @@ def find_class_list(folder: Path, names: tuple[str, ...] = USUAL_LISTS) -> Path 
 def read_class_list(path: Path, config: SourceConfig, warn: Callable[[str], None]) -> tuple[str, ...]:
     """Reads one name a line in label order, or TF-Slim's `0:name`."""
     text = read_text(
-        path, config.table_encoding, lambda guess: warn(f"{guess[:-1]}, or pass --table_encoding.")
+        path,
+        "cp1252" if config.as_released else config.table_encoding,
+        lambda guess: warn(f"{guess[:-1]}, or pass --table_encoding."),
     )
     lines = [canonical(line) for line in text.split("\n") if line.strip()]
     matches = [match for line in lines if (match := re.fullmatch(r"(\d{1,9})\s*[:,\t]\s*(\S.*)", line))]

@@ -1,0 +1,397 @@
+"""Goes through every file that lies beside the images, and finds what each says about them.
+
+A file that names the images is used, shown to hold no label or split, or stops the conversion.
+"""
+
+import collections
+import contextlib
+import fnmatch
+import glob
+import json
+import posixpath
+import re
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from kerastrain.config.data import SourceConfig
+from kerastrain.errors import InputError
+from kerastrain.records.listing import IMAGE_SUFFIXES, has_image_suffix, head_of
+from kerastrain.records.names import canonical, in_natural_order, split_in, words
+from kerastrain.records.sources import archive, folders, table_files
+from kerastrain.records.sources.finder import ImageFinder, ImageIndex
+from kerastrain.records.sources.source import Source, Tree, Undecided, some
+from kerastrain.records.sources.table import LABEL_NAMES, PATH_NAMES, Table, cell, is_named, open_table
+from kerastrain.records.sources.table_files import NoImagesNamed, Row, Rows
+from kerastrain.text import decode_text
+
+_NOT_LABELS = re.compile(
+    r"submission|licen[cs]e|readme|credit|attribution|prediction|exclude|duplicates|audit|relabel|checksum"
+    r"|(md5|sha\d+)(sums?)?\b|\.(md|markdown|rst|html?|pdf|docx?|py|ipynb|sh|m|log|ini|db|cache|flags)$",
+    re.IGNORECASE,
+)
+_CLASS_LIST = re.compile(
+    r"classes|(class|label|category).?(names|map|list|index)|categories|synset|wnids|^words\."
+)
+_MEASUREMENTS = re.compile("box|landmark|keypoint|caption|sizes|photographer")
+_FILE_NAME = re.compile(rf"[\w.()+-]{{1,200}}(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
+LABEL_SUFFIXES = (".cls", ".label", ".class")
+ONE_FOR_EACH = "one for each image, as boxes and captions are"
+_MOST_TABLES = 200  # of one kind in one folder; more are there for each image
+
+
+def label_in(suffix: str, content: bytes, key: str | None = None) -> str | None:
+    """The label in a small file that goes with one image: `7.cls`, a word in `7.txt`, a key of `7.json`."""
+    text = canonical(decode_text(content)[0])
+    if suffix == ".json":
+        with contextlib.suppress(ValueError, AttributeError, RecursionError):
+            for name, value in json.loads(text).items():
+                if (name == key if key else name != "y" and is_named(name, LABEL_NAMES)) and type(value) in (
+                    str,
+                    int,
+                ):
+                    return canonical(str(value)) or None
+    elif suffix in LABEL_SUFFIXES or (suffix == ".txt" and re.fullmatch(r"\S+( [^\d\s]\S*){0,2}", text)):
+        return text or None
+    return None
+
+
+def patterns(tables: Collection[Table]) -> tuple[str, ...]:
+    """The value of --tables that picks these."""
+    names = (t.name if t.name.startswith("*.") else glob.escape(t.name).replace(",", "?") for t in tables)
+    return tuple(names) or ("none",)
+
+
+def chosen(name: str, config: SourceConfig) -> bool:
+    spellings = (name, posixpath.basename(name), name.partition("#")[0])
+    return not config.tables or any(fnmatch.fnmatchcase(s, p) for s in spellings for p in config.tables)
+
+
+def named_split(table: Table) -> str | None:
+    """The split in the table's own name, as in `trainlist01.txt`, `train_val.txt` or a sheet called Test."""
+    name = re.split("[/#]", table.name)[-1]
+    splits = {split_in(re.sub("(list|labels?|images|files|ids)$", "", word)) for word in words(name)} - {None}
+    return "train" if splits == {"train", "validation"} else splits.pop() if len(splits) == 1 else None
+
+
+class Annotations:
+    """The tables that give labels, splits or groups, and the other files by why they were ignored."""
+
+    def __init__(
+        self, tree: Tree, images: list[str], layout: folders.Layout, config: SourceConfig, source: Source
+    ) -> None:
+        self._tree, self._images, self._layout, self._config, self._source = (
+            tree,
+            images,
+            layout,
+            config,
+            source,
+        )
+        self._index = ImageIndex.for_tables(tree, images, config)
+        self._classes = {name for name in layout.labels() if not folders.stores_files(name, alone=True)}
+        self.ignored: dict[str, list[str]] = collections.defaultdict(list)
+        self.tables: list[Table] = []
+        self._unrelated: dict[str, list[Rows]] = {}
+        self._unreadable: list[str] = []
+        for name in self._files_to_open():
+            self._open(name)
+        ids = self._join_by_id()
+        self.ignored["naming no image"] += self._unrelated
+        self._require_given_columns()
+        self._choose_labels(ids)
+        self._drop_silent_tables()
+        if self._unreadable:
+            raise Undecided(self._unreadable[0], ("ignore that file", {"tables": patterns(self.tables)}))
+
+    def _files_to_open(self) -> list[str]:
+        if self._tree.single:
+            return self._tree.names
+        kinds = collections.defaultdict(list)
+        for name in self._tree.others:
+            if _NOT_LABELS.search(posixpath.basename(name)) and not (
+                self._config.tables and chosen(name, self._config)
+            ):
+                self.ignored["no labels, by the name"].append(name)
+            else:
+                kinds[posixpath.dirname(name), posixpath.splitext(name)[1].lower()].append(name)
+        names = []
+        companions: dict[str, list[str]] = collections.defaultdict(list)
+        for (_, suffix), files in kinds.items():
+            stems = [posixpath.splitext(posixpath.basename(name))[0] for name in files[:50]]
+            if 2 * sum(not split_in(stem) and self._index.has(stem) for stem in stems) > len(stems):
+                companions[suffix] += files
+            elif len(files) > _MOST_TABLES:
+                self.ignored["too many to be tables"] += files
+            else:
+                names += files
+        for suffix, files in companions.items():
+            self._open_companions(suffix, files)
+        return in_natural_order(names)
+
+    def _open_companions(self, suffix: str, files: list[str]) -> None:
+        """Files named after their images are a table in pieces if they hold labels that repeat."""
+
+        def label(name: str) -> str | None:
+            return label_in(suffix, head_of(self._tree.root / name, 1 << 20), self._config.label_key)
+
+        sample = list(map(label, files[:: max(1, len(files) // 40)]))
+        captions = suffix == ".txt" and (len(self._classes) > 1 or len(set(sample)) == len(sample))
+        if captions or 2 * sample.count(None) > len(sample) or not chosen(f"*{suffix}", self._config):
+            self.ignored[ONE_FOR_EACH] += files
+            return
+        rows = []
+        for name in files:
+            stem = posixpath.splitext(name)[0]
+            rows.append(
+                Row(1, [stem if self._index.matches(stem) else posixpath.basename(stem), label(name) or ""])
+            )
+        self.tables.append(
+            Table(f"*{suffix}", ["path", "label"], rows, self._finder("*"), labels=[1], sure=True)
+        )
+
+    def _finder(self, name: str) -> ImageFinder:
+        return ImageFinder.for_table(self._tree, name, self._index, self._config)
+
+    def _open(self, file: str) -> None:
+        path, single = self._tree.root / file, self._tree.single
+        in_sheet = any(
+            pattern.partition("#")[0] in (file, glob.escape(file)) for pattern in self._config.tables
+        )
+        if not (chosen(file, self._config) or in_sheet):
+            self.ignored["not in --tables"].append(file)
+            return
+        try:
+            if single or file.lower().endswith(table_files.SUFFIXES):
+                guesses: list[str] = []
+                before = len(self.tables)
+                for sheet, readings in table_files.sheets(
+                    path, self._config.table_encoding, guesses.append
+                ).items():
+                    if chosen(name := f"{file}#{sheet}" if sheet else file, self._config):
+                        self._add(name, readings)
+                if len(self.tables) > before:
+                    self._source.warnings += guesses
+                if single and not self.tables:
+                    open_table(file, [], self._finder(file), self._config)
+                if len(self.tables) > before or not self._mentions_images(path):
+                    return
+                cause = "we find no column of them"
+            elif (
+                archive.is_archive(path)
+                or path.suffix.lower() in (".npz", ".npy", ".rec")
+                or "tfrec" in file
+                or not self._mentions_images(path)
+            ):
+                self.ignored["not images"].append(file)
+                return
+            else:
+                cause = "we do not read files of this kind"
+        except Undecided:
+            raise
+        except InputError as error:
+            if single:
+                raise InputError(f"{self._tree.shown}: {error}") from error
+            if isinstance(error, NoImagesNamed) or not (
+                self._mentions_images(path) or _sounds_like_labels(file)
+            ):
+                self.ignored["unreadable, and naming no image"].append(file)
+                return
+            cause = str(error).rstrip(".")
+        self._unreadable.append(
+            f"{file} may hold labels or splits of the images, but {cause}. A CSV of paths and labels always "
+            "works."
+        )
+
+    def _add(self, name: str, readings: list[Rows]) -> None:
+        try:
+            table = open_table(name, readings, self._finder(name.partition("#")[0]), self._config).regrouped()
+        except NoImagesNamed:
+            self._unrelated[name] = readings
+            return
+        cells = [cell(row, table.path) for row in table.sample]
+        announced = self._tree.single or named_split(table) or is_named(table.title(table.path), PATH_NAMES)
+        # Numbers in a log or a class list may happen to be the names of some images.
+        by_chance = (
+            not any(map(has_image_suffix, cells))
+            and not announced
+            and (
+                _CLASS_LIST.search(posixpath.basename(name).lower())
+                or (all(map(str.isdigit, cells)) and 2 * len(table.rows) < len(self._images))
+            )
+        )
+        elsewhere = not announced and not _sounds_like_labels(name) and not self._found(table)
+        if by_chance or elsewhere or not table.rows:
+            self._unrelated[name] = readings
+        else:
+            self.tables.append(table)
+
+    def _mentions_images(self, path: Path) -> bool:
+        text = head_of(path, 1 << 16).decode(errors="ignore").replace("\0", "")
+        return sum(map(self._index.has, set(_FILE_NAME.findall(text)))) > 1
+
+    def _found(self, table: Table) -> list[Path]:
+        """The images of a sample of the table's rows."""
+        paths = (table.finder.find(cell(row, table.path), named_split(table)) for row in table.sample)
+        return [path for path in paths if isinstance(path, Path)]
+
+    def _join_by_id(self) -> dict[str, int]:
+        """Opens tables that know the images only by ids from another table. Returns that table's column."""
+        ids = {}
+        for index in list(self.tables) if self._unrelated else ():
+            columns = [c for c in index.unused() if not index.header or words(index.title(c))[-1:] == ["id"]]
+            column = next((c for c in columns if len(index.values(c)) == len(index.rows)), None)
+            if column is None:
+                continue
+            paths = {cell(row, column): cell(row, index.path) for row in index.rows}
+            for name, readings in list(self._unrelated.items()):
+                if _CLASS_LIST.search(posixpath.basename(name).lower()):
+                    continue
+                with contextlib.suppress(InputError):
+                    finder = replace(index.finder, ids=paths)
+                    first = [
+                        cells[:1]
+                        for _, cells in zip(range(50), (r.cells for r in readings[-1]()), strict=False)
+                    ]
+                    if len({tuple(cells) for cells in first}) < len(first) / 2:
+                        continue  # many rows for each image, such as its parts or attributes
+                    table = open_table(
+                        name,
+                        readings,
+                        finder,
+                        replace(self._config, path_column=None if index.header else "1"),
+                    )
+                    named = table.values(table.path)
+                    covers = named_split(table) or 2 * len(named & set(paths)) >= len(paths)
+                    if covers and 10 * len(named - set(paths)) <= len(named):
+                        self.tables.append(table.regrouped())
+                        ids[index.name] = column
+                        del self._unrelated[name]
+        return ids
+
+    def _require_given_columns(self) -> None:
+        for flag in ("path_column", "label_column", "split_column", "group_column"):
+            wanted = getattr(self._config, flag)
+            if wanted not in (None, "none") and all(table.column(wanted) is None for table in self.tables):
+                if not self.tables:
+                    raise InputError(
+                        f"--{flag} is for a table, but none in {self._tree.shown} names its images."
+                    )
+                widest = max(self.tables, key=lambda table: table.width)
+                raise InputError(f"{widest.name}: {widest.lacks(flag, wanted)}")
+        files = [*self._tree.others, *(table.name for table in self.tables)]
+        for pattern in set(self._config.tables) - {"none"}:
+            if not any(chosen(name, replace(self._config, tables=(pattern,))) for name in files):
+                raise InputError(
+                    f"--tables={pattern} matches no file in {self._tree.shown}. Give its path from there."
+                )
+
+    def _folder_class(self, path: Path) -> str | None:
+        inside = path.is_relative_to(self._tree.root)
+        label = self._layout.place(path.relative_to(self._tree.root).as_posix()).label if inside else None
+        return label if label in self._classes else None
+
+    def _choose_labels(self, ids: dict[str, int]) -> None:
+        config = self._config
+        for table in self.tables:
+            table.take_given_columns(config)
+            if not config.split_column:
+                table.take_coded_splits()
+        if config.label_column == "none" or config.label_pattern:
+            for table in self.tables:
+                table.labels = []
+            return
+        # The column that a flag names outranks whatever another table has for the same images.
+        given = self._covered_by([table for table in self.tables if table.labels and config.label_column])
+        for table in self.tables:
+            if not table.labels and not given(table):
+                table.take_sure_labels(self._folder_class, self._classes)
+        sure = [table for table in self.tables if table.sure]
+        passed_over = {table.title(column) for table in sure for column in table.unused()} - {""}
+        covered = self._covered_by(sure)
+        for table in self.tables:
+            columns = [
+                c for c in table.unused() if c != ids.get(table.name) and table.title(c) not in passed_over
+            ]
+            if not table.sure and columns and not covered(table):
+                table.labels = self._only_label(table, columns)
+
+    def _covered_by(self, tables: list[Table]) -> Callable[[Table], bool]:
+        images: set[object] = set()
+
+        def covered(table: Table) -> bool:
+            if tables and not images:
+                images.update(
+                    t.finder.find(cell(row, t.path), named_split(t)) for t in tables for row in t.rows
+                )
+            found = self._found(table) if tables else []
+            return 10 * len(images.intersection(found)) > 9 * len(set(found))
+
+        return covered
+
+    def _only_label(self, table: Table, columns: list[int]) -> list[int]:
+        """The one column that could be the label. Asks when there are several."""
+        possible = table.possible_labels(columns)
+        if possible and len(self._classes) > 1 and any(map(self._folder_class, self._found(table))):
+            if _MEASUREMENTS.search(posixpath.basename(table.name).lower()):
+                return []
+            # Beside class folders, only values that repeat can be a rival set of classes.
+            possible = [c for c in possible if 1 < len(table.values(c)) <= 0.8 * len(table.rows)]
+            if len(possible) > 1:
+                raise table.ask_for_label(possible, ("the folders are the classes", {"label_column": "none"}))
+        elif not possible and len(self._classes) < 2 and not table.holds_boxes(columns):
+            possible = [column for column in columns if not table.counts_rows(column)] or columns
+        if len(possible) > 1:
+            raise table.ask_for_label(possible)
+        return possible
+
+    def _drop_silent_tables(self) -> None:
+        """Keeps the tables that say something. Bare lists may be one for each class."""
+        silent = [
+            table
+            for table in self.tables
+            if not (table.labels or named_split(table) or table.split is not None or table.group is not None)
+        ]
+        lists = [table for table in silent if not table.unused() and len(table.rows) < len(self._images)]
+        titles = [canonical(posixpath.splitext(posixpath.basename(table.name))[0]) for table in lists]
+        by_class = len(lists) > 1 and len({tuple(words(title)) for title in titles}) == len(titles)
+        if set(titles) <= self._classes or (by_class and len(self._classes) < 2 and silent == self.tables):
+            for table, title in zip(lists, titles, strict=True):
+                rows = [Row(row.line, [cell(row, table.path), title]) for row in table.rows]
+                self.tables.append(Table(table.name, ["path", "file name"], rows, table.finder, labels=[1]))
+            lists = []
+        for table in silent:
+            self.tables.remove(table)
+            if all(table.name != other.name for other in self.tables):
+                self.ignored["no label or split"].append(table.name)
+            self.point_out_group(table)
+        if lists and not self._tree.single:
+            raise Undecided(
+                f"{some(table.name for table in lists)} list(s) some of the images, without saying what for. "
+                "Name a list of a split after it, such as test.txt, or give one of images to drop as "
+                "--exclude.",
+                ("ignore such lists", {"tables": patterns(self.tables)}),
+            )
+        if (
+            self._tree.single
+            and not any(table.labels for table in self.tables)
+            and not self._config.label_pattern
+        ):
+            raise Undecided(
+                f"{self._tree.shown}: it lists images but no labels. Add a column of labels, or give the "
+                "folder that holds it and the class folders.",
+                ("each image's folder is its class", folders.INNERMOST),
+            )
+        for table in self.tables:
+            self.point_out_group(table)
+
+    def point_out_group(self, table: Table) -> None:
+        said = any("--group_column" in warning for warning in self._source.warnings)
+        if not (said or self._config.group_column) and (column := table.likely_group()) is not None:
+            self._source.warn(table.group_advice(column))
+
+
+def _sounds_like_labels(name: str) -> bool:
+    return bool(
+        re.search("label|annot|truth|solution", posixpath.basename(name).lower())
+        or split_in(posixpath.basename(name))
+    )

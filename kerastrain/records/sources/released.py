@@ -1,0 +1,142 @@
+"""Detection as the first release did it, for `--conversion_version=1`.
+
+Its runs find their data again by converting the source and comparing fingerprints, so the choices here
+never change, even where they are wrong: the first format that accepts a source reads it.
+"""
+
+import collections
+import itertools
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from kerastrain.config.data import SourceConfig
+from kerastrain.errors import InputError
+from kerastrain.records.listing import head_of
+from kerastrain.records.names import split_in, split_of_file
+from kerastrain.records.sources import folders
+from kerastrain.records.sources.finder import ImageFinder, ImageIndex
+from kerastrain.records.sources.source import Item, Source, Tree
+from kerastrain.records.sources.table import Table, finish_labels, open_table
+from kerastrain.records.sources.table_files import DELIMITED, LISTS, NoImagesNamed, readings, table_text
+from kerastrain.text import decode_text
+
+_NOT_LABELS = re.compile(
+    "submission|licen[cs]e|readme|credit|attribution|prediction|exclude|duplicates", re.I
+)
+
+
+def read(tree: Tree, config: SourceConfig, read_container: Callable[[], Source | None]) -> Source:
+    tree = replace(tree, names=[name for name in tree.names if not name.lower().endswith((".dcm", ".dicom"))])
+    if config.format in ("folders", "classes"):
+        return folders.read_as_they_are(tree, config)
+    columns = (config.image_dir, config.path_column, config.label_column, config.split_column)
+    if config.format == "table" or any(columns):
+        return _read_tables(tree, config)
+    try:
+        places = folders.first_reading(tree.images, tree.shown)
+    except InputError:
+        places = {}
+    if len({place.label for place in places.values()} - {None}) > 1:
+        return _folders_or_table(tree, config, places)
+    if source := read_container():
+        return source
+    try:
+        return _read_tables(tree, config)
+    except NoImagesNamed:
+        if tree.single or any(name.lower().endswith(DELIMITED) for name in _candidates(tree)):
+            raise
+    return folders.read_as_they_are(tree, config)
+
+
+def _folders_or_table(
+    tree: Tree, config: SourceConfig, places: dict[folders.Folder, folders.Place]
+) -> Source:
+    by_folders = folders.read_as_they_are(tree, config)
+    bases = {name: posixpath.basename(name).lower() for name in _candidates(tree)}
+    lists = [
+        name for name, base in bases.items() if base.endswith(DELIMITED) or split_in(base) or "label" in base
+    ]
+    try:
+        by_table = _read_tables(replace(tree, names=[*tree.images, *lists]), config)
+    except InputError:
+        return by_folders
+    rows = [i for i in by_table.items if isinstance(i.content, Path) and i.content.is_relative_to(tree.root)]
+    pairs = {(places.get(folders.folder_of(item.name), folders.Place()).label, item.label) for item in rows}
+    labels = {label for _, label in pairs}
+    if len(rows) < len(tree.images) / 2 or len(labels) == len(rows):
+        return by_folders
+    if not len(pairs) == len(dict(pairs)) == len(labels):
+        raise InputError(
+            f"{tree.shown} has image folders and {' and '.join(lists)}, which labels them otherwise. "
+            "Choose with --format=table or --format=folders."
+        )
+    table_splits = any(item.split for item in rows) and not any(place.split for place in places.values())
+    return by_table if table_splits else by_folders
+
+
+def _candidates(tree: Tree) -> list[str]:
+    if tree.single:
+        return tree.names
+    names = [name for name in tree.others if not _NOT_LABELS.search(posixpath.basename(name))]
+    lists = collections.Counter(posixpath.dirname(name) for name in names if name.lower().endswith(LISTS))
+    return [
+        name
+        for name in names
+        if name.lower().endswith(DELIMITED)
+        or (name.lower().endswith(LISTS) and lists[posixpath.dirname(name)] <= 20)
+    ]
+
+
+def _read_tables(tree: Tree, config: SourceConfig) -> Source:
+    items: list[Item] = []
+    source, index, used = Source("table", items, ()), ImageIndex.for_tables(tree, tree.images, config), []
+    for name in _candidates(tree):
+        try:
+            text = table_text(tree.root / name, config.table_encoding or _page(tree.root / name), source.warn)
+            table = open_table(name, readings(text), ImageFinder.for_table(tree, name, index, config), config)
+        except NoImagesNamed:
+            continue
+        table.take_given_columns(config)
+        table.labels = table.labels or _label_columns(table)
+        if table.labels:
+            used.append(name)
+            for _, item, where in table.entries(tree.root, split_of_file(name), choose=False):
+                if item.label is None and item.split != "test" and isinstance(item.content, Path):
+                    item = replace(item, content=InputError(f"the row has no label ({where})"))
+                items.append(item)
+    if not used:
+        raise NoImagesNamed(f"{tree.shown} holds no table of images and labels. Check the path.")
+    for one, other in itertools.combinations(used, 2):
+        splits = {split_of_file(one), split_of_file(other)}
+        if posixpath.dirname(one) == posixpath.dirname(other) and (None in splits or len(splits) == 1):
+            raise InputError(
+                f"{tree.shown} holds two tables of labels, {one} and {other}. Give the one to use."
+            )
+    source.total = len(items)
+    source.paths = [*tree.paths(used), *(item.content for item in items if isinstance(item.content, Path))]
+    finish_labels(items, list(tree.paths(used)), source, config)
+    return source
+
+
+def _page(path: Path) -> str | None:
+    """Text that is not Unicode was read as Western if its accents came one or two at a time."""
+    content = head_of(path, 1 << 20)
+    in_runs = re.search(rb"[\x80-\xff]{3}", content) and not re.search(
+        rb"(?i)[a-z][\x80-\xff]+[a-z]", content
+    )
+    guess = decode_text(content.rpartition(b"\n")[0] or content)[1]
+    return "cp1252" if guess and not in_runs and not re.search(rb"[\x81\x8d\x8f\x90\x9d]", content) else None
+
+
+def _label_columns(table: Table) -> list[int]:
+    columns = table.unused()
+    named = table.named_labels(columns)
+    if len(named) == 1 or len(columns) <= 1:
+        return named or columns
+    columns = [column for column in columns if not table.counts_rows(column)] or columns
+    if not named and (len(columns) == 1 or table.is_one_hot(columns)):
+        return columns
+    raise table.ask_for_label(named or columns)

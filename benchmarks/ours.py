@@ -17,11 +17,11 @@ import kerastrain
 from benchmarks.timing import Figures, Laps, throughput
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.pipeline import InputConfig
-from kerastrain.config.training import DeviceConfig
 from kerastrain.models.build import build_network
 from kerastrain.models.flops import forward_flops
 from kerastrain.pipeline.order import Order
 from kerastrain.pipeline.training import training_batches
+from kerastrain.pipeline.tuning import cache_bytes
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
 
@@ -108,7 +108,7 @@ def resume(run_dir: str) -> Figures:
 def _input(data: str, batch: int, seconds: float, flags: dict[str, Any]) -> Figures:
     shards = DataSet.open(data)
     order = Order(num_examples=shards.manifest.splits["train"].num_examples, step_size=batch, seed=0)
-    batches = training_batches(shards, InputConfig.of(flags), order, DeviceConfig().cache_megabytes * 2**20)
+    batches = training_batches(shards, InputConfig.of(flags), order, cache_bytes(None))
     return throughput(batches, lambda _: batch, seconds)
 
 

@@ -1,41 +1,69 @@
-"""The process: its cores, its import path, and settings that must precede TensorFlow's import."""
+"""The process: its cores and memory, its import path, and settings that must precede TensorFlow's import."""
 
 import contextlib
+import functools
 import logging
 import os
 import pkgutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import psutil
+
+from kerastrain import cuda
 from kerastrain.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 def load_tensorflow() -> None:
-    """Imports TensorFlow tuned and quiet. Variables that the user has set are left alone."""
-    if "tensorflow" in sys.modules:
-        return
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
+    """Imports TensorFlow tuned and quiet, and finds the GPUs. Variables that the user has set are kept."""
+    # By default it takes all of a GPU's memory at once, and leaves none for `predict` beside a run.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+    _import_once()
+
+
+@functools.cache
+def _import_once() -> None:
+    ours, level = "tensorflow" not in sys.modules, os.environ.get("TF_CPP_MIN_LOG_LEVEL")
+    cuda.preload()
     # The banners about CUDA and oneDNN are printed before the log level is read.
-    with _stderr_to_log():
+    with _stderr_to_log() if ours and level != "0" else contextlib.nullcontext():
         import tensorflow as tf
 
-        tf.config.list_physical_devices()
-    if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+        gpus = tf.config.list_physical_devices("GPU")
+    if ours and level == "3":
         tf.get_logger().setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
+    if not gpus and (reason := cuda.why_no_gpu(built_with_cuda=tf.test.is_built_with_cuda())):
+        log.warning("%s", reason)
 
 
 def cores() -> int:
     """Counts the cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory_bytes(root: Path = Path("/")) -> int:
+    """Returns the machine's memory, or the limit that a container or a scheduler sets if that is lower."""
+    limits = [psutil.virtual_memory().total]
+    groups = root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controller, path = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"  # versions 1 and 2 of cgroups
+        own = PurePosixPath(path)
+        for group in (own, *own.parents):
+            with contextlib.suppress(OSError, ValueError):  # There is no such limit, or it is "max".
+                limits.append(int((root / "sys/fs/cgroup" / controller / f".{group}" / name).read_text()))
+    return min(limits)
 
 
 def import_named(flag: str, name: str) -> Any:

@@ -13,6 +13,7 @@ from kerastrain.errors import InputError
 
 # MindSpore's and Apex's levels. O3 also puts BatchNorm in float16.
 LEVELS = {"O0": "float32", "O2": "mixed_float16", "O3": "mixed_float16"}
+_CACHE_HELP = "A split smaller than this is held in memory. Unset: an eighth of the machine's memory."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,9 @@ class StepConfig(Options):
     clip_norm: float | None = option(None, "Limit on the norm of all gradients together.", above=0)
     clip_value: float | None = option(None, "Limit on each gradient value.", above=0)
     xla: str = option(
-        "auto", "Compile with XLA. auto means on a GPU only.", choices=("auto", "true", "false")
+        "auto",
+        "Compile with XLA. auto means on an NVIDIA GPU, as far as the layers and flags allow.",
+        choices=("auto", "true", "false"),
     )
     deterministic_ops: bool = option(
         False, "Use only deterministic kernels. A GPU needs it to resume exactly."
@@ -133,7 +136,7 @@ class DeviceConfig(Options):
     )
     cpu_replicas: int = option(1, "Split the CPU into this many devices, to try distribution.", minimum=1)
     peer_timeout: float = option(300.0, "Seconds that a worker waits for another before it exits.", above=0)
-    cache_megabytes: int = option(1024, "A split smaller than this is held in memory.", minimum=0)
+    cache_megabytes: int | None = option(None, _CACHE_HELP, minimum=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +190,7 @@ class DatasetConfig(Options):
     split: str = option("train", "The examples to give.", choices=("train", "validation", "test"))
     batch_size: int = option(32, "Images in a batch. The last may hold fewer.", minimum=1)
     seed: int = option(0, "Seed of the order and of augmentation.", minimum=0, below=2**31)
-    cache_megabytes: int = option(1024, "A split smaller than this is held in memory.", minimum=0)
+    cache_megabytes: int | None = option(None, _CACHE_HELP, minimum=0)
     input: InputConfig = InputConfig()
     conversion: ConversionConfig = ConversionConfig()
 

@@ -26,9 +26,18 @@ def evaluation_batches(
 
 @tuning.without_autograph
 def validation_batches(
-    data: DataSet, preprocessing: Preprocessing, replica_size: int, share: Share, cache_bytes: int
+    data: DataSet,
+    preprocessing: Preprocessing,
+    replica_size: int,
+    share: Share,
+    cache_bytes: int,
+    *,
+    as_bytes: bool = False,
 ) -> tf.data.Dataset:
-    """Yields one replica's `(images, labels, weights)` at a time. A weight of 0 marks padding."""
+    """Yields one replica's `(images, labels, weights)` at a time. A weight of 0 marks padding.
+
+    With `as_bytes`, the images stay uint8, for `preprocess.normalise_bytes`.
+    """
     count = data.manifest.splits["validation"].num_examples
     records = reading.stored_order(data, "validation").shard(share.workers, share.worker)
     batches = _fitted(data, records, preprocessing, replica_size).map(
@@ -36,7 +45,8 @@ def validation_batches(
     )
     if count * math.prod(preprocessing.shape) <= cache_bytes:
         batches = batches.cache()
-    batches = batches.map(lambda images, labels: (normalise(images, preprocessing), labels))
+    if not as_bytes:
+        batches = batches.map(lambda images, labels: (normalise(images, preprocessing), labels))
     return tuning.finished(_padded(batches, count, replica_size, share), 2 * share.local_replicas)
 
 

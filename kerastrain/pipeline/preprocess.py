@@ -58,6 +58,12 @@ def normalise(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     return tf.reshape(tf.reshape(images, [-1, len(scale)]) * scale - shift, _shape_of(images))
 
 
+def normalise_bytes(batch: tuple[tf.Tensor, ...], settings: Preprocessing) -> tuple[tf.Tensor, ...]:
+    """Finishes a batch that was sent to a GPU as uint8, at a quarter of the size. Others pass unchanged."""
+    images, *rest = batch
+    return (normalise(images, settings), *rest) if images.dtype == tf.uint8 else batch
+
+
 def match_channels(images: tf.Tensor, channels: int) -> tf.Tensor:
     """Repeats grey as colour, or takes the luma of colour."""
     if images.shape[-1] == channels:

@@ -134,21 +134,23 @@ def load_pixels(
 
 
 def read_spans(data: DataSet, split: str, order: Order, *, in_memory: bool) -> tf.data.Dataset:
-    """Yields each span with its records' `Fields`. The order's spans must be one step each."""
+    """Yields each span of the order with its records' `Fields`."""
     spans = order.spans()
     if in_memory:
         held = tf.concat(list(tuning.finished(stored_order(data, split).batch(_LOAD_BATCH), 1)), 0)
         return spans.map(lambda span: (span, parse(tf.gather(held, span.indices))))
-    records = _by_offset(data, split, spans.flat_map(_indices))
-    return tf.data.Dataset.zip(spans, records.batch(order.worker_size, drop_remainder=True)).map(_parsed)
+    longest = min(order.stride, order.steps_per_epoch) * order.worker_size
 
+    def indices(span: Span) -> tf.data.Dataset:
+        # An epoch's last span may be shorter. It is filled up, so that all are read in batches of one size.
+        return tf.data.Dataset.from_tensor_slices(
+            tf.pad(span.indices, [[0, longest - tf.size(span.indices)]])
+        )
 
-def _indices(span: Span) -> tf.data.Dataset:
-    return tf.data.Dataset.from_tensor_slices(span.indices)
-
-
-def _parsed(span: Span, records: tf.Tensor) -> tuple[Span, Fields]:
-    return span, parse(records)
+    batches = _by_offset(data, split, spans.flat_map(indices)).batch(longest, drop_remainder=True)
+    return tf.data.Dataset.zip(spans, batches).map(
+        lambda span, records: (span, parse(records[: tf.size(span.indices)]))
+    )
 
 
 def _by_offset(data: DataSet, split: str, indices: tf.data.Dataset) -> tf.data.Dataset:

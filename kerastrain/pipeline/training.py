@@ -39,15 +39,18 @@ def training_batches(
     order: Order,
     cache_bytes: int,
     augment: augmenting.UserAugment | None = None,
+    *,
+    as_bytes: bool = False,
 ) -> tf.data.Dataset:
     """Yields one replica's `(float32 images, labels)` at a time. Mixed labels are `[N, classes]`.
 
     `augment` gets each step's images as float32 on 0..255, after the flags' augmentation and before mixing.
+    With `as_bytes`, images that are whole numbers to the end stay uint8, for `preprocess.normalise_bytes`.
     """
     augmenting.warn_if_too_strong(config)
     classes, shape = len(data.manifest.classes), data.manifest.raw_shape
     held = _what_fits(data, config, cache_bytes)
-    if shape and held != "nothing" and augment is None:
+    if shape and augment is None:  # Whatever memory holds, or machines would round differently.
         values = order.step_size * max(math.prod(shape), math.prod(config.preprocessing.shape))
         order = dataclasses.replace(order, most_steps=max(1, _SPAN_VALUES // values))
 
@@ -56,7 +59,7 @@ def training_batches(
     def finish(span: Span, images: tf.Tensor, labels: tf.Tensor) -> Batch:
         if own:
             images = normalise(own(images, order.draws(span)), config.preprocessing)
-        elif images.dtype == tf.uint8:
+        elif images.dtype == tf.uint8 and (config.augment.mixes or not as_bytes):
             images = normalise(images, config.preprocessing)
         if config.augment.mixes:
             return augmenting.mix(images, tf.one_hot(labels, classes), config.augment, order.draws(span))

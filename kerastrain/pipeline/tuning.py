@@ -2,10 +2,15 @@
 
 import tensorflow as tf
 
-from kerastrain.runtime import cores
+from kerastrain.runtime import cores, memory_bytes
 
 # Decorates a function that builds a data set. No stage needs AutoGraph, which takes seconds to rewrite them.
 without_autograph = tf.autograph.experimental.do_not_convert
+
+
+def cache_bytes(megabytes: int | None) -> int:
+    """Returns the room for one split in memory. Loading it takes up to three times that for a moment."""
+    return memory_bytes() // 8 if megabytes is None else megabytes * 2**20
 
 
 def batch_workers() -> int:

@@ -5,7 +5,7 @@ Keras's `fit` cannot run on several workers, overshoots step counts, and cannot 
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -13,12 +13,9 @@ import tensorflow as tf
 from kerastrain.errors import InputError
 from kerastrain.training.context import Context, Position
 from kerastrain.training.private import ops_are_deterministic
-from kerastrain.training.runner import Logs, Runner, timed_next
+from kerastrain.training.runner import Logs, Runner, Source, naming_xla, timed_next
 from kerastrain.training.step import TrainStep
 from kerastrain.training.strategy import Cluster
-
-# A data set of global batches, or a function that makes each worker's data set of per-replica batches.
-Source: TypeAlias = tf.data.Dataset | Callable[[tf.distribute.InputContext], tf.data.Dataset]
 
 SECONDS_PER_CALL = 1.0
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
@@ -36,12 +33,14 @@ def run_loop(
     callbacks: Sequence[keras.callbacks.Callback] = (),
     eager: bool = False,
     position: Position | None = None,
+    prepare: Callable[[Any], Any] | None = None,
 ) -> Context:
     """Trains for exactly `steps`, or `epochs`, repeating `dataset` as needed.
 
     It runs under the strategy that `model` was built in. Steps are grouped into calls of about a second.
     A callback with an `every_steps` attribute has its batch hooks run at least at those multiples (at any
     step if it is None); one without gets every step, and the batch in `self.model.context`.
+    Batches are copied to the GPUs ahead of their step. `prepare` is then applied to each, on its device.
     """
     if (steps is None) == (epochs is None):
         raise InputError("run_loop needs either steps or epochs.")
@@ -63,20 +62,24 @@ def run_loop(
         device_count=cluster.replicas,
         is_chief=cluster.is_chief,
     )
-    _Loop(context, cluster, validation, validate_every_epochs, eager).run(position or Position())
+    runner = Runner(model, eager=eager, prepare=prepare)
+    with naming_xla(model):
+        _Loop(context, cluster, runner, validation, validate_every_epochs).run(position or Position())
     return context
 
 
 class _Loop:
     def __init__(
-        self, context: Context, cluster: Cluster, validation: Source | None, every: int, eager: bool
+        self, context: Context, cluster: Cluster, runner: Runner, validation: Source | None, every: int
     ) -> None:
         self.context, self.model, self.cluster = context, context.model, cluster
-        self.validation = None if validation is None else self.distributed(validation)
+        self.validation = None if validation is None else runner.on_devices(validation)
         self.validate_every = every
-        self.runner = Runner(self.model, eager=eager)
+        self.runner = runner
         # A group of steps times its input inside the graph, and deterministic ops may not read the clock.
-        self.one_by_one = eager or ops_are_deterministic() or any(map(_needs_every_step, context.callbacks))
+        self.one_by_one = (
+            runner.eager or ops_are_deterministic() or any(map(_needs_every_step, context.callbacks))
+        )
         self.steps_per_call, self.traced = 1, False
         self.callbacks = keras.callbacks.CallbackList(
             context.callbacks,
@@ -86,16 +89,13 @@ class _Loop:
             verbose=1,
         )
 
-    def distributed(self, source: Source) -> Any:
-        if isinstance(source, tf.data.Dataset):
-            return self.cluster.strategy.experimental_distribute_dataset(source)
-        return self.cluster.strategy.distribute_datasets_from_function(source)
-
     def run(self, position: Position) -> None:
         context, source = self.context, self.context.dataset
         context.step, context.closed_at, context.outputs = position.step, position.closed_at, position.logs
         self.model.context, self.model.stop_training = context, position.ended
-        batches = iter(self.distributed(source.repeat() if isinstance(source, tf.data.Dataset) else source))
+        batches = iter(
+            self.runner.on_devices(source.repeat() if isinstance(source, tf.data.Dataset) else source)
+        )
         self.callbacks.on_train_begin()
         for name, callback in context.stateful_callbacks().items():
             if name in position.callbacks:
@@ -133,7 +133,8 @@ class _Loop:
         index = context.step - context.epoch * context.steps_per_epoch
         waited = 0.0
         if self.one_by_one:
-            context.batch, waited = timed_next(batches)
+            batch, waited = timed_next(batches)
+            context.batch = self.runner.prepared(batch)
         self.callbacks.on_train_batch_begin(index)
         started = time.perf_counter() - waited
         if self.one_by_one:
@@ -182,9 +183,9 @@ class _Loop:
                 for index, batch in enumerate(batches):
                     if context.signal and self.cluster.workers == 1:
                         return None
-                    context.batch = batch
+                    context.batch = self.runner.prepared(batch)
                     self.callbacks.on_test_batch_begin(index)
-                    logs = self.runner.test_on(batch)
+                    logs = self.runner.test_on(context.batch)
                     self.callbacks.on_test_batch_end(index, logs)
             self.callbacks.on_test_end(logs)
         finally:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 import keras
+import tensorflow as tf
 from tensorflow.python.framework import config
 
 
@@ -37,3 +38,12 @@ def skip_second_sum(optimizer: keras.optimizers.Optimizer) -> None:
             "This Keras sums gradients in a way that kerastrain does not know. Use Keras 3.16."
         )
     optimizer._all_reduce_sum_gradients = list
+
+
+def update_each_copy_alone(optimizer: keras.optimizers.Optimizer) -> None:
+    """Lets each replica write its own copy of the update count and the rate; all compute the same values.
+
+    Keras would broadcast the first replica's, which cannot be done inside XLA.
+    """
+    for variable in optimizer.variables:
+        variable.value._aggregation = tf.VariableAggregation.NONE

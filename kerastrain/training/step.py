@@ -2,6 +2,8 @@
 replicas, check for overflow, unscale, clip, update, average."""
 
 import contextlib
+import logging
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,9 +12,11 @@ import tensorflow as tf
 
 from kerastrain.errors import InputError
 from kerastrain.models.graph import every_layer
-from kerastrain.training import objectives
+from kerastrain.models.precision import on_cpu
+from kerastrain.training import objectives, private
 from kerastrain.training.averaging import Averager
-from kerastrain.training.private import skip_second_sum
+
+log = logging.getLogger(__name__)
 
 Logs = dict[str, tf.Tensor]
 Gradients = list[tf.Tensor | None]
@@ -48,7 +52,8 @@ class TrainStep(keras.Model):
         sens: A factor on the gradients.
         micro_batches: Splits each batch into this many passes, to save memory.
         seed: With the step and the replica, decides the dropout masks.
-        xla: Compiles the forward and backward passes.
+        xla: Compiles the passes and the update. "auto" does so on an NVIDIA GPU unless ops must be
+            deterministic, and leaves out the passes if a layer does not support it.
     """
 
     def __init__(
@@ -66,7 +71,7 @@ class TrainStep(keras.Model):
         sens: float = 1.0,
         micro_batches: int = 1,
         seed: int = 0,
-        xla: bool = False,
+        xla: bool | str = False,
         name: str = "train_step",
     ) -> None:
         super().__init__(name=name, dtype="float32", autocast=False)
@@ -84,7 +89,13 @@ class TrainStep(keras.Model):
         layers = every_layer(network)
         # Synchronised BatchNorm talks to other replicas, which it cannot do in a loop or under XLA.
         self._synchronized = any(getattr(layer, "synchronized", False) for layer in layers)
-        self._xla = xla and not self._synchronized
+        self.xla = _xla_suits_devices() if xla == "auto" else bool(xla)
+        unsupported = [layer.name for layer in layers if xla == "auto" and not layer.supports_jit]
+        if self.xla and unsupported:
+            log.info("XLA does not support layer %s, so only the update is compiled.", unsupported[0])
+        self._compiles_passes = self.xla and not self._synchronized and not unsupported
+        # TensorFlow lets compiled code update mirrored variables on GPUs only.
+        self._compiles_update = self.xla and (not tf.distribute.has_strategy() or _replicas_are_gpus())
         if loss_scale == "auto":
             loss_scale = "dynamic" if any(layer.compute_dtype == "float16" for layer in layers) else None
         self.fixed_loss_scale = None if loss_scale in (None, "dynamic") else float(loss_scale)
@@ -95,9 +106,13 @@ class TrainStep(keras.Model):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, scale, loss_scale_growth_steps)
         super().compile(optimizer=optimizer, auto_scale_loss=False, jit_compile=False)
         self.loss = loss
-        skip_second_sum(self.inner_optimizer)
+        private.skip_second_sum(self.inner_optimizer)
         if not optimizer.built:
             optimizer.build(network.trainable_variables)
+        if self._compiles_update and self.scales_loss:
+            optimizer.check_finite = _all_finite  # Keras's own check takes a kernel for each gradient.
+        if self._compiles_update and tf.distribute.has_strategy():
+            private.update_each_copy_alone(optimizer)
 
     @property
     def scales_loss(self) -> bool:
@@ -128,28 +143,16 @@ class TrainStep(keras.Model):
         self._reseed(step)
         if self.schedule is not None:
             self.optimizer.learning_rate = self.schedule(step)
-        guarded = self.scales_loss or _replicas() > 1
-        statistics = [v for v in self.network.weights if v.name in _STATISTICS] if guarded else []
-        before = [tf.identity(variable.value) for variable in statistics]
-
+        before = [tf.identity(variable.value) for variable in self._statistics()]
         gradients, sums = self._accumulate(data)
-        after = [tf.identity(variable.value) / _replicas() for variable in statistics]
+        after = [tf.identity(variable.value) for variable in self._statistics()]
         gradients, sums, after = _sum_across_replicas((gradients, sums, after))
-
-        applied = self._apply(gradients, [sums, *after])
-        for variable, old, new in zip(statistics, before, after, strict=True):
-            variable.assign(tf.where(applied, new, old))
-        for averager in self.averagers:
-            averager.update(applied, step)
-
-        self.counters.steps.assign(step + 1)
-        logs = self.totals.add(tf.where(applied, sums, 0.0))
-        logs["batch_loss"] = sums[0] / sums[-1]
-        logs["learning_rate"] = tf.convert_to_tensor(self.optimizer.learning_rate, tf.float32)
-        if self.scales_loss:
-            logs["loss_scale"] = tf.identity(self.optimizer.dynamic_scale.value)
-            logs["skipped_steps"] = tf.identity(self.counters.skipped)
-        return logs
+        update = (
+            tf.function(self._update, jit_compile=True, autograph=False)
+            if self._compiles_update
+            else self._update
+        )
+        return update(step, gradients, sums, before, after)
 
     def compute_gradients(self, data: Any, share: tf.Tensor | float) -> tuple[Gradients, tf.Tensor]:
         """One forward and backward pass over data that makes up `share` of the step.
@@ -219,7 +222,9 @@ class TrainStep(keras.Model):
 
     def _accumulate(self, data: Any) -> tuple[Gradients, tf.Tensor]:
         compute = (
-            tf.function(self.compute_gradients, jit_compile=True) if self._xla else self.compute_gradients
+            tf.function(self.compute_gradients, jit_compile=True)
+            if self._compiles_passes
+            else self.compute_gradients
         )
         if self.micro_batches == 1:
             return compute(data, 1 / _replicas())
@@ -248,6 +253,35 @@ class TrainStep(keras.Model):
             )
         return [None if skip else value for skip, value in zip(unused, total, strict=False)], total[-1]
 
+    def _statistics(self) -> list[keras.Variable]:
+        """Returns the BatchNorm statistics, if a step may have to undo or average their change."""
+        guarded = self.scales_loss or _replicas() > 1
+        return [variable for variable in self.network.weights if guarded and variable.name in _STATISTICS]
+
+    def _update(
+        self,
+        step: tf.Tensor,
+        gradients: Gradients,
+        sums: tf.Tensor,
+        before: list[tf.Tensor],
+        after: list[tf.Tensor],
+    ) -> Logs:
+        """Does all that follows the sum across replicas. `before` and `after` hold the statistics."""
+        applied = self._apply(list(gradients), [sums, *after])
+        for variable, old, new in zip(self._statistics(), before, after, strict=True):
+            variable.assign(tf.where(applied, new / _replicas(), old))
+        for averager in self.averagers:
+            averager.update(applied, step)
+
+        self.counters.steps.assign(step + 1)
+        logs = self.totals.add(tf.where(applied, sums, 0.0))
+        logs["batch_loss"] = sums[0] / sums[-1]
+        logs["learning_rate"] = tf.convert_to_tensor(self.optimizer.learning_rate, tf.float32)
+        if self.scales_loss:
+            logs["loss_scale"] = tf.identity(self.optimizer.dynamic_scale.value)
+            logs["skipped_steps"] = tf.identity(self.counters.skipped)
+        return logs
+
     def _apply(self, gradients: Gradients, checked: list[tf.Tensor]) -> tf.Tensor:
         """Returns whether the update was made. `checked` must be finite too."""
         optimizer, variables = self.optimizer, self.network.trainable_variables
@@ -255,7 +289,7 @@ class TrainStep(keras.Model):
             optimizer.apply(gradients, variables)
             return tf.constant(True)
         # LossScaleOptimizer looks only at gradients, so other overflows are passed on as a NaN in one.
-        finite = tf.reduce_all(tf.math.is_finite(tf.concat([tf.reshape(x, [-1]) for x in checked], 0)))
+        finite = _all_finite(checked)
         last = max(index for index, gradient in enumerate(gradients) if gradient is not None)
         gradients[last] = tf.where(finite, gradients[last], float("nan"))
         updates = tf.identity(optimizer.iterations.value)
@@ -280,6 +314,20 @@ class TrainStep(keras.Model):
         seeds = tf.random.stateless_uniform([len(states), 2], key, 0, 2**30, tf.int32, alg="philox")
         for state, seed in zip(states, tf.unstack(seeds), strict=True):
             state.assign(tf.cast(seed, state.dtype))
+
+
+def _all_finite(values: Sequence[tf.Tensor | None]) -> tf.Tensor:
+    flat = [tf.reshape(tf.cast(value, tf.float32), [-1]) for value in values if value is not None]
+    return tf.reduce_all(tf.math.is_finite(tf.concat(flat, 0)))
+
+
+def _xla_suits_devices() -> bool:
+    """It is slower on a CPU, Apple's GPUs lack it, and some of its gradients have no deterministic form."""
+    return not on_cpu() and sys.platform != "darwin" and not private.ops_are_deterministic()
+
+
+def _replicas_are_gpus() -> bool:
+    return all("GPU" in device for device in tf.distribute.get_strategy().extended.worker_devices)
 
 
 def _replicas() -> int:

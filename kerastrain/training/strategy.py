@@ -6,8 +6,9 @@ import json
 import logging
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -20,6 +21,20 @@ from kerastrain.models.precision import on_cpu
 log = logging.getLogger(__name__)
 
 _EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
+_Communication = tf.distribute.experimental.CommunicationOptions
+_Implementation = tf.distribute.experimental.CommunicationImplementation
+# Workers wait in these small sums while the chief saves or downloads. NCCL would spin the GPUs meanwhile.
+_OVER_GRPC = _Communication(implementation=_Implementation.RING)
+_STRATEGIES: dict[Hashable, tf.distribute.Strategy] = {}
+
+
+class _Place(NamedTuple):
+    """The cluster in TF_CONFIG, and this process's task in it."""
+
+    chief: tuple[str, ...]
+    worker: tuple[str, ...]
+    task_type: str
+    task_id: int
 
 
 class Cluster:
@@ -79,7 +94,7 @@ class Cluster:
         def once_per_worker(values: tf.Tensor) -> tf.Tensor:
             context = tf.distribute.get_replica_context()
             first = context.replica_id_in_sync_group % (self.replicas // self.workers) == 0
-            return context.all_reduce("sum", values * tf.cast(first, tf.int64))
+            return context.all_reduce("sum", values * tf.cast(first, tf.int64), _OVER_GRPC)
 
         return self.strategy.experimental_local_results(self.strategy.run(once_per_worker, (values,)))[0]
 
@@ -89,36 +104,50 @@ def open_cluster(config: DeviceConfig) -> Cluster:
     if config.cpu_replicas > 1:
         _split_cpu(config.cpu_replicas)
     if config.strategy == "multi_worker" or (config.strategy == "auto" and os.environ.get("TF_CONFIG")):
-        addresses = _read_tf_config()
-        if len(addresses) > 1:
-            return Cluster(_join(addresses, config.peer_timeout))
-    kind = "CPU" if on_cpu() or config.cpu_replicas > 1 else "GPU"
-    devices = tf.config.list_logical_devices(kind)[: None if kind == "GPU" else config.cpu_replicas]
+        place = _read_tf_config()
+        if place and len(place.chief + place.worker) > 1:
+            return Cluster(_once(place, lambda: _join(place, config.peer_timeout)))
+    if on_cpu():
+        devices = tf.config.list_logical_devices("CPU")[: config.cpu_replicas]
+    else:
+        devices = tf.config.list_logical_devices("GPU")
     if config.strategy == "mirrored" or (config.strategy != "single" and len(devices) > 1):
-        return Cluster(tf.distribute.MirroredStrategy(devices))
+        return Cluster(_once(tuple(devices), lambda: tf.distribute.MirroredStrategy(devices)))
     return Cluster(tf.distribute.get_strategy())
 
 
+def _once(key: Hashable, make: Callable[[], tf.distribute.Strategy]) -> tf.distribute.Strategy:
+    """A second strategy would number its collectives from 1 again, and clash with those of the first."""
+    if key not in _STRATEGIES:
+        _STRATEGIES[key] = make()
+    return _STRATEGIES[key]
+
+
 def _split_cpu(count: int) -> None:
+    """The GPUs are hidden too, so that every choice that depends on the hardware is made for the CPU."""
     try:
+        tf.config.set_visible_devices([], "GPU")
         cpu = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
     except RuntimeError as error:
         raise InputError("--cpu_replicas needs a process in which TensorFlow has not yet run.") from error
 
 
-def _read_tf_config() -> list[str]:
+def _read_tf_config() -> _Place | None:
     text = os.environ.get("TF_CONFIG")
     if not text:
         raise InputError(f"--strategy=multi_worker needs the variable TF_CONFIG, such as {_EXAMPLE}.")
     try:
         settings = json.loads(text)
         if settings == {}:
-            return []
+            return None
         jobs, task = settings["cluster"], settings["task"]
         addresses = [address for job in jobs.values() for address in job]
-        if others := set(jobs) - {"chief", "worker"}:
-            raise ValueError(f"only chief and worker tasks train here, not {', '.join(sorted(others))}")
+        if others := set(jobs) - {"chief", "master", "worker"}:
+            raise ValueError(f"only chief, master and worker tasks train, not {', '.join(sorted(others))}")
+        chief = (*jobs.get("chief", ()), *jobs.get("master", ()))  # Some schedulers still use the older name.
+        if len(chief) > 1:
+            raise ValueError("it has more than one chief or master")
         if not 0 <= int(task["index"]) < len(jobs[task["type"]]):
             raise ValueError(f"there is no {task['type']} number {task['index']}")
         if len(set(addresses)) < len(addresses) or not all(
@@ -128,21 +157,31 @@ def _read_tf_config() -> list[str]:
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"TF_CONFIG is not usable: {cause}. It should look like {_EXAMPLE}.") from error
-    return addresses
+    kind = "worker" if task["type"] == "worker" else "chief"
+    return _Place(chief, tuple(jobs.get("worker", ())), kind, int(task["index"]))
 
 
-def _join(addresses: Sequence[str], timeout: float) -> tf.distribute.Strategy:
+def _join(place: _Place, timeout: float) -> tf.distribute.Strategy:
     log.info(
         "Waiting for the workers at %s. If one is still absent after %g s (--peer_timeout), this one exits.",
-        ", ".join(addresses),
+        ", ".join(place.chief + place.worker),
         timeout,
     )
-    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout)
+    jobs = {"chief": place.chief, "worker": place.worker}
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec({name: list(addresses) for name, addresses in jobs.items() if addresses}),
+        task_type=place.task_type,
+        task_id=place.task_id,
+        num_accelerators={"GPU": len(tf.config.get_visible_devices("GPU"))},
+    )
+    # AUTO, the default, never picks NCCL across workers.
+    implementation = _Implementation.RING if on_cpu() else _Implementation.NCCL
+    options = _Communication(timeout_seconds=timeout, implementation=implementation)
     # The constructor waits for ever and lets no Python code run, so the timer and signals must not need any.
     with Path(os.devnull).open("w") as nowhere, signals.handled_by(signal.SIG_DFL):
         faulthandler.dump_traceback_later(timeout, file=nowhere, exit=True)
         try:
-            return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+            return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
         except tf.errors.OpError as error:
             raise PeerLost(
                 f"Could not join the workers in TF_CONFIG: {error.message.splitlines()[0]}. "

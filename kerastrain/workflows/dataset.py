@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from kerastrain.config.training import DatasetConfig
+from kerastrain.pipeline import tuning
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.order import Order
 from kerastrain.pipeline.training import training_batches
@@ -34,7 +35,7 @@ def run(config: DatasetConfig, given: Mapping[str, Any]) -> tf.data.Dataset:
         return training_batches(data, settings, later, cache_bytes).take(steps)
 
     def next_epoch() -> Iterator[tuple[tf.Tensor, ...]]:
-        for step, batch in enumerate(pipeline(next(epochs), config.cache_megabytes * 2**20)):
+        for step, batch in enumerate(pipeline(next(epochs), tuning.cache_bytes(config.cache_megabytes))):
             yield tuple(part[: count - step * size] for part in batch)
 
     specs = tuple(tf.TensorSpec((None, *spec.shape[1:]), spec.dtype) for spec in pipeline(0, 0).element_spec)

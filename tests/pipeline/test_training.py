@@ -12,6 +12,7 @@ import kerastrain
 from kerastrain.config.pipeline import InputConfig, Preprocessing
 from kerastrain.pipeline.evaluation import evaluation_batches, validation_batches
 from kerastrain.pipeline.order import Order, Share
+from kerastrain.pipeline.preprocess import normalise_bytes
 from kerastrain.pipeline.reading import naming_damage, stored_bytes
 from kerastrain.pipeline.training import augmented_samples, training_batches
 from kerastrain.records.dataset import DataSet
@@ -90,6 +91,23 @@ def test_a_whole_window_is_padded_as_evaluation_pads(request, source):
     )
     assert cropped.shape == (8, 12, 30, 3) and (whole[:, :, :5] == 0).all()
     np.testing.assert_array_equal(cropped.any(-1), whole.any(-1))
+
+
+def test_reading_from_disk_rounds_as_reading_from_memory_does(small):
+    config = InputConfig.of({"image_size": 75, "color_jitter": 0.4, "mixup": 0.3})
+    order = dataclasses.replace(ORDER, step_size=5, first_step=2)  # An epoch is spans of 4, 4 and 1 steps.
+    np.testing.assert_array_equal(
+        *(images_of(small, config, order, 20, cache) for cache in (0, ALL_IN_MEMORY))
+    )
+
+
+@pytest.mark.parametrize(("flags", "dtype"), [({"cutout": 3}, tf.uint8), ({"mixup": 1}, tf.float32)])
+def test_batches_for_a_gpu_are_bytes_where_that_changes_nothing(small, flags, dtype):
+    config = InputConfig.of({"image_size": 12, "mean": "0.4,0.5,0.6", "std": 0.2, **flags})
+    sent = next(iter(training_batches(small, config, ORDER, ALL_IN_MEMORY, as_bytes=True)))
+    assert sent[0].dtype == dtype
+    finished = normalise_bytes(sent, config.preprocessing)[0]
+    np.testing.assert_array_equal(finished, images_of(small, config, ORDER, 1)[0])
 
 
 def test_a_users_function_gets_each_batch_on_0_to_255(small):

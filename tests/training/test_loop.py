@@ -107,3 +107,16 @@ def test_a_length_is_required():
         run_loop(line(), DATA.filter(lambda *_: True), epochs=1)
     with pytest.raises(InputError, match="either steps or epochs"):
         run_loop(line(), DATA)
+
+
+@pytest.mark.parametrize("every_step", [False, True])
+def test_prepare_finishes_each_batch_before_the_step_and_the_callbacks(every_step):
+    plain, step, seen = line(), line(), []
+    watch = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: seen.append(step.context.batch[0])
+    )
+    expected = run_loop(plain, DATA, epochs=1, validation=DATA).history
+    doubled = DATA.map(lambda inputs, targets: (2 * inputs, targets))
+    options = {"callbacks": [watch] * every_step, "prepare": lambda batch: (batch[0] / 2, batch[1])}
+    assert run_loop(step, doubled, epochs=1, validation=doubled, **options).history == expected
+    np.testing.assert_array_equal(np.ravel(seen), X.ravel() if every_step else [])

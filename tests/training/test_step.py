@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerastrain import InputError, TrainStep, run_loop
+from kerastrain import InputError, KerastrainError, TrainStep, run_loop
 from kerastrain.config.optimization import AveragingConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.training.averaging import build_averagers
 from kerastrain.training.optimizers import build_optimizer
@@ -143,6 +143,61 @@ def test_under_fit_it_equals_stock_keras(xla):
     np.testing.assert_allclose(flat(ours.weights), flat(stock.weights), atol=1e-5)
     for name, values in histories[1].items():
         np.testing.assert_allclose(histories[0][name], values, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["adamw", *(pytest.param(n, marks=pytest.mark.thorough) for n in ("sgd", "lamb", "radam", "rmsprop"))],
+)
+def test_the_compiled_update_gives_the_same_numbers_through_skipped_steps(name):
+    def states(xla):
+        net = network(batch_norm=True, use_bias=False)
+        optimizer = build_optimizer(OptimizerConfig(optimizer=name, weight_decay=0.1), net)
+        optimizer.global_clipnorm = 0.5
+        averagers = build_averagers(AveragingConfig(ema_decay=0.8, lookahead_steps=3), net, 9, 9)
+        options = {"loss_scale": "dynamic", "initial_loss_scale": 64, "loss_scale_growth_steps": 3}
+        schedule = build_schedule(ScheduleConfig(learning_rate=0.05), 9, 9)
+        step = TrainStep(net, LOSS, optimizer, schedule=schedule, averagers=averagers, xla=xla, **options)
+        run = tf.function(step.train_step, autograph=False)
+        state = [*net.weights, *optimizer.variables[2:], *(v for one in averagers for v in one.variables)]
+        logs, history = [], []
+        for index in range(9):
+            logs.append(
+                {key: float(x) for key, x in run((X * (np.inf if index in (2, 3) else 1), Y)).items()}
+            )
+            history.append(flat(state))
+        return logs, np.array(history)
+
+    (logs, compiled), (plain_logs, plain) = states(True), states(False)
+    assert [row["loss_scale"] for row in logs] == [64, 64, 32, 16, 16, 16, 32, 32, 32]
+    assert logs == [pytest.approx(row, abs=1e-5, nan_ok=True) for row in plain_logs]
+    np.testing.assert_array_equal(compiled[1], compiled[3])
+    np.testing.assert_allclose(compiled, plain, atol=1e-5)
+    assert np.abs(compiled[4] - compiled[3]).max() > 1e-3
+
+
+def rotating():
+    layers = [keras.layers.RandomRotation(0.1), keras.layers.Flatten(), keras.layers.Dense(3)]
+    return keras.Sequential([keras.Input((3, 2, 1)), *layers])
+
+
+def test_auto_compiles_only_what_the_layers_the_flags_and_the_device_allow(monkeypatch):
+    data = tf.data.Dataset.from_tensors((X.reshape(16, 3, 2, 1), Y))
+    assert not TrainStep(network(), LOSS, "sgd", xla="auto").xla
+    monkeypatch.setattr("kerastrain.training.step.on_cpu", lambda: False)
+    monkeypatch.setattr("sys.platform", "linux")
+    step = TrainStep(rotating(), LOSS, "sgd", xla="auto")
+    assert step.xla and run_loop(step, data, steps=1).step == 1
+    with deterministic_ops(True):
+        assert not TrainStep(network(), LOSS, "sgd", xla="auto").xla
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert not TrainStep(network(), LOSS, "sgd", xla="auto").xla
+
+
+def test_a_step_that_xla_refuses_names_the_op_and_the_flag():
+    data = tf.data.Dataset.from_tensors((X.reshape(16, 3, 2, 1), Y))
+    with pytest.raises(KerastrainError, match=r"ImageProjectiveTransform.*--xla=false"):
+        run_loop(TrainStep(rotating(), LOSS, "sgd", xla=True), data, steps=1)
 
 
 def test_dropout_depends_on_the_seed_and_the_step_alone():

@@ -88,3 +88,13 @@ def test_weights_that_cannot_be_downloaded_name_the_way_out(tiny_data, tmp_path,
 def test_weights_of_another_model_are_refused(tiny_data, hub):
     with pytest.raises(kerastrain.InputError, match="holds a resnet18, but --model=lenet"):
         picked(tiny_data, model="lenet", pretrained="timm/resnet18.a1_in1k")
+
+
+def test_each_gpu_gets_a_useful_batch_as_far_as_the_data_allows(sample):
+    def batch(**hardware):
+        return picked(sample, "batch_size", model="lenet5", **hardware)[0]
+
+    assert [batch(gpu=True, replicas=count) for count in (1, 2, 4)] == [64, 64, 128]
+    assert batch(gpu=True, replicas=8) == 128  # The sample has too few images for 12 steps of 256.
+    assert batch(gpu=True, replicas=32) == 32 * 8
+    assert batch(replicas=8) == 64

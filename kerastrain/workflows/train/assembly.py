@@ -7,7 +7,6 @@ from kerastrain.config.pipeline import InputConfig
 from kerastrain.inference.predictor import Predictor
 from kerastrain.models.build import build_network
 from kerastrain.models.network import Network
-from kerastrain.models.precision import on_cpu
 from kerastrain.models.pretrained import load_pretrained, transfer_weights
 from kerastrain.pipeline.preprocess import normalise
 from kerastrain.pipeline.training import augmented_samples
@@ -104,5 +103,5 @@ def _build_step(network: Network, plan: Plan) -> TrainStep:
         sens=step.sens,
         micro_batches=config.length.accumulation_steps,
         seed=config.seed,
-        xla=not debugging and (not on_cpu() if step.xla == "auto" else step.xla == "true"),
+        xla=False if debugging else "auto" if step.xla == "auto" else step.xla == "true",
     )

@@ -7,6 +7,7 @@ import keras
 
 from kerastrain.models.flops import forward_flops
 from kerastrain.pipeline.reading import stored_bytes
+from kerastrain.pipeline.tuning import cache_bytes
 from kerastrain.runs.record import Cost
 from kerastrain.text import duration
 from kerastrain.training.context import Context
@@ -62,7 +63,7 @@ def _for_input(plan: Plan) -> list[str]:
     if max(plan.data.manifest.median_size) > 1.5 * side:
         advice.append(f"--max_side={side} in a new run")
     if not _is_frozen(plan):
-        if stored_bytes(plan.data, "train") > config.devices.cache_megabytes * 2**20:
+        if stored_bytes(plan.data, "train") > cache_bytes(config.devices.cache_megabytes):
             advice.append("a larger --cache_megabytes")
         if config.input.augment.active or config.input.augment.mixes:
             advice.append("less augmentation")

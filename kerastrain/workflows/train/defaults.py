@@ -24,6 +24,7 @@ from kerastrain.workflows.train.presets import Preset
 
 SMALL_SIDE = 64
 _LEAST_STEPS_PER_EPOCH = 12
+_IMAGES_PER_GPU = 32  # With many fewer, a GPU idles and BatchNorm's statistics are noisy.
 # ResNet-50's features are several points better, and cost a minute or two more for this many photos.
 _FEW_PHOTOS = 2000
 _ROWS_LOGGED = 200
@@ -51,7 +52,7 @@ def choose(given: Mapping[str, Any], data: DataSet, *, gpu: bool, replicas: int)
         choices.offer("for level O3", batch_norm_precision="float16")
     _choose_model(choices, data, gpu)
     _choose_input(choices, data)
-    _choose_training(choices, data, replicas)
+    _choose_training(choices, data, replicas, gpus=replicas if gpu else 0)
     return choices
 
 
@@ -175,11 +176,11 @@ def _preset(values: Mapping[str, Any]) -> Preset:
     return presets.FINE_TUNE if values["pretrained"] else presets.FROM_SCRATCH
 
 
-def _choose_training(choices: Choices, data: DataSet, replicas: int) -> None:
+def _choose_training(choices: Choices, data: DataSet, replicas: int, *, gpus: int) -> None:
     values, preset = choices.values, _preset(choices.values)
     examples, accumulated = data.require_split("train").num_examples, values.get("accumulation_steps", 1)
-    batch = preset.batch_size
-    while batch > 8 and examples < _LEAST_STEPS_PER_EPOCH * batch * accumulated:
+    batch = max(preset.batch_size, _IMAGES_PER_GPU * gpus)
+    while batch > 8 * max(gpus, 1) and examples < _LEAST_STEPS_PER_EPOCH * batch * accumulated:
         batch //= 2
     batch = min(batch, examples // accumulated)
     choices.offer(preset.purpose, batch_size=max(1, batch // replicas) * replicas)

@@ -3,15 +3,20 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from kerastrain.models.network import Network
+from kerastrain.models.precision import on_cpu
 from kerastrain.pipeline.evaluation import evaluation_batches, feature_validation_batches, validation_batches
 from kerastrain.pipeline.order import Order, Share
+from kerastrain.pipeline.preprocess import normalise_bytes
 from kerastrain.pipeline.training import feature_batches, training_batches
+from kerastrain.pipeline.tuning import cache_bytes
 from kerastrain.progress import progress
 from kerastrain.training.loop import Source
 from kerastrain.workflows.train.plan import Plan
@@ -33,12 +38,13 @@ class Feeds:
     train: Source
     validation: Source | None
     features: FeatureTimes | None = None
+    prepare: Callable[[Any], Any] | None = None  # finishes each batch on its device
 
 
 def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds:
     """Training batches from `first_step` on, and validation batches if there is such a split."""
     config, data = plan.config, plan.data
-    preprocessing, cache = config.input.preprocessing, config.devices.cache_megabytes * 2**20
+    preprocessing, cache = config.input.preprocessing, cache_bytes(config.devices.cache_megabytes)
     size = max(config.length.batch_size // replicas, _VALIDATION_PIXELS // math.prod(preprocessing.shape[:2]))
     validates = "validation" in data.manifest.splits
 
@@ -52,11 +58,19 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
         )
 
     if config.model.freeze != "backbone":
+        gpu = not on_cpu()
         return Feeds(
-            lambda context: training_batches(data, config.input, order(context), cache, plan.objects.augment),
-            (lambda context: validation_batches(data, preprocessing, size, Share.of(context), cache))
+            lambda context: training_batches(
+                data, config.input, order(context), cache, plan.objects.augment, as_bytes=gpu
+            ),
+            (
+                lambda context: validation_batches(
+                    data, preprocessing, size, Share.of(context), cache, as_bytes=gpu
+                )
+            )
             if validates
             else None,
+            prepare=(lambda batch: normalise_bytes(batch, preprocessing)) if gpu else None,
         )
 
     if config.input != config.input_in_effect or plan.objects.augment is not None:

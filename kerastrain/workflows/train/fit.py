@@ -59,6 +59,7 @@ def fit(
                 callbacks=_callbacks(plan, network.model, cluster.is_chief, [pause, timer, bar, *extra]),
                 eager=config.debug.eager,
                 position=position,
+                prepare=fed.prepare,
             )
     return context, run_cost(plan, network.model, context, timer.get_state(), fed.features)
 

@@ -8,6 +8,10 @@ from PIL import Image
 
 import kerastrain
 
+# A default run looks for published weights. Only the opt-in tests may find any, or ask the hub.
+if os.environ.get("KERASTRAIN_TEST_SLOW") != "1":
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(Path(__file__).with_name("no_weights"))}
+
 kerastrain.load_tensorflow()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -134,6 +134,14 @@ CASES = {
         writes="run/checkpoints/step-*",
         thorough=True,
     ),
+    "train-fitted-head": Case(
+        "train",
+        """
+        --data=photos --run_dir=out/run --noexport --pretrained=run --freeze=backbone
+        --fit_head --epochs=0 --effort=low --folds=2
+        """,
+        writes="run/held_out.safetensors run/report.html",
+    ),
     "train-replicas": Case(
         "train",
         """

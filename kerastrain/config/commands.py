@@ -30,7 +30,7 @@ COMMANDS = {
         "train",
         "Train, evaluate, export and report. Repeat it to resume.",
         "training.TrainConfig",
-        main="model pretrained epochs max_minutes batch_size learning_rate image_size export_dir "
+        main="effort model pretrained epochs max_minutes batch_size learning_rate image_size export_dir "
         "val_fraction on_error",
     ),
     "convert": Command(

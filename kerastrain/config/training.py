@@ -17,10 +17,30 @@ _CACHE_HELP = "A split smaller than this is held in memory. Unset: an eighth of 
 
 
 @dataclass(frozen=True, kw_only=True)
+class ChoiceConfig(Options):
+    title = "Choosing the model"
+
+    effort: str = option(
+        "medium",
+        "`low` is the quickest sensible model. `medium` tries the few candidates that suit the data. `high` "
+        "adds a larger backbone or size, and fine-tuning.",
+        choices=("low", "medium", "high"),
+    )
+    fit_head: bool = option(
+        False,
+        "Fit the head to the backbone's features before any step. With --epochs=0, that is all.",
+        auto=True,
+    )
+    folds: int | None = option(
+        None, "Also score by cross-validation, which trains this many more times.", minimum=2, maximum=100
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class LengthConfig(Options):
     title = "Length and batch"
 
-    epochs: float | None = option(None, "Passes over the training split.", above=0, auto=True)
+    epochs: float | None = option(None, "Passes over the training split.", minimum=0, auto=True)
     steps: int | None = option(None, "Attempted updates. Of this and --epochs, the later wins.", minimum=1)
     max_minutes: float | None = option(
         None, "Pause after this much training: save, evaluate, export. The same command goes on.", above=0
@@ -156,6 +176,7 @@ class TrainConfig(Options):
         choices=("auto", "test", "validation", "train", "none"),
     )
     export: bool = option(True, "Publish a SavedModel after training.")
+    choice: ChoiceConfig = ChoiceConfig()
     model: ModelConfig = ModelConfig()
     length: LengthConfig = LengthConfig()
     step: StepConfig = StepConfig()

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import tensorflow as tf
 
 from kerastrain.config.pipeline import Preprocessing
@@ -17,10 +18,17 @@ Triple = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
 @tuning.without_autograph
 def evaluation_batches(
-    data: DataSet, split: str, preprocessing: Preprocessing, batch_size: int
+    data: DataSet, split: str, preprocessing: Preprocessing, batch_size: int, wanted: np.ndarray | None = None
 ) -> tf.data.Dataset:
-    """Yields `(float32 images, int32 labels, file names)` in stored order. The last batch may be short."""
-    batches = _fitted(data, reading.stored_order(data, split), preprocessing, batch_size)
+    """Yields `(float32 images, int32 labels, file names)` in stored order. The last batch may be short.
+
+    `wanted` has a boolean for each record. Those that it leaves out are not decoded.
+    """
+    records = reading.stored_order(data, split)
+    if wanted is not None:
+        marked = tf.data.Dataset.zip(records, tf.data.Dataset.from_tensor_slices(wanted))
+        records = marked.filter(lambda _, keep: keep).map(lambda record, _: record)
+    batches = _fitted(data, records, preprocessing, batch_size)
     return tuning.finished(batches.map(lambda images, *rest: (normalise(images, preprocessing), *rest)), 2)
 
 

@@ -4,9 +4,10 @@ Both depend only on the seed, the epoch and the position in it, so a checkpoint 
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 _PER_COUNTER = 4  # Philox gives four numbers for each value of its counter.
@@ -74,11 +75,12 @@ class Order:
     share: Share = Share()
     most_steps: int = 1  # in one span; small images are cheaper in bulk
     fills_last_step: bool = False  # An epoch's remainder is then kept, and its first examples follow it.
+    rows: np.ndarray | None = field(default=None, compare=False)  # the only examples to take, if not all
 
     @property
     def steps_per_epoch(self) -> int:
         """A remainder that is dropped holds other examples in each epoch."""
-        whole, remainder = divmod(self.num_examples, self.step_size)
+        whole, remainder = divmod(self.num_examples if self.rows is None else len(self.rows), self.step_size)
         return whole + bool(remainder and self.fills_last_step)
 
     @property
@@ -112,7 +114,8 @@ class Order:
 
         def of_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
             key = tf.stack([tf.constant(self.seed, tf.int64), epoch])
-            order = tf.random.experimental.stateless_shuffle(tf.range(self.num_examples), key)
+            examples = tf.range(self.num_examples) if self.rows is None else tf.constant(self.rows, tf.int32)
+            order = tf.random.experimental.stateless_shuffle(examples, key)
             if self.fills_last_step:
                 order = tf.concat([order, order[:size]], 0)
 

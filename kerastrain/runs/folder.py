@@ -14,6 +14,7 @@ import numpy as np
 from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.runs.checkpoints import CheckpointFolder
+from kerastrain.runs.held_out import HeldOut
 from kerastrain.runs.record import RunRecord, State
 
 _LOCK_NAME = ".lock"
@@ -73,6 +74,15 @@ class RunFolder:
     def seen(self) -> Path:
         return self.path / "seen.npz"
 
+    @property
+    def held_out(self) -> Path:
+        return self.path / "held_out.safetensors"
+
+    @property
+    def trials(self) -> Path:
+        """Holds the runs of the search and of --folds, and their results."""
+        return self.path / "trials"
+
     def holds_run(self) -> bool:
         return self.record.is_file()
 
@@ -111,6 +121,9 @@ class RunFolder:
     def write_seen(self, seen: Seen) -> None:
         with storage.publishing(self.seen) as partial:
             np.savez(partial, own=seen.own, inherited=seen.inherited)
+
+    def read_held_out(self) -> HeldOut | None:
+        return HeldOut.read(self.held_out) if self.held_out.exists() else None
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The rows of `metrics.jsonl`, less a last line that a kill cut short."""

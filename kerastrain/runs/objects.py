@@ -48,6 +48,11 @@ class Objects:
             name: value for name, value in vars(self).items() if value is not None and name != "callbacks"
         }
 
+    @property
+    def steer(self) -> bool:
+        """Whether any object is given, all of which need the training loop."""
+        return bool(self.present() or self.callbacks)
+
     def to_json(self) -> dict[str, Any]:
         """Each object's Keras configuration, or None where it has none. A network has a file of its own."""
         return {name: _configuration(value) for name, value in self.present().items() if name != "model"}

@@ -25,6 +25,18 @@ class RunData:
     fingerprint: str
     classes: tuple[str, ...]
     task: dict[str, Any] = field(default_factory=dict)  # from `Task.to_json`
+    trained_on: tuple[str, ...] = ("train",)  # the splits that the weights are fitted to
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model that the run tried, with its mean `Task.merit` on images that it was not fitted to."""
+
+    name: str
+    score: float
+    num_examples: int
+    method: str
+    kept: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,7 @@ class RunRecord:
     versions: dict[str, str] = field(default_factory=dict)
     devices: Devices = Devices()
     choices: dict[str, str] = field(default_factory=dict)  # why each flag that we picked has its value
+    candidates: tuple[Candidate, ...] = ()
     objects: dict[str, Any] = field(default_factory=dict)  # see `runs.objects`
     progress: Progress = Progress()
     cost: Cost = Cost()

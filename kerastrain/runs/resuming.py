@@ -1,7 +1,10 @@
 """Which stored settings a repeated command inherits, and which changes it must refuse."""
 
+import itertools
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from kerastrain.config.data import require_source
@@ -20,7 +23,7 @@ NOT_INHERITED = (*DeviceConfig().values(), *DebugConfig().values(), "max_minutes
 _FIXED = (
     *(name for name in ModelConfig().values() if name not in ("pretrained", "synchronized_batch_norm")),
     *Preprocessing().values(),
-    *("optimizer", "seed", "deterministic_ops", "lookahead_ramp"),
+    *("optimizer", "seed", "deterministic_ops", "lookahead_ramp", "fit_head"),
 )
 # Each of these brings variables, so it may change its value but not be switched on or off.
 _SWITCHES = ("ema_decay", "lookahead_steps", "momentum")
@@ -90,14 +93,30 @@ def require_same_run(folder: RunFolder, config: TrainConfig, data: DataSet) -> d
             f"--batch_size times --accumulation_steps from {before.length.step_size} "
             f"to {config.length.step_size}"
         )
-    refused += _data_changes(record.data, data)
+    if not refused and (changed := _data_changes(record.data, data)):
+        words = [
+            f"--flagfile={folder.flags}",
+            f"--data={config.data}",
+            f"--run_dir={_unused_name(folder.path)}",
+        ]
+        words += [f"--{name}={as_text(new[name])}" for name in changes]
+        raise InputError(
+            f"{folder.path} holds a run that cannot go on: this command changes {changed[0]}. "
+            f"To train on the new data with the same recipe, run:\n  kerastrain train {shlex.join(words)}"
+        )
     if refused:
         raise InputError(
             f"{folder.path} holds a run that cannot go on: this command changes {'; '.join(refused)}. "
-            f"Undo that, or use a new --run_dir; --pretrained={folder.path} starts it from these weights."
+            f"Undo that, or use a new --run_dir; --pretrained={folder.path} fine-tunes these weights in it."
         )
     changes.pop("pretrained", None)
     return changes
+
+
+def _unused_name(run: Path) -> Path:
+    run = run if run.name not in ("", "..") else run.resolve()
+    names = (run.with_name(f"{run.name}-{number}") for number in itertools.count(2))
+    return next(name for name in names if not name.exists())
 
 
 def _same_name(old: str | None, new: str | None) -> bool:

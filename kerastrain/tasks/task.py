@@ -44,6 +44,8 @@ class Task(abc.ABC):
     metrics: ClassVar[tuple[str, ...]]  # those that training logs beside the loss
     served: ClassVar[tuple[str, ...]]  # the `outputs` that clients get
     scores_type: ClassVar[type[Scores]]
+    merit_name: ClassVar[str]  # what the mean of `merit` is called
+    mirrors: ClassVar[bool] = True  # whether a mirrored image usually keeps its target
 
     @property
     def served_names(self) -> list[bytes]:
@@ -94,6 +96,18 @@ class Task(abc.ABC):
     def fitted_notes(self) -> list[tuple[str, bool]]:
         """Sentences on what `fitted` learnt, each with whether it is a warning."""
         return []
+
+    @abc.abstractmethod
+    def head_loss(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each example's convex loss, to which a head is fitted, and its gradient by the logits."""
+
+    @abc.abstractmethod
+    def merit(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """A score for each example, by which candidates are compared. A perfect answer gets 1."""
+
+    @abc.abstractmethod
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        """A whole number for each example. Splits and folds keep the share of each number."""
 
     @abc.abstractmethod
     def outputs(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:

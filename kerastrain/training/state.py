@@ -34,6 +34,11 @@ def capture(network: keras.Model, model: TrainStep) -> Arrays:
     return weights_of(network, model) | {name: v.numpy() for name, v in _step_variables(model).items()}
 
 
+def holds_only_weights(arrays: Arrays) -> bool:
+    """Whether no step has been taken from these weights, as with a fitted head."""
+    return "counters/steps" not in arrays
+
+
 def restore(network: keras.Model, model: TrainStep, arrays: Arrays) -> None:
     variables = _network_variables(network) | _step_variables(model)
     if model.fixed_loss_scale or not model.scales_loss or f"{_OPTIONAL}scale" not in arrays:

@@ -24,7 +24,7 @@ def trained_images(folder: RunFolder, _descendants: tuple[Path, ...] = ()) -> np
     if seen := folder.read_seen():
         return np.union1d(seen.own, seen.inherited)
     try:
-        own = _training_digests(run_data(folder))
+        own = _training_digests(run_data(folder), folder.read_record().data.trained_on)
     except InputError:
         return None
     line = (*_descendants, folder.path.resolve())
@@ -46,10 +46,10 @@ def data_for_warm_start(data: DataSet, folder: RunFolder, pretrained: str | None
     return with_unseen_held_out(data, inherited)
 
 
-def remember(folder: RunFolder, data: DataSet, pretrained: str | None) -> None:
+def remember(folder: RunFolder, data: DataSet, pretrained: str | None, splits: tuple[str, ...]) -> None:
     """Stores the list with a run that is about to begin."""
     inherited = _inherited(folder, pretrained)
-    folder.write_seen(Seen(_training_digests(data), _NOTHING if inherited is None else inherited))
+    folder.write_seen(Seen(_training_digests(data, splits), _NOTHING if inherited is None else inherited))
 
 
 def _inherited(folder: RunFolder, pretrained: str | None) -> np.ndarray | None:
@@ -67,6 +67,6 @@ def _run_holding(pretrained: str | None) -> RunFolder | None:
     return next(filter(RunFolder.holds_run, map(RunFolder, (path, *path.parents[:_WEIGHTS_DEPTH]))), None)
 
 
-def _training_digests(data: DataSet) -> np.ndarray:
-    catalog = data.catalog("train")
+def _training_digests(data: DataSet, splits: tuple[str, ...]) -> np.ndarray:
+    catalog = data.catalog(*splits)
     return np.union1d(catalog.digests, catalog.originals)

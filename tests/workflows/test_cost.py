@@ -54,4 +54,4 @@ def test_a_frozen_run_measures_the_wait_of_its_features(tiny_data, tmp_path):
     cost = RunFolder(tmp_path).read_record().cost
     assert cost.step_ms is None  # The only step traced the graph, so it was not timed.
     assert 0 < cost.input_wait < 1
-    assert cost.images_per_second == pytest.approx(48 / cost.train_seconds)
+    assert cost.images_per_second == pytest.approx((48 + 15) / cost.train_seconds)

@@ -6,6 +6,7 @@ from kerastrain.models.pretrained import Pretrained, WeightsUnavailable
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.train import defaults
 
+DEFAULT = "facebook/dinov2-small"
 BROUGHT = {"model": "resnet18", "image_size": 224, "channels": 3, "mean": (0.4, 0.5, 0.6), "std": (0.2,)}
 
 
@@ -17,7 +18,7 @@ def sample():
 @pytest.fixture
 def hub(monkeypatch):
     monkeypatch.setattr(
-        defaults, "describe_pretrained", lambda source, model: Pretrained(source, None, BROUGHT)
+        defaults, "describe_pretrained", lambda source, model=None: Pretrained(source, None, BROUGHT)
     )
 
 
@@ -42,20 +43,17 @@ def test_a_crop_that_is_off_gets_no_settings(sample, tiny_data):
 
 def test_photos_get_pretrained_weights_to_suit_the_hardware(tiny_data, hub):
     names = ("pretrained", "freeze", "crop", "precision", "mean")
-    assert picked(tiny_data, *names) == (
-        "timm/resnet50.a1_in1k",
-        "backbone",
-        None,
-        "float32",
-        BROUGHT["mean"],
-    )
-    assert picked(tiny_data, *names[:4], gpu=True) == (
-        "timm/resnet50.a1_in1k",
-        None,
-        "resized",
-        "mixed_float16",
-    )
-    assert picked(tiny_data, "pretrained", "freeze", mixup=0.2) == ("timm/resnet18.a1_in1k", None)
+    assert picked(tiny_data, *names) == (DEFAULT, "backbone", None, "float32", BROUGHT["mean"])
+    assert picked(tiny_data, *names[:4], gpu=True) == (DEFAULT, None, "resized", "mixed_float16")
+    assert picked(tiny_data, "pretrained", "freeze", mixup=0.2) == (DEFAULT, None)
+    assert picked(tiny_data, "pretrained", batch_norm_momentum=0.9) == ("timm/resnet18.a1_in1k",)
+
+
+def test_a_head_is_fitted_unless_a_flag_steers_the_loop(tiny_data, hub):
+    assert picked(tiny_data, "fit_head", "epochs", "resize") == (True, 0, "squash")
+    assert picked(tiny_data, "fit_head", "freeze", learning_rate=0.1) == (None, "backbone")
+    assert picked(tiny_data, "fit_head", "freeze", gpu=True) == (True, None)
+    assert picked(tiny_data, "fit_head", "image_size", effort="low") == (True, 126)
 
 
 @pytest.mark.parametrize("given", [{"model": "resnet18"}, {"pretrained": "none"}])

@@ -16,7 +16,7 @@ from kerastrain.main import main
 from kerastrain.runs.checkpoints import CheckpointFolder
 from kerastrain.runs.folder import RunFolder
 from kerastrain.workflows import api
-from kerastrain.workflows.train import run as workflow
+from kerastrain.workflows.train import advance as workflow
 from tests.workflows.meddling import assert_identical, last_arrays, rows
 
 QUICK = {"model": "lenet5", "image_size": 16, "batch_size": 8, "crop": "none", "flip": "none"}

@@ -31,6 +31,7 @@ class SingleLabel(Task):
     name = "single_label"
     best_metrics: ClassVar = {"balanced_accuracy": 1, "accuracy": 1, "macro_f1": 1, "roc_auc": 1, "loss": -1}
     metrics = ("accuracy",)
+    merit_name = "accuracy"
     served = ("probabilities", "class_id")
     scores_type = SingleLabelScores
 
@@ -97,6 +98,21 @@ class SingleLabel(Task):
                 0, (f"Probabilities are calibrated by a temperature of {self.temperature:.3g}.", False)
             )
         return notes
+
+    def head_loss(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own = np.arange(len(targets)), targets
+        shifted = logits - logits.max(1, keepdims=True)
+        slopes = np.exp(shifted)
+        totals = slopes.sum(1, keepdims=True)
+        slopes /= totals
+        slopes[own] -= 1
+        return np.log(totals[:, 0]) - shifted[own], slopes
+
+    def merit(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return (logits.argmax(1) == targets).astype(float)
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        return targets
 
     def outputs(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         import tensorflow as tf

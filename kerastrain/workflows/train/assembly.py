@@ -29,18 +29,12 @@ _WHITENING_PIXELS = 1_000_000
 
 def assemble(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tuple[Network, TrainStep]:
     """The whole network, and the step that trains it or, with a frozen backbone, its head."""
-    config = plan.config
-    shape, classes = config.input.preprocessing.shape, len(plan.data.manifest.classes)
-    builder: Builder | None
-    if checkpoint is None and plan.objects.model is not None:
-        builder = first_builder(plan.objects.model, plan.folder.network if cluster.is_chief else None)
-    else:
-        builder = builder_for(plan.folder, config.model.model, plan.objects.model)
+    weights_only = checkpoint is not None and state.holds_only_weights(checkpoint.arrays)
     with cluster.strategy.scope():
-        network = build_network(
-            config.model, shape, classes, config.step.policy, config.seed, builder=builder
-        )
-    if checkpoint is None and (config.model.pretrained or network.needs_whitening):
+        network = _build(plan, plan.config.step.policy, fresh=checkpoint is None, keeps_copy=cluster.is_chief)
+    if checkpoint is not None and weights_only:  # before the step is built, since averages copy them
+        state.restore_for_inference(network.model, checkpoint.arrays)
+    if checkpoint is None and (plan.config.model.pretrained or network.needs_whitening):
         if cluster.is_chief:
             _set_first_weights(network, plan)
         if cluster.workers > 1:
@@ -48,9 +42,27 @@ def assemble(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tup
             state.restore_for_inference(network.model, Checkpoint.from_bytes(shared).arrays)
     with cluster.strategy.scope():
         model = _build_step(network, plan)
-    if checkpoint is not None:
+    if checkpoint is not None and not weights_only:
         state.restore(network.model, model, checkpoint.arrays)
     return network, model
+
+
+def first_network(plan: Plan, policy: str) -> Network:
+    """The network with the weights that a new run starts from."""
+    network = _build(plan, policy, fresh=True, keeps_copy=True)
+    _set_first_weights(network, plan)
+    return network
+
+
+def _build(plan: Plan, policy: str, *, fresh: bool, keeps_copy: bool) -> Network:
+    config, given = plan.config, plan.objects.model
+    builder: Builder | None
+    if fresh and given is not None:
+        builder = first_builder(given, plan.folder.network if keeps_copy else None)
+    else:
+        builder = builder_for(plan.folder, config.model.model, given)
+    shape = config.input.preprocessing.shape
+    return build_network(config.model, shape, len(plan.task.classes), policy, config.seed, builder=builder)
 
 
 def _set_first_weights(network: Network, plan: Plan) -> None:

@@ -1,39 +1,60 @@
 """What a run cost, whether input or compute limited it, and what would make it faster."""
 
+import dataclasses
 import logging
+import timeit
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from kerastrain.inference.embeddings import Embedder
 from kerastrain.models.flops import forward_flops
 from kerastrain.pipeline.reading import stored_bytes
 from kerastrain.pipeline.tuning import cache_bytes
 from kerastrain.runs.record import Cost
 from kerastrain.text import duration
 from kerastrain.training.context import Context
-from kerastrain.workflows.train.feeds import FeatureTimes
 from kerastrain.workflows.train.plan import Plan
 
 log = logging.getLogger(__name__)
 
 _PASSES_PER_STEP = 3  # The backward pass costs about two forward passes.
 _INPUT_BOUND = 0.1
+_TIMED_SIDE, _SHARE_OF_PEAK = 1024, 0.7
 
 
 def run_cost(
-    plan: Plan, network: keras.Model, context: Context, times: dict[str, Any], features: FeatureTimes | None
+    plan: Plan, network: keras.Model, context: Context, times: dict[str, Any], embedder: Embedder | None
 ) -> Cost:
     """With a frozen backbone the work is in the features, so their speed and wait for input are the run's."""
     size, steps, seconds = plan.config.length.step_size, times["timed_steps"], times["step_seconds"]
-    flops = _PASSES_PER_STEP * forward_flops(context.network if features else network) * size * context.step
+    flops = _PASSES_PER_STEP * forward_flops(context.network if embedder else network) * size * context.step
     step_ms = 1000 * seconds / steps if steps else None
-    if features is not None:
-        flops, total = flops + forward_flops(network) * plan.examples, times["seconds"] + features.seconds
-        return Cost(flops / 1e15, total, step_ms, plan.examples / total, features.wait)
+    if embedder is not None:
+        features = features_cost(embedder, times["seconds"] + embedder.work.seconds)
+        return dataclasses.replace(features, pflop=(features.pflop or 0) + flops / 1e15, step_ms=step_ms)
     if not steps:
         return Cost(flops / 1e15, times["seconds"])
     speed, wait = size * steps / seconds, times["input_seconds"] / seconds
     return Cost(flops / 1e15, times["seconds"], step_ms, speed, wait)
+
+
+def features_cost(embedder: Embedder, seconds: float) -> Cost:
+    """The cost of a run that took `seconds` in all. Cached features count for nothing."""
+    work = embedder.work
+    if not work.images:
+        return Cost(0.0, seconds)
+    pflop = forward_flops(embedder.network.model) * work.images / 1e15
+    return Cost(pflop, seconds, None, work.images / seconds, work.waited / work.seconds)
+
+
+def estimate(flops: float) -> str:
+    """Puts `flops` in words, with their time at this device's speed for large products."""
+    matrix = tf.ones((_TIMED_SIDE, _TIMED_SIDE))
+    seconds = min(timeit.repeat(lambda: tf.matmul(matrix, matrix)[0, 0].numpy(), repeat=4, number=1))
+    speed = _SHARE_OF_PEAK * 2 * _TIMED_SIDE**3 / seconds
+    return f"{flops / 1e12:.3g} TFLOP, or about {duration(flops / speed)} here"
 
 
 def report_cost(plan: Plan, cost: Cost) -> None:

@@ -1,6 +1,7 @@
 """Picks whatever the user left open, from the data, the weights and the hardware, and notes why."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +13,49 @@ from kerastrain.config.model import (
     SMALL_IMAGE_MODEL,
     TRAINING_ONLY,
     ModelConfig,
-    hub_name,
 )
+from kerastrain.config.optimization import AveragingConfig, LossConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.config.pipeline import AugmentConfig, CropConfig, InputConfig, Preprocessing
+from kerastrain.config.training import DebugConfig
 from kerastrain.errors import InputError
-from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained
+from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained, is_at_hand
 from kerastrain.records.dataset import DataSet
+from kerastrain.records.mirroring import mirror_changes_labels
 from kerastrain.runs.folder import RunFolder
+from kerastrain.tasks import read_task
 from kerastrain.workflows.train import presets
 from kerastrain.workflows.train.presets import Preset
 
+log = logging.getLogger(__name__)
+
+DEFAULT_WEIGHTS = "facebook/dinov2-small"
+# For flags that only a convolutional network can follow, and where only these are cached.
+_RESNET_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")
+_LOW_EFFORT_SIZE = 126  # a third of the cost of 224
+_BLOCKS_ON_A_CPU = 4
 SMALL_SIDE = 64
 _LEAST_STEPS_PER_EPOCH = 12
 _IMAGES_PER_GPU = 32  # With many fewer, a GPU idles and BatchNorm's statistics are noisy.
-# ResNet-50's features are several points better, and cost a minute or two more for this many photos.
-_FEW_PHOTOS = 2000
 _ROWS_LOGGED = 200
+
+_BATCH_NORM_FLAGS = ("batch_norm_epsilon", "batch_norm_momentum", "synchronized_batch_norm", "norm_bias_rate")
+_OPTIMIZER_FLAGS = (*OptimizerConfig().values(), *ScheduleConfig().values())
+_BACKBONE_FLAGS = (
+    "backbone_rate",
+    "layer_decay",
+    "train_blocks",
+    *CropConfig().values(),
+    *AugmentConfig().values(),
+)
+# Only the training loop can follow these.
+_LOOP_FLAGS = (
+    *("epochs", "steps", "early_stopping_patience", "callbacks"),
+    *("dropout", "clip_norm", "clip_value", "sens"),
+    *_OPTIMIZER_FLAGS,
+    *LossConfig().values(),
+    *AveragingConfig().values(),
+    *DebugConfig().values(),
+)
 
 
 class Choices:
@@ -43,23 +71,52 @@ class Choices:
                 self.values[name], self.reasons[name] = value, reason
 
 
-def choose(given: Mapping[str, Any], data: DataSet, *, gpu: bool, replicas: int) -> Choices:
+def choose(
+    given: Mapping[str, Any],
+    data: DataSet,
+    *,
+    gpu: bool,
+    replicas: int,
+    picks: Mapping[str, Any] | None = None,
+) -> Choices:
+    """`picks` are the values that the search tries, or has found best."""
     choices = Choices(given)
+    choices.offer("by the candidates' scores", **picks or {})
     if choices.values.get("precision") == "auto":
         del choices.values["precision"]
     choices.offer("for the hardware", precision="mixed_float16" if gpu else "float32")
     if choices.values["precision"] == "O3":
         choices.offer("for level O3", batch_norm_precision="float16")
     _choose_model(choices, data, gpu)
+    _choose_what_trains(choices, given, gpu)
     _choose_input(choices, data)
     _choose_training(choices, data, replicas, gpus=replicas if gpu else 0)
+    if choices.values.get("epochs") == 0:  # These wait for a later command that raises --epochs.
+        unused = {*_LOOP_FLAGS, "batch_size", "validate_every_epochs", "checkpoint_every_epochs"} - {"epochs"}
+        choices.reasons = {name: why for name, why in choices.reasons.items() if name not in unused}
     return choices
+
+
+def steers_training(given: Mapping[str, Any]) -> bool:
+    """Whether the user's flags ask for more than a fitted head."""
+    mixed = given.get("precision", "auto") not in ("auto", "float32")
+    return mixed or _sets(given, _LOOP_FLAGS) or not _may_freeze(given) or given.get("fit_head") is False
+
+
+def narrows_to_scratch(given: Mapping[str, Any]) -> bool:
+    """Whether the user's flags for small images are meant for the network that trains from scratch."""
+    shaping = (*MODELS[SMALL_IMAGE_MODEL].flags, *_BATCH_NORM_FLAGS, *Preprocessing().values())
+    return _sets(given, (*shaping, "batch_size", "accumulation_steps", "max_minutes"))
+
+
+def _sets(given: Mapping[str, Any], flags: Iterable[str]) -> bool:
+    return any(given.get(flag) not in (None, (), []) for flag in flags)
 
 
 def input_for(data: DataSet, given: Mapping[str, Any]) -> InputConfig:
     """What training from scratch would feed the network."""
     choices = Choices(given)
-    choices.offer("", model=SMALL_IMAGE_MODEL if _is_small(data) else PHOTO_MODEL)
+    choices.offer("", model=SMALL_IMAGE_MODEL if is_small(data) else PHOTO_MODEL)
     _choose_input(choices, data)
     return InputConfig.pick(choices.values)
 
@@ -68,28 +125,24 @@ def is_run(source: str) -> bool:
     return RunFolder(Path(source).expanduser()).holds_run()
 
 
-def _is_small(data: DataSet) -> bool:
+def is_small(data: DataSet) -> bool:
     return max(data.manifest.median_size) <= SMALL_SIDE
 
 
 def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
     values = choices.values
-    picks_weights = not {"model", "pretrained"} & values.keys() and not _is_small(data)
-    if picks_weights:
-        examples = data.require_split("train").num_examples
-        affordable = gpu or (examples <= _FEW_PHOTOS and _may_freeze(values))
-        choices.offer(
-            f"for {examples:,} photos on a {'GPU' if gpu else 'CPU'}",
-            pretrained=f"timm/resnet{50 if affordable else 18}.a1_in1k",
-        )
+    if not {"model", "pretrained"} & values.keys() and not is_small(data):
+        choices.offer("for photos", pretrained=_default_weights(values))
+        if values.get("effort") == "low":
+            choices.offer("for low effort", image_size=_LOW_EFFORT_SIZE)
     source = ModelConfig.pick({"pretrained": values.get("pretrained")}).pretrained
     if source is None:
         values["pretrained"] = None
-        if _is_small(data):
+        if is_small(data):
             choices.offer("for small images", model=SMALL_IMAGE_MODEL)
         choices.offer("for photos", model=PHOTO_MODEL)
         flags = facts.flags if (facts := MODELS.get(values["model"])) else ()
-        if _is_small(data) and "stem" in flags and "image_size" not in values:
+        if is_small(data) and "stem" in flags and "image_size" not in values:
             choices.offer("for small images", stem="small")
         if "widths" in flags:
             widths = (64, 256, 256) if gpu else (32, 64, 128)
@@ -97,12 +150,9 @@ def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
             choices.offer("for the hardware", widths=widths + widths[-1:] * int(side > 48))
         return
 
-    try:
-        brought = _settings_of(source, values.get("model"))
-    except WeightsUnavailable as error:
-        if not picks_weights:
-            raise
-        raise WeightsUnavailable(f"Photos are best learnt from pretrained weights. {error}") from error
+    brought = _settings_of(source, values.get("model"))
+    if not is_run(source):
+        _offer_whole_picture(choices)
     if values.get("model", brought.get("model")) != brought.get("model", values.get("model")):
         raise InputError(
             f"--pretrained={source} holds a {brought['model']}, but --model={values['model']}. "
@@ -111,19 +161,51 @@ def _choose_model(choices: Choices, data: DataSet, gpu: bool) -> None:
     if "model" not in values | brought:
         raise InputError(f"--pretrained={source} does not say which network it is for. Add --model.")
     choices.offer("from the weights", **brought)
-    if hub_name(source) and not gpu and _may_freeze(values):
-        choices.offer("for speed on a CPU (--freeze=none trains every layer)", freeze="backbone")
 
 
-def _may_freeze(values: Mapping[str, Any]) -> bool:
-    steers_backbone = {
-        "backbone_rate",
-        "layer_decay",
-        "train_blocks",
-        *CropConfig().values(),
-        *AugmentConfig().values(),
-    } & values.keys()
-    return values.get("freeze") != "none" and not steers_backbone and values.get("presets", True)
+def _default_weights(values: Mapping[str, Any]) -> str:
+    convolutional = _sets(values, (*_BATCH_NORM_FLAGS, "batch_norm_precision", "stem", "initializer"))
+    too_small = np.min(values.get("image_size", 224)) < 4 * (MODELS["dinov2"].patch_size or 1)
+    wanted = _RESNET_WEIGHTS[0] if convolutional or too_small else DEFAULT_WEIGHTS
+    try:
+        describe_pretrained(wanted)
+    except WeightsUnavailable as error:
+        for cached in filter(is_at_hand, reversed(_RESNET_WEIGHTS)):
+            log.warning("%s cannot be downloaded, so the cached %s stands in for it.", wanted, cached)
+            return cached
+        raise WeightsUnavailable(f"Photos are best learnt from pretrained weights. {error}") from error
+    return wanted
+
+
+def _choose_what_trains(choices: Choices, given: Mapping[str, Any], gpu: bool) -> None:
+    """Published weights start from a fitted head. A run's or a Keras file's own head is trained on."""
+    values = choices.values
+    source = ModelConfig.pick({"pretrained": values["pretrained"]}).pretrained
+    if source is None or is_run(source) or source.endswith((".keras", ".h5")):
+        return
+    if _may_freeze(given) and (not gpu or given.get("effort") == "low"):
+        choices.offer("for speed (--freeze=none trains every layer)", freeze="backbone")
+    if values.get("freeze") == "backbone":
+        if not steers_training(given) or given.get("epochs") == 0:
+            choices.offer("to fit the head to convergence", fit_head=True, epochs=0)
+        return
+    if values.get("presets", True) and not _sets(given, _OPTIMIZER_FLAGS):
+        choices.offer("to fine-tune from a fitted head", fit_head=True)
+    if not gpu and "freeze" not in given and _is_transformer(values):
+        choices.offer("for speed on a CPU (--freeze=none trains every layer)", train_blocks=_BLOCKS_ON_A_CPU)
+
+
+def _may_freeze(given: Mapping[str, Any]) -> bool:
+    return given.get("freeze") != "none" and not _sets(given, _BACKBONE_FLAGS) and given.get("presets", True)
+
+
+def _is_transformer(values: Mapping[str, Any]) -> bool:
+    return bool((facts := MODELS.get(values["model"])) and facts.patch_size)
+
+
+def _offer_whole_picture(choices: Choices) -> None:
+    if not {"resize", "crop_fraction"} & choices.values.keys():
+        choices.offer("so that nothing is cut away", resize="squash", crop_fraction=1.0)
 
 
 def _settings_of(source: str, model: str | None) -> dict[str, Any]:
@@ -135,10 +217,12 @@ def _settings_of(source: str, model: str | None) -> dict[str, Any]:
 
 
 def _choose_input(choices: Choices, data: DataSet) -> None:
-    values, manifest, small = choices.values, data.manifest, _is_small(data)
+    values, manifest, small = choices.values, data.manifest, is_small(data)
     facts = MODELS.get(values["model"])
     if facts and (facts.keeps_size or not small):
         choices.offer("for the model", image_size=facts.photo_size or facts.image_size)
+    if manifest.raw_shape is None or manifest.raw_shape[0] != manifest.raw_shape[1]:
+        _offer_whole_picture(choices)
     least = ModelConfig.pick(values).least_image_size
     choices.offer("from the data", image_size=max(min(manifest.median_size), least) if small else 224)
 
@@ -154,13 +238,14 @@ def _choose_input(choices: Choices, data: DataSet) -> None:
 
     if not values.get("presets", True) or values.get("freeze") == "backbone":
         return
-    if small:
-        choices.offer("for small images", crop="pad")
-        # Grey ones are often digits or letters, which a mirror would change.
-        if manifest.channels == 3:
-            choices.offer("for small images", flip="alternate")
-    else:
-        choices.offer("for photos", crop="resized", flip="random")
+    reason = "for small images" if small else "for photos"
+    choices.offer(reason, crop="pad" if small else "resized")
+    task = read_task(manifest.classes, {})
+    # Small grey images are nearly always digits, letters or scans, which gain little from a mirror.
+    if "flip" not in values and task.mirrors and not (small and manifest.channels == 1):
+        if mirror_changes_labels(data, task):
+            choices.offer("since a mirror seems to change these images' labels", flip="none")
+        choices.offer(reason, flip="alternate" if small else "random")
     if small and values["crop"] == "pad":
         padding = max(1, min(manifest.median_size) // 16)
         choices.offer("for small images", crop_padding=padding, padding_mode="reflect")
@@ -173,7 +258,9 @@ def _preset(values: Mapping[str, Any]) -> Preset:
         return presets.HEAD_ONLY
     if (facts := MODELS.get(values["model"])) and facts.preset:
         return presets.FOR_MODELS[facts.preset]
-    return presets.FINE_TUNE if values["pretrained"] else presets.FROM_SCRATCH
+    if not values["pretrained"]:
+        return presets.FROM_SCRATCH
+    return presets.FINE_TUNE_TRANSFORMER if _is_transformer(values) else presets.FINE_TUNE
 
 
 def _choose_training(choices: Choices, data: DataSet, replicas: int, *, gpus: int) -> None:

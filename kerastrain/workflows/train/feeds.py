@@ -2,22 +2,21 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import keras
 import tensorflow as tf
 
+from kerastrain.inference.embeddings import Embedder
 from kerastrain.models.network import Network
 from kerastrain.models.precision import on_cpu
-from kerastrain.pipeline.evaluation import evaluation_batches, feature_validation_batches, validation_batches
+from kerastrain.pipeline.evaluation import feature_validation_batches, validation_batches
 from kerastrain.pipeline.order import Order, Share
 from kerastrain.pipeline.preprocess import normalise_bytes
 from kerastrain.pipeline.training import feature_batches, training_batches
 from kerastrain.pipeline.tuning import cache_bytes
-from kerastrain.progress import progress
+from kerastrain.records.dataset import DataSet
 from kerastrain.training.loop import Source
 from kerastrain.workflows.train.plan import Plan
 
@@ -28,17 +27,11 @@ _VALIDATION_PIXELS = 250_000
 
 
 @dataclass(frozen=True)
-class FeatureTimes:
-    seconds: float
-    wait: float  # the share of them that went on waiting for images
-
-
-@dataclass(frozen=True)
 class Feeds:
     train: Source
     validation: Source | None
-    features: FeatureTimes | None = None
     prepare: Callable[[Any], Any] | None = None  # finishes each batch on its device
+    embedder: Embedder | None = None  # what made the features of a frozen backbone
 
 
 def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds:
@@ -50,7 +43,8 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
 
     def order(context: tf.distribute.InputContext) -> Order:
         return Order(
-            num_examples=plan.examples,
+            num_examples=data.manifest.splits["train"].num_examples,
+            rows=plan.rows,
             step_size=config.length.step_size,
             seed=config.seed,
             first_step=first_step,
@@ -75,34 +69,21 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
 
     if config.input != config.input_in_effect or plan.objects.augment is not None:
         log.warning("--freeze=backbone computes features once, so the augmentation flags have no effect.")
-    backbone = network.backbone
-    started = time.perf_counter()
-    features, labels, wait = _features(backbone, plan, "train", size)
-    validation = _features(backbone, plan, "validation", size)[:2] if validates else None
+    embedder = Embedder(network, config.model, preprocessing)
+    features, labels = _features(embedder, data, "train")
+    validation = _features(embedder, data, "validation") if validates else None
     return Feeds(
         lambda context: feature_batches(features, labels, order(context)),
         (lambda context: feature_validation_batches(*validation, 1024, Share.of(context)))
         if validation
         else None,
-        FeatureTimes(time.perf_counter() - started, wait),
+        embedder=embedder,
     )
 
 
-def _features(backbone: keras.Model, plan: Plan, split: str, size: int) -> tuple[tf.Tensor, tf.Tensor, float]:
-    """Features, labels, and the share of the time spent waiting for images."""
-    batches = evaluation_batches(plan.data, split, plan.config.input.preprocessing, size)
-    compute = tf.function(
-        lambda images: backbone(images, training=False), batches.element_spec[:1], autograph=False
-    )
-    features, labels = [], []
-    started, computing = time.perf_counter(), 0.0
-    with progress(f"Features of the {split} split", plan.data.manifest.splits[split].num_examples) as advance:
-        for images, batch_labels, _ in batches:
-            received = time.perf_counter()
-            features.append(compute(images).numpy())
-            computing += time.perf_counter() - received
-            labels.append(batch_labels)
-            advance(len(batch_labels))
-    wait = 1 - computing / (time.perf_counter() - started)
+def _features(embedder: Embedder, data: DataSet, split: str) -> tuple[tf.Tensor, tf.Tensor]:
+    features, targets = embedder.of_data(data, split), data.catalog(split).labels
     with tf.device("CPU"):
-        return tf.concat(features, 0), tf.concat(labels, 0), wait
+        return tf.constant(features), tf.constant(
+            targets, tf.int32 if targets.dtype.kind == "i" else tf.float32
+        )

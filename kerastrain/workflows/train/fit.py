@@ -61,7 +61,7 @@ def fit(
                 position=position,
                 prepare=fed.prepare,
             )
-    return context, run_cost(plan, network.model, context, timer.get_state(), fed.features)
+    return context, run_cost(plan, network.model, context, timer.get_state(), fed.embedder)
 
 
 def _callbacks(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from kerastrain import storage
@@ -24,7 +25,7 @@ from kerastrain.records.dataset import DataSet
 from kerastrain.runs import resuming
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import Objects
-from kerastrain.runs.record import Devices, Progress, RunData, RunRecord
+from kerastrain.runs.record import Candidate, Devices, Progress, RunData, RunRecord
 from kerastrain.runtime import cores
 from kerastrain.tasks import Task, read_task
 from kerastrain.training.strategy import Cluster
@@ -49,6 +50,9 @@ class Plan:
     reasons: dict[str, str]  # why we picked a flag's value
     changes: dict[str, str]  # how this command differs from the stored run
     objects: Objects = Objects()
+    rows: np.ndarray | None = None  # the only training images to learn from, in a trial
+    candidates: tuple[Candidate, ...] = ()  # what the search tried
+    search_seconds: float = 0.0
 
     @property
     def task(self) -> Task:
@@ -60,7 +64,18 @@ class Plan:
 
     @property
     def examples(self) -> int:
-        return self.data.manifest.splits["train"].num_examples
+        return self.data.manifest.splits["train"].num_examples if self.rows is None else len(self.rows)
+
+    @property
+    def fitted_splits(self) -> tuple[str, ...]:
+        """A head alone picks no checkpoint, so where a test split gives the score it learns from more."""
+        manifest = self.data.manifest
+        spare = (
+            "validation" in manifest.held_out
+            and self.eval_split != "validation"
+            and "test" in manifest.splits
+        )
+        return ("train", "validation") if spare and self.total_steps == 0 else ("train",)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -69,7 +84,9 @@ class Plan:
     @property
     def total_steps(self) -> int:
         length = self.config.length
-        return length.steps or max(1, round((length.epochs or 0) * self.steps_per_epoch))
+        if length.steps or not length.epochs:
+            return length.steps or 0
+        return max(1, round(length.epochs * self.steps_per_epoch))
 
     @property
     def eval_split(self) -> str | None:
@@ -79,8 +96,10 @@ class Plan:
         return None if wanted == "none" else wanted
 
 
-def make_plan(request: resuming.Request, data: DataSet, replicas: int) -> Plan:
-    """The caller holds the run's lock, so the stored settings are read again."""
+def make_plan(
+    request: resuming.Request, data: DataSet, cluster: Cluster, picks: Mapping[str, Any] | None = None
+) -> Plan:
+    """`picks` are the search's flags. The caller holds the run's lock, so its settings are read again."""
     folder, objects = request.folder, request.objects
     values, examples = resuming.inherited(folder, request.given), data.require_split("train").num_examples
     if len(data.manifest.classes) < 2:
@@ -100,16 +119,20 @@ def make_plan(request: resuming.Request, data: DataSet, replicas: int) -> Plan:
     else:
         if objects.augment is not None:
             values.setdefault("freeze", "none")
-        choices = defaults.choose(values, data, gpu=not on_cpu(), replicas=replicas)
+        if objects.steer or cluster.workers > 1:  # The other workers could not wait for the chief's head.
+            values.setdefault("fit_head", False)
+        choices = defaults.choose(values, data, gpu=not on_cpu(), replicas=cluster.replicas, picks=picks)
         reasons = {flag: reason for flag, reason in choices.reasons.items() if flag not in replaced}
         plan = Plan(_settled(choices.values, examples), data, reasons, {}, objects)
-    _check(plan, replicas)
+    _check(plan, cluster)
     return plan
 
 
 def announce(plan: Plan, cluster: Cluster) -> None:
     manifest, values = plan.data.manifest, plan.config.values()
     counts = ", ".join(f"{split.num_examples:,} {name}" for name, split in manifest.splits.items())
+    if plan.rows is not None:
+        return
     log.info("Data: %d classes; images: %s.", len(manifest.classes), counts)
     if not plan.folder.has_begun():
         for reason in filter(None, dict.fromkeys(plan.reasons.values())):
@@ -118,6 +141,8 @@ def announce(plan: Plan, cluster: Cluster) -> None:
             log.info("Picked %s: %s", reason, flags)
     if plan.changes:
         log.info("This command changes %s.", "; ".join(plan.changes.values()))
+    if plan.total_steps == 0:
+        return
     devices = _devices(cluster)
     where = f"{cluster.replicas} x {devices.kind} ({cluster.kind})" if cluster.replicas > 1 else devices.kind
     log.info(
@@ -127,17 +152,28 @@ def announce(plan: Plan, cluster: Cluster) -> None:
     )
 
 
+def record_request(request: resuming.Request, plan: Plan) -> None:
+    """Stores only the user's own flags, so that a run which is killed in its search repeats the search."""
+    given, settled = resuming.inherited(plan.folder, request.given), plan.config.values()
+    stored = RunData(str(plan.data.folder), plan.data.fingerprint, plan.task.classes, plan.task.to_json())
+    RunRecord(settings={name: settled[name] for name in given}, data=stored).write(plan.folder.record)
+
+
 def record(plan: Plan, cluster: Cluster, step: int) -> None:
     settings, data = plan.config.values(), plan.data
     libraries = {name: importlib.metadata.version(name) for name in ("keras", "numpy")}
     versions = {"kerastrain": VERSION, "python": platform.python_version(), "tensorflow": tf.__version__}
-    stored = RunData(str(data.folder), data.fingerprint, data.manifest.classes, plan.task.to_json())
+    stored = RunData(
+        str(data.folder), data.fingerprint, data.manifest.classes, plan.task.to_json(), plan.fitted_splits
+    )
     if plan.folder.has_begun():
         earlier = plan.folder.read_record()
         stored = dataclasses.replace(earlier.data, path=stored.path)
     else:
-        earlier = RunRecord(settings=settings, data=stored, objects=plan.objects.to_json())
-        lineage.remember(plan.folder, data, plan.config.model.pretrained)
+        earlier = RunRecord(
+            settings=settings, data=stored, objects=plan.objects.to_json(), candidates=plan.candidates
+        )
+        lineage.remember(plan.folder, data, plan.config.model.pretrained, plan.fitted_splits)
     dataclasses.replace(
         earlier,
         versions=versions | libraries,
@@ -168,8 +204,14 @@ def _settled(values: Mapping[str, Any], examples: int) -> TrainConfig:
     return TrainConfig.of(settled)
 
 
-def _check(plan: Plan, replicas: int) -> None:
-    config, length = plan.config, plan.config.length
+def _check(plan: Plan, cluster: Cluster) -> None:
+    config, length, replicas = plan.config, plan.config.length, cluster.replicas
+    if plan.total_steps == 0 and not config.choice.fit_head:
+        raise InputError("--epochs=0 trains nothing. Raise it, or add --fit_head to fit only the head.")
+    if config.choice.folds and cluster.workers > 1:
+        raise InputError(
+            "--folds runs on one machine. Drop it, or add it to the finished run without TF_CONFIG."
+        )
     if plan.steps_per_epoch == 0:
         raise InputError(
             f"--accumulation_steps={length.accumulation_steps} is more than the {plan.examples} training "

@@ -22,7 +22,7 @@ class Preset:
         """A rate belongs to an optimizer, so another optimizer gets its own usual values."""
         if chosen is None or chosen == self.optimizer["optimizer"]:
             return self.optimizer
-        gentle = self is FINE_TUNE
+        gentle = self is FINE_TUNE or self is FINE_TUNE_TRANSFORMER
         kind = OPTIMIZERS[chosen]
         if not kind.adaptive:
             return {"learning_rate": 0.01 if gentle else 0.03, "weight_decay": 1e-4}
@@ -48,6 +48,14 @@ FINE_TUNE = Preset(
     epochs=(3, 10),
     optimizer={"optimizer": "adamw", "learning_rate": 0.005, "weight_decay": 0.01},
     others={**_COSINE, "backbone_rate": 0.1},
+)
+FINE_TUNE_TRANSFORMER = Preset(
+    "to fine-tune",
+    batch_size=32,
+    images_seen=5000,
+    epochs=(3, 10),
+    optimizer={"optimizer": "adamw", "learning_rate": 4e-4, "weight_decay": 0.01},
+    others={**_COSINE, "warmup_fraction": 0.1, "backbone_rate": 0.25, "layer_decay": 0.8},
 )
 FAST = Preset(
     "to train quickly from scratch",

@@ -1,0 +1,27 @@
+"""Out-of-fold predictions: each image's logits from weights that were not fitted to it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kerastrain.runs.checkpoints import Checkpoint
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    # The checkpoint that these logits can calibrate, if any: that of a fitted head.
+    step: int | None
+    splits: tuple[str, ...]
+    rows: np.ndarray  # ascending positions in `data.catalog(*splits)`; a sample, if all would be too large
+    logits: np.ndarray
+    folds: np.ndarray  # each row's
+
+    def write(self, path: Path) -> None:
+        arrays = {"rows": self.rows, "logits": self.logits, "folds": self.folds}
+        Checkpoint(arrays, {"step": self.step, "splits": self.splits}).write(path)
+
+    @classmethod
+    def read(cls, path: Path) -> "HeldOut":
+        stored = Checkpoint.read(path)
+        return cls(stored.state["step"], tuple(stored.state["splits"]), **stored.arrays)

@@ -1,0 +1,120 @@
+"""Fits a linear head to fixed features until it converges, and picks its penalty by cross-validation.
+
+scikit-learn's linear models copy the features for every fold and hold all the logits at once. This works
+through the rows in chunks, and serves every task through `Task.head_loss`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from kerastrain.tasks import Task
+
+# scikit-learn's C, for features whose variances add up to 1. The search stops once the loss rises.
+_STRENGTHS = tuple(3.0**power for power in range(-2, 12))
+# So many held-out examples are enough to pick among those. Further folds are fitted at that strength only.
+_ENOUGH_TO_PICK = 5000
+_VALUES_PER_CHUNK = 2_000_000
+_MOST_ITERATIONS = 300
+_TOLERANCE = 1e-6  # on the objective's relative fall in one iteration; float32 can tell no less
+
+
+@dataclass(frozen=True)
+class Head:
+    weights: np.ndarray  # the kernel `[width, outputs]`, with the bias as one more row
+    penalty: float  # The objective is the summed loss plus half of this times the kernel's squared norm.
+    folds: np.ndarray  # each example's
+    fold_weights: tuple[np.ndarray, ...]  # for each fold, those fitted without it; empty with a single fold
+
+    @property
+    def kernel(self) -> np.ndarray:
+        return self.weights[:-1]
+
+    @property
+    def bias(self) -> np.ndarray:
+        return self.weights[-1]
+
+    def out_of_fold(self, features: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields some rows at a time, with the logits of a head that never saw them."""
+        for fold, weights in enumerate(self.fold_weights):
+            for rows in _chunks(np.flatnonzero(self.folds == fold), max(weights.shape)):
+                yield rows, features[rows] @ weights[:-1] + weights[-1]
+
+
+def fit_head(
+    features: np.ndarray, targets: np.ndarray, task: Task, folds: np.ndarray, *, bias: bool = True
+) -> Head:
+    problem = _Problem(features, targets, task, bias)
+    count = int(folds.max()) + 1
+    everything = np.arange(len(features))
+    if count < 2:  # There is nothing to validate on.
+        penalty = problem.variance / 100
+        return Head(problem.solve(everything, penalty, problem.zeros), penalty, folds, ())
+
+    pickers = range(min(count, 1 + int(np.searchsorted(np.cumsum(np.bincount(folds)), _ENOUGH_TO_PICK))))
+    best_loss, penalty, solutions = np.inf, 0.0, [problem.zeros] * len(pickers)
+    for trial in (problem.variance / strength for strength in _STRENGTHS):
+        # A fold starts from its own last solution. Another fold's has seen its held-out examples.
+        tried = [problem.solve(everything[folds != fold], trial, solutions[fold]) for fold in pickers]
+        loss = sum(problem.loss(everything[folds == fold], tried[fold])[0] for fold in pickers)
+        if loss >= best_loss:
+            break
+        best_loss, penalty, solutions = loss, trial, tried
+    for fold in range(len(pickers), count):
+        solutions.append(problem.solve(everything[folds != fold], penalty, problem.zeros))
+    return Head(problem.solve(everything, penalty, np.mean(solutions, 0)), penalty, folds, tuple(solutions))
+
+
+class _Problem:
+    def __init__(self, features: np.ndarray, targets: np.ndarray, task: Task, bias: bool) -> None:
+        self.features, self.targets, self.task, self.bias = features, targets, task, bias
+        count, width = features.shape
+        self.zeros = np.zeros((width + 1, len(task.classes)), np.float32)
+        self.mean = features.mean(0, np.float64).astype(np.float32) * bias
+        centred = (features[rows] - self.mean for rows in _chunks(np.arange(count), width))
+        covariance = sum(chunk.T @ chunk for chunk in centred) / count
+        variances, axes = np.linalg.eigh(covariance)
+        # With fewer examples than features, the best kernel has no part along the other axes.
+        self.variances, self.axes = np.maximum(variances[-count:], 0), np.ascontiguousarray(axes[:, -count:])
+        self.variance = float(variances.sum()) or 1.0
+
+    def loss(self, rows: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """The summed loss of these rows, and its gradient."""
+        total, gradient = 0.0, np.zeros_like(weights)
+        for chunk in _chunks(rows, max(weights.shape)):
+            features = self.features[chunk]
+            losses, slopes = self.task.head_loss(features @ weights[:-1] + weights[-1], self.targets[chunk])
+            total += float(losses.sum(dtype=np.float64))
+            gradient[:-1] += features.T @ slopes.astype(np.float32)
+            gradient[-1] += slopes.sum(0)
+        return total, gradient
+
+    def solve(self, rows: np.ndarray, penalty: float, start: np.ndarray) -> np.ndarray:
+        """Runs L-BFGS along the features' principal axes, scaled so that all are about equally steep."""
+        # The loss's curvature is near 0.1 for each example, shared among the outputs.
+        steepness = 0.1 * len(rows) / start.shape[1]
+        scales = np.append((steepness * self.variances + penalty) ** -0.5, self.bias * steepness**-0.5)
+        scales = scales.astype(np.float32)[:, None]
+
+        def weights_at(point: np.ndarray) -> np.ndarray:
+            step = point.reshape(len(scales), -1).astype(np.float32) * scales
+            kernel = self.axes @ step[:-1]
+            return start + np.vstack([kernel, step[-1] - self.mean @ kernel])
+
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            weights = weights_at(point)
+            value, gradient = self.loss(rows, weights)
+            value += penalty / 2 * float(np.square(weights[:-1]).sum(dtype=np.float64))
+            of_kernel = gradient[:-1] + penalty * weights[:-1] - np.outer(self.mean, gradient[-1])
+            return value, (np.vstack([self.axes.T @ of_kernel, gradient[-1]]) * scales).ravel().astype(float)
+
+        options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE, "maxcor": 5}
+        origin = np.zeros(len(scales) * start.shape[1])
+        return weights_at(minimize(objective, origin, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def _chunks(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:
+    size = max(1, _VALUES_PER_CHUNK // width)
+    return (rows[start : start + size] for start in range(0, len(rows), size))

@@ -1,0 +1,104 @@
+"""Takes a planned run from its last checkpoint, or from nothing, to its end or to a pause."""
+
+import dataclasses
+import logging
+import signal
+import time
+
+from kerastrain.errors import InputError, Interrupted
+from kerastrain.runs.checkpoints import Checkpoint
+from kerastrain.training import state
+from kerastrain.training.context import Position
+from kerastrain.training.strategy import Cluster
+from kerastrain.workflows.train.cost import features_cost, report_cost
+from kerastrain.workflows.train.fit import fit
+from kerastrain.workflows.train.frozen import FittedHead, embedder_for, fit_frozen
+from kerastrain.workflows.train.plan import Plan, announce, record
+
+log = logging.getLogger(__name__)
+
+
+def advance(plan: Plan, cluster: Cluster, fitted: FittedHead | None = None) -> tuple[int, bool]:
+    """Returns the step reached, and whether that is the end. `fitted` is the search's head."""
+    checkpoint = _newest(plan) if cluster.is_chief else None
+    if cluster.is_chief:
+        total_before = plan.folder.read_record().progress.total_steps if checkpoint else plan.total_steps
+        position = _position(plan, checkpoint, total_before)
+        if checkpoint is not None and not _is_done(plan, position):
+            plan = dataclasses.replace(plan, objects=plan.objects.completed_from(plan.folder))
+        announce(plan, cluster)
+        record(plan, cluster, position.step)
+        if checkpoint is not None:
+            checkpoint = Checkpoint(checkpoint.arrays, dataclasses.asdict(position))
+        elif plan.config.choice.fit_head:
+            checkpoint = _fit_head(plan, fitted)
+    if cluster.workers > 1:
+        content = cluster.from_chief(checkpoint.to_bytes() if checkpoint else b"")
+        checkpoint = Checkpoint.from_bytes(content) if content else None
+    position = Position(**checkpoint.state) if checkpoint else Position()
+    if _is_done(plan, position):
+        return position.step, True
+
+    context, cost = fit(plan, cluster, checkpoint, position)
+    if cluster.is_chief:
+        plan.folder.note_progress(context.step, "training", cost=cost)
+    if context.signal:
+        raise Interrupted(
+            f"Stopped by {signal.Signals(context.signal).name} after saving step {context.step:,}. "
+            "Repeat the command to go on.",
+            context.signal,
+        )
+    if plan.rows is None:
+        report_cost(plan, cost)
+    return context.step, context.finished
+
+
+def _is_done(plan: Plan, position: Position) -> bool:
+    return position.closed_at == position.step and (position.ended or position.step == plan.total_steps)
+
+
+def _newest(plan: Plan) -> Checkpoint | None:
+    checkpoints = plan.folder.checkpoints
+    if newest := checkpoints.newest():
+        checkpoints.set_aside_after(newest[1].state["step"])
+        return newest[1]
+    # A start that died before its first whole checkpoint may have left these.
+    for path in (checkpoints.best, plan.folder.held_out):
+        path.unlink(missing_ok=True)
+    return None
+
+
+def _position(plan: Plan, checkpoint: Checkpoint | None, total_before: int) -> Position:
+    if checkpoint is None:
+        return Position()
+    position, total = Position(**checkpoint.state), plan.total_steps
+    if total < position.step:
+        raise InputError(
+            f"--epochs or --steps asks for {total:,} steps, but {plan.folder.path} has done "
+            f"{position.step:,}. Ask for more, or use a new --run_dir."
+        )
+    log.info("Resuming %s at step %s.", plan.folder.path, f"{position.step:,}")
+    if total != total_before:
+        log.info(
+            "The run now has %s steps, not %s; its schedule is replanned.", f"{total:,}", f"{total_before:,}"
+        )
+        position.ended = False
+    return position
+
+
+def _fit_head(plan: Plan, fitted: FittedHead | None) -> Checkpoint:
+    """Saves the network with its fitted head as the checkpoint of step 0."""
+    started = time.perf_counter()
+    if fitted is None or fitted.held_out.splits != plan.fitted_splits:
+        fitted = fit_frozen(plan, embedder_for(plan, fitted.embedder if fitted else None))
+    network = fitted.embedder.network
+    network.set_head(fitted.head.kernel, fitted.head.bias)
+    if len(fitted.held_out.rows):
+        fitted.held_out.write(plan.folder.held_out)
+    cost = features_cost(fitted.embedder, plan.search_seconds + time.perf_counter() - started)
+    plan.folder.note_progress(0, "training", cost=cost)
+    checkpoint = Checkpoint(state.live_weights(network.model), dataclasses.asdict(Position()))
+    plan.folder.checkpoints.save(checkpoint, 0, keep=1)
+    if plan.total_steps == 0 and plan.rows is None:
+        report_cost(plan, cost)
+    return checkpoint

@@ -2,22 +2,17 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from kerastrain.records.manifest import FORMAT_VERSION
+from kerastrain.storage import cache_folder
+
+__all__ = ["cache_folder", "listing_key"]
 
 # Raise this when the same source and settings would convert to something else.
 CONVERTER_REVISION = 2
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("KERASTRAIN_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("kerastrain")
 
 
 def listing_key(files: Iterable[Path], settings: dict[str, Any]) -> str:

@@ -180,7 +180,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(copy, monkeypat
             raise OSError(errno.ENOSPC, "No space left on device")
 
     before = files(copy / "checkpoints")
-    monkeypatch.setattr(storage, "sync", sync)
+    monkeypatch.setattr(storage.disk, "sync", sync)
     with pytest.raises(KerastrainError, match="disk is full"):
         kerastrain.train(run_dir=copy, epochs=4)
     assert files(copy / "checkpoints") == before

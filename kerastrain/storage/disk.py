@@ -1,22 +1,34 @@
-"""Durable writes and locks. A file is written under a temporary name, synced, then renamed."""
+"""Durable writes and locks on a file system."""
 
 import contextlib
 import errno
-import json
+import logging
 import os
 import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
 
 import filelock
+import platformdirs
 
-from kerastrain.errors import InputError, KerastrainError, newer_format
+from kerastrain.errors import InputError, KerastrainError
+
+log = logging.getLogger(__name__)
 
 PARTIAL_PREFIX = ".partial-"
-Parsed = TypeVar("Parsed")
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# A holder that cannot be seen to die counts as dead after this long without a sign of life.
+LEASE_SECONDS = 40.0
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+# The folders whose lease another process took while this one believed that it held it.
+_lost: set[Path] = set()
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("KERASTRAIN_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("kerastrain")
 
 
 @contextlib.contextmanager
@@ -25,7 +37,7 @@ def explain_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in DISK_FULL:
             raise KerastrainError(
                 f"Cannot write {path}: the disk is full ({error.strerror}). "
                 "What was saved earlier is intact. Free some space and repeat the command."
@@ -53,70 +65,78 @@ def require_writable(flag: str, folder: Path) -> None:
 def locked(path: Path, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Holds the lock file `path`, which the system frees when a process dies.
 
-    If another process holds it, this calls `when_busy`, which may raise, and then waits.
+    Where the file system has no locks, it holds a lease instead: a file that its holder keeps touching.
     """
-    lock = filelock.FileLock(path)
+    # The library's own fallback is a marker that a holder killed on another host would leave for ever.
+    lock: filelock.BaseFileLock = filelock.FileLock(path, fallback_to_soft=False)
     with explain_write_errors(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
+            got = _acquire(lock, 0)
+        except OSError as error:
+            if error.errno not in (*_UNSUPPORTED, errno.ENOLCK):
+                raise
+            lock = filelock.SoftFileLease(
+                f"{path}.lease", lease_duration=LEASE_SECONDS, on_compromise=lambda _: _lost.add(path.parent)
+            )
+            if not (got := _acquire(lock, 0)):
+                log_waiting(path.parent)
+                got = _acquire(lock, LEASE_SECONDS + 1)
+        if not got:
             when_busy()
             lock.acquire()
     try:
         yield
     finally:
         lock.release()
+        _lost.discard(path.parent)
+
+
+def _acquire(lock: filelock.BaseFileLock, seconds: float) -> bool:
+    try:
+        lock.acquire(timeout=seconds)
+    except filelock.Timeout:
+        return False
+    return True
+
+
+def log_waiting(folder: Path) -> None:
+    log.info("Waiting up to %.0f s to see whether the last writer of %s is alive.", LEASE_SECONDS, folder)
+
+
+def taken_over(folder: Path) -> KerastrainError:
+    return KerastrainError(
+        f"Another process has taken over {folder}, because this one gave no sign of life for "
+        f"{LEASE_SECONDS:.0f} s. This one stops, so that the two do not mix their files."
+    )
 
 
 @contextlib.contextmanager
 def publishing(path: Path) -> Iterator[Path]:
-    """Yields an unused sibling name; the file or folder made there becomes `path` on success.
-
-    A file replaces an older file. A folder replaces only an empty folder.
-    """
-    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}{path.suffix}")
+    """Yields an unused sibling name; the file or folder made there is synced and renamed to `path`."""
+    partial = path.with_name(partial_name() + path.suffix)
     try:
         with explain_write_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield partial
             for written in [*partial.rglob("*"), partial]:
                 sync(written)
+            for folder in _lost.intersection(path.parents):
+                raise taken_over(folder)
             partial.replace(path)
             sync(path.parent)
     finally:
-        _remove(partial)
+        remove(partial)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with publishing(path) as partial:
-        partial.write_bytes(content)
-
-
-def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode("utf-8", "surrogateescape"))
-
-
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
-
-
-def read_versioned(path: Path, known: int, parse: Callable[[dict[str, Any]], Parsed], fix: str) -> Parsed:
-    """Parses a JSON file of ours whose `format_version` is at most `known`. `fix` is advice for damage."""
-    try:
-        fields = json.loads(path.read_text("utf-8", "surrogateescape"))
-        version = int(fields["format_version"])
-        if version <= known:
-            return parse(fields)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({error}). {fix}") from error
-    raise newer_format(path, version, known)
+def partial_name() -> str:
+    return PARTIAL_PREFIX + uuid.uuid4().hex[:12]
 
 
 def remove_partials(folder: Path) -> None:
     """Clears what a killed writer left. The caller must be the folder's only writer."""
     for partial in folder.glob(f"{PARTIAL_PREFIX}*"):
-        _remove(partial)
+        remove(partial)
 
 
 def sync(path: Path) -> None:
@@ -125,11 +145,14 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:  # Some network mounts cannot sync a folder, or at all.
+            raise
     finally:
         os.close(descriptor)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     with contextlib.suppress(OSError):
         if path.is_dir():
             shutil.rmtree(path)

@@ -25,6 +25,7 @@ TABLE = """
     --format=table --image_dir=table --path_column=image --label_column=2 --split_column=none
     --table_encoding=cp1252 --group_column=patient --test_fraction=0.2 --tables=*.csv
     --num_shards=2 --val_fraction=0.25 --split_seed=3 --max_side=9 --on_error=skip --exclude=exclude.txt
+    --relabel=relabel.csv
 """
 ARRAYS = """
     --image_key=a --label_key=b --image_shape=10,10,3
@@ -205,6 +206,7 @@ def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "fixtures/v1_photos", tmp_path / "inputs"))
     sources.table()
     Path("exclude.txt").write_text("images/5.png\n")
+    Path("relabel.csv").write_text("filename,label\nimages/6.png,green\nimages/7.png,green\n")
     images = np.stack([sources.pixels(index).ravel() for index in range(20)])
     np.savez("flat.npz", a=images, b=np.array(sources.CLASSES * 10))
 

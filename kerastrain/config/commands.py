@@ -37,7 +37,7 @@ COMMANDS = {
         "convert",
         "Turn labelled images into sharded TFRecords.",
         "data.ConvertConfig",
-        main="val_fraction max_side on_error exclude",
+        main="val_fraction max_side on_error exclude relabel",
     ),
     "inspect": Command("inspect", "Count, check and picture a data set.", "inspect.InspectConfig"),
     "eval": Command(

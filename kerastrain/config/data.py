@@ -112,6 +112,9 @@ class ConversionConfig(Options):
     max_side: int | None = option(None, "Shrink images whose longer side is above this.", minimum=1)
     on_error: str = option("fail", "What to do about unreadable images.", choices=("fail", "skip"))
     exclude: Path | None = option(None, "A text file that lists images to leave out.", exists=True)
+    relabel: Path | None = option(
+        None, "A CSV file that corrects labels and drops images, as `audit`'s page saves it.", exists=True
+    )
     source: SourceConfig = SourceConfig()
 
     def check(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kerastrain.evaluation.spreadsheet import csv_rows
+from kerastrain.spreadsheet import csv_rows
 from kerastrain.tasks.results import Prediction
 
 Write = Callable[[Prediction], object]

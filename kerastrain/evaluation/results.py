@@ -12,8 +12,8 @@ import numpy as np
 
 from kerastrain import storage
 from kerastrain.errors import InputError
-from kerastrain.evaluation.spreadsheet import csv_rows, restore
 from kerastrain.records.exclusion import as_line
+from kerastrain.spreadsheet import csv_rows, restore
 from kerastrain.tasks.results import Outcomes, Scores
 
 FORMAT_VERSION = 1

@@ -3,6 +3,8 @@
 import collections
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from kerastrain.errors import InputError
 from kerastrain.records.names import in_natural_order
 from kerastrain.records.sources.source import Label, Source
@@ -39,6 +41,17 @@ def class_map(labels: Collection[Label], source: Source) -> tuple[tuple[str, ...
                 "separate classes. If they are one class, spell them alike."
             )
     return tuple(names), index
+
+
+def without_emptied(
+    classes: tuple[str, ...], labels: np.ndarray, had_images: np.ndarray, source: Source
+) -> tuple[str, ...]:
+    """Removes the classes whose every image was relabelled, as when two are merged. Renumbers `labels`."""
+    emptied = np.setdiff1d(had_images, labels)
+    for label in emptied:
+        source.warn(f"--relabel moves every image of {classes[label]!r}, so that is no longer a class.")
+    labels -= np.searchsorted(emptied, labels)
+    return tuple(classes[label] for label in np.setdiff1d(range(len(classes)), emptied))
 
 
 def _listed(numbers: list[int], source: Source) -> tuple[list[str], int]:

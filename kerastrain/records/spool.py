@@ -26,6 +26,7 @@ from kerastrain.records.images import read_image_file
 from kerastrain.records.manifest import SPLITS, Skipped
 from kerastrain.records.names import canonical, valid_text
 from kerastrain.records.parallel import map_images
+from kerastrain.records.relabelling import Relabelling
 from kerastrain.records.sources.source import Item, Label, Source
 
 FORMATS = ("raw", "jpeg", "png")
@@ -79,13 +80,15 @@ class Spool:
         self.unlabelled = 0
         self.first_unlabelled = ""
 
-    def fill(self, source: Source, exclusion: Exclusion, config: ConversionConfig) -> None:
+    def fill(
+        self, source: Source, exclusion: Exclusion, relabelling: Relabelling, config: ConversionConfig
+    ) -> None:
         rows, offset = bytearray(), 0
         prepare = functools.partial(_prepare, config=config)
         pattern = re.compile(config.group_pattern) if config.group_pattern else None
         with (
             progress("Reading images", source.total) as advance,
-            map_images(prepare, self._wanted(source, exclusion), _is_light) as results,
+            map_images(prepare, self._wanted(source, exclusion, relabelling), _is_light) as results,
         ):
             shown = 0
             for result in results:
@@ -95,6 +98,7 @@ class Spool:
                     self.skipped.append(result)
                     continue
                 assert result.item.label is not None
+                relabelling.note(result.item, len(rows) // ROW.itemsize)
                 label = self.labels.setdefault(result.item.label, len(self.labels))
                 split = SPLITS.index(result.item.split or "train")
                 group = "" if config.source.as_released else _group_of(result.item, pattern)
@@ -132,10 +136,10 @@ class Spool:
             total += hidden.mean(0) * len(jpegs)
         return total / len(indices)
 
-    def _wanted(self, source: Source, exclusion: Exclusion) -> Iterator[Item]:
+    def _wanted(self, source: Source, exclusion: Exclusion, relabelling: Relabelling) -> Iterator[Item]:
         for item in source.items:
             self.found += 1
-            if exclusion.drops(item):
+            if exclusion.drops(item) | relabelling.drops(item):  # Both must learn that their line was used.
                 self.excluded += 1
                 if item.label is not None:
                     self.excluded_labels.add(item.label)

@@ -1,6 +1,7 @@
 """Writes the images of a source as shuffled shards and a manifest."""
 
 import array
+import collections
 import dataclasses
 import hashlib
 import io
@@ -19,7 +20,7 @@ from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.progress import Advance, progress
 from kerastrain.records import placing, splitting
-from kerastrain.records.classes import class_map
+from kerastrain.records.classes import class_map, without_emptied
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.example import Record, serialise_record
 from kerastrain.records.exclusion import Exclusion
@@ -34,8 +35,10 @@ from kerastrain.records.manifest import (
     offsets_name,
     shard_name,
 )
+from kerastrain.records.relabelling import Relabelling
 from kerastrain.records.sources.source import Source
 from kerastrain.records.spool import FORMATS, Spool
+from kerastrain.tasks import read_task
 
 SHARD_BYTES = 128 << 20
 _BLOCK_BYTES = 1 << 20
@@ -44,14 +47,17 @@ _BLOCKS_PER_SYNC = 8
 
 def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> None:
     """Fills `folder`, which also holds the temporary files. See `staging.staged` for making that atomic."""
-    exclusion = Exclusion(config.exclude)
+    exclusion, relabelling = Exclusion(config.exclude), Relabelling(config.relabel, config.max_side)
     with tempfile.TemporaryFile(dir=folder) as entries, tempfile.TemporaryFile(dir=folder) as thumbnails:
         spool = Spool(entries, thumbnails)
-        spool.fill(source, exclusion, config)
+        spool.fill(source, exclusion, relabelling, config)
         _require_usable(spool, config.on_error)
         rows = spool.rows
         classes, index = class_map(spool.labels, source)
         rows["label"] = np.array([index[label] for label in spool.labels])[rows["label"]]
+        had_images = np.unique(rows["label"])
+        relabelled = relabelling.apply(rows["label"], read_task(classes, {}))
+        classes = without_emptied(classes, rows["label"], had_images, source)
         held_out = placing.place(spool, rows["label"], classes, source, config)
         measured = np.flatnonzero(rows["split"] == rows["split"].min())  # training, when there is any
         moments = spool.mean_moments(measured)
@@ -61,10 +67,13 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
                 for number, name in enumerate(SPLITS)
                 if number in rows["split"]
             }
-    _warn_of_gaps(source, spool, exclusion, classes, splits)
+    _warn_of_gaps(source, spool, exclusion, relabelling, classes, splits)
+    relabelling.report(rows["split"][relabelled], source.warn)
+    spool.changed += collections.Counter(relabelled=len(relabelled))
+    lists = {"exclude": exclusion.digest, "relabel": relabelling.digest}
     report = ConversionReport(
         source_format=source.format,
-        settings={**config.values(), "exclude": exclusion.digest, "image_dir": None},  # no paths
+        settings={**config.values(), **lists, "image_dir": None},  # no paths
         found=spool.found,
         skipped=tuple(spool.skipped),
         excluded=spool.excluded,
@@ -190,7 +199,12 @@ def _blocks(frames: Iterable[bytes], offsets: MutableSequence[int]) -> Iterator[
 
 
 def _warn_of_gaps(
-    source: Source, spool: Spool, exclusion: Exclusion, classes: tuple[str, ...], splits: dict[str, Split]
+    source: Source,
+    spool: Spool,
+    exclusion: Exclusion,
+    relabelling: Relabelling,
+    classes: tuple[str, ...],
+    splits: dict[str, Split],
 ) -> None:
     if spool.unlabelled:
         source.warn(
@@ -203,7 +217,10 @@ def _warn_of_gaps(
         names = sorted(
             label if isinstance(label, str) else known.get(label) or str(label) for label in emptied
         )
-        source.warn(f"--exclude leaves out every image of {placing.listed(names)}.")
+        flags = ["--exclude"] * (spool.excluded > relabelling.dropped) + ["--relabel"] * bool(
+            relabelling.dropped
+        )
+        source.warn(f"{' with '.join(flags)} leaves out every image of {placing.listed(names)}.")
     if dark := spool.changed["rescaled to 8 bits and nearly black"]:
         source.warn(
             f"{dark:,} image(s) use little of their 16-bit range and are nearly black at 8 bits. "

@@ -132,6 +132,10 @@ class Task(abc.ABC):
     def describe(self, target: np.ndarray) -> str:
         """One image's target, in words."""
 
+    def read_target(self, text: str) -> np.ndarray:
+        """The target that `describe` gives these words to. Raises an `InputError` for others."""
+        raise InputError(f"The task {self.name} cannot be relabelled. Mend its table instead.")
+
     @abc.abstractmethod
     def prediction(self, filename: str, outputs: Mapping[str, np.ndarray] | str, top_k: int) -> Prediction:
         """`predict`'s row, from one image's `outputs` or the reason why it could not be read."""

@@ -21,6 +21,7 @@ from kerastrain.records.cache import cache_folder, listing_key
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.exclusion import Exclusion
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
+from kerastrain.records.relabelling import Relabelling
 from kerastrain.records.sources import named
 from kerastrain.records.sources.detect import needs_unpacking, open_source, unpacked
 from kerastrain.records.sources.source import Source, Tree
@@ -31,12 +32,12 @@ from kerastrain.records.writer import write_data_set, write_resplit
 log = logging.getLogger(__name__)
 
 # These do their work on shards too, or have nothing to do there.
-_FLAGS_FOR_SHARDS = ("exclude", "max_side", "on_error", "conversion_version")
+_FLAGS_FOR_SHARDS = ("exclude", "relabel", "max_side", "on_error", "conversion_version")
 _FRACTIONS = {"val_fraction": "validation", "test_fraction": "test"}
 
 
 def run(config: ConvertConfig) -> DataSet:
-    tree = Tree.at(_locate(config.input)).without(config.conversion.exclude)
+    tree = Tree.at(_locate(config.input)).without(config.conversion.exclude, config.conversion.relabel)
     return _warned(_convert(tree, None, config.output, config.conversion))
 
 
@@ -57,11 +58,11 @@ def open_data(source: str, conversion: ConversionConfig, given: Collection[str] 
         same_splits = {"val_fraction": 0, "test_fraction": 0, "group_pattern": None, "group_column": None}
         conversion = ConversionConfig.pick(conversion.values() | same_splits)
     # An archive is known by its own state, so that finding it in the cache needs no unpacking.
-    tree = Tree.at(path).without(conversion.exclude)
+    tree = Tree.at(path).without(conversion.exclude, conversion.relabel)
     opened = None if needs_unpacking(tree, conversion.source) else open_source(tree, conversion.source)
     settings = {
         **conversion.values(),
-        "exclude": Exclusion(conversion.exclude).digest,
+        **_list_digests(conversion),
         "source": str(path.resolve()),
     }
     key = listing_key(opened.paths if opened else tree.paths(tree.names), settings)
@@ -154,8 +155,16 @@ def _locate(source: str) -> Path:
 
 def _changes_images(conversion: ConversionConfig, data: DataSet) -> bool:
     done = data.manifest.conversion.settings
-    asked = {"max_side": conversion.max_side, "exclude": Exclusion(conversion.exclude).digest}
+    asked = {"max_side": conversion.max_side, **_list_digests(conversion)}
     return any(value is not None and value != done.get(name) for name, value in asked.items())
+
+
+def _list_digests(conversion: ConversionConfig) -> dict[str, str | None]:
+    """What the lists say counts, and not where they lie."""
+    return {
+        "exclude": Exclusion(conversion.exclude).digest,
+        "relabel": Relabelling(conversion.relabel).digest,
+    }
 
 
 def _once_into_cache(name: str, write: Callable[[Path], None]) -> DataSet:

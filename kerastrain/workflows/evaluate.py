@@ -105,7 +105,7 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
 
 def _own_data(folder: RunFolder, conversion: ConversionConfig) -> DataSet:
     data, changes = run_data(folder), _changes(conversion)
-    if others := sorted(changes.keys() - {"exclude", "max_side"}):
+    if others := sorted(changes.keys() - {"exclude", "relabel", "max_side"}):
         raise InputError(f"--{others[0]} cannot apply to the run's own shards. Drop it, or give --data.")
     return open_data(str(data.folder), conversion) if changes else data
 

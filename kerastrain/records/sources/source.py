@@ -82,12 +82,13 @@ class Tree:
             return cls(path.resolve(), list(walk(path)), str(path))
         return cls(path.parent.resolve(), [path.name], str(path), single=True)
 
-    def without(self, path: Path | None) -> "Tree":
-        """Leaves out a file that a flag names, such as a list for --exclude."""
-        if path is None or self.single or not path.resolve().is_relative_to(self.root):
+    def without(self, *paths: Path | None) -> "Tree":
+        """Leaves out the files that flags name, such as a list for --exclude."""
+        inside = [path.resolve() for path in paths if path and path.resolve().is_relative_to(self.root)]
+        if self.single or not inside:
             return self
-        name = path.resolve().relative_to(self.root).as_posix()
-        return replace(self, names=[other for other in self.names if other != name])
+        names = {path.relative_to(self.root).as_posix() for path in inside}
+        return replace(self, names=[other for other in self.names if other not in names])
 
     @cached_property
     def images(self) -> list[str]:

@@ -162,6 +162,12 @@ class SingleLabel(Task):
     def describe(self, target: np.ndarray) -> str:
         return self.classes[int(target)]
 
+    def read_target(self, text: str) -> np.ndarray:
+        if text not in self.classes:
+            hint = suggest(text, self.classes) or " A new class needs an image in the source."
+            raise InputError(f"{text!r} is not one of the classes.{hint}")
+        return np.array(self.classes.index(text))
+
     def prediction(
         self, filename: str, outputs: Mapping[str, np.ndarray] | str, top_k: int
     ) -> ClassPrediction:

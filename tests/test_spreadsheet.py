@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kerastrain.evaluation.spreadsheet import csv_rows, inert, restore
+from kerastrain.spreadsheet import csv_rows, inert, restore
 
 RISKY = st.text("=+-@'\";,\t\r\n a1＝", max_size=8)
 

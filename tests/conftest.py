@@ -37,6 +37,15 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def same_defaults_on_every_cpu():
+    """A test that wants `--precision=auto` to find bfloat16 units says so. Slow tests use the real CPU."""
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("KERASTRAIN_TEST_SLOW") != "1":
+            patch.setattr("kerastrain.workflows.train.defaults.cpu_has_bfloat16", lambda: False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_photos(tmp_path_factory):
     """Three classes of noisy JPEGs in mixed sizes; the class is the strongest colour."""

@@ -43,6 +43,8 @@ class ModelFacts:
     keeps_size: bool = False  # small images are resized to `image_size` too
     preset: str | None = None  # the training preset that it needs, if it has one of its own
     patch_size: int | None = None  # a transformer's, unless --patch_size is given
+    # The least image side at which a CPU's bfloat16 units were measured to speed it up, if they do.
+    bfloat16_from: int | None = None
 
     @property
     def from_keras(self) -> bool:
@@ -59,7 +61,9 @@ _Scaling = tuple[tuple[float, ...], tuple[float, ...]]
 
 def _resnet(name: str, summary: str, counts: tuple[int, ...], *, bottleneck: bool) -> ModelFacts:
     flags, arguments = ("dropout", "stem", "initializer"), {"counts": counts, "bottleneck": bottleneck}
-    return ModelFacts(name, summary, "resnet:resnet", 224, 8, flags=flags, arguments=arguments)
+    return ModelFacts(
+        name, summary, "resnet:resnet", 224, 8, flags=flags, arguments=arguments, bfloat16_from=64
+    )
 
 
 def _transformer(name: str, summary: str, patch: int, scaling: _Scaling, **arguments: bool) -> ModelFacts:
@@ -74,6 +78,7 @@ def _transformer(name: str, summary: str, patch: int, scaling: _Scaling, **argum
         arguments=arguments,
         least_size_rule=lambda config: (config.size_step, "lower --patch_size"),
         patch_size=patch,
+        bfloat16_from=64,
     )
 
 
@@ -98,6 +103,7 @@ MODELS = {
             least_size_rule=lambda config: (2 ** len(config.widths) + 1, "give fewer --widths"),
             photo_size=64,
             preset="fast",
+            bfloat16_from=28,
         ),
         _transformer("dinov2", "DINOv2; with its weights, the best features", 14, _IMAGENET, dinov2=True),
         _transformer("vit", "The plain Vision Transformer", 16, _CENTRED, dinov2=False),

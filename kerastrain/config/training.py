@@ -63,8 +63,9 @@ class StepConfig(Options):
 
     precision: str = option(
         "auto",
-        "auto is mixed_float16 on a GPU and float32 on a CPU. O0 is float32, O2 is mixed_float16, and O3 "
-        "puts BatchNorm in float16 too.",
+        "auto is mixed_float16 on a GPU. On a CPU it is float32, or mixed_bfloat16 where the CPU has units "
+        "for that and the model gains by them. O0 is float32, O2 is mixed_float16, and O3 puts BatchNorm in "
+        "float16 too.",
         choices=("auto", "float32", "mixed_float16", "mixed_bfloat16", *LEVELS),
         aliases={level: LEVELS[level] for level in ("O0", "O2")},
     )

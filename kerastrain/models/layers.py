@@ -22,11 +22,15 @@ _EIGENVALUE_FLOOR = 5e-4  # keeps directions with no variance, as in grey stored
 
 
 def add_bias(values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    if values.dtype == tf.bfloat16:
-        # BiasAdd's gradient sums in bfloat16, where 100,000 ones make 512. This one's sums in float32.
-        return values + bias
     # BiasAdd, unlike a broadcast add, fuses with the product and the activation.
-    return tf.nn.bias_add(values, bias)
+    return (_add_bfloat16_bias if values.dtype == tf.bfloat16 else tf.nn.bias_add)(values, bias)
+
+
+@tf.custom_gradient
+def _add_bfloat16_bias(values: tf.Tensor, bias: tf.Tensor) -> Any:
+    """BiasAdd's own gradient sums in bfloat16, where 100,000 ones make 512. Sum's sums in float32."""
+    axes = tuple(range(values.shape.rank - 1))
+    return tf.nn.bias_add(values, bias), lambda upstream: (upstream, tf.reduce_sum(upstream, axes))
 
 
 def _affine(layer: keras.Layer, product: Callable[..., tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:

@@ -1,10 +1,8 @@
 """Where 16-bit arithmetic runs in hardware, and where float32 must stand in for it."""
 
-import functools
-import os
-from pathlib import Path
-
 import tensorflow as tf
+
+from kerastrain.models.hardware import cpu_has_bfloat16
 
 
 def widen(values: tf.Tensor) -> tf.Tensor:
@@ -29,14 +27,3 @@ def widen_for_sum(values: tf.Tensor) -> tf.Tensor:
 
 def on_cpu() -> bool:
     return not tf.config.get_visible_devices("GPU")
-
-
-@functools.cache
-def cpu_has_bfloat16() -> bool:
-    """Whether oneDNN is on and the CPU has bfloat16 units for it."""
-    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") in ("0", "false"):
-        return False
-    try:
-        return "avx512_bf16" in Path("/proc/cpuinfo").read_text().split()
-    except OSError:
-        return False

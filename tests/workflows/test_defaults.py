@@ -49,6 +49,21 @@ def test_photos_get_pretrained_weights_to_suit_the_hardware(tiny_data, hub):
     assert picked(tiny_data, "pretrained", batch_norm_momentum=0.9) == ("timm/resnet18.a1_in1k",)
 
 
+def test_a_cpu_with_bfloat16_units_uses_them_for_the_models_that_gain(sample, tiny_data, hub, monkeypatch):
+    monkeypatch.setattr(defaults, "cpu_has_bfloat16", lambda: True)
+    assert picked(tiny_data, "precision", "fit_head", precision="auto") == ("mixed_bfloat16", True)
+    assert picked(tiny_data, "fit_head", "epochs", precision="mixed_bfloat16") == (True, 0)
+    assert picked(sample, "precision") == ("mixed_bfloat16",)
+    assert picked(sample, "precision", gpu=True) == ("mixed_float16",)
+    for given in (
+        {"precision": "float32"},
+        {"model": "resnet18"},
+        {"model": "mobilenet"},
+        {"model": "my:net"},
+    ):
+        assert picked(sample, "precision", **given) == ("float32",)
+
+
 def test_a_head_is_fitted_unless_a_flag_steers_the_loop(tiny_data, hub):
     assert picked(tiny_data, "fit_head", "epochs", "resize") == (True, 0, "squash")
     assert picked(tiny_data, "fit_head", "freeze", learning_rate=0.1) == (None, "backbone")

@@ -136,7 +136,7 @@ class Tokens(keras.Layer):
 
 @layers.serializable
 class LayerNorm(keras.Layer):
-    """Normalises each row in float32, in the form that oneDNN fuses."""
+    """Normalises each row in float32."""
 
     def __init__(self, epsilon: float, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
@@ -147,9 +147,11 @@ class LayerNorm(keras.Layer):
         self.beta = self.add_weight(shape[-1:], "zeros", autocast=False, name="beta")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        mean, variance = tf.nn.moments(x, [1], keepdims=True)
-        normalised = tf.nn.batch_normalization(x, mean, variance, self.beta, self.gamma, self.epsilon)
-        return tf.cast(normalised, self.compute_dtype)
+        # Not tf.nn.batch_normalization: once the weights are constants, TensorFlow fuses that form into
+        # an op whose epsilon is always 0.001.
+        centred = x - tf.reduce_mean(x, 1, keepdims=True)
+        factor = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), 1, keepdims=True) + self.epsilon)
+        return tf.cast(centred * factor * self.gamma + self.beta, self.compute_dtype)
 
     def compute_output_shape(self, shape: Any) -> Any:
         return shape
@@ -201,9 +203,12 @@ class Attention(keras.Layer):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         width = inputs.shape[-1] // 3
         split = tf.reshape(widen(inputs), (-1, self.tokens, 3, self.heads, width // self.heads))
-        query, key, value = tf.unstack(tf.transpose(split, (2, 0, 3, 1, 4)))
+        # Unlike unstacking, splitting the first axis copies nothing.
+        query, key, value = (tf.squeeze(x, 0) for x in tf.split(tf.transpose(split, (2, 0, 3, 1, 4)), 3))
         scores = tf.matmul(query * (width // self.heads) ** -0.5, key, transpose_b=True)
-        shares = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32)), value.dtype)
+        # The bfloat16 kernel works in float32 inside, so casts would only cost time.
+        wide = scores if scores.dtype == tf.bfloat16 else tf.cast(scores, tf.float32)
+        shares = tf.cast(tf.nn.softmax(wide), value.dtype)
         mixed = tf.transpose(tf.matmul(shares, value), (0, 2, 1, 3))
         return tf.cast(tf.reshape(mixed, (-1, width)), self.compute_dtype)
 

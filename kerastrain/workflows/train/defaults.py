@@ -18,6 +18,7 @@ from kerastrain.config.optimization import AveragingConfig, LossConfig, Optimize
 from kerastrain.config.pipeline import AugmentConfig, CropConfig, InputConfig, Preprocessing
 from kerastrain.config.training import DebugConfig
 from kerastrain.errors import InputError
+from kerastrain.models.hardware import cpu_has_bfloat16
 from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained, is_at_hand
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.mirroring import mirror_changes_labels
@@ -84,12 +85,12 @@ def choose(
     choices.offer("by the candidates' scores", **picks or {})
     if choices.values.get("precision") == "auto":
         del choices.values["precision"]
-    choices.offer("for the hardware", precision="mixed_float16" if gpu else "float32")
-    if choices.values["precision"] == "O3":
+    if choices.values.get("precision") == "O3":
         choices.offer("for level O3", batch_norm_precision="float16")
     _choose_model(choices, data, gpu)
     _choose_what_trains(choices, given, gpu)
     _choose_input(choices, data)
+    choices.offer("for the hardware", precision=fastest_precision(choices.values, gpu=gpu))
     _choose_training(choices, data, replicas, gpus=replicas if gpu else 0)
     if choices.values.get("epochs") == 0:  # These wait for a later command that raises --epochs.
         unused = {*_LOOP_FLAGS, "batch_size", "validate_every_epochs", "checkpoint_every_epochs"} - {"epochs"}
@@ -97,10 +98,19 @@ def choose(
     return choices
 
 
+def fastest_precision(values: Mapping[str, Any], *, gpu: bool) -> str:
+    """Goes by the table of models and not by a timing, so that a command always makes the same choice."""
+    if gpu:
+        return "mixed_float16"
+    least = facts.bfloat16_from if (facts := MODELS.get(values["model"])) else None
+    gains = least is not None and np.min(values["image_size"]) >= least
+    return "mixed_bfloat16" if gains and cpu_has_bfloat16() else "float32"
+
+
 def steers_training(given: Mapping[str, Any]) -> bool:
     """Whether the user's flags ask for more than a fitted head."""
-    mixed = given.get("precision", "auto") not in ("auto", "float32")
-    return mixed or _sets(given, _LOOP_FLAGS) or not _may_freeze(given) or given.get("fit_head") is False
+    scaled = given.get("precision", "auto") not in ("auto", "float32", "mixed_bfloat16")
+    return scaled or _sets(given, _LOOP_FLAGS) or not _may_freeze(given) or given.get("fit_head") is False
 
 
 def narrows_to_scratch(given: Mapping[str, Any]) -> bool:

@@ -26,12 +26,12 @@ class FittedHead:
 
 
 def embedder_for(plan: Plan, known: Embedder | None = None) -> Embedder:
-    """Builds the plan's backbone in float32, unless `known` has the very same one."""
+    """Builds the plan's backbone, unless `known` has the very same one."""
     architecture, preprocessing = plan.config.model, plan.config.input.preprocessing
     if known and (known.architecture, known.preprocessing.shape) == (architecture, preprocessing.shape):
         same = known.preprocessing == preprocessing
         return known if same else Embedder(known.network, architecture, preprocessing)
-    return Embedder(first_network(plan, "float32"), architecture, preprocessing)
+    return Embedder(first_network(plan, plan.config.step.policy), architecture, preprocessing)
 
 
 def fit_frozen(plan: Plan, embedder: Embedder, fold_count: int = HEAD_FOLDS) -> FittedHead:

@@ -28,7 +28,7 @@ TABLE = """
     --relabel=relabel.csv
 """
 ARRAYS = """
-    --image_key=a --label_key=b --image_shape=10,10,3
+    --image_key=a --label_key=b --image_shape=10,10,3 --pixel_range=0,1023
     --group_pattern=[0-9]+$
 """
 FOLDERS = """

@@ -13,6 +13,7 @@ FORMATS = (
     *("auto", "folders", "classes", "table", "parquet", "webdataset"),
     *("idx", "cifar10", "cifar100", "npz", "tfrecord", "ofrecord"),
 )
+FULL_RANGE = (0, 65535)
 
 
 def is_named(source: str) -> bool:
@@ -110,6 +111,13 @@ class ConversionConfig(Options):
     )
     split_seed: int = option(0, "Seed of the held-out splits and of the order in the shards.", minimum=0)
     max_side: int | None = option(None, "Shrink images whose longer side is above this.", minimum=1)
+    pixel_range: tuple[int, int] | None = option(
+        None,
+        "LOW,HIGH: the samples of 16-bit images that become black and white, also in the export. "
+        "By default, all of the 8, 10, 12, 14 or 16 bits that the images use.",
+        minimum=-(1 << 20),
+        maximum=1 << 20,
+    )
     on_error: str = option("fail", "What to do about unreadable images.", choices=("fail", "skip"))
     exclude: Path | None = option(None, "A text file that lists images to leave out.", exists=True)
     relabel: Path | None = option(
@@ -123,6 +131,8 @@ class ConversionConfig(Options):
                 f"--val_fraction={self.val_fraction} and --test_fraction={self.test_fraction} leave nothing "
                 "to train on. Lower them."
             )
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise InputError("--pixel_range needs its lower value first, such as 0,4095.")
         if self.group_pattern and self.source.group_column:
             raise InputError("--group_pattern and --group_column both name the groups. Give one of them.")
         try:

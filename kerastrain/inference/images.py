@@ -11,15 +11,17 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageOps
 
+from kerastrain.config.data import FULL_RANGE
 from kerastrain.errors import InputError
 from kerastrain.records import images as image_files
+from kerastrain.records.depth import Range
 from kerastrain.records.sources import arrays
 
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 
-def as_images(given: Any) -> list[ImageLike]:
-    """A list of the one or many images in `given`, with arrays as uint8."""
+def as_images(given: Any, pixel_range: Range = FULL_RANGE) -> list[ImageLike]:
+    """A list of the one or many images in `given`, with arrays as uint8 or uint16."""
     if _is_array(given):
         given = np.asarray(given)
         # Three sides that end in a channel count are one image; any other three are grey images.
@@ -32,7 +34,8 @@ def as_images(given: Any) -> list[ImageLike]:
             "No images were given. Pass a path, bytes, a PIL image, an array, or a list of them."
         )
     # One dark image could not tell 0..1 from 0..255, so all of them set the scale, as in conversion.
-    scaled = [index for index, x in enumerate(images) if isinstance(x, np.ndarray) and x.dtype != np.uint8]
+    ready = (np.uint8,) if pixel_range == FULL_RANGE else (np.uint8, np.uint16)
+    scaled = [index for index, x in enumerate(images) if isinstance(x, np.ndarray) and x.dtype not in ready]
     values = arrays.ValueRange()
     for index in scaled:
         images[index] = images[index] * np.uint8(255) if images[index].dtype == bool else images[index]
@@ -49,19 +52,19 @@ def as_images(given: Any) -> list[ImageLike]:
     return images
 
 
-def read_pixels(image: ImageLike) -> np.ndarray:
+def read_pixels(image: ImageLike, pixel_range: Range = FULL_RANGE) -> np.ndarray:
     """Returns uint8 `[H, W, 1 or 3]`, upright and opaque. An error states only the cause."""
     if isinstance(image, np.ndarray):
         if image.ndim not in (2, 3) or np.atleast_3d(image).shape[2] > 4:
             raise InputError(f"its shape is {image.shape}, not [H, W] or [H, W, C] with 1 to 4 channels last")
-        return np.atleast_3d(np.asarray(image_files.from_pixels(np.atleast_3d(image)).image))
+        return np.atleast_3d(np.asarray(image_files.from_pixels(np.atleast_3d(image), pixel_range).image))
     if isinstance(image, Image.Image):
-        return image_files.decode_pixels(_as_file(image))
+        return image_files.decode_pixels(_as_file(image), pixel_range)
     if isinstance(image, str | os.PathLike):
         image = image_files.read_image_file(Path(image))
     if not isinstance(image, bytes):
         raise InputError(f"it is a {type(image).__name__}, not a path, bytes, a PIL image or an array")
-    pixels = image_files.decode_pixels(image)
+    pixels = image_files.decode_pixels(image, pixel_range)
     # Shards keep a CMYK JPEG's bytes, and TensorFlow rounds its colours one level apart from Pillow.
     cmyk = image_files.image_format(image) == "JPEG" and Image.open(io.BytesIO(image)).mode == "CMYK"
     if cmyk and image_files.decode(image, preview_side=1).portable:

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.inference.familiarity import Familiarity
@@ -47,6 +48,7 @@ class Predictor:
     # JSON values: run_dir, model, checkpoint, step, weights_sha256, data_fingerprint, versions, export_dir.
     provenance: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     familiarity: Familiarity | None = dataclasses.field(default=None, repr=False)  # An export holds its own.
+    pixel_range: tuple[int, int] = FULL_RANGE  # the samples of a 16-bit image that are black and white
 
     @classmethod
     def of_run(cls, folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> "Predictor":
@@ -73,7 +75,7 @@ class Predictor:
             "data_fingerprint": record.data.fingerprint,
             "versions": record.versions,
         }
-        return cls(network, preprocessing, record.task, provenance)
+        return cls(network, preprocessing, record.task, provenance, pixel_range=record.data.pixel_range)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -149,7 +151,7 @@ class Predictor:
 
         def load(image: ImageLike) -> np.ndarray | str:
             try:
-                pixels = read_pixels(image)
+                pixels = read_pixels(image, self.pixel_range)
             except ValueError as error:  # an InputError, or a name that no file can have
                 return str(error)
             return fit[pixels.shape[-1]](tf.constant(pixels)).numpy()
@@ -186,7 +188,7 @@ class Predictor:
         return {key: outputs[key] for key in served if key in outputs} | self.task.text_outputs(outputs)
 
     def _gathered(self, given: Any, pick: Callable[[Arrays], Arrays]) -> Arrays:
-        images, rows = as_images(given), []
+        images, rows = as_images(given, self.pixel_range), []
         for index, row in enumerate(self.each(images)):
             if isinstance(row, str):
                 raise InputError(f"Cannot read {describe(images[index], index)}: {row}.")

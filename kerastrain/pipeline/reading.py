@@ -1,6 +1,7 @@
 """Reads a split's records, in stored order or in the order of training, and decodes their pixels."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -100,7 +101,7 @@ def stored_bytes(data: DataSet, split: str) -> int:
 
 @contextlib.contextmanager
 def naming_damage(data: DataSet) -> Iterator[None]:
-    """Turns TensorFlow's read errors, which name no shard, into one that names the damaged shard."""
+    """Turns TensorFlow's read errors, which name nothing, into one that names the shard or the image."""
     errors = tf.errors
     try:
         yield
@@ -112,7 +113,27 @@ def naming_damage(data: DataSet) -> Iterator[None]:
     except (errors.InvalidArgumentError, errors.OutOfRangeError) as error:
         if "IteratorGetNext" in error.message or "MultiDeviceIterator" in error.message:
             data.verify()
+            if re.search("(?i)decode|jpeg|png", error.message):
+                _require_decodable(data)
         raise
+
+
+def _require_decodable(data: DataSet) -> None:
+    @tuning.without_autograph
+    def decoded(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return position, exact_pixels(parse(record), data.manifest.channels)[:1, :1]
+
+    faulty = []
+    for split, entry in data.manifest.splits.items():
+        images = stored_order(data, split).enumerate().map(decoded, cores()).ignore_errors()
+        good = [position for position, _ in tuning.finished(images, 1).as_numpy_iterator()]
+        records = data.read_records(split, np.setdiff1d(np.arange(entry.num_examples), good).astype(int))
+        faulty += [f"\n  {record.filename}" for record in records]
+    if faulty:
+        raise InputError(
+            f"TensorFlow cannot decode {len(faulty):,} image(s) of {data.folder}:{''.join(faulty)}\n"
+            "Save them again, or list them in a file for --exclude, and use a new --run_dir."
+        )
 
 
 def load_pixels(

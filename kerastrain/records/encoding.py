@@ -1,13 +1,18 @@
 """Chooses how an image is stored in a record."""
 
+import contextlib
 import io
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
+from kerastrain.config.data import FULL_RANGE
+from kerastrain.errors import InputError
+from kerastrain.records.depth import Range
 from kerastrain.records.example import Record
-from kerastrain.records.images import Decoded, decode, from_pixels
+from kerastrain.records.images import Decoded, declared_pixels, decode, from_pixels, reaches_end_marker
 
 RAW_SIDE = 64
 # Above this, an image that was lossy already stays so: as PNG a photo is large and slow to decode.
@@ -15,6 +20,9 @@ LOSSLESS_PIXELS = 1 << 20
 MAX_JPEG_SIDE = 65_500
 PREVIEW_SIDE = 40
 _LOSSY = ("JPEG", "HEIF", "AVIF")
+# Images above this are stored one at a time, so that memory does not grow with the number of threads.
+_LARGE_PIXELS = 1 << 25
+_LARGE_IMAGE = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -25,18 +33,45 @@ class Encoded:
     width: int
     preview: Image.Image  # the picture, at full scale or for a large JPEG at a smaller one
     changes: tuple[str, ...]
+    extremes: Range | None = None  # of samples that had more than 8 bits
 
     @property
     def channels(self) -> int:
         return 1 if self.preview.mode == "L" else 3
 
 
-def store(content: bytes | np.ndarray, max_side: int | None = None) -> Encoded:
-    """Takes an image file's bytes, or uint8 `[H, W, C]`."""
-    if isinstance(content, bytes):
-        decoded = decode(content, preview_side=PREVIEW_SIDE, max_side=max_side)
-    else:
-        decoded = from_pixels(content)
+def store(
+    content: bytes | np.ndarray,
+    max_side: int | None = None,
+    pixel_range: Range = FULL_RANGE,
+    *,
+    mend: bool = True,
+) -> Encoded:
+    """Takes an image file's bytes, or `[H, W, C]`. Unless `mend`, a JPEG keeps a faulty ending."""
+    large = isinstance(content, bytes) and declared_pixels(content) > _LARGE_PIXELS
+    try:
+        with _LARGE_IMAGE if large else contextlib.nullcontext():
+            if not isinstance(content, bytes):
+                decoded = from_pixels(content, pixel_range)
+            else:
+                decoded = decode(
+                    content, preview_side=PREVIEW_SIDE, max_side=max_side, pixel_range=pixel_range
+                )
+                if mend and decoded.format == "JPEG" and decoded.portable and not reaches_end_marker(content):
+                    decoded = _mended(content, max_side)
+            stored = _stored(content, decoded, max_side)
+    except MemoryError:
+        raise InputError("there is too little memory to decode it; shrink it, or free some") from None
+    return replace(stored, extremes=decoded.extremes) if decoded.extremes else stored
+
+
+def _mended(jpeg: bytes, max_side: int | None) -> Decoded:
+    # Zeros decode as picture, so a download that stopped halfway through its file would pass for whole.
+    decoded = decode(jpeg.rstrip(b"\0") + bytes(32), max_side=max_side)
+    return replace(decoded, changes=("end marker was missing",), portable=False)
+
+
+def _stored(content: bytes | np.ndarray, decoded: Decoded, max_side: int | None) -> Encoded:
     width, height = decoded.size
     longer = max(width, height)
     if max_side and longer > max_side:

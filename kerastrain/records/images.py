@@ -5,6 +5,7 @@ Errors here state only the cause; callers know the file's name and add it.
 
 import contextlib
 import io
+import math
 import re
 import stat
 from collections.abc import Iterator
@@ -12,13 +13,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
+from kerastrain.config.data import FULL_RANGE
 from kerastrain.errors import InputError
-from kerastrain.records import limits
+from kerastrain.records import depth, dicom, limits
+from kerastrain.records.depth import Range
 
 # Only these decoders run. Some of Pillow's others start outside programs.
 _SIGNATURES = {
+    "DICOM": rb".{128}DICM\x02\x00",  # First, since its preamble may hold anything.
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG",
     "GIF": rb"GIF8[79]a",
@@ -33,7 +37,19 @@ _SIGNATURES = {
 _SIGNATURE = re.compile(
     b"|".join(b"(?P<%s>%s)" % (name.encode(), pattern) for name, pattern in _SIGNATURES.items()), re.DOTALL
 )
-SIGNATURE_BYTES = 32
+SIGNATURE_BYTES = 134
+# What else is found under an image's name.
+_NOT_READ = {
+    rb"(?i)\s*<(!doctype html|html)": "a web page, not an image",
+    rb"version https://git-lfs": "a Git LFS pointer, not the image; run: git lfs pull",
+    rb"\xff\x0a|\0\0\0\x0cJXL ": "a JPEG XL file, which we do not read; save it as PNG",
+    rb"%PDF|\s*<(\?xml|svg)": "a PDF or SVG document; save it as PNG",
+    rb"(?s)....ftyp|RIFF....AVI ": "a video; save its frames as images",
+}
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
+_JPEG_SEGMENTS = {0xC0, 0xC1, 0xC2, 0xC4, *range(0xDA, 0xDE), *range(0xE0, 0xF0), 0xFE}
+_JPEG_END = 0xD9
+_STRIP_ROWS = 512
 
 _ORIENTATION_TAG = 0x0112
 _TURNS = {
@@ -54,6 +70,7 @@ class Decoded:
     format: str
     changes: tuple[str, ...] = ()
     portable: bool = False  # TensorFlow decodes the file itself to these same pixels
+    extremes: Range | None = None  # the least and greatest sample, if they had more than 8 bits
 
 
 def image_format(head: bytes) -> str | None:
@@ -76,12 +93,18 @@ def read_image_file(path: Path) -> bytes:
         raise InputError(f"cannot be read ({error.strerror})") from error
 
 
-def decode_pixels(content: bytes) -> np.ndarray:
+def decode_pixels(content: bytes, pixel_range: Range = FULL_RANGE) -> np.ndarray:
     """Returns uint8 `[H, W, 1 or 3]`: upright, with any transparency over white."""
-    return np.atleast_3d(np.array(decode(content).image))
+    return np.atleast_3d(np.array(decode(content, pixel_range=pixel_range).image))
 
 
-def decode(content: bytes, *, preview_side: int | None = None, max_side: int | None = None) -> Decoded:
+def decode(
+    content: bytes,
+    *,
+    preview_side: int | None = None,
+    max_side: int | None = None,
+    pixel_range: Range = FULL_RANGE,
+) -> Decoded:
     """Decodes the whole file, or its first frame.
 
     A JPEG is read to its end but may come back at a smaller scale, which is much faster: down to
@@ -91,38 +114,70 @@ def decode(content: bytes, *, preview_side: int | None = None, max_side: int | N
         raise InputError("the file is empty")
     format = image_format(content)
     if format is None:
-        web_page = content[:256].lstrip().lower().startswith((b"<!doctype", b"<html"))
-        raise InputError("a web page, not an image" if web_page else "not an image in a format that we read")
+        kinds = (kind for start, kind in _NOT_READ.items() if re.match(start, content[:256]))
+        raise InputError(next(kinds, "not an image in a format that we read"))
     with _explained(format):
-        image = _open(content, format)
-        _require_size(*image.size)
+        changes: list[str] = []
+        if format == "PNG":
+            content = _without_large_chunks(content, changes)
+        image = dicom.read(content, changes) if format == "DICOM" else _open(content, format)
+        limits.require_size(*image.size)
         if format == "JPEG":
             return _decode_jpeg(image, content, preview_side, max_side)
+        deep_colour, extremes = format in ("PNG", "TIFF") and depth.has_deep_colour(image), None
         image.load()
-        turn = _turn(image)
-        changes = ["turned upright"] if turn is not None else []
+        if (turn := _turn(image)) is not None:
+            changes.append("turned upright")
         if getattr(image, "is_animated", False):
             changes.append("first frame taken")
-        plain = _to_8_bits(_fix_png(image, content) if format == "PNG" else image, changes)
         # Colour profiles make libpng warn on every decode.
         portable = format == "PNG" and content[24:26] in (b"\x08\x00", b"\x08\x02")
-        portable = portable and not changes and "icc_profile" not in image.info
-        upright = plain if turn is None else plain.transpose(turn)
-        return Decoded(upright, upright.size, format, tuple(changes), portable)
+        portable = portable and "icc_profile" not in image.info
+        if deep_colour:
+            bounds = np.array(image.getextrema())[:3]
+            extremes = int(bounds.min()) << 8, int(bounds.max()) << 8 | 255
+            changes.append("rescaled to 8 bits")
+        elif image.mode.startswith(("I", "F")):
+            image, extremes = _from_deep_grey(image, pixel_range, changes)
+        image = _fix_png(image, content) if format == "PNG" else image
+        if deep_colour and pixel_range != FULL_RANGE:
+            high = image.convert("RGBA") if image.mode == "LA" else image
+            image = depth.narrowed_colour(high, content, pixel_range)
+        image = _opaque(image, changes)
+        upright = image if turn is None else image.transpose(turn)
+        return Decoded(upright, upright.size, format, tuple(changes), portable and not changes, extremes)
 
 
-def from_pixels(pixels: np.ndarray) -> Decoded:
-    """Takes uint8 `[H, W, C]`; 2 and 4 channels end in alpha."""
+def from_pixels(pixels: np.ndarray, pixel_range: Range = FULL_RANGE) -> Decoded:
+    """Takes uint8 or uint16 `[H, W, C]`; 2 and 4 channels end in alpha."""
     height, width, channels = pixels.shape
-    _require_size(width, height)
-    changes: list[str] = []
+    limits.require_size(width, height)
+    changes, extremes = [], None
+    if pixels.dtype == np.uint16:
+        colour, alpha = np.split(pixels, [1 if channels < 3 else 3], 2)
+        pixels = np.dstack([depth.narrowed(colour, pixel_range), depth.narrowed(alpha, FULL_RANGE)])
+        changes, extremes = ["rescaled to 8 bits"], (int(colour.min()), int(colour.max()))
     image = Image.frombytes(("L", "LA", "RGB", "RGBA")[channels - 1], (width, height), pixels.tobytes())
-    return Decoded(_to_8_bits(image, changes), (width, height), "pixels", tuple(changes))
+    return Decoded(_opaque(image, changes), (width, height), "pixels", tuple(changes), extremes=extremes)
 
 
-def _require_size(width: int, height: int) -> None:
-    if not 0 < width * height <= limits.MAX_PIXELS:
-        raise InputError(f"{width} x {height} pixels, outside the limit of 1 to {limits.MAX_PIXELS:,}")
+def declared_pixels(content: bytes) -> int:
+    """The pixels that decoding will hold, or 0 if they are not known. A JPEG's may be far fewer."""
+    format = image_format(content)
+    if format == "PNG":
+        return int.from_bytes(content[16:20]) * int.from_bytes(content[20:24])
+    if format in ("TIFF", "WEBP", "GIF", "BMP", "JPEG2000", "AVIF"):
+        with contextlib.suppress(Exception):  # Decoding will name the fault.
+            return math.prod(Image.open(io.BytesIO(content), formats=[format]).size)
+    return 0
+
+
+def reaches_end_marker(jpeg: bytes) -> bool:
+    """Pillow stops after the last pixel, but TensorFlow reads on and fails without this marker."""
+    position = 2
+    while (marker := _JPEG_MARKER.search(jpeg, position)) and marker[0][1] in _JPEG_SEGMENTS:
+        position = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
+    return marker is not None and marker[0][1] == _JPEG_END
 
 
 @contextlib.contextmanager
@@ -148,11 +203,50 @@ def _open(content: bytes, format: str) -> Image.Image:
         except ImportError:
             raise InputError("a HEIC file; to read it, run: pip install pillow-heif") from None
         heif = pillow_heif.open_heif(io.BytesIO(content))
-        _require_size(*heif.size)
+        limits.require_size(*heif.size)
         return heif.to_pillow()
-    if format == "PNG":  # Only `verify` checks the checksums of the pixel data.
-        Image.open(io.BytesIO(content), formats=[format]).verify()
+    if format == "TIFF":
+        return _open_tiff(content)
     return Image.open(io.BytesIO(content), formats=[format])
+
+
+def _open_tiff(content: bytes) -> Image.Image:
+    """Names an intact file whose bands are not those of a grey or colour picture."""
+    file = io.BytesIO(content)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(16 if content[2] == ord("+") else 8))
+    file.seek(tags.next)
+    tags.load(file)
+    bands, grey = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1), tags.get(262) in (0, 1)
+    bits = max(np.ravel(tags.get(TiffImagePlugin.BITSPERSAMPLE, 1)))
+    if bands <= (2 if grey else 6):
+        try:
+            return Image.open(io.BytesIO(content), formats=["TIFF"])
+        except UnidentifiedImageError:
+            if TiffImagePlugin.IMAGEWIDTH not in tags or (bands == 1 and bits <= 16):
+                raise
+    raise InputError(
+        f"a TIFF of {bands} band(s) of {bits} bits, which we do not read; save one band, or three as RGB, "
+        "with 8 or 16 bits"
+    )
+
+
+def _without_large_chunks(png: bytes, changes: list[str]) -> bytes:
+    """Pillow refuses a colour profile or a text that unpacks to over 1 MiB. We use neither."""
+    try:
+        # Only `verify` checks the checksums of the pixel data.
+        Image.open(io.BytesIO(png), formats=["PNG"]).verify()
+        return png
+    except ValueError as error:
+        if "MAX_TEXT" not in str(error) or changes:
+            raise
+    kept, start = [png[:8]], 8
+    while start < len(png):
+        end = start + 12 + int.from_bytes(png[start : start + 4])
+        if png[start + 4 : start + 8] not in (b"iCCP", b"zTXt", b"iTXt", b"tEXt"):
+            kept.append(png[start:end])
+        start = end
+    changes.append("large metadata dropped")
+    return _without_large_chunks(b"".join(kept), changes)
 
 
 def _decode_jpeg(
@@ -203,44 +297,45 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
 
 def _fix_png(image: Image.Image, content: bytes) -> Image.Image:
     """Pillow brings samples to 8 bits but not the transparent colour, and widens 16-bit grey with alpha."""
-    depth, colour_type = content[24:26]
+    bits, colour_type = content[24:26]
     key = image.info.get("transparency")
-    if colour_type == 0 and depth < 8 and key is not None and key < 1 << depth:
-        image.info["transparency"] = key * 255 // ((1 << depth) - 1)
-    elif colour_type == 2 and depth == 16 and key is not None:
+    if colour_type == 0 and bits < 8 and key is not None and key < 1 << bits:
+        image.info["transparency"] = key * 255 // ((1 << bits) - 1)
+    elif colour_type == 2 and bits == 16 and key is not None:
         image.info["transparency"] = tuple(sample >> 8 for sample in key)
     return image.convert("LA") if colour_type == 4 else image
 
 
-def _to_8_bits(image: Image.Image, changes: list[str]) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        return _from_deep_grey(image, changes)
-    grey = image.mode in ("1", "L", "LA")
+def _opaque(image: Image.Image, changes: list[str]) -> Image.Image:
+    """Grey or RGB. Pasting holds one more copy of the image, where arithmetic on arrays would hold five."""
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         changes.append("transparency put over white")
-        pixels = np.asarray(image.convert("RGBA"))
-        alpha = pixels[..., 3:].astype(np.uint16)
-        blended = (pixels[..., :3] * alpha + 255 * (255 - alpha) + 127) // 255
-        image = Image.fromarray(blended.astype(np.uint8))
-    elif image.mode not in ("L", "RGB"):
-        changes.append("converted to grey" if grey else "converted to RGB")
-    mode = "L" if grey else "RGB"
+        front = image if image.mode == f"{mode}A" else image.convert(f"{mode}A")
+        image = Image.new(mode, image.size, "white")
+        for top in range(0, image.height, _STRIP_ROWS):
+            strip = front.crop((0, top, image.width, min(top + _STRIP_ROWS, image.height)))
+            image.paste(strip.convert(mode), (0, top), strip)
+    elif image.mode != mode:
+        changes.append("converted to grey" if mode == "L" else "converted to RGB")
     return image if image.mode == mode else image.convert(mode)
 
 
-def _from_deep_grey(image: Image.Image, changes: list[str]) -> Image.Image:
+def _from_deep_grey(
+    image: Image.Image, pixel_range: Range, changes: list[str]
+) -> tuple[Image.Image, Range | None]:
     samples = np.asarray(image)
     low, high = samples.min(), samples.max()
     if image.mode == "F":
         if not 0 <= low <= high <= 1:
             raise InputError(f"floating-point samples from {low:g} to {high:g}; scale them to 0..1")
         pixels = np.rint(samples * 255).astype(np.uint8)
-    elif 0 <= low <= high < 1 << 16:
-        pixels = (samples >> 8).astype(np.uint8)
+    elif pixel_range != FULL_RANGE or 0 <= low <= high < 1 << 16:
+        pixels = depth.narrowed(samples, pixel_range)
     else:
-        raise InputError(f"samples from {low} to {high}; save the image with unsigned 8 or 16 bits")
+        raise InputError(f"samples from {low} to {high}; give those for black and white as --pixel_range")
     changes.append("rescaled to 8 bits" if pixels.max() >= 16 else "rescaled to 8 bits and nearly black")
     if (key := image.info.get("transparency")) is not None:
         changes.append("transparency put over white")
         pixels[samples == key] = 255
-    return Image.fromarray(pixels)
+    return Image.fromarray(pixels), None if image.mode == "F" else (int(low), int(high))

@@ -1,5 +1,7 @@
 """Limits on input. They lie above real use, and keep damaged files from exhausting memory or disk."""
 
+from kerastrain.errors import InputError
+
 # 512 MiB of RGB: TensorFlow's JPEG decoder and Pillow both refuse more.
 MAX_PIXELS = 178_956_970
 MAX_FILE_BYTES = 512 << 20
@@ -8,6 +10,11 @@ MAX_TABLE_BYTES = 2 << 30
 MAX_ARCHIVE_MEMBERS = 20_000_000
 MAX_EXPANSION = 200
 ALWAYS_UNPACKED_BYTES = 256 << 20
+
+
+def require_size(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise InputError(f"{width} x {height} pixels, outside the limit of 1 to {MAX_PIXELS:,}")
 
 
 def unpacked_limit(packed_bytes: int) -> int:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kerastrain.errors import InputError
+from kerastrain.records import dicom
 from kerastrain.records.images import SIGNATURE_BYTES, image_format
 from kerastrain.records.manifest import holds_data_set
 from kerastrain.records.names import in_natural_order
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
-    *(".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
+    *(".heic", ".heif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", *dicom.SUFFIXES),
 )
 # Kinds of files that may hold someone's images, and that we do not read.
 _FOREIGN = {
@@ -27,7 +28,7 @@ _FOREIGN = {
     "pictures in a rare or vector format": (".jxl", ".psd", ".exr", ".tga", ".fits", ".svg", ".eps", ".pdf"),
 }
 _JUNK = {
-    *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
+    *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "dicomdir"),
     *("@eadir", "$recycle.bin", "system volume information", "lost+found"),
 }
 # A run or an inspection kept beside the class folders holds pictures, but is no class.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kerastrain.config.data import FULL_RANGE
 from kerastrain.errors import InputError
 
 FORMAT_VERSION = 1
@@ -61,6 +62,7 @@ class Manifest:
     raw_shape: tuple[int, int, int] | None  # set when every record is `raw` with this one shape
     conversion: ConversionReport = field(default_factory=ConversionReport)
     held_out: tuple[str, ...] = ()  # the splits that conversion cut from the source's training images
+    pixel_range: tuple[int, int] = FULL_RANGE  # the samples of 16-bit images that became black and white
 
     @property
     def num_examples(self) -> int:
@@ -141,6 +143,7 @@ def _parse(fields: dict[str, Any]) -> Manifest:
             }
         ),
         held_out=tuple(fields.get("held_out", ())),
+        pixel_range=tuple(fields.get("pixel_range", FULL_RANGE)),
     )
     for name, split in manifest.splits.items():
         if name not in SPLITS or any(Path(shard.file).name != shard.file for shard in split.shards):

@@ -18,6 +18,7 @@ from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.progress import progress
 from kerastrain.records import duplicates
+from kerastrain.records.depth import Range, RangeChoice
 from kerastrain.records.encoding import RAW_SIDE, record_image, store
 from kerastrain.records.example import Record, content_digest
 from kerastrain.records.exclusion import Exclusion
@@ -62,6 +63,7 @@ class _Prepared:
     facts: bytes
     thumbnail: bytes
     changes: tuple[str, ...]
+    extremes: Range | None
 
 
 class Spool:
@@ -84,7 +86,8 @@ class Spool:
         self, source: Source, exclusion: Exclusion, relabelling: Relabelling, config: ConversionConfig
     ) -> None:
         rows, offset = bytearray(), 0
-        prepare = functools.partial(_prepare, config=config)
+        self.depth = RangeChoice(config, source.pixel_range)
+        prepare = functools.partial(_prepare, config=config, pixel_range=self.depth.value)
         pattern = re.compile(config.group_pattern) if config.group_pattern else None
         with (
             progress("Reading images", source.total) as advance,
@@ -103,6 +106,8 @@ class Spool:
                 split = SPLITS.index(result.item.split or "train")
                 group = "" if config.source.as_released else _group_of(result.item, pattern)
                 rows += _PLACE.pack(offset, label, split, self.group_number(group)) + result.facts
+                if result.extremes:
+                    self.depth.note(*result.extremes)
                 offset += self._entries.write(result.entry)
                 self.thumbnails.write(result.thumbnail)
                 for change in result.changes:
@@ -172,13 +177,13 @@ def _group_of(item: Item, pattern: re.Pattern[str] | None) -> str:
     return ("/".join(filter(None, match.groups())) if pattern.groups else match[0]) if match else ""
 
 
-def _prepare(item: Item, config: ConversionConfig) -> _Prepared | Skipped:
+def _prepare(item: Item, config: ConversionConfig, pixel_range: Range) -> _Prepared | Skipped:
     name = valid_text(item.name)
     if isinstance(item.content, InputError):
         return Skipped(name, valid_text(str(item.content)))
     try:
         content = read_image_file(item.content) if isinstance(item.content, Path) else item.content
-        stored = store(content, config.max_side)
+        stored = store(content, config.max_side, pixel_range, mend=not config.source.as_released)
     except InputError as error:
         return Skipped(name, str(error))
     # A file that keeps its bytes is read again later, so the disk never holds a second copy.
@@ -199,7 +204,7 @@ def _prepare(item: Item, config: ConversionConfig) -> _Prepared | Skipped:
         FORMATS.index(stored.format),
         *moments(stored.preview),
     )
-    return _Prepared(item, entry, facts, thumbnail, stored.changes)
+    return _Prepared(item, entry, facts, thumbnail, stored.changes, stored.extremes)
 
 
 def _read_again(path: Path, checksum: int) -> bytes:

@@ -83,7 +83,10 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         reading=tuple(source.reading),
     )
     manifest = dataclasses.replace(
-        _manifest(rows, moments, classes, splits), conversion=report, held_out=held_out
+        _manifest(rows, moments, classes, splits),
+        conversion=report,
+        held_out=held_out,
+        pixel_range=spool.depth.value,
     )
     storage.write_json(folder / MANIFEST_NAME, manifest.to_json())
 
@@ -221,10 +224,10 @@ def _warn_of_gaps(
             relabelling.dropped
         )
         source.warn(f"{' with '.join(flags)} leaves out every image of {placing.listed(names)}.")
+    spool.depth.explain(source.note, source.warn)
     if dark := spool.changed["rescaled to 8 bits and nearly black"]:
         source.warn(
-            f"{dark:,} image(s) use little of their 16-bit range and are nearly black at 8 bits. "
-            "If they hold 10 or 12 bits, scale them to the full range first."
+            f"{dark:,} image(s) are nearly black at 8 bits. If they should not be, see --pixel_range."
         )
     if "train" in splits:
         absent = [

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from kerastrain import storage
+from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.training import TrainConfig
 from kerastrain.tasks import Task, read_task
 
@@ -26,6 +27,7 @@ class RunData:
     classes: tuple[str, ...]
     task: dict[str, Any] = field(default_factory=dict)  # from `Task.to_json`
     trained_on: tuple[str, ...] = ("train",)  # the splits that the weights are fitted to
+    pixel_range: tuple[int, int] = FULL_RANGE  # the manifest's, which prediction and the export apply too
 
 
 @dataclass(frozen=True)

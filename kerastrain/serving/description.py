@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kerastrain import storage
+from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
 from kerastrain.tasks import Task, read_task
@@ -25,6 +26,7 @@ class Description:
     provenance: dict[str, Any]
     identity: str  # equal for two exports of the same weights and settings
     check: dict[str, Any]  # the fields of `verify.Check`
+    pixel_range: tuple[int, int] = FULL_RANGE
 
     def write(self, version: Path) -> None:
         fields = {"classes": self.task.classes, **vars(self)}
@@ -54,4 +56,5 @@ class Description:
             provenance=dict(fields["provenance"]),
             identity=fields["identity"],
             check=dict(fields["check"]),
+            pixel_range=tuple(fields.get("pixel_range", FULL_RANGE)),
         )

@@ -9,9 +9,11 @@ import numpy as np
 import tensorflow as tf
 from PIL import ExifTags, Image, features
 
+from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.serving import ServingConfig
 from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
+from kerastrain.records.depth import Range, narrowed
 from kerastrain.records.example import KEYS
 from kerastrain.serving.loader import Request
 from kerastrain.serving.reference import Reference
@@ -35,7 +37,7 @@ class Probes:
 
 
 def make_probes(predictor: Predictor, config: ServingConfig) -> Probes:
-    files, pixels = zip(*_pictures(config.serving_max_pixels), strict=True)
+    files, pixels = zip(*_pictures(config.serving_max_pixels, predictor.pixel_range), strict=True)
     settings, specs = predictor.preprocessing, input_specs(predictor, config)
     with tf.device("/CPU:0"):
         fitted = tf.stack([fit_to_input(tf.constant(one), settings) for one in pixels])
@@ -79,7 +81,7 @@ def _wrong_shapes(spec: tf.TensorSpec) -> list[list[int]]:
     ]
 
 
-def _pictures(max_pixels: int) -> list[tuple[bytes, np.ndarray]]:
+def _pictures(max_pixels: int, pixel_range: Range) -> list[tuple[bytes, np.ndarray]]:
     """A file of each format with its upright pixels. The first two have the same shape."""
     height = min(48, math.isqrt(max_pixels))
     width = min(64, max_pixels // height)
@@ -103,6 +105,9 @@ def _pictures(max_pixels: int) -> list[tuple[bytes, np.ndarray]]:
         (_encode(np.dstack([grey, alpha]), "PNG"), np.where(alpha, grey, 255).astype(np.uint8)),
         (_encode(grey[..., 0], "GIF"), grey),
     ]
+    if pixel_range != FULL_RANGE:
+        deep = np.interp(grey, (0, 255), pixel_range).clip(*FULL_RANGE).astype(np.uint16)
+        pictures.append((_encode(deep[..., 0], "PNG"), narrowed(deep, pixel_range)))
     if features.check("webp"):
         pictures.append((_encode(tall, "WEBP", lossless=True), tall))
     return pictures

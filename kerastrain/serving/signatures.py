@@ -5,7 +5,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
 from kerastrain.inference.predictor import Outputs, Predictor
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
@@ -38,7 +37,7 @@ def trace_signatures(predictor: Predictor, config: ServingConfig) -> dict[str, A
     settings, max_pixels, task = predictor.preprocessing, config.serving_max_pixels, predictor.task
     prepare = _traced_once(
         lambda contents, shapes: normalise(
-            _never_empty(_decode_batch(contents, shapes, settings, max_pixels)), settings
+            _never_empty(_decode_batch(contents, shapes, predictor, max_pixels)), settings
         ),
         tf.TensorSpec([None], tf.string),
         tf.TensorSpec([None, 3], tf.int64),
@@ -100,10 +99,10 @@ def _traced_once(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callabl
 
 
 def _decode_batch(
-    contents: tf.Tensor, raw_shapes: tf.Tensor, settings: Preprocessing, max_pixels: int
+    contents: tf.Tensor, raw_shapes: tf.Tensor, predictor: Predictor, max_pixels: int
 ) -> tf.Tensor:
     """Files of any sizes to one uint8 batch. An item with a shape is unencoded pixels."""
-    decode = decoder(max_pixels)
+    settings, decode = predictor.preprocessing, decoder(max_pixels, predictor.pixel_range)
 
     def one(item: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         content, shape = item

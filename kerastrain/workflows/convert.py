@@ -19,8 +19,9 @@ from kerastrain.errors import InputError
 from kerastrain.records import placing
 from kerastrain.records.cache import cache_folder, listing_key
 from kerastrain.records.dataset import DataSet
+from kerastrain.records.depth import OtherRangeNeeded
 from kerastrain.records.exclusion import Exclusion
-from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
+from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set, read_manifest
 from kerastrain.records.relabelling import Relabelling
 from kerastrain.records.sources import named
 from kerastrain.records.sources.detect import needs_unpacking, open_source, unpacked
@@ -193,8 +194,17 @@ def _cached(folder: Path) -> DataSet | None:
 def _convert(tree: Tree, source: Source | None, output: Path, conversion: ConversionConfig) -> DataSet:
     with staged(output) as stage:
         if source is None:
-            source = open_source(unpacked(tree, conversion.source, stage), conversion.source)
-        write_data_set(source, stage, conversion)
+            tree = unpacked(tree, conversion.source, stage)
+            source = open_source(tree, conversion.source)
+        if holds_data_set(tree.root) and not tree.single:
+            source.pixel_range = read_manifest(tree.root).pixel_range
+        while True:
+            try:
+                write_data_set(source, stage, conversion)
+                break
+            except OtherRangeNeeded as other:  # Nearly always at the first image, and five times at most.
+                source = open_source(tree, conversion.source)
+                source.pixel_range = other.pixel_range
     return DataSet.open(output)
 
 

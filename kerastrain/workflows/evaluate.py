@@ -82,7 +82,7 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
             conversion = ConversionConfig.pick(folder.read_record().settings | _changes(config.conversion))
             data = split_as_run(folder, config.data, conversion)
         else:
-            data = open_data(config.data, _for_new_images(config))
+            data = open_data(config.data, _for_new_images(config, predictor))
         trained_on = data.fingerprint == predictor.provenance.get("data_fingerprint")
     elif folder is not None:
         data, trained_on = _own_data(folder, config.conversion), True
@@ -90,6 +90,13 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
     else:
         raise InputError("--data is required: the run that made this export is not at hand.")
 
+    rescaled = any("rescaled" in change for change in data.manifest.conversion.changed)
+    if rescaled and data.manifest.pixel_range != predictor.pixel_range:
+        log.warning(
+            "These 16-bit images were converted with --pixel_range=%d,%d, but the model is served with "
+            "%d,%d.",
+            *(*data.manifest.pixel_range, *predictor.pixel_range),
+        )
     split = config.split
     if split == "auto":
         split = next(name for name in reversed(SPLITS) if name in data.manifest.splits)
@@ -110,11 +117,10 @@ def _own_data(folder: RunFolder, conversion: ConversionConfig) -> DataSet:
     return open_data(str(data.folder), conversion) if changes else data
 
 
-def _for_new_images(config: EvalConfig) -> ConversionConfig:
-    """New images need no validation split cut from them, unless a split is asked for."""
-    if config.split in ("auto", "all"):
-        return ConversionConfig.pick({"val_fraction": 0} | _changes(config.conversion))
-    return config.conversion
+def _for_new_images(config: EvalConfig, predictor: Predictor) -> ConversionConfig:
+    """New images are read as the export reads them, and need no validation split unless one is asked for."""
+    whole = {"val_fraction": 0} if config.split in ("auto", "all") else {}
+    return ConversionConfig.pick({"pixel_range": predictor.pixel_range} | whole | _changes(config.conversion))
 
 
 def _changes(conversion: ConversionConfig) -> dict[str, Any]:

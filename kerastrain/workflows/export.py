@@ -112,6 +112,7 @@ def _write_version(predictor: Predictor, config: ServingConfig, identity: str, p
                     signatures=_signature_flags(config),
                     provenance=predictor.provenance,
                     identity=identity,
+                    pixel_range=predictor.pixel_range,
                     check=dataclasses.asdict(check),
                 ).write(partial)
             return
@@ -154,6 +155,7 @@ def _identity(predictor: Predictor, config: ServingConfig) -> str:
         predictor.classes,
         predictor.task.to_json(),
         predictor.preprocessing.values(),
+        predictor.pixel_range,
     ]
     settings += [_signature_flags(config), predictor.provenance.get("decisions")]
     digest = hashlib.sha256(json.dumps(settings).encode())

@@ -16,6 +16,7 @@ from kerastrain.pipeline.preprocess import normalise_bytes
 from kerastrain.pipeline.reading import naming_damage, stored_bytes
 from kerastrain.pipeline.training import augmented_samples, training_batches
 from kerastrain.records.dataset import DataSet
+from tests.records.making import convert, encoded, photo, put
 
 ORDER = Order(num_examples=48, step_size=8, seed=3)
 ALL_IN_MEMORY = 2**30
@@ -191,3 +192,13 @@ def test_a_damaged_shard_is_named(small, tmp_path, cache):
     shard.write_bytes(content)
     with pytest.raises(kerastrain.InputError, match=shard.name), naming_damage(data):
         images_of(data, InputConfig.of({"image_size": 12}), ORDER, 6, cache)
+
+
+@pytest.mark.parametrize("crop", ["none", "resized"])
+def test_an_image_that_tensorflow_cannot_decode_is_named(tmp_path, crop):
+    files = {f"a/{number}.jpg": encoded(photo(number), "JPEG") for number in range(4)}
+    files["a/2.jpg"] = files["a/2.jpg"][:-2] + bytes(40)
+    data = convert(put(tmp_path / "in", files), conversion_version=1)  # which does not mend it
+    config = InputConfig.of({"image_size": 12, "crop": crop, "crop_area": (1, 1)})
+    with pytest.raises(kerastrain.InputError, match=r"decode 1 image.*\n  a/2.jpg\n"):
+        augmented_samples(data, config, 4, seed=0)

@@ -3,8 +3,10 @@
 import gzip
 import io
 import struct
+import zlib
 
 import numpy as np
+import pydicom
 import tensorflow as tf
 from PIL import Image
 
@@ -26,6 +28,33 @@ def encoded(image, format="PNG", **options):
     file = io.BytesIO()
     image.save(file, format, **options)
     return file.getvalue()
+
+
+def png_chunk(kind, content):
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+
+def png(width, height, depth, colour_type, rows, extra=b""):
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0))
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + header
+        + extra
+        + png_chunk(b"IDAT", zlib.compress(rows))
+        + png_chunk(b"IEND", b"")
+    )
+
+
+def dicom(samples, **tags):
+    """A grey DICOM file of 16-bit `[H, W]` or `[frames, H, W]`."""
+    file = pydicom.Dataset()
+    file.set_pixel_data(samples, "MONOCHROME2", 16)
+    file.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    for name, value in tags.items():
+        setattr(file, name, value)
+    content = io.BytesIO()
+    file.save_as(content, enforce_file_format=True)
+    return content.getvalue()
 
 
 def fixed_camera(kind, count):

@@ -1,7 +1,9 @@
 import io
 import struct
+import subprocess
 import sys
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,28 +14,24 @@ from kerastrain.errors import InputError
 from kerastrain.records import limits
 from kerastrain.records.encoding import store
 from kerastrain.records.images import decode_pixels
-from tests.records.making import convert, encoded, examples, photo, picture, pixels, pixels_of, put, warnings
+from tests.records.making import (
+    convert,
+    encoded,
+    examples,
+    photo,
+    picture,
+    pixels,
+    pixels_of,
+    png,
+    png_chunk,
+    put,
+)
 
 
 def with_orientation(image, orientation, format="JPEG", **options):
     exif = Image.Exif()
     exif[0x0112] = orientation
     return encoded(image, format, exif=exif, **options)
-
-
-def png_chunk(kind, content):
-    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-
-
-def png(width, height, depth, colour_type, rows, extra=b""):
-    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0))
-    return (
-        b"\x89PNG\r\n\x1a\n"
-        + header
-        + extra
-        + png_chunk(b"IDAT", zlib.compress(rows))
-        + png_chunk(b"IEND", b"")
-    )
 
 
 @pytest.mark.parametrize("side", [20, 70])
@@ -86,11 +84,6 @@ def test_a_transparent_colour_is_matched_at_its_own_depth():
 def test_16_bits_are_rescaled_not_clamped(format):
     deep = Image.fromarray(np.array([[0, 300, 0x8000, 0xFFFF]], np.uint16))
     assert decode_pixels(encoded(deep, format)).ravel().tolist() == [0, 1, 128, 255]
-
-
-def test_12_bits_in_16_are_reported(tmp_path):
-    content = encoded(Image.fromarray(np.full((4, 4), 4000, np.uint16)))
-    assert "nearly black" in warnings(convert(put(tmp_path / "in", {"a/x.png": content})))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
@@ -156,6 +149,93 @@ def test_a_jpeg_is_kept_only_if_tensorflow_can_decode_it():
         except InputError:
             continue
         assert tf.io.decode_image(stored.encoded).shape == (300, 400, 3)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize(
+    "ending", [bytes(64), b"\0\0SEFH maker" * 8, b"\0" * 70_000 + b"\xff\xd8\xff\xd9"], ids=len
+)
+def test_a_jpeg_without_its_end_marker_is_mended_or_named(ending, options):
+    content = encoded(photo(0, 90, 120), "JPEG", **options)
+    assert store(content + ending).encoded == content + ending
+    if options.get("progressive"):  # Without the marker, more scans may be missing.
+        with pytest.raises(InputError, match="damaged"):
+            store(content[:-2] + ending)
+    else:
+        stored = store(content[:-2] + ending)
+        assert stored.changes[0] == "end marker was missing"
+        np.testing.assert_equal(tf.io.decode_image(stored.encoded).numpy(), decode_pixels(content))
+
+
+def test_half_a_download_in_a_file_of_full_size_is_refused():
+    content = encoded(photo(0, 300, 400), "JPEG")
+    with pytest.raises(InputError, match="truncated"):
+        store(content[: len(content) // 2].ljust(4 * len(content), b"\0"))
+
+
+@pytest.mark.parametrize("chunk", [b"iCCP", b"zTXt"])
+def test_large_metadata_is_no_damage(chunk):
+    large = png_chunk(chunk, b"name\0\0" + zlib.compress(bytes(3 << 20)))
+    content = png(70, 1, 8, 0, bytes([0, *range(70)]), large)
+    assert tf.io.decode_png(store(content).encoded).numpy().ravel().tolist() == list(range(70))
+
+
+def tiff(bands, bits, photometric=1, sample_format=1, planar=1):
+    tags = {256: 2, 257: 2, 258: bits, 259: 1, 262: photometric, 273: 8, 277: bands, 278: 2}
+    tags |= {279: (size := 4 * bands * bits // 8), 284: planar, 339: sample_format}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return (
+        b"II*\0"
+        + struct.pack("<I", 8 + size)
+        + bytes(size)
+        + struct.pack("<H", len(tags))
+        + entries
+        + bytes(4)
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (tiff(13, 16), "13 band"),
+        (tiff(4, 8, planar=2), "4 band"),
+        (tiff(3, 32, photometric=2, sample_format=3), "of 32 bits"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
+        (b"\xff\x0a" + bytes(40), "JPEG XL"),
+        (b"\n<!DOCTYPE html><title>404", "web page"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_we_do_not_read_is_named_and_not_called_damaged(content, named):
+    with pytest.raises(InputError, match=named) as refusal:
+        store(content)
+    assert "damaged" not in str(refusal.value)
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_transparency_costs_one_more_copy_and_large_images_take_turns(tmp_path):
+    side = 6000
+    content = png(side, side, 8, 6, bytes(side * (1 + 4 * side)))
+    source = put(tmp_path / "in", {f"a/{number}.png": content for number in (0, 8)})
+    put(source, [f"a/{number}.png" for number in range(1, 8)])  # so that another thread gets the second
+    script = (
+        "import sys, kerastrain; kerastrain.convert(*sys.argv[1:], val_fraction=0, max_side=64);"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    command = [sys.executable, "-c", script, source, tmp_path / "out"]
+    peak = 1024 * int(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
+    assert peak < 2 * 4 * side**2 + (160 << 20)
+
+
+def test_too_little_memory_names_the_image(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    source = put(tmp_path / "in", {"a/clear.png": encoded(picture(0, channels=4))})
+    monkeypatch.setattr(Image, "new", refuse)
+    with pytest.raises(InputError, match=r"a/clear.png: there is too little memory"):
+        convert(source)
 
 
 def test_too_many_pixels_are_refused_from_the_header():

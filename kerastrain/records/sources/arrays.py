@@ -41,12 +41,15 @@ class ValueRange:
             self.low, self.high = min(self.low, float(finite.min())), max(self.high, float(finite.max()))
 
     def to_bytes(self, values: np.ndarray, name: str) -> np.ndarray | InputError:
-        """Raises when no scale fits the whole source; returns an error for one bad image."""
+        """Raises when no scale fits the whole source; returns an error for one bad image.
+
+        Whole numbers above 255 stay uint16, for `--pixel_range`.
+        """
         if not np.isfinite(values).all():
             return InputError("its pixels hold NaN or infinity")
         if values.dtype.kind != "f":
             if self.low >= 0 and self.high < 1 << 16:
-                return (values >> 8 if self.high > 255 else values).astype(np.uint8)
+                return values.astype(np.uint16 if self.high > 255 else np.uint8)
         else:
             for low, high in _RANGES:
                 if low - _SLACK <= self.low and self.high <= high + _SLACK:

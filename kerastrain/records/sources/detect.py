@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kerastrain.config.data import SourceConfig
 from kerastrain.config.flagfile import as_text
 from kerastrain.errors import InputError
+from kerastrain.records import dicom
 from kerastrain.records.listing import foreign_images, head_of
 from kerastrain.records.sources import (
     archive,
@@ -123,6 +124,8 @@ def _read(tree: Tree, config: SourceConfig) -> Source:
     found = [] if config.format == "table" else _containers(tree, config)
     if not found:
         _require_images(tree, config)
+        if scan := next((name for name in tree.images if name.lower().endswith(dicom.SUFFIXES)), None):
+            dicom.require_reader(f"The DICOM file {scan}")
         return layout.read(tree, config)
     container, files = found[0]
     if tree.images and not _illustrates(tree, files):

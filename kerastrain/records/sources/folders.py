@@ -286,6 +286,9 @@ def _drop_placeholders(layout: Layout) -> None:
     meant = {
         n for s in ("validation", "test") if len(found := layout.labels(s)) > 1 for n in found & training
     }
+    # `test` beside `control` alone is a class, and so is `valid` beside `invalid`.
+    others = {name.lower() for name in training if not split_in(name)}
+    may_be_splits = len(others) > 1 and "invalid" not in others
     dropped = set()
     for folder, place in layout.places.items():
         if not place.label or (place.label in meant and _UNKNOWN.fullmatch(place.label.lower())):
@@ -293,7 +296,7 @@ def _drop_placeholders(layout: Layout) -> None:
         vague = stores_files(place.label, alone=True)
         named_split = split_in(place.label) if vague and place.label.lower() != "train" else None
         outside = bool(training) and place.label not in training
-        loose_test = place.split is None and named_split in ("validation", "test")
+        loose_test = place.split is None and named_split in ("validation", "test") and may_be_splits
         if is_placeholder(place.label) or (vague and outside) or loose_test:
             layout.places[folder] = Place(None, place.split or named_split)
             dropped.add(folder[: len(folder) - len(place.below)])

@@ -14,7 +14,9 @@ from pathlib import Path
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
-from kerastrain.records.listing import head_of
+from kerastrain.records import dicom
+from kerastrain.records.images import image_format
+from kerastrain.records.listing import has_image_suffix, head_of
 from kerastrain.records.names import split_in, split_of_file
 from kerastrain.records.sources import folders
 from kerastrain.records.sources.finder import ImageFinder, ImageIndex
@@ -29,7 +31,11 @@ _NOT_LABELS = re.compile(
 
 
 def read(tree: Tree, config: SourceConfig, read_container: Callable[[], Source | None]) -> Source:
-    tree = replace(tree, names=[name for name in tree.names if not name.lower().endswith((".dcm", ".dicom"))])
+    unnamed = (name for name in tree.images if not has_image_suffix(name))
+    scans = {name for name in unnamed if image_format(head_of(tree.root / name)) == "DICOM"}
+    tree = replace(
+        tree, names=[n for n in tree.names if n not in scans and not n.lower().endswith(dicom.SUFFIXES)]
+    )
     if config.format in ("folders", "classes"):
         return folders.read_as_they_are(tree, config)
     columns = (config.image_dir, config.path_column, config.label_column, config.split_column)

@@ -12,6 +12,7 @@ import numpy as np
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
+from kerastrain.records.depth import Range
 from kerastrain.records.listing import has_image_suffix, is_image, walk
 from kerastrain.records.names import canonical, valid_text
 from kerastrain.text import read_text
@@ -30,7 +31,7 @@ class Undecided(InputError):
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One image: a file, a file's bytes, uint8 `[H, W, C]`, or the reason why there is none."""
+    """One image: a file, a file's bytes, uint8 or uint16 `[H, W, C]`, or the reason why there is none."""
 
     name: str
     content: Path | bytes | np.ndarray | InputError
@@ -47,6 +48,7 @@ class Source:
     total: int | None = None
     class_names: tuple[str, ...] = ()  # for numbered labels, when the source lists its classes
     label_names: dict[int, str] = field(default_factory=dict)  # names met while the items are read
+    pixel_range: Range | None = None  # for 16-bit images, once one of them has been seen
     warnings: list[str] = field(default_factory=list)
     reading: list[str] = field(
         default_factory=list

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from kerastrain.config.data import FULL_RANGE
+from kerastrain.records.depth import Range
 from kerastrain.serving.decoding.binary import byte_values, length, numbers, part, require, require_size
 from kerastrain.serving.decoding.bmp import decode_bmp
 from kerastrain.serving.decoding.orientation import find_exif, read_orientation, turn_upright
@@ -16,14 +18,15 @@ _GIF_EXTENSION, _GIF_FRAME, _GIF_END = 0x21, 0x2C, b";"
 
 
 @functools.lru_cache(maxsize=4)
-def decoder(max_pixels: int) -> Callable[[tf.Tensor], tf.Tensor]:
+def decoder(max_pixels: int, pixel_range: Range = FULL_RANGE) -> Callable[[tf.Tensor], tf.Tensor]:
     """From one file to upright, opaque uint8 `[H, W, 1 or 3]`. An animation gives its first frame."""
-    function = tf.function(lambda content: _decode(content, max_pixels), autograph=False)
+    function = tf.function(lambda content: _decode(content, max_pixels, pixel_range), autograph=False)
     return function.get_concrete_function(tf.TensorSpec([], tf.string))
 
 
-def _decode(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
+def _decode(content: tf.Tensor, max_pixels: int, pixel_range: Range) -> tf.Tensor:
     branches = [functools.partial(decode, content, max_pixels) for _, _, decode in _FORMATS]
+    branches[_PNG] = functools.partial(_png, content, max_pixels, pixel_range)
     index = _match(content, [(offset, magic) for offset, magic, _ in _FORMATS])
     pixels = tf.switch_case(index, [*branches, lambda: _refuse(content)])
     return turn_upright(flatten_alpha(pixels), read_orientation(find_exif(content, index)))
@@ -47,12 +50,26 @@ def _jpeg(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     return tf.io.decode_jpeg(marked + tf.strings.substr(content, 2, -1), dct_method="INTEGER_ACCURATE")
 
 
-def _png(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
+def _png(content: tf.Tensor, max_pixels: int, pixel_range: Range = FULL_RANGE) -> tf.Tensor:
     width, height = tf.unstack(numbers(byte_values(content, 16, 8), [(0, 4), (4, 4)], big_endian=True))
     content = require(tf.equal(part(content, 12, 4), "IHDR"), "The PNG file has no header.", content)
     content = require_size(height, width, max_pixels, content)
     # Asking for a channel count would change colours, or erase images of fewer than 8 bits.
-    return tf.io.decode_png(content, channels=0)
+    if pixel_range == FULL_RANGE:
+        return tf.io.decode_png(content, channels=0)
+    return tf.cond(
+        tf.equal(part(content, 24, 1), b"\x10"),
+        lambda: _narrowed(tf.io.decode_png(content, channels=0, dtype=tf.uint16), pixel_range),
+        lambda: tf.io.decode_png(content, channels=0),
+    )
+
+
+def _narrowed(samples: tf.Tensor, pixel_range: Range) -> tf.Tensor:
+    """As `records.depth.narrowed`. Alpha always has all 16 bits."""
+    (low, high), colours = pixel_range, tf.where(tf.shape(samples)[-1] < 3, 1, 3)
+    colour, alpha = tf.split(tf.cast(samples, tf.int32), [colours, -1], -1, num=2)
+    steps = (tf.clip_by_value(colour, low, high) - low) * 256 // (high - low + 1)
+    return tf.ensure_shape(tf.cast(tf.concat([steps, alpha // 256], -1), tf.uint8), [None, None, None])
 
 
 def _webp(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
@@ -116,7 +133,7 @@ def _refuse(content: tf.Tensor) -> tf.Tensor:
 def _match(content: tf.Tensor, magics: list[tuple[int, bytes]]) -> tf.Tensor:
     """The index of the first (offset, magic) that fits, or their count when none does."""
     offsets, texts = map(list, zip(*magics, (0, b""), strict=True))
-    head = tf.strings.substr(content, 0, 32) + "\0" * 32
+    head = tf.strings.substr(content, 0, 132) + "\0" * 132
     found = tf.equal(tf.strings.substr(head, offsets, [len(text) for text in texts]), texts)
     return tf.reduce_min(tf.where(found, list(range(len(texts))), len(magics)))
 
@@ -129,7 +146,9 @@ _FORMATS: list[tuple[int, bytes, Callable[[tf.Tensor, int], tf.Tensor]]] = [
     (0, b"GIF8", _gif),
     (0, b"BM", decode_bmp),
 ]
+_PNG = 1
 _REFUSED = [
+    (128, b"DICM", "DICOM"),
     (0, b"II*\0", "TIFF"),
     (0, b"MM\0*", "TIFF"),
     (0, b"II+\0", "TIFF"),

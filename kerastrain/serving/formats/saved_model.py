@@ -45,7 +45,9 @@ def open_saved_model(path: Path) -> Predictor:
         return description.task.outputs(_through_inference(module, description, np.asarray(images)))
 
     provenance = description.provenance | {"export_dir": str(path.resolve())}
-    return Predictor(forward, description.preprocessing, description.task, provenance)
+    return Predictor(
+        forward, description.preprocessing, description.task, provenance, pixel_range=description.pixel_range
+    )
 
 
 def _through_inference(module: Any, description: Description, images: np.ndarray) -> tf.Tensor:

@@ -164,7 +164,12 @@ def record(plan: Plan, cluster: Cluster, step: int) -> None:
     libraries = {name: importlib.metadata.version(name) for name in ("keras", "numpy")}
     versions = {"kerastrain": VERSION, "python": platform.python_version(), "tensorflow": tf.__version__}
     stored = RunData(
-        str(data.folder), data.fingerprint, data.manifest.classes, plan.task.to_json(), plan.fitted_splits
+        str(data.folder),
+        data.fingerprint,
+        data.manifest.classes,
+        plan.task.to_json(),
+        plan.fitted_splits,
+        data.manifest.pixel_range,
     )
     if plan.folder.has_begun():
         earlier = plan.folder.read_record()

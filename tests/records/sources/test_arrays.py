@@ -14,6 +14,7 @@ from hypothesis.extra.numpy import arrays
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records import limits
+from kerastrain.records.images import from_pixels
 from kerastrain.records.sources.detect import open_source
 from kerastrain.records.sources.source import Tree
 from tests.records.making import convert, idx, labels, picture, pixels, placed, put, warnings
@@ -131,7 +132,7 @@ FORMS = {
 def test_npz_forms(tmp_path, form):
     content, flags = FORMS[form]
     found = items(tmp_path, {"a.npz": npz(**content)}, **flags)
-    np.testing.assert_array_equal([item.content for item in found], COLOUR)
+    np.testing.assert_array_equal([np.asarray(from_pixels(item.content).image) for item in found], COLOUR)
     assert [item.label for item in found] == LABELS.tolist()
 
 

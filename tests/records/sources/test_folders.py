@@ -24,6 +24,8 @@ LAYOUTS = {
         "a/test/1.png": (TEST, "a"),
         "b/train/1.png": (TRAIN, "b"),
     },
+    "a class called valid": {"valid/1.png": (TRAIN, "valid"), "invalid/1.png": (TRAIN, "invalid")},
+    "a class called test": {"test/1.png": (TRAIN, "test"), "control/1.png": (TRAIN, "control")},
     "one class": {"cat/1.png": (TRAIN, "cat")},
 }
 

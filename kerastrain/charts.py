@@ -28,7 +28,7 @@ def percent(value: float) -> str:
 class Series:
     name: str
     points: Sequence[tuple[float, float]]
-    style: str = "main"  # main, second or guide
+    style: str = "main"  # main, second, guide, or dots with no line
     notes: Sequence[str] = ()  # one for each point, shown under the pointer
 
 
@@ -86,7 +86,7 @@ def chart(
     for one in series:
         placed = [(x.place(a, LEFT, RIGHT), y.place(b, BOTTOM, TOP)) for a, b in one.points]
         notes = one.notes or [f"{x.label(a)}: {y.label(b)}" for a, b in one.points]
-        dotted = one.style != "guide" and len(placed) <= _MAX_DOTS
+        dotted = one.style == "dots" or (one.style != "guide" and len(placed) <= _MAX_DOTS)
         dots = [(*point, note) for point, note in zip(placed, notes, strict=True)] if dotted else []
         lines.append(Line(one.name, one.style, " ".join(f"{a},{b}" for a, b in placed), dots))
     return Chart(

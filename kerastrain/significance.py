@@ -17,6 +17,14 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     return 0.0 if successes == 0 else centre - half, 1.0 if successes == trials else centre + half
 
 
+def ratio_interval(numerators: np.ndarray, denominators: np.ndarray) -> tuple[float, float]:
+    """A 95% interval for the ratio of two sums over the examples, such as an F1, by the delta method."""
+    total = float(denominators.sum()) or 1.0
+    ratio = float(numerators.sum()) / total
+    half = _Z * float(np.linalg.norm(numerators - ratio * denominators)) / total
+    return ratio - half, ratio + half
+
+
 def mcnemar_p_value(gained: int, lost: int) -> float:
     """The exact two-sided McNemar test, from the examples that only one of two models gets right."""
     changed = gained + lost

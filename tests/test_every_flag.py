@@ -23,7 +23,7 @@ from tests.release import sources
 # For each command that converts a source.
 TABLE = """
     --format=table --image_dir=table --path_column=image --label_column=2 --split_column=none
-    --table_encoding=cp1252 --group_column=patient --test_fraction=0.2 --tables=*.csv
+    --table_encoding=cp1252 --group_column=patient --test_fraction=0.2 --task=single_label --tables=*.csv
     --num_shards=2 --val_fraction=0.25 --split_seed=3 --max_side=9 --on_error=skip --exclude=exclude.txt
     --relabel=relabel.csv
 """

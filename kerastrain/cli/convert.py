@@ -43,7 +43,7 @@ def run(values: dict[str, Any]) -> None:
     if len(report.skipped) > _SKIPPED_SHOWN:
         say(f"  and {len(report.skipped) - _SKIPPED_SHOWN:,} more, listed in manifest.json")
     names = ", ".join(manifest.classes[:10]) + (", ..." if len(manifest.classes) > 10 else "")
-    say(f"Classes ({len(manifest.classes):,}): {names}")
+    say(f"{manifest.task.nouns[1].capitalize()} ({len(manifest.classes):,}): {names}")
     if report.changed:
         say("Changed: " + "; ".join(f"{count:,} {change}" for change, count in report.changed.items()) + ".")
     folder = shlex.quote(str(values["output"]))

@@ -22,7 +22,10 @@ def run(values: dict[str, Any]) -> None:
     _show_counts(manifest)
     say()
     advice = " Judge a model by its per-class recall." if inspection.imbalance >= _NOTABLE_IMBALANCE else ""
-    say(f"Imbalance:  the largest class is {inspection.imbalance:.1f} times the smallest.{advice}")
+    if not manifest.task.target_shape:
+        say(f"Imbalance:  the largest class is {inspection.imbalance:.1f} times the smallest.{advice}")
+    for topic, fact in inspection.target_facts.items():
+        say(f"{topic + ':':<11} {fact}")
     for title, (least, median, most) in (("Width: ", survey.widths), ("Height:", survey.heights)):
         say(f"{title}     {least:,}" + (f" to {most:,}, median {median:,}" if least < most else ""))
     stored = ", ".join(f"{count:,} {format}" for format, count in survey.formats.items())
@@ -54,8 +57,15 @@ def _show_counts(manifest: Manifest) -> None:
         shown = [*(shown[label] for label in order[:half]), gap, *(shown[label] for label in order[-half:])]
     totals = [f"{split.num_examples:,}" for split in manifest.splits.values()]
     table(
-        ["Class", *manifest.splits, "all"],
-        [*shown, [f"all {len(counts):,}", *totals, f"{manifest.num_examples:,}"]],
+        [manifest.task.nouns[0].capitalize(), *manifest.splits, "all"],
+        [
+            *shown,
+            [
+                "all images" if manifest.task.target_shape else f"all {len(counts):,}",
+                *totals,
+                f"{manifest.num_examples:,}",
+            ],
+        ],
     )
 
 

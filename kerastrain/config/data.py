@@ -45,10 +45,17 @@ class SourceConfig(Options):
         (),
         "The only tables, lists or shards to read, as paths or patterns from the source's folder, or `none`.",
     )
+    task: str = option(
+        "auto",
+        "What each image has: one class, any number of tags, or numbers. `auto` tells from a table's cells.",
+        choices=("auto", "single_label", "multi_label", "regression"),
+    )
     image_dir: Path | None = option(None, "Tables: the folder that holds the images.", exists=True)
     path_column: str | None = option(None, "Tables: the column of paths or ids, by name or number from 1.")
     label_column: str | None = option(
-        None, "Tables: the column of labels, by name or number from 1, or `none` to take them from folders."
+        None,
+        "Tables: the column of labels, by name or number from 1 (several with commas between), "
+        "or `none` to take them from folders.",
     )
     split_column: str | None = option(None, "Tables: the column of splits, or `none` to ignore it.")
     group_column: str | None = option(
@@ -71,6 +78,8 @@ class SourceConfig(Options):
         return self.conversion_version == 1
 
     def check(self) -> None:
+        if self.as_released and self.task not in ("auto", "single_label"):
+            raise InputError(f"--task={self.task} does not go with --conversion_version=1. Drop one of them.")
         shape = self.image_shape
         if len(shape) not in (0, 2, 3) or (len(shape) == 3 and shape[2] > 4):
             raise InputError(

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from kerastrain.evaluation.matching import UNKNOWN
 from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
@@ -46,14 +45,14 @@ class Examples:
 
     def answer(self, predictor: Predictor, batch_size: int) -> tuple[Outcomes, np.ndarray]:
         """The outcomes, and the position of each among the records. Unknown classes are passed over."""
-        masks = []
+        masks, task = [], self.data.manifest.task
 
         def batches() -> Iterator[Answered]:
             for split in self.splits:
                 stored = evaluation_batches(self.data, split, predictor.preprocessing, batch_size)
                 for images, own_labels, filenames in stored:
-                    labels = self.labels[own_labels.numpy()]
-                    masks.append(known := labels != UNKNOWN)
+                    labels, known = task.renumbered(own_labels.numpy(), self.labels, len(predictor.classes))
+                    masks.append(known)
                     if names := [name.decode() for name in filenames.numpy()[known]]:
                         outputs = {key: rows[known] for key, rows in predictor.compute(images).items()}
                         yield outputs, labels[known], names

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from kerastrain.errors import InputError, suggest
+from kerastrain.tasks import Task
+from kerastrain.tasks.regression import Regression
 
 log = logging.getLogger(__name__)
 
@@ -15,10 +17,26 @@ UNKNOWN = -1
 _NAMES_SHOWN = 8
 
 
+def match_outputs(data: Task, counts: Sequence[int], model: Task, *, skip_unknown: bool) -> np.ndarray:
+    """For each of the data's classes, tags or targets, its number among the model's, or `UNKNOWN`."""
+    if data.name != model.name:
+        raise InputError(f"--task={data.name}, but this is a {model.name} model. Drop the flag.")
+    if isinstance(model, Regression) and len(data.classes) == len(model.classes) == 1:
+        if _plain(data.classes[0]) != _plain(model.classes[0]):
+            log.warning("Taking the data's %r for the model's %r.", *data.classes, *model.classes)
+        return np.zeros(1, np.int64)
+    return match_classes(data.classes, counts, model.classes, skip_unknown=skip_unknown, nouns=model.nouns)
+
+
 def match_classes(
-    names: Sequence[str], counts: Sequence[int], known: Sequence[str], *, skip_unknown: bool
+    names: Sequence[str],
+    counts: Sequence[int],
+    known: Sequence[str],
+    *,
+    skip_unknown: bool,
+    nouns: tuple[str, str] = Task.nouns,
 ) -> np.ndarray:
-    """For each of the data's classes, its number among the model's `known` ones, or `UNKNOWN`."""
+    """For each of the data's `names`, its number among the model's `known` ones, or `UNKNOWN`."""
     exact = {name: label for label, name in enumerate(known)}
     loose = defaultdict(list)
     for label, name in enumerate(known):
@@ -39,15 +57,15 @@ def match_classes(
     unknown = {name: count for name, label, count in present if label == UNKNOWN}
     if unknown:
         problem = (
-            f"{sum(unknown.values()):,} image(s) have a class that the model lacks: {_some([*unknown])}."
+            f"{sum(unknown.values()):,} image(s) have a {nouns[0]} that the model lacks: {_some([*unknown])}."
         )
         if skip_unknown and len(unknown) < len(present):
-            log.warning("%s They are left out.", problem)
+            log.warning("%s They are left out%s.", problem, "" if nouns == Task.nouns else f" as {nouns[1]}")
         else:
             fix = ", or add --unknown_classes=skip" if len(unknown) < len(present) else ""
             raise InputError(
-                f"--data: {problem}{suggest(next(iter(unknown)), known)} The model's classes are "
-                f"{_some(known)}. Name the data's classes alike{fix}."
+                f"--data: {problem}{suggest(next(iter(unknown)), known)} The model's {nouns[1]} are "
+                f"{_some(known)}. Name the data's {nouns[1]} alike{fix}."
             )
     return np.array(labels, np.int64)
 

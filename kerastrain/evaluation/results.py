@@ -14,9 +14,9 @@ from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.records.exclusion import as_line
 from kerastrain.spreadsheet import csv_rows, restore
+from kerastrain.tasks import NEWEST_FORMAT, task_named
 from kerastrain.tasks.results import Outcomes, Scores
 
-FORMAT_VERSION = 1
 SCORES_NAME = "eval.json"
 PREDICTIONS_NAME = "predictions.csv"
 REPORT_NAME = "report.html"
@@ -50,7 +50,7 @@ def read_seen(folder: Path) -> set[str]:
 
 
 def read_scores(folder: Path) -> dict[str, Any]:
-    return storage.read_versioned(folder / SCORES_NAME, FORMAT_VERSION, dict, "Repeat the evaluation.")
+    return storage.read_versioned(folder / SCORES_NAME, NEWEST_FORMAT, dict, "Repeat the evaluation.")
 
 
 def read_answers(folder: Path, column: str) -> Iterator[tuple[str, str, float]]:
@@ -82,7 +82,7 @@ def _json_pieces(scores: Scores) -> Iterator[str]:
             tables[name] = (encode(row) for row in value)
         else:
             values[name] = value
-    yield f'{{\n  "format_version": {FORMAT_VERSION}'
+    yield f'{{\n  "format_version": {task_named(scores.task).format_version}'
     for name, value in values.items():
         yield f',\n  "{name}": {encode(value)}'
     for name, lines in tables.items():

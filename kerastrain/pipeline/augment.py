@@ -149,7 +149,8 @@ def mix(
         by_pixel = by_pixel + mask if config.mixup else mask
         taken += (rows[1] - rows[0]) * (columns[1] - columns[0]) / (height * width)
     mixed = images + by_pixel * (tf.gather(images, partners) - images)
-    shares = targets + taken[:, None] * (tf.gather(targets, partners) - targets)
+    # A target that is not known, NaN, must not spread to an image that takes nothing of its partner.
+    shares = targets + tf.math.multiply_no_nan(tf.gather(targets, partners) - targets, taken[:, None])
     return tf.ensure_shape(mixed, images.shape), tf.ensure_shape(shares, targets.shape)
 
 

@@ -20,7 +20,7 @@ Triple = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 def evaluation_batches(
     data: DataSet, split: str, preprocessing: Preprocessing, batch_size: int, wanted: np.ndarray | None = None
 ) -> tf.data.Dataset:
-    """Yields `(float32 images, int32 labels, file names)` in stored order. The last batch may be short.
+    """Yields `(float32 images, targets, file names)` in stored order. The last batch may be short.
 
     `wanted` has a boolean for each record. Those that it leaves out are not decoded.
     """
@@ -85,5 +85,5 @@ def _fitted(data: DataSet, records: tf.data.Dataset, settings: Preprocessing, si
         return fit_to_input(pixels, settings), stored.label, stored.filename
 
     if shape:
-        return records.batch(size).map(lambda batch: fit(parse(batch)), tuning.batch_workers())
-    return records.map(lambda record: fit(parse(record)), cores()).batch(size)
+        return records.batch(size).map(lambda batch: fit(parse(batch, data)), tuning.batch_workers())
+    return records.map(lambda record: fit(parse(record, data)), cores()).batch(size)

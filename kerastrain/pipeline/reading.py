@@ -12,7 +12,7 @@ from kerastrain.errors import InputError
 from kerastrain.pipeline import tuning
 from kerastrain.pipeline.order import Order, Span
 from kerastrain.records.dataset import DataSet
-from kerastrain.records.example import KEYS, Record
+from kerastrain.records.example import KEYS, TARGETS_KEY, Record
 from kerastrain.runtime import cores
 
 _LOAD_BATCH = 1024
@@ -31,11 +31,18 @@ class Fields(NamedTuple):
     filename: tf.Tensor
 
 
-def parse(records: tf.Tensor) -> Fields:
-    kinds = {name: tf.int64 if Record.__annotations__[name] is int else tf.string for name in Fields._fields}
-    features = {KEYS[name]: tf.io.FixedLenFeature((), kind) for name, kind in kinds.items()}
-    parsed = tf.io.parse_example(records, features)
-    values = (parsed[key] for key in features)
+def parse(records: tf.Tensor, data: DataSet) -> Fields:
+    texts = (str, bytes)
+    features: dict[str, tuple[str, tuple[int, ...], tf.DType]] = {
+        name: (KEYS[name], (), tf.string if Record.__annotations__[name] in texts else tf.int64)
+        for name in Fields._fields
+    }
+    if shape := data.manifest.task.target_shape:
+        features["label"] = (TARGETS_KEY, shape, tf.float32)
+    parsed = tf.io.parse_example(
+        records, {key: tf.io.FixedLenFeature(*spec) for key, *spec in features.values()}
+    )
+    values = (parsed[key] for key, *_ in features.values())
     return Fields(*(tf.cast(value, tf.int32) if value.dtype.is_integer else value for value in values))
 
 
@@ -121,7 +128,7 @@ def naming_damage(data: DataSet) -> Iterator[None]:
 def _require_decodable(data: DataSet) -> None:
     @tuning.without_autograph
     def decoded(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return position, exact_pixels(parse(record), data.manifest.channels)[:1, :1]
+        return position, exact_pixels(parse(record, data), data.manifest.channels)[:1, :1]
 
     faulty = []
     for split, entry in data.manifest.splits.items():
@@ -147,7 +154,8 @@ def load_pixels(
     assert shape is not None
     images, labels = [], []
     with tf.device("CPU"):
-        for batch in tuning.finished(stored_order(data, split).batch(_LOAD_BATCH).map(parse), 1):
+        for records in tuning.finished(stored_order(data, split).batch(_LOAD_BATCH), 1):
+            batch = parse(records, data)
             images.append(raw_pixels(batch.encoded, shape))
             labels.append(batch.label)
         images += [tf.reverse(batch, [2]) for batch in images if mirrored_too]
@@ -159,7 +167,7 @@ def read_spans(data: DataSet, split: str, order: Order, *, in_memory: bool) -> t
     spans = order.spans()
     if in_memory:
         held = tf.concat(list(tuning.finished(stored_order(data, split).batch(_LOAD_BATCH), 1)), 0)
-        return spans.map(lambda span: (span, parse(tf.gather(held, span.indices))))
+        return spans.map(lambda span: (span, parse(tf.gather(held, span.indices), data)))
     longest = min(order.stride, order.steps_per_epoch) * order.worker_size
 
     def indices(span: Span) -> tf.data.Dataset:
@@ -170,7 +178,7 @@ def read_spans(data: DataSet, split: str, order: Order, *, in_memory: bool) -> t
 
     batches = _by_offset(data, split, spans.flat_map(indices)).batch(longest, drop_remainder=True)
     return tf.data.Dataset.zip(spans, batches).map(
-        lambda span, records: (span, parse(records[: tf.size(span.indices)]))
+        lambda span, records: (span, parse(records[: tf.size(span.indices)], data))
     )
 
 

@@ -62,7 +62,8 @@ def training_batches(
         elif images.dtype == tf.uint8 and (config.augment.mixes or not as_bytes):
             images = normalise(images, config.preprocessing)
         if config.augment.mixes:
-            return augmenting.mix(images, tf.one_hot(labels, classes), config.augment, order.draws(span))
+            targets = labels if labels.dtype.is_floating else tf.one_hot(labels, classes)
+            return augmenting.mix(images, targets, config.augment, order.draws(span))
         return images, labels
 
     spans = _augmented(data, config, order, held, may_normalise=augment is None)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from kerastrain.records.manifest import FORMAT_VERSION
 from kerastrain.storage import cache_folder
+from kerastrain.tasks import NEWEST_FORMAT
 
 __all__ = ["cache_folder", "listing_key"]
 
@@ -18,7 +18,7 @@ CONVERTER_REVISION = 2
 def listing_key(files: Iterable[Path], settings: dict[str, Any]) -> str:
     """Changes when a setting does, or when a file is added, removed, renamed or written."""
     digest = hashlib.sha256(
-        json.dumps([FORMAT_VERSION, CONVERTER_REVISION, settings], sort_keys=True).encode()
+        json.dumps([NEWEST_FORMAT, CONVERTER_REVISION, settings], sort_keys=True).encode()
     )
     for path in files:
         try:

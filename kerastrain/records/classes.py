@@ -1,6 +1,7 @@
-"""One class map for all splits, from the labels that a source gave."""
+"""One task and one class map for all splits, from the labels that a source gave."""
 
 import collections
+import dataclasses
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -8,6 +9,45 @@ import numpy as np
 from kerastrain.errors import InputError
 from kerastrain.records.names import in_natural_order
 from kerastrain.records.sources.source import Label, Source
+from kerastrain.tasks import Task, task_named
+from kerastrain.tasks.vector import Values, VectorTask
+
+
+def task_and_targets(labels: Collection[Label], source: Source, wanted: str) -> tuple[Task, np.ndarray]:
+    """The task, and its target for each of these distinct labels. `wanted` is the value of --task."""
+    task, values = source.task, [label for label in labels if isinstance(label, tuple)]
+    if task is None:
+        classes, index = class_map(labels, source)
+        numbers = np.array([index[label] for label in labels])
+        named = task_named("single_label" if wanted == "auto" else wanted)
+        if not issubclass(named, VectorTask):
+            return named(classes), numbers
+        task = named(())
+        values = _read_names([classes[number] for number in numbers], task, source)
+    elif wanted not in ("auto", task.name):
+        raise InputError(f"--task={wanted}, but the source's labels are for {task.name}. Drop the flag.")
+    if not task.classes:
+        names = in_natural_order({name for label in values for name, _ in label})
+        if not names:
+            raise InputError(
+                f"No image has a {task.nouns[0]}. Check the source, and --label_column if given."
+            )
+        if (source.class_names or source.label_names) and all(map(str.isdecimal, names)):
+            classes, index = class_map(list(map(int, names)), source)
+            values = [tuple((classes[index[int(name)]], value) for name, value in label) for label in values]
+        else:
+            _warn_of_spellings(classes := tuple(names), source)
+        task = dataclasses.replace(task, classes=classes)
+    return task, task.targets_of(values)
+
+
+def _read_names(names: list[str], task: VectorTask, source: Source) -> list[Values]:
+    """Reads the names of classes, such as folders called `cat;dog` or `42`, as the task's labels."""
+    try:
+        return list(map(task.reader(names, source.warn), names))
+    except InputError as error:
+        cause = str(error).partition("; ")[0]
+        raise InputError(f"--task={task.name}: the label {cause}. Rename it, or drop the flag.") from error
 
 
 def class_map(labels: Collection[Label], source: Source) -> tuple[tuple[str, ...], dict[Label, int]]:
@@ -31,6 +71,11 @@ def class_map(labels: Collection[Label], source: Source) -> tuple[tuple[str, ...
                 f"they are now 0 to {len(numbers) - 1}, in the same order."
             )
     names = _distinct(names)
+    _warn_of_spellings(names, source)
+    return tuple(names), index
+
+
+def _warn_of_spellings(names: Sequence[str], source: Source) -> None:
     spellings = collections.defaultdict(list)
     for name in names:
         spellings[" ".join(name.casefold().split())].append(name)
@@ -40,7 +85,6 @@ def class_map(labels: Collection[Label], source: Source) -> tuple[tuple[str, ...
                 f"The labels {' and '.join(map(repr, alike))} differ only in case or spacing, and are "
                 "separate classes. If they are one class, spell them alike."
             )
-    return tuple(names), index
 
 
 def without_emptied(

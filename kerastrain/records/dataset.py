@@ -26,7 +26,7 @@ __all__ = ["Catalog", "DataSet", "Record"]
 class Catalog:
     """What is known of some records apart from their pixels. Each field is in the records' order."""
 
-    labels: np.ndarray
+    labels: np.ndarray  # the task's targets
     groups: np.ndarray  # equal for the records that no split or fold may divide
     filenames: list[str]
     digests: np.ndarray  # uint64: each `Record.digest`
@@ -60,8 +60,9 @@ class DataSet:
         shards = {
             name: [shard.sha256 for shard in split.shards] for name, split in self.manifest.splits.items()
         }
+        task = [self.manifest.task.name] if self.manifest.stored_task else []
         return hashlib.sha256(
-            json.dumps([self.manifest.classes, shards], sort_keys=True).encode()
+            json.dumps([self.manifest.classes, shards, *task], sort_keys=True).encode()
         ).hexdigest()
 
     def require_split(self, split: str) -> Split:
@@ -131,14 +132,15 @@ class DataSet:
             raise self._damaged([f"{path.name}: {error}"]) from error
 
     def _read_catalog(self, splits: tuple[str, ...]) -> Catalog:
-        labels, filenames, numbers = [], [], array.array("q")
+        labels: list[object] = []
+        filenames, numbers = [], array.array("q")
         digests, originals = array.array("Q"), array.array("Q")
-        names = {"": -1}
+        names, several = {"": -1}, bool(self.manifest.task.target_shape)
         total = sum(self.require_split(split).num_examples for split in splits)
         with progress("Listing images", total) as advance:
             for split in splits:
                 for record in self.iter_records(split):
-                    labels.append(record.label)
+                    labels.append(np.array(record.label, np.float32) if several else record.label)
                     filenames.append(record.filename)
                     numbers.append(names.setdefault(record.group, len(names)))
                     digests.append(record.digest)

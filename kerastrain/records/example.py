@@ -24,6 +24,8 @@ KEYS = {
     "group": "image/group",
     "original": "image/original_digest",
 }
+# In place of the label and the class's name, where a task has a number for each output. NaN is not known.
+TARGETS_KEY = "image/targets"
 _STORED_ONLY_WHEN_SET = ("group", "original")
 
 Features = dict[str, Sequence[Any]]
@@ -95,7 +97,7 @@ class Record:
     height: int
     width: int
     channels: int
-    label: int
+    label: int | tuple[float, ...]
     filename: str
     group: str = ""  # shared by the images that no split or fold may divide
     original: int = 0  # the digest of the source's file, if conversion changed the picture or its encoding
@@ -119,14 +121,17 @@ def _pixels_digest(shape: tuple[int, ...], pixels: bytes) -> int:
     return content_digest(b"%dx%dx%d " % shape + pixels)
 
 
-def serialise_record(record: Record, class_name: str) -> bytes:
+def serialise_record(record: Record, class_name: str = "") -> bytes:
     example = _Example()
     add = example.features.entries.add
     for field, key in KEYS.items():
         value = class_name if field == "class_name" else getattr(record, field)
         if not value and field in _STORED_ONLY_WHEN_SET:
             continue
-        if isinstance(value, int):
+        if isinstance(record.label, tuple) and field in ("label", "class_name"):
+            if field == "label":
+                add(key=TARGETS_KEY).value.list2.value.extend(record.label)
+        elif isinstance(value, int):
             add(key=key).value.list3.value.append(value)
         else:
             add(key=key).value.list1.value.append(value.encode() if isinstance(value, str) else value)
@@ -141,6 +146,8 @@ def parse_record(content: bytes) -> Record:
             for field, kind in Record.__annotations__.items()
             if KEYS[field] in features
         }
+        if TARGETS_KEY in features:
+            values["label"] = tuple(features[TARGETS_KEY])
         return Record(**values)
     except (LookupError, AttributeError, TypeError, UnicodeError) as error:
         raise InputError("a record lacks the features that conversion writes") from error

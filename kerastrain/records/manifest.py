@@ -1,6 +1,7 @@
 """`manifest.json`: what a data set folder holds. It is written last, so it marks a whole data set."""
 
 import dataclasses
+import functools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any
 
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.errors import InputError
+from kerastrain.tasks import NEWEST_FORMAT, Task, read_task
 
-FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 SPLITS = ("train", "validation", "test")
 
@@ -25,7 +26,7 @@ class Shard:
 @dataclass(frozen=True)
 class Split:
     num_examples: int
-    class_counts: tuple[int, ...]
+    class_counts: tuple[int, ...]  # `Task.counts`
     shards: tuple[Shard, ...]
     offsets_sha256: str = ""
 
@@ -63,13 +64,21 @@ class Manifest:
     conversion: ConversionReport = field(default_factory=ConversionReport)
     held_out: tuple[str, ...] = ()  # the splits that conversion cut from the source's training images
     pixel_range: tuple[int, int] = FULL_RANGE  # the samples of 16-bit images that became black and white
+    stored_task: dict[str, Any] = field(default_factory=dict)  # from `Task.to_json`; empty for single-label
+
+    @functools.cached_property
+    def task(self) -> Task:
+        return read_task(self.classes, self.stored_task)
 
     @property
     def num_examples(self) -> int:
         return sum(split.num_examples for split in self.splits.values())
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        fields = dataclasses.asdict(self)
+        if stored := fields.pop("stored_task"):
+            fields["task"] = stored
+        return {"format_version": self.task.format_version, **fields}
 
 
 def shard_name(split: str, index: int, count: int) -> str:
@@ -100,7 +109,7 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         fields = json.loads(path.read_bytes())
         version = fields["format_version"]
-        if version == FORMAT_VERSION:
+        if version in range(1, NEWEST_FORMAT + 1):
             return _parse(fields)
     except OSError as error:
         raise InputError(
@@ -111,7 +120,7 @@ def read_manifest(folder: Path) -> Manifest:
             f"{path} is damaged ({type(error).__name__}: {error}). Convert the source again."
         ) from error
     raise InputError(
-        f"{path} has format version {version}, and this kerastrain reads version {FORMAT_VERSION}. "
+        f"{path} has format version {version}, and this kerastrain reads up to {NEWEST_FORMAT}. "
         "Upgrade kerastrain, or convert the source again."
     )
 
@@ -144,12 +153,14 @@ def _parse(fields: dict[str, Any]) -> Manifest:
         ),
         held_out=tuple(fields.get("held_out", ())),
         pixel_range=tuple(fields.get("pixel_range", FULL_RANGE)),
+        stored_task=dict(fields.get("task", {})),
     )
     for name, split in manifest.splits.items():
         if name not in SPLITS or any(Path(shard.file).name != shard.file for shard in split.shards):
             raise ValueError(f"the split {name!r} or its shards have names that we do not write")
         in_shards = sum(shard.num_examples for shard in split.shards)
-        if not in_shards == split.num_examples == sum(split.class_counts):
+        one_each = manifest.task.target_shape or split.num_examples == sum(split.class_counts)
+        if in_shards != split.num_examples or not one_each:
             raise ValueError(f"the counts of {name} do not add up")
         if len(split.class_counts) != len(manifest.classes):
             raise ValueError(f"{name} has another number of classes")

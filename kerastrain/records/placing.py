@@ -13,6 +13,7 @@ from kerastrain.records.manifest import SPLITS
 from kerastrain.records.sources.source import Source
 from kerastrain.records.splitting import TEST, TRAIN, VALIDATION
 from kerastrain.records.spool import NO_GROUP, Spool
+from kerastrain.tasks import Task
 
 _FLAGS = {VALIDATION: "val_fraction", TEST: "test_fraction"}
 # A held-out split may miss its share by this factor, and by this many images, without a warning.
@@ -21,17 +22,14 @@ _NAMES_SHOWN = 5
 
 
 def place(
-    spool: Spool, strata: np.ndarray, names: Sequence[str], source: Source, config: ConversionConfig
+    spool: Spool, targets: np.ndarray, task: Task, source: Source, config: ConversionConfig
 ) -> tuple[str, ...]:
-    """Sets the groups and splits in `spool`, and returns the splits that it held out of training.
-
-    `strata` gives each image an index into `names`: its class, or what stands in for one.
-    """
-    rows = spool.rows
+    """Sets the groups and splits in `spool`, and returns the splits that it held out of training."""
+    rows, strata, names = spool.rows, task.strata(targets), task.strata_names
     fractions = _fractions(rows["split"], source, config)
     if config.source.as_released:
         if fractions:
-            _hold_out_as_released(spool, source, config)
+            _hold_out_as_released(spool, strata, source, config)
         return tuple(SPLITS[side] for side in fractions if side in rows["split"])
     _check_given_groups(spool, source, config)
     exact = groups.by_value(rows["checksum"])
@@ -48,12 +46,13 @@ def place(
         )
     training = np.flatnonzero(rows["split"] == TRAIN)
     draws = splitting.draw(keys[training], config.split_seed)
-    sides = splitting.assign(
-        strata[training], partition[training], draws, fractions.get(VALIDATION, 0), fractions.get(TEST, 0)
-    )
+    shares = fractions.get(VALIDATION, 0), fractions.get(TEST, 0)
+    sides = splitting.assign(task.strata(targets[training]), partition[training], draws, *shares)
+    if (marks := task.marks(targets[training])) is not None:
+        sides = splitting.cover(sides, marks, partition[training], draws, list(fractions))
     rows["split"][training] = sides
     for side, fraction in fractions.items():
-        _check_held_out(side, fraction, sides == side, strata[training], names, source)
+        _check_held_out(side, fraction, sides == side, targets[training], task, source)
     return tuple(SPLITS[side] for side in fractions if side in sides)
 
 
@@ -73,7 +72,12 @@ def sides_avoiding(data: DataSet, seen: np.ndarray) -> np.ndarray:
         draws = splitting.draw(catalog.digests[catalog.groups[pool]], 0) + np.array([1, 0, 2])[sides[pool]]
         val_fraction, test_fraction = (float(np.mean(sides[pool] == side)) for side in (VALIDATION, TEST))
         sides[pool] = splitting.assign(
-            catalog.labels[pool], catalog.groups[pool], draws / 3, val_fraction, test_fraction, known[pool]
+            data.manifest.task.strata(catalog.labels[pool]),
+            catalog.groups[pool],
+            draws / 3,
+            val_fraction,
+            test_fraction,
+            known[pool],
         )
     sides[known] = TRAIN
     return sides
@@ -141,15 +145,15 @@ def _name_groups(spool: Spool, partition: np.ndarray) -> np.ndarray:
 
 
 def _check_held_out(
-    side: int, fraction: float, held: np.ndarray, strata: np.ndarray, names: Sequence[str], source: Source
+    side: int, fraction: float, held: np.ndarray, targets: np.ndarray, task: Task, source: Source
 ) -> None:
     split, count, share = SPLITS[side], held.sum(), fraction * len(held)
     if not count:
         source.warn(f"There are too few distinct images to hold out a {split} split.")
         return
-    if len(absent := np.setdiff1d(strata, strata[held])):
+    if len(absent := np.flatnonzero((task.counts(targets) > 0) & (task.counts(targets[held]) == 0))):
         source.warn(
-            f"The {split} split has no image of {listed([names[stratum] for stratum in absent])}, so its "
+            f"The {split} split has no image of {listed([task.classes[n] for n in absent])}, so its "
             "score says nothing of them. They have too few distinct images or groups to spare one."
         )
     if (
@@ -162,9 +166,9 @@ def _check_held_out(
         )
 
 
-def _hold_out_as_released(spool: Spool, source: Source, config: ConversionConfig) -> None:
+def _hold_out_as_released(spool: Spool, strata: np.ndarray, source: Source, config: ConversionConfig) -> None:
     training = np.flatnonzero(spool.rows["split"] == TRAIN)
-    labels = spool.rows["label"][training]
+    labels = strata[training]
     wanted = splitting.quotas(labels, config.val_fraction)
     exact = groups.by_value(spool.rows["checksum"])
     near = duplicates.near_groups(exact, spool.thumbnails)

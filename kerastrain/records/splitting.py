@@ -55,6 +55,29 @@ def assign(
     return sides[units.of_image]
 
 
+def cover(
+    sides: np.ndarray, marks: np.ndarray, groups: np.ndarray, draws: np.ndarray, held_out: list[int]
+) -> np.ndarray:
+    """Moves groups so that training has each column of `marks`, and so has each side in `held_out` if it can.
+
+    Strata alone miss a tag whose few images all have rarer tags too.
+    """
+    sides = sides.copy()
+    columns = np.argsort(marks.sum(0), kind="stable")
+    for side in (TRAIN, *held_out):
+        for holders in (np.flatnonzero(marks[:, column]) for column in columns):
+            if (sides[holders] == side).any():
+                continue
+            holders = holders if side == TRAIN else holders[sides[holders] == TRAIN]
+            for group in groups[holders[np.argsort(draws[holders], kind="stable")]]:
+                moved = groups == group
+                left = marks[:, marks[moved].any(0)][(sides == TRAIN) & ~moved].sum(0)
+                if side == TRAIN or left.min() >= _KEPT_FOR_TRAINING:
+                    sides[moved] = side
+                    break
+    return sides
+
+
 def folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Returns each image's fold, from 0. There are fewer than `count` folds if the groups are too few."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold

@@ -120,8 +120,10 @@ class Spool:
             self._group_names.append(name)
         return self.groups.get(name, NO_GROUP)
 
-    def record(self, index: int) -> Record:
+    def record(self, index: int, target: np.ndarray | None = None) -> Record:
         offset, label, _, group, _, _, _, height, width, channels, format, _ = self.rows[index].item()
+        if target is not None:
+            label = tuple(target.tolist()) if target.ndim else int(target)
         self._entries.seek(offset)
         name_size, size, is_path, checksum, original = _ENTRY.unpack(self._entries.read(_ENTRY.size))
         name, content = self._entries.read(name_size).decode(), self._entries.read(size)

@@ -63,7 +63,7 @@ def all_records(data: DataSet) -> Iterator[tuple[str, Record]]:
 
 
 def survey(data: DataSet) -> Survey:
-    checksums, labels = array.array("Q"), array.array("q")
+    checksums, labels, task = array.array("Q"), [], data.manifest.task
     heights, widths = array.array("i"), array.array("i")
     formats: collections.Counter[str] = collections.Counter()
     grey = 0
@@ -84,14 +84,14 @@ def survey(data: DataSet) -> Survey:
             advance()
         exact = groups.by_value(np.asarray(checksums))
         near = duplicates.near_groups(exact, thumbnails)
-    near, scenes = groups.without_scenes(np.asarray(labels), exact, near)
+    near, scenes = groups.without_scenes(task.strata(np.asarray(labels)), exact, near)
     return Survey(
         _spread(heights),
         _spread(widths),
         dict(formats.most_common()),
         grey,
         _copies(data, exact, near),
-        tuple(data.manifest.classes[label] for label in scenes),
+        tuple(task.strata_names[stratum] for stratum in scenes),
     )
 
 
@@ -111,7 +111,7 @@ def _copies(data: DataSet, exact: np.ndarray, near: np.ndarray) -> tuple[Duplica
     for index, (split, record) in enumerate(all_records(data) if copied.any() else ()):
         if copied[index]:
             members[near[index]].append(
-                Member(record.filename, split, data.manifest.classes[record.label], index)
+                Member(record.filename, split, data.manifest.task.describe(np.asarray(record.label)), index)
             )
     found = [
         Duplicates(tuple(group), len({exact[member.index] for member in group}) == 1)

@@ -20,7 +20,7 @@ from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.progress import Advance, progress
 from kerastrain.records import placing, splitting
-from kerastrain.records.classes import class_map, without_emptied
+from kerastrain.records.classes import task_and_targets, without_emptied
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.example import Record, serialise_record
 from kerastrain.records.exclusion import Exclusion
@@ -38,7 +38,7 @@ from kerastrain.records.manifest import (
 from kerastrain.records.relabelling import Relabelling
 from kerastrain.records.sources.source import Source
 from kerastrain.records.spool import FORMATS, Spool
-from kerastrain.tasks import read_task
+from kerastrain.tasks import Task
 
 SHARD_BYTES = 128 << 20
 _BLOCK_BYTES = 1 << 20
@@ -53,21 +53,22 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         spool.fill(source, exclusion, relabelling, config)
         _require_usable(spool, config.on_error)
         rows = spool.rows
-        classes, index = class_map(spool.labels, source)
-        rows["label"] = np.array([index[label] for label in spool.labels])[rows["label"]]
-        had_images = np.unique(rows["label"])
-        relabelled = relabelling.apply(rows["label"], read_task(classes, {}))
-        classes = without_emptied(classes, rows["label"], had_images, source)
-        held_out = placing.place(spool, rows["label"], classes, source, config)
+        task, distinct = task_and_targets(spool.labels, source, config.source.task)
+        targets = distinct[rows["label"]]
+        relabelled = relabelling.apply(targets, task)
+        if not task.target_shape:
+            task = dataclasses.replace(task, classes=without_emptied(task.classes, targets, distinct, source))
+        held_out = placing.place(spool, targets, task, source, config)
         measured = np.flatnonzero(rows["split"] == rows["split"].min())  # training, when there is any
+        task = task.measured(targets[measured])
         moments = spool.mean_moments(measured)
         with progress("Writing shards", len(rows)) as advance:
             splits = {
-                name: _write_spooled(spool, name, classes, folder, config, advance)
+                name: _write_spooled(spool, name, targets, task, folder, config, advance)
                 for number, name in enumerate(SPLITS)
                 if number in rows["split"]
             }
-    _warn_of_gaps(source, spool, exclusion, relabelling, classes, splits)
+    _warn_of_gaps(source, spool, exclusion, relabelling, task, splits)
     relabelling.report(rows["split"][relabelled], source.warn)
     spool.changed += collections.Counter(relabelled=len(relabelled))
     lists = {"exclude": exclusion.digest, "relabel": relabelling.digest}
@@ -83,7 +84,7 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         reading=tuple(source.reading),
     )
     manifest = dataclasses.replace(
-        _manifest(rows, moments, classes, splits),
+        _manifest(rows, moments, task, splits),
         conversion=report,
         held_out=held_out,
         pixel_range=spool.depth.value,
@@ -100,7 +101,7 @@ def write_resplit(data: DataSet, sides: np.ndarray, folder: Path) -> None:
             name, members = SPLITS[side], np.flatnonzero(sides == side)
             members = members[splitting.shuffled(len(members), 0, 1 + side)]
             records, count = data.read_records(list(old.splits), members), len(old.splits[name].shards)
-            splits[name] = _write_split(folder, name, records, labels[members], old.classes, count, advance)
+            splits[name] = _write_split(folder, name, records, labels[members], old.task, count, advance)
     held_out = tuple(name for name in old.held_out if name in splits)
     manifest = dataclasses.replace(old, splits=splits, held_out=held_out)
     storage.write_json(folder / MANIFEST_NAME, manifest.to_json())
@@ -124,7 +125,8 @@ def _require_usable(spool: Spool, on_error: str) -> None:
 def _write_spooled(
     spool: Spool,
     split: str,
-    classes: tuple[str, ...],
+    targets: np.ndarray,
+    task: Task,
     folder: Path,
     config: ConversionConfig,
     advance: Advance,
@@ -134,8 +136,8 @@ def _write_spooled(
     count = math.ceil(spool.rows["size"][members].sum(dtype=np.int64) / SHARD_BYTES)
     if split == "train" and config.num_shards:
         count = config.num_shards
-    labels = spool.rows["label"][members]
-    return _write_split(folder, split, map(spool.record, members), labels, classes, count, advance)
+    records = (spool.record(member, targets[member]) for member in members)
+    return _write_split(folder, split, records, targets[members], task, count, advance)
 
 
 def _write_split(
@@ -143,7 +145,7 @@ def _write_split(
     split: str,
     records: Iterator[Record],
     labels: np.ndarray,
-    classes: tuple[str, ...],
+    task: Task,
     num_shards: int,
     advance: Advance,
 ) -> Split:
@@ -152,7 +154,9 @@ def _write_split(
 
     def framed(record: Record) -> bytes:
         advance()
-        return frame(serialise_record(record, classes[record.label]))
+        return frame(
+            serialise_record(record, task.classes[record.label] if isinstance(record.label, int) else "")
+        )
 
     for number, part in enumerate(np.array_split(labels, count)):
         frames = map(framed, itertools.islice(records, len(part)))
@@ -160,7 +164,7 @@ def _write_split(
     table = io.BytesIO()
     np.save(table, np.array(offsets, "<i8"))
     (folder / offsets_name(split)).write_bytes(table.getbuffer())
-    counts = np.bincount(labels, minlength=len(classes))
+    counts = task.counts(labels)
     return Split(
         len(labels), tuple(counts.tolist()), tuple(shards), hashlib.sha256(table.getbuffer()).hexdigest()
     )
@@ -206,7 +210,7 @@ def _warn_of_gaps(
     spool: Spool,
     exclusion: Exclusion,
     relabelling: Relabelling,
-    classes: tuple[str, ...],
+    task: Task,
     splits: dict[str, Split],
 ) -> None:
     if spool.unlabelled:
@@ -215,10 +219,10 @@ def _warn_of_gaps(
         )
     if unused := exclusion.unused:
         source.warn(f"{len(unused):,} line(s) of --exclude match no image, such as {unused[0]!r}.")
-    if emptied := spool.excluded_labels - spool.labels.keys():
+    if not task.target_shape and (emptied := spool.excluded_labels - spool.labels.keys()):
         known = dict(enumerate(source.class_names)) | source.label_names
         names = sorted(
-            label if isinstance(label, str) else known.get(label) or str(label) for label in emptied
+            (known.get(label) if isinstance(label, int) else None) or str(label) for label in emptied
         )
         flags = ["--exclude"] * (spool.excluded > relabelling.dropped) + ["--relabel"] * bool(
             relabelling.dropped
@@ -231,15 +235,14 @@ def _warn_of_gaps(
         )
     if "train" in splits:
         absent = [
-            name for name, count in zip(classes, splits["train"].class_counts, strict=True) if not count
+            name for name, count in zip(task.classes, splits["train"].class_counts, strict=True) if not count
         ]
         if absent:
-            source.warn(f"{len(absent):,} class(es) have no training image, such as {absent[0]!r}.")
+            noun = f"{task.nouns[0]}({task.nouns[1].removeprefix(task.nouns[0])})"
+            source.warn(f"{len(absent):,} {noun} have no training image, such as {absent[0]!r}.")
 
 
-def _manifest(
-    rows: np.ndarray, moments: np.ndarray, classes: tuple[str, ...], splits: dict[str, Split]
-) -> Manifest:
+def _manifest(rows: np.ndarray, moments: np.ndarray, task: Task, splits: dict[str, Split]) -> Manifest:
     channels = int(rows["channels"].max())
     mean, square = moments[:, :channels]
     std = np.maximum(np.sqrt(np.maximum(square - mean**2, 0)), 1 / 255)  # something divides by it
@@ -248,11 +251,12 @@ def _manifest(
         all((side == side[0]).all() for side in sides) and (rows["format"] == FORMATS.index("raw")).all()
     )
     return Manifest(
-        classes=classes,
+        classes=task.classes,
         splits=splits,
         channels=channels,
         mean=tuple(mean.round(6).tolist()),
         std=tuple(std.round(6).tolist()),
         median_size=(int(np.median(sides[0])), int(np.median(sides[1]))),
         raw_shape=(int(sides[0][0]), int(sides[1][0]), channels) if uniform else None,
+        stored_task=task.to_json() if task.target_shape else {},
     )

@@ -11,9 +11,8 @@ import msgspec
 from kerastrain import storage
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.training import TrainConfig
-from kerastrain.tasks import Task, read_task
+from kerastrain.tasks import NEWEST_FORMAT, Task, read_task
 
-FORMAT_VERSION = 1
 # `trained` means that the evaluation and the export are still to do.
 State = Literal["training", "paused", "trained", "finished"]
 
@@ -73,6 +72,7 @@ class Cost:
 class Results:
     accuracy: float | None = None
     export: str | None = None  # the version's folder
+    headline: str | None = None  # `Scores.headline`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +98,8 @@ class RunRecord:
         return read_task(self.data.classes, self.data.task).trained_with(self.config.loss)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        version = read_task(self.data.classes, self.data.task).format_version
+        return {"format_version": version, **dataclasses.asdict(self)}
 
     def write(self, path: Path) -> None:
         storage.write_json(path, self.to_json() | {"folder": str(path.parent.resolve())})
@@ -106,7 +107,7 @@ class RunRecord:
     @classmethod
     def read(cls, path: Path) -> "RunRecord":
         record = storage.read_versioned(
-            path, FORMAT_VERSION, lambda fields: msgspec.convert(fields, cls), "Restore it from a copy."
+            path, NEWEST_FORMAT, lambda fields: msgspec.convert(fields, cls), "Restore it from a copy."
         )
         record.settings.setdefault("conversion_version", 1)  # Release 0.1 had one way, and did not name it.
         return record._moved_to(path.parent.resolve())

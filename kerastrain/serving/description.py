@@ -9,9 +9,8 @@ from kerastrain import storage
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
-from kerastrain.tasks import Task, read_task
+from kerastrain.tasks import NEWEST_FORMAT, Task, read_task
 
-FORMAT_VERSION = 1
 EXTRAS = Path("assets.extra")
 PROVENANCE = EXTRAS / "provenance.json"
 LABELS = EXTRAS / "labels.txt"
@@ -31,7 +30,7 @@ class Description:
     def write(self, version: Path) -> None:
         fields = {"classes": self.task.classes, **vars(self)}
         fields |= {"task": self.task.to_json(), "preprocessing": self.preprocessing.values()}
-        text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2)
+        text = json.dumps({"format_version": self.task.format_version, **fields}, indent=2)
         (version / PROVENANCE).write_text(text + "\n", encoding="utf-8")
         # Line N is class N, so a line break within a name becomes a space.
         lines = "".join(" ".join(name.splitlines()) + "\n" for name in self.task.classes)
@@ -45,7 +44,7 @@ class Description:
                 f"{version} has no {PROVENANCE}, so its classes and preprocessing are unknown. "
                 "Give a whole version folder that `kerastrain export` wrote."
             )
-        return storage.read_versioned(path, FORMAT_VERSION, cls._parse, "Export the run again.")
+        return storage.read_versioned(path, NEWEST_FORMAT, cls._parse, "Export the run again.")
 
     @classmethod
     def _parse(cls, fields: dict[str, Any]) -> "Description":

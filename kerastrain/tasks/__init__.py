@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kerastrain.errors import InputError
+from kerastrain.tasks.multi_label import MultiLabel
+from kerastrain.tasks.regression import Regression
 from kerastrain.tasks.single_label import SingleLabel
 from kerastrain.tasks.task import Task
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (SingleLabel,)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (SingleLabel, MultiLabel, Regression)}
+NEWEST_FORMAT = max(task.format_version for task in TASKS.values())
 
 
 def read_task(classes: Sequence[str], stored: Mapping[str, Any]) -> Task:

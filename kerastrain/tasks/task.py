@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # A model's outputs for some images, their targets, and their file names.
 Answered = tuple[Mapping[str, np.ndarray], np.ndarray, Sequence[str]]
+# Whether a table's column is meant for a task.
+Verdict = Literal["yes", "maybe", "no"]
 
 
 class Tally(Protocol):
@@ -43,9 +45,14 @@ class Task(abc.ABC):
     best_metrics: ClassVar[Mapping[str, int]] = {"loss": -1}
     metrics: ClassVar[tuple[str, ...]]  # those that training logs beside the loss
     served: ClassVar[tuple[str, ...]]  # the `outputs` that clients get
-    scores_type: ClassVar[type[Scores]]
     merit_name: ClassVar[str]  # what the mean of `merit` is called
     mirrors: ClassVar[bool] = True  # whether a mirrored image usually keeps its target
+    scores_type: ClassVar[type[Scores]]
+    nouns: ClassVar[tuple[str, str]] = ("class", "classes")  # what the `classes` are to a user
+    # Of the files that name this task. Release 0.1 refuses all but 1, and would take any task for its own.
+    format_version: ClassVar[int] = 1
+    unused_flags: ClassVar[tuple[str, ...]] = ()
+    flag_defaults: ClassVar[Mapping[str, Any]] = {}  # in place of those that suit one class for each image
 
     @property
     def served_names(self) -> list[bytes]:
@@ -53,9 +60,61 @@ class Task(abc.ABC):
         return [name.encode("utf-8", "backslashreplace") for name in self.classes]
 
     @property
-    def scale(self) -> float:
-        """The size of a typical served number, by which a difference between two is judged."""
-        return 1.0
+    def counted(self) -> str:
+        """The number of outputs in words, such as "17 tags"."""
+        return f"{len(self.classes):,} {self.nouns[len(self.classes) != 1]}"
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        """That of one image's target: empty for an int32 class number, else that of some float32 numbers."""
+        return ()
+
+    @property
+    def scaling(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """A factor and an offset for each logit, where the network learns something better scaled."""
+        return None
+
+    def unscaled(self, logits: Any) -> Any:
+        """The network's logits as a user expects them, such as values in their own units."""
+        scaling = self.scaling
+        return logits if scaling is None else logits * scaling[0] + scaling[1]
+
+    def require_flags(self, given: Collection[str]) -> None:
+        for flag in (flag for flag in self.unused_flags if flag in given):
+            raise InputError(f"--{flag} does not apply to the task {self.name}. Drop it.")
+
+    def measured(self, targets: np.ndarray) -> Self:
+        """This task with what it needs to know of the training targets."""
+        return self
+
+    @abc.abstractmethod
+    def counts(self, targets: np.ndarray) -> np.ndarray:
+        """How many of the images are examples of each of the `classes`."""
+
+    def facts(self, targets: np.ndarray) -> dict[str, str]:
+        """What `inspect` says of these targets besides their counts, by topic."""
+        return {}
+
+    @property
+    def strata_names(self) -> Sequence[str]:
+        return self.classes
+
+    def marks(self, targets: np.ndarray) -> np.ndarray | None:
+        """Booleans `[N, classes]` that every split should have some of, where `strata` cannot see to it."""
+        return None
+
+    @abc.abstractmethod
+    def renumbered(
+        self, targets: np.ndarray, numbers: np.ndarray, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The targets for a model with `size` outputs, and a mask of the images that it can be scored on.
+
+        `numbers` has the model's number for each of the `classes`, or -1.
+        """
+
+    def measures(self) -> dict[str, Any]:
+        """Each of `metrics` as `TrainStep` takes it: by name, or as a function of targets and logits."""
+        return {name: name for name in self.metrics}
 
     def to_json(self) -> dict[str, Any]:
         """What `read_task` needs besides the classes."""

@@ -11,18 +11,22 @@ from kerastrain.tasks import Task
 
 
 def for_logits(objective: Any, task: Task) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
-    """The user's own function gets targets and logits as they are. One of Keras's gets what it expects."""
+    """The user's own function gets targets and `Task.unscaled` logits; one of Keras's, what it expects."""
     name, function = _name_of(objective), _as_function(objective)
     if not getattr(objective, "__module__", "").startswith("keras."):
-        return function
+        return function if task.scaling is None else lambda y, logits: function(y, task.unscaled(logits))
     wants_logits = hasattr(objective, "get_config") and objective.get_config().get("from_logits")
 
     def measure(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        if "sparse" in name and task.target_shape:
+            raise InputError(f"{name} is for one class an image, and the task is {task.name}. Give another.")
         if "sparse" in name and targets.shape.rank > 1:
             raise InputError(f"{name} cannot take mixed labels. Drop mixup and cutmix, or its `sparse` form.")
         if "sparse" not in name and targets.shape.rank == 1:
             targets = tf.one_hot(targets, len(task.classes))
-        return function(targets, logits if wants_logits else task.outputs(logits)["probabilities"])
+        return function(
+            targets, task.unscaled(logits) if wants_logits else task.outputs(logits)[task.served[0]]
+        )
 
     return measure
 
@@ -33,7 +37,7 @@ def metrics_for_logits(metrics: Any, task: Task) -> dict[str, Any]:
         listed = metrics if isinstance(metrics, list | tuple) else [metrics]
         metrics = {_label_of(metric): metric for metric in listed}
     added = {name: for_logits(_known(one), task) for name, one in metrics.items() if name not in task.metrics}
-    return {name: name for name in task.metrics} | added
+    return task.measures() | added
 
 
 def _known(metric: Any) -> Any:

@@ -33,7 +33,7 @@ from kerastrain.records.writer import write_data_set, write_resplit
 log = logging.getLogger(__name__)
 
 # These do their work on shards too, or have nothing to do there.
-_FLAGS_FOR_SHARDS = ("exclude", "relabel", "max_side", "on_error", "conversion_version")
+_FLAGS_FOR_SHARDS = ("exclude", "relabel", "max_side", "on_error", "conversion_version", "task")
 _FRACTIONS = {"val_fraction": "validation", "test_fraction": "test"}
 
 
@@ -53,6 +53,11 @@ def open_data(source: str, conversion: ConversionConfig, given: Collection[str] 
         path = path.parent
     if holds_data_set(path):
         data = DataSet.open(path)
+        if conversion.source.task not in ("auto", stored := data.manifest.task.name):
+            raise InputError(
+                f"{path} holds shards for --task={stored}, not {conversion.source.task}. Give the images and "
+                "labels that they were made from."
+            )
         _warn_of_ignored_flags(data, conversion, given)
         if not _changes_images(conversion, data):
             return data

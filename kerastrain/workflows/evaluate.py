@@ -16,7 +16,7 @@ from kerastrain.config.evaluation import EvalConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results
 from kerastrain.evaluation.examples import Examples, splits_of
-from kerastrain.evaluation.matching import match_classes
+from kerastrain.evaluation.matching import match_outputs
 from kerastrain.evaluation.report import page, pictures
 from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.training import augmented_samples
@@ -106,7 +106,7 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
             log.info("Scoring the validation split; --split=all scores every image.")
     counts = np.sum([data.manifest.splits[name].class_counts for name in splits_of(data, split)], axis=0)
     skip = config.unknown_classes == "skip"
-    labels = match_classes(data.manifest.classes, counts.tolist(), predictor.classes, skip_unknown=skip)
+    labels = match_outputs(data.manifest.task, counts.tolist(), predictor.task, skip_unknown=skip)
     return Examples(data, split, source, labels, trained_on)
 
 
@@ -120,7 +120,8 @@ def _own_data(folder: RunFolder, conversion: ConversionConfig) -> DataSet:
 def _for_new_images(config: EvalConfig, predictor: Predictor) -> ConversionConfig:
     """New images are read as the export reads them, and need no validation split unless one is asked for."""
     whole = {"val_fraction": 0} if config.split in ("auto", "all") else {}
-    return ConversionConfig.pick({"pixel_range": predictor.pixel_range} | whole | _changes(config.conversion))
+    as_trained = {"pixel_range": predictor.pixel_range, "task": predictor.task.name}
+    return ConversionConfig.pick(as_trained | whole | _changes(config.conversion))
 
 
 def _changes(conversion: ConversionConfig) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import collections
 import dataclasses
 import itertools
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+import numpy as np
 
 from kerastrain import storage
 from kerastrain.config.inspect import InspectConfig
@@ -41,7 +42,13 @@ class Inspection:
     def imbalance(self) -> float:
         """The largest class over the smallest that has images, in the training split if there is one."""
         counts = next(iter(self.data.manifest.splits.values())).class_counts
-        return max(counts) / min(filter(None, counts))
+        return max(*counts, 1) / min(filter(None, counts), default=1)
+
+    @property
+    def target_facts(self) -> dict[str, str]:
+        """What the counts do not tell of the targets in the training split, or in the first there is."""
+        manifest = self.data.manifest
+        return manifest.task.facts(self.data.catalog(next(iter(manifest.splits))).labels)
 
 
 def run(config: InspectConfig) -> Inspection:
@@ -56,7 +63,8 @@ def run(config: InspectConfig) -> Inspection:
     if settings:
         images, labels = augmented_samples(data, settings, config.sheet_images, config.seed)
         entries = [
-            (from_pixels(x).image, data.manifest.classes[y]) for x, y in zip(images, labels, strict=True)
+            (from_pixels(x).image, data.manifest.task.describe(y))
+            for x, y in zip(images, labels, strict=True)
         ]
         contents["augmented.png"] = contact_sheet(in_rows(entries))
     if found.duplicates:
@@ -89,19 +97,14 @@ def _require_own(output: Path) -> None:
 
 def _raw_sheet(data: DataSet, count: int) -> bytes:
     """The classes in equal shares, so that rare ones show too."""
-    name, split = next(iter(data.manifest.splits.items()))
-    turns = (label for turn in range(count) for label, size in enumerate(split.class_counts) if turn < size)
-    wanted = collections.Counter(itertools.islice(turns, count))
-    total = wanted.total()
-    chosen: list[tuple[int, Image.Image]] = []
-    for record in data.iter_records(name):
-        if wanted[record.label]:
-            wanted[record.label] -= 1
-            chosen.append((record.label, tile(record_image(record, TILE))))
-        if len(chosen) == total:
-            break
-    chosen.sort(key=lambda entry: entry[0])
-    return contact_sheet(in_rows([(image, data.manifest.classes[label]) for label, image in chosen]))
+    split, task = next(iter(data.manifest.splits)), data.manifest.task
+    labels = data.catalog(split).labels
+    strata = task.strata(labels)
+    order = np.argsort(strata, kind="stable")
+    turns = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
+    chosen = order[np.sort(np.argsort(turns, kind="stable")[:count])]
+    images = (tile(record_image(record, TILE)) for record in data.read_records(split, chosen))
+    return contact_sheet(in_rows(list(zip(images, map(task.describe, labels[chosen]), strict=True))))
 
 
 def _duplicates_sheet(data: DataSet, groups: tuple[Duplicates, ...]) -> bytes:
@@ -126,7 +129,7 @@ def _exclusion_list(data: DataSet, found: Survey) -> str:
     for split in data.manifest.splits:
         lost = collections.Counter(member.label for member in dropped if member.split == split)
         counts = dict(zip(data.manifest.classes, data.manifest.splits[split].class_counts, strict=True))
-        dropped = {m for m in dropped if m.split != split or lost[m.label] < counts[m.label]}
+        dropped = {m for m in dropped if m.split != split or lost[m.label] < counts.get(m.label, math.inf)}
     lines = ["# For --exclude. Images named on a line of their own are left out; edit a copy as you see fit."]
     for group in found.duplicates:
         lines += ["", f"# {group.kind}"]
@@ -144,6 +147,8 @@ def _summary(inspection: Inspection) -> dict[str, Any]:
     return {
         "format_version": 1,
         "fingerprint": inspection.data.fingerprint,
+        "task": manifest.task.name,
+        "targets": inspection.target_facts,
         "counts": {
             name: dict(zip(manifest.classes, split.class_counts, strict=True))
             for name, split in manifest.splits.items()

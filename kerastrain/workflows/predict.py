@@ -32,6 +32,7 @@ class Predictions:
 def run(config: PredictConfig, model: Any = None) -> Predictions:
     files = input_files(config.input)
     predictor = open_predictor(config.predictor, model)
+    predictor.task.require_flags(["top_k"] if config.top_k != PredictConfig.top_k else [])
     top_k = min(config.top_k, len(predictor.classes))
     rows: list[Prediction] = []
     errors = 0

@@ -90,7 +90,7 @@ def test_damaged_shards_are_named(data):
     ("change", "message"),
     [
         (lambda text: text[:50], "damaged"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "format version 2"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 9'), "format version 9"),
         (lambda text: text.replace('"num_examples": 60', '"num_examples": 61'), "do not add up"),
         (lambda text: text.replace('"train-00000', '"../train-00000'), "names that we do not write"),
     ],

@@ -188,7 +188,7 @@ def test_loading_takes_the_highest_version(publish, trained):
     ("name", "content", "message"),
     [
         ("assets.extra/provenance.json", b"{", "damaged"),
-        ("assets.extra/provenance.json", b'{"format_version": 2}', "Upgrade"),
+        ("assets.extra/provenance.json", b'{"format_version": 9}', "Upgrade"),
         ("saved_model.pb", b"not a graph", "damaged"),
         ("variables/variables.index", b"", "damaged"),
     ],

@@ -184,13 +184,13 @@ def test_two_conversions_do_not_share_a_folder(source, tmp_path):
 
 def test_a_file_that_changes_between_the_passes_is_noticed(source, monkeypatch):
     put(source, {"cat/photo.jpg": encoded(photo(0), "JPEG")})
-    class_map = writer.class_map
+    original = writer.task_and_targets
 
     def meddle(*arguments):
         put(source, {"cat/photo.jpg": "other"})
-        return class_map(*arguments)
+        return original(*arguments)
 
-    monkeypatch.setattr(writer, "class_map", meddle)
+    monkeypatch.setattr(writer, "task_and_targets", meddle)
     with pytest.raises(InputError, match=r"photo\.jpg changed during"):
         convert(source)
 

@@ -33,7 +33,7 @@ def test_a_version_1_run_gives_its_old_answers_and_resumes_to_its_old_end(v1):
 
 @pytest.mark.parametrize("file", ["data/manifest.json", "run/run.json"])
 def test_a_newer_format_is_refused(v1, file):
-    (v1 / file).write_text(json.dumps(json.loads((v1 / file).read_text()) | {"format_version": 2}))
+    (v1 / file).write_text(json.dumps(json.loads((v1 / file).read_text()) | {"format_version": 9}))
     with pytest.raises(kerastrain.InputError, match="Upgrade kerastrain"):
         kerastrain.train(v1 / "data", v1 / "run")
 

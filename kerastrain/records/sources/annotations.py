@@ -18,7 +18,7 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records.listing import IMAGE_SUFFIXES, has_image_suffix, head_of
 from kerastrain.records.names import canonical, in_natural_order, split_in, words
-from kerastrain.records.sources import archive, folders, table_files
+from kerastrain.records.sources import archive, folders, table_files, targets
 from kerastrain.records.sources.finder import ImageFinder, ImageIndex
 from kerastrain.records.sources.source import Source, Tree, Undecided, some
 from kerastrain.records.sources.table import LABEL_NAMES, PATH_NAMES, Table, cell, is_named, open_table
@@ -271,7 +271,8 @@ class Annotations:
     def _require_given_columns(self) -> None:
         for flag in ("path_column", "label_column", "split_column", "group_column"):
             wanted = getattr(self._config, flag)
-            if wanted not in (None, "none") and all(table.column(wanted) is None for table in self.tables):
+            found = (t.columns(wanted) if flag == "label_column" else t.column(wanted) for t in self.tables)
+            if wanted not in (None, "none") and all(columns in (None, []) for columns in found):
                 if not self.tables:
                     raise InputError(
                         f"--{flag} is for a table, but none in {self._tree.shown} names its images."
@@ -304,6 +305,9 @@ class Annotations:
         given = self._covered_by([table for table in self.tables if table.labels and config.label_column])
         for table in self.tables:
             if not table.labels and not given(table):
+                columns = [column for column in table.unused() if column != ids.get(table.name)]
+                table.labels = targets.columns_for(config.task, table, columns, self._source)
+                table.sure = bool(table.labels)
                 table.take_sure_labels(self._folder_class, self._classes)
         sure = [table for table in self.tables if table.sure]
         passed_over = {table.title(column) for table in sure for column in table.unused()} - {""}
@@ -329,7 +333,7 @@ class Annotations:
         return covered
 
     def _only_label(self, table: Table, columns: list[int]) -> list[int]:
-        """The one column that could be the label. Asks when there are several."""
+        """The one column that could be the label, or those of plain tags or numbers. Otherwise it asks."""
         possible = table.possible_labels(columns)
         if possible and len(self._classes) > 1 and any(map(self._folder_class, self._found(table))):
             if _MEASUREMENTS.search(posixpath.basename(table.name).lower()):
@@ -340,8 +344,9 @@ class Annotations:
                 raise table.ask_for_label(possible, ("the folders are the classes", {"label_column": "none"}))
         elif not possible and len(self._classes) < 2 and not table.holds_boxes(columns):
             possible = [column for column in columns if not table.counts_rows(column)] or columns
-        if len(possible) > 1:
-            raise table.ask_for_label(possible)
+        automatic = self._config.task == "auto"
+        if len(possible) > 1 and not (automatic and targets.plainly_together(table, possible)):
+            raise table.ask_for_label(possible, *targets.other_readings(table, possible))
         return possible
 
     def _drop_silent_tables(self) -> None:

@@ -19,6 +19,9 @@ from kerastrain.records.listing import first_zip_member
 from kerastrain.records.names import canonical, split_in, split_of_file
 from kerastrain.records.sources.archive import ZIP_ERRORS
 from kerastrain.records.sources.source import Item, Label, Source, Tree, find_class_list
+from kerastrain.tasks.multi_label import MultiLabel
+from kerastrain.tasks.regression import DEFAULT_NAME, Regression
+from kerastrain.tasks.vector import VectorTask
 
 # Tried in order. Stored floats do not say which of these they mean, so all images are looked at first.
 _RANGES = ((0.0, 1.0), (-0.5, 0.5), (-1.0, 1.0), (0.0, 255.0))
@@ -141,6 +144,8 @@ def read_npz(tree: Tree, config: SourceConfig) -> Source:
             if array.key in _NAME_KEYS and array.dtype.kind in "US":
                 class_names = tuple(map(_text, array.whole().ravel().tolist()))
 
+    task = _vector_task(config.task, pairs[0][2], class_names)
+
     def items() -> Iterator[Item]:
         values = ValueRange()
         for _, images, _, _ in pairs:
@@ -148,7 +153,8 @@ def read_npz(tree: Tree, config: SourceConfig) -> Source:
                 values.add(row)
         for name, images, labels, split in pairs:
             shape = _shape(images, config)
-            for index, (label, row) in enumerate(zip(_labels(labels), images.rows(), strict=True)):
+            read = _values(labels, task) if task else _labels(labels)
+            for index, (label, row) in enumerate(zip(read, images.rows(), strict=True)):
                 pixels = channels_last(row.reshape(shape))
                 if pixels.dtype == bool:
                     pixels = pixels * np.uint8(255)
@@ -157,7 +163,9 @@ def read_npz(tree: Tree, config: SourceConfig) -> Source:
 
     total = sum(images.shape[0] for _, images, _, _ in pairs)
     class_list = None if class_names else find_class_list((tree.root / names[0]).parent)
-    return Source("npz", items(), tree.paths(names), total, class_names).name_classes(class_list, config)
+    return Source("npz", items(), tree.paths(names), total, class_names, task=task).name_classes(
+        class_list, config
+    )
 
 
 def npz_files(tree: Tree) -> list[str]:
@@ -257,16 +265,48 @@ def _labels(array: _Array) -> list[Label | None]:
     labels = array.whole()
     if labels.ndim == 2 and labels.shape[1] != 1:
         if labels.dtype.kind not in "buif" or not ((labels != 0).sum(1) == 1).all():
-            raise InputError(f"{array.path.name}: {array.key} must mark exactly one class for each image.")
+            raise InputError(
+                f"{array.path.name}: {array.key} must mark exactly one class for each image. "
+                "Else set --task to multi_label or regression."
+            )
         labels = (labels != 0).argmax(1)
     labels = labels.ravel()
     if labels.dtype.kind in "US":
         return [_text(label) or None for label in labels.tolist()]
     if labels.dtype.kind not in "buif" or not (np.isfinite(labels) & (labels == np.floor(labels))).all():
         raise InputError(
-            f"{array.path.name}: {array.key} must hold whole numbers or names. Check --label_key."
+            f"{array.path.name}: {array.key} must hold whole numbers or names. Check --label_key, "
+            "or pass --task=regression."
         )
     return [int(label) for label in labels.tolist()]
+
+
+def _vector_task(name: str, labels: _Array, class_names: tuple[str, ...]) -> VectorTask | None:
+    """The task that --task names, if `labels` has a column of numbers for each of its outputs."""
+    if labels.dtype.kind not in "buif":
+        return None
+    width = math.prod(labels.shape[1:])
+    names = class_names if len(class_names) == width else tuple(map(str, range(width)))
+    if name == "regression":
+        return Regression((DEFAULT_NAME,) if names == ("0",) else names)
+    return MultiLabel(names, lists_all=False) if name == "multi_label" and len(labels.shape) == 2 else None
+
+
+def _values(array: _Array, task: VectorTask) -> list[Label | None]:
+    rows = array.whole().astype(np.float32).reshape(array.shape[0], -1)
+    tags = isinstance(task, MultiLabel)
+    if tags:
+        rows[rows == -1] = np.nan
+    fits = np.isnan(rows) | (np.isin(rows, (0, 1)) if tags else np.isfinite(rows))
+    if rows.shape[1] != len(task.classes) or not fits.all():
+        wanted = "1, 0, or -1 for not known" if tags else "a finite number, or NaN for not known"
+        raise InputError(
+            f"{array.path.name}: row {fits.all(1).argmin()} of {array.key} must have {len(task.classes)} "
+            f"value(s), each {wanted}. Correct it, or check --task."
+        )
+    return [
+        None if np.isnan(row).all() else tuple(zip(task.classes, row.tolist(), strict=True)) for row in rows
+    ]
 
 
 def _text(value: str | bytes) -> str:

@@ -11,7 +11,7 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records.listing import foreign_images
 from kerastrain.records.names import canonical, in_natural_order, split_in, split_of_file, words
-from kerastrain.records.sources import folders
+from kerastrain.records.sources import folders, targets
 from kerastrain.records.sources.annotations import ONE_FOR_EACH, Annotations, named_split, patterns
 from kerastrain.records.sources.folders import Layout, plain_spelling, stores_files
 from kerastrain.records.sources.source import Item, Source, Tree, Undecided, read_class_list, some
@@ -71,6 +71,8 @@ class _Reading:
             (one for one in self.listings if one.table.labels), key=lambda one: not one.table.sure
         )
         self.by_folders = self._folders_give_classes()
+        if self.labelled and not self.by_folders:
+            self._choose_task()
         self.labels = self._table_labels()
         self.splits = self._table_splits()
         self._assemble()
@@ -85,6 +87,12 @@ class _Reading:
         )
         return _Listing(table, list(table.entries(self.tree.root, named_split(table) or by_folder)))
 
+    def _choose_task(self) -> None:
+        entries = [entry for one in self.labelled for entry in one.entries]
+        targets.choose_task([one.table for one in self.labelled], entries, self.config.task, self.source)
+        for one in self.labelled if self.source.task else ():
+            one.entries = self._listing(one.table).entries
+
     def _without(self, dropped: Iterable[_Listing]) -> dict[str, object]:
         names = {one.table.name for one in dropped}
         return {"tables": patterns([one.table for one in self.listings if one.table.name not in names])}
@@ -94,7 +102,7 @@ class _Reading:
         config, classes = self.config, self.layout.labels()
         if config.label_pattern or not self.labelled:
             return not config.label_pattern
-        if len(classes) < 2:
+        if len(classes) < 2 or config.task not in ("auto", "single_label"):
             return False
         # Tables with the same column share a vocabulary, as GTSRB's one for each folder do.
         pairs: dict[tuple[str, ...], set[tuple[str, str]]] = collections.defaultdict(set)
@@ -305,7 +313,10 @@ class _Reading:
             else item
             for item in items
         ] + self._bad_rows()
-        self._require_plausible({str(item.label) for item in items if item.label}, len(items))
+        if source.task:
+            items = targets.join_rows(items, source)
+        else:
+            self._require_plausible({str(item.label) for item in items if item.label}, len(items))
         files = [tree.root / name for name in (tree.names if tree.single else tree.others)]
         source.items, source.total = items, len(items)
         source.paths = [*files, *(item.content for item in items if isinstance(item.content, Path))]
@@ -344,7 +355,9 @@ class _Reading:
                 if item.label is None and isinstance(item.content, Path):
                     if image in self.labels:
                         continue
-                    if (self.splits.get(image) or self.layout.place(image).split) != "test":
+                    if (
+                        self.splits.get(image) or self.layout.place(image).split
+                    ) != "test" and not self.source.task:
                         item = replace(item, content=InputError(f"the row has no label ({where})"))
                 placed.append((image, item))
         # Class folders that the tables leave alone still count, if the tables use those classes too.
@@ -357,7 +370,7 @@ class _Reading:
         unlisted = []
         for name in (name for name in self.images if name not in listed):
             label = self.layout.place(name).label
-            if label and label in classes and folders.folder_of(name) not in touched:
+            if label and label in classes and not self.source.task and folders.folder_of(name) not in touched:
                 placed.append((name, Item(name, self.tree.root / name, label)))
             else:
                 unlisted.append(name)
@@ -383,9 +396,9 @@ class _Reading:
             has_place = (
                 image in self.splits or self.layout.place(image).split or self.labels.get(image) in apart
             )
-            (kept if has_place or not item.label or isinstance(item.content, InputError) else dropped).append(
-                (image, item)
-            )
+            (
+                kept if has_place or item.label is None or isinstance(item.content, InputError) else dropped
+            ).append((image, item))
         if dropped:
             self.source.warn(
                 f"Left out {len(dropped):,} image(s) that are in none of the splits of "
@@ -429,11 +442,11 @@ class _Reading:
                 if any(folders.folder_of(name) in about and name not in self.labels for name in self.images):
                     raise doubt
             self._require_class_folders(classes)
-        if count >= 20 and len(classes) > 0.8 * count:
+        if count >= 20 and len(classes) > 0.8 * count and config.task != "regression":
             source.warn(
                 f"Nearly every image has a class of its own ({len(classes):,} classes for {count:,} images), "
-                f"such as {min(classes)!r}. If those are not the classes, see --label_column and "
-                "--label_pattern."
+                f"such as {min(classes)!r}. If those are not the classes, see --label_column, "
+                "--label_pattern and --task."
             )
 
     def _require_class_folders(self, classes: set[str]) -> None:
@@ -522,6 +535,8 @@ class _Reading:
 
 
 def _columns(table: Table, columns: list[int]) -> str:
+    if len(columns) > 1 and table.reader:
+        return "columns " + some(map(table.flag_value, columns), 8)
     return "column " + table.flag_value(columns[0]) if len(columns) == 1 else "a column for each class"
 
 

@@ -17,7 +17,7 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError, suggest
 from kerastrain.records import limits
 from kerastrain.records.dataset import DataSet
-from kerastrain.records.example import KEYS, Features, parse_example, parse_ofrecord
+from kerastrain.records.example import KEYS, TARGETS_KEY, Features, parse_example, parse_ofrecord
 from kerastrain.records.framing import HEADER_BYTES, Readable, read_ofrecords, read_tfrecords, starts_tfrecord
 from kerastrain.records.images import image_format
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
@@ -30,8 +30,10 @@ from kerastrain.records.sources.source import (
     Label,
     Source,
     Tree,
+    as_cell,
     find_class_list,
 )
+from kerastrain.tasks.vector import VectorTask
 from kerastrain.text import read_text
 
 Value = TypeVar("Value", bytes, int)
@@ -72,7 +74,8 @@ def read_tfrecord(tree: Tree, config: SourceConfig) -> Source:
     names = tfrecord_files(tree) or (tree.names if tree.single else [])
     if not names:
         raise InputError(f"{tree.shown} holds no TFRecord file. Check the path, or leave out --format.")
-    source = _source("tfrecord", RecordReader(tree, config, read_tfrecords, parse_example, {}), names)
+    reader = RecordReader(tree, config, read_tfrecords, parse_example, {})
+    source = _source("tfrecord", reader, names)
     if not tree.single:
         source.items = itertools.chain(_missing_shards(names), source.items)
     folder, key = (tree.root / names[0]).parent, config.label_key or "label"
@@ -81,6 +84,8 @@ def read_tfrecord(tree: Tree, config: SourceConfig) -> Source:
         manifest = DataSet.open(folder).manifest
         source.class_names, source.total = manifest.classes, None if tree.single else manifest.num_examples
         source.paths = [*source.paths, folder / MANIFEST_NAME]
+        if isinstance(manifest.task, VectorTask):
+            source.task, reader.outputs = manifest.task, manifest.classes
     elif class_list := find_class_list(folder, lists) or find_class_list(tree.root, lists):
         source.name_classes(class_list, config)
     elif declared := find_class_list(folder, ("features.json",)):
@@ -151,6 +156,7 @@ class RecordReader:
     split_records: Callable[[Readable], Iterable[bytes | InputError]]
     parse: Callable[[bytes], Features]
     label_names: dict[int, str]
+    outputs: tuple[str, ...] = ()  # the tags or targets of our own shards
 
     def __post_init__(self) -> None:
         self._range: arrays.ValueRange | None = None
@@ -204,6 +210,12 @@ class RecordReader:
             image_key = encoded[0] if len(encoded) == 1 else None
         if image_key is None or image_key not in features:
             raise refuse("image_key", self.config.image_key)
+        if TARGETS_KEY in features and not self.outputs:
+            raise InputError(
+                f"{file} holds tags or numbers that its {MANIFEST_NAME} names. Keep the two together."
+            )
+        if self.outputs:
+            return image_key, TARGETS_KEY
         label_key = self.config.label_key or next((key for key in _LABEL_KEYS if key in features), None)
         if label_key not in features:
             if split != "test":  # Competitions ship their test split without labels.
@@ -213,6 +225,10 @@ class RecordReader:
 
     def _label(self, features: Features, key: str) -> Label | InputError | None:
         values = list(features.get(key, ()))
+        if self.outputs and len(values) == len(self.outputs):
+            return tuple(zip(self.outputs, values, strict=True))
+        if self.config.task == "multi_label" or (self.config.task == "regression" and len(values) == 1):
+            return as_cell([_text(value) if isinstance(value, bytes) else value for value in values])
         if (
             len(values) > 1
             and not isinstance(values[0], bytes)
@@ -220,14 +236,16 @@ class RecordReader:
         ):
             values = [values.index(1)]
         if len(values) != 1:
-            return InputError(f"{key} holds {len(values)} labels, not one")
+            return InputError(f"{key} holds {len(values)} labels, not one; for tags, pass --task=multi_label")
         if isinstance(values[0], bytes):
             text = canonical(_text(values[0]))
             return (
                 text if text and text.isprintable() else InputError(f"{key} holds bytes that are not a name")
             )
         if not float(values[0]).is_integer():
-            return InputError(f"{key} is {values[0]}, not a whole number")
+            return InputError(
+                f"{key} is {values[0]}, not a whole number; for numbers, pass --task=regression"
+            )
         label = int(values[0])
         if label == -1:  # TensorFlow Datasets' mark for a hidden label
             return None

@@ -17,7 +17,16 @@ from kerastrain.records.listing import has_image_suffix, head_of, is_junk
 from kerastrain.records.names import canonical, in_natural_order, split_in, split_of_file
 from kerastrain.records.sources import archive
 from kerastrain.records.sources.annotations import LABEL_SUFFIXES, chosen, label_in
-from kerastrain.records.sources.source import Item, Label, Source, Tree, Undecided, find_class_list, some
+from kerastrain.records.sources.source import (
+    Item,
+    Label,
+    Source,
+    Tree,
+    Undecided,
+    as_cell,
+    find_class_list,
+    some,
+)
 from kerastrain.records.sources.table import GROUP_NAMES, LABEL_NAMES, LIKELY_LABEL_NAMES, is_named
 
 _BATCH_ROWS = 16
@@ -52,7 +61,9 @@ def read_parquet(tree: Tree, config: SourceConfig) -> Source:
             f"{tree.shown} has images but no column of labels. Give the folder with the training split."
         )
     source.total = total
-    source.items = (item for name in names for item in _parquet_items(tree.root / name, name, columns[name]))
+    source.items = (
+        item for name in names for item in _parquet_items(tree.root / name, name, columns[name], config.task)
+    )
     source.note("Labels", f"column {first['label']} of {some(names)}")
     source.note("Splits", f"column {first['split']}" if "split" in first else "the files' names")
     return source if source.class_names else source.name_classes(find_class_list(tree.root), config)
@@ -128,7 +139,11 @@ def _choose_columns(name: str, schema: Any, config: SourceConfig, source: Source
     if "split" in schema.names and not config.split_column:
         roles["split"] = "split"
     declared = _class_labels(schema)
-    others = [f.name for f in schema if f.name not in (*pictures, *roles.values()) and not f.type.num_fields]
+    others = [
+        f.name
+        for f in schema
+        if f.name not in (*pictures, *roles.values()) and f.type.num_fields <= (config.task == "multi_label")
+    ]
     if not given["label"]:
         named = [title for title in others if is_named(title, LABEL_NAMES)]
         likely = [title for title in others if is_named(title, LIKELY_LABEL_NAMES)]
@@ -169,7 +184,7 @@ def _class_labels(schema: Any) -> dict[str, tuple[str, ...]]:
         return {}
 
 
-def _parquet_items(path: Path, name: str, roles: dict[str, str]) -> Iterator[Item]:
+def _parquet_items(path: Path, name: str, roles: dict[str, str], task: str) -> Iterator[Item]:
     with _parquet(path) as file:
         batches = file.iter_batches(_BATCH_ROWS, columns=list(set(roles.values())), use_threads=False)
         for index, row in enumerate(row for batch in batches for row in batch.to_pylist()):
@@ -186,8 +201,10 @@ def _parquet_items(path: Path, name: str, roles: dict[str, str]) -> Iterator[Ite
                 content = InputError(
                     f"the split {stated!r} is not train, validation or test; see --split_column"
                 )
+            elif task in ("multi_label", "regression") and isinstance(label, list | float | int):
+                label = None if label != label else as_cell(label if isinstance(label, list) else [label])
             elif isinstance(label, list | dict) or (isinstance(label, float) and label % 1 > 0):
-                content = InputError(f"the label {label} is not one class; see --label_column")
+                content = InputError(f"the label {label} is not one class; see --label_column and --task")
             yield Item(
                 shown or f"{name}#{index}",
                 content,

@@ -1,8 +1,9 @@
 """What every source format gives the writer, and what it is given."""
 
 import itertools
+import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,9 +16,10 @@ from kerastrain.errors import InputError
 from kerastrain.records.depth import Range
 from kerastrain.records.listing import has_image_suffix, is_image, walk
 from kerastrain.records.names import canonical, valid_text
+from kerastrain.tasks.vector import Values, VectorTask
 from kerastrain.text import read_text
 
-Label = str | int
+Label = str | int | Values
 USUAL_LISTS = ("classes.txt", "labels.txt", "class_names.txt")
 
 
@@ -50,6 +52,7 @@ class Source:
     label_names: dict[int, str] = field(default_factory=dict)  # names met while the items are read
     pixel_range: Range | None = None  # for 16-bit images, once one of them has been seen
     warnings: list[str] = field(default_factory=list)
+    task: VectorTask | None = None  # where the labels are `Values`; it has classes if the source lists them
     reading: list[str] = field(
         default_factory=list
     )  # where labels and splits came from, and what was ignored
@@ -103,6 +106,12 @@ class Tree:
 
     def paths(self, names: Iterable[str]) -> Iterable[Path]:
         return (self.root / name for name in names)
+
+
+def as_cell(values: Sequence[object]) -> str:
+    """Tags or a number from a file that has types, as a table's cell would hold them for --task to read."""
+    plain = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
+    return canonical(str(plain[0]) if len(plain) == 1 else json.dumps(plain, ensure_ascii=False))
 
 
 def some(names: Iterable[str], shown: int = 3) -> str:

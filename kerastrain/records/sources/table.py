@@ -17,6 +17,7 @@ from kerastrain.records.names import canonical, split_in, words
 from kerastrain.records.sources.finder import ImageFinder, SeveralMatches
 from kerastrain.records.sources.source import Item, Source, Undecided, find_class_list
 from kerastrain.records.sources.table_files import LISTS, NoImagesNamed, Row, Rows
+from kerastrain.tasks.vector import Values
 
 SAMPLE_ROWS = 200
 # Column names are matched whole, without digits, spaces or punctuation.
@@ -41,7 +42,7 @@ _REMARK_NAMES = re.compile(
     r".*(url|link|licen[cs]e|author|photographer|credit|owner|annotator|annotationid|caption|description"
     r"|comment|date|time|timestamp|createdat|updatedat|hash|checksum)|md|sha|format|source"
 )
-_YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
+YES, NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 
 
 class Entry(NamedTuple):
@@ -59,17 +60,18 @@ class Table:
     rows: list[Row]
     finder: ImageFinder
     path: int = 0
-    labels: list[int] = field(default_factory=list)  # several when each class has a column of 0 and 1
+    labels: list[int] = field(default_factory=list)  # several when each class, tag or number has a column
     sure: bool = False  # that those columns are the labels, and not merely the only ones that could be
     split: int | None = None
     split_codes: dict[str, str] = field(default_factory=dict)  # for a column of numbers or of yes and no
     group: int | None = None
+    reader: Callable[[Row], Values | None] | None = None  # of a row's tags or numbers; see `targets`
 
     def target(self, row: Row) -> str:
-        """The class that a row's label cells give, or '' for none. No other code reads those cells."""
+        """The class that a row's label cells give, or '' for none."""
         if len(self.labels) == 1:
             return re.sub(r"[^\S\n]+", " ", canonical(cell(row, self.labels[0])))
-        return canonical(next((self.header[c] for c in self.labels if cell(row, c).lower() in _YES), ""))
+        return canonical(next((self.title(c) for c in self.labels if cell(row, c).lower() in YES), ""))
 
     def entries(self, root: Path, default_split: str | None, *, choose: bool = True) -> Iterator[Entry]:
         """Unless `choose`, a cell that fits several files is an error even where the row tells which."""
@@ -96,11 +98,19 @@ class Table:
                 content = InputError(
                     f"the split {text!r} is not train, validation or test; see --split_column"
                 )
+            values = None
+            if self.reader and not isinstance(content, InputError):
+                try:
+                    values = self.reader(row)
+                except InputError as error:
+                    content = error
             where = f"line {row.line} of {self.name}"
             if isinstance(content, InputError):
                 content = InputError(f"{content} ({where})")
             group = None if self.group is None else canonical(cell(row, self.group)) or None
-            yield Entry(image, Item(name, content, label or None, split, group), where)
+            yield Entry(
+                image, Item(name, content, values if self.reader else label or None, split, group), where
+            )
 
     @cached_property
     def width(self) -> int:
@@ -138,14 +148,20 @@ class Table:
                     return column
         return int(wanted) - 1 if wanted.isdecimal() and 1 <= int(wanted) <= self.width else None
 
+    def columns(self, wanted: str | None) -> list[int]:
+        """The column that a flag names, or several with commas between. None, if it lacks one of them."""
+        parts = [wanted] if wanted is None or self.column(wanted) is not None else list(wanted.split(","))
+        found = [column for part in parts if (column := self.column(part)) is not None]
+        return list(dict.fromkeys(found)) if len(found) == len(parts) else []
+
     def lacks(self, flag: str, wanted: str) -> str:
         columns = self.listed(range(self.width))
         return f"--{flag}={wanted} is none of the columns {columns}.{suggest(wanted, self.header)}"
 
     def take_given_columns(self, config: SourceConfig) -> None:
         """Takes the columns that flags name, and a column of split names."""
-        if (label := self.column(config.label_column)) is not None:
-            self.labels, self.sure = [label], True
+        if labels := self.columns(config.label_column):
+            self.labels, self.sure = labels, True
         self.group = self.column(config.group_column)
         if config.split_column:
             self.split = None if config.split_column == "none" else self.column(config.split_column)
@@ -165,11 +181,11 @@ class Table:
             marked = [split for word in title if (split := split_in(word))]
             # In a table with a column for each class, `train` may be one of them.
             is_flag = title[:1] == ["is"] or "split" in title or (has_label and len(title) == 1)
-            if marked and is_flag and values <= {*_YES, *_NO}:
+            if marked and is_flag and values <= {*YES, *NO}:
                 other = (
                     "train" if marked[0] != "train" else "validation" if "validation" in marked else "test"
                 )
-                self.split_codes = dict.fromkeys(_YES, marked[0]) | dict.fromkeys(_NO, other)
+                self.split_codes = dict.fromkeys(YES, marked[0]) | dict.fromkeys(NO, other)
             elif "partition" in title and values == {"0", "1", "2"}:
                 self.split_codes = {"0": "train", "1": "validation", "2": "test"}
             elif not (self._holds_splits(column) and len(set(map(split_in, values))) > 1):
@@ -216,7 +232,7 @@ class Table:
                 c for c in columns if _agree([(cell(r, c), s) for r, s in zip(self.rows, stems, strict=True)])
             ][:1]
         named = named or self.named_labels(columns, LIKELY_LABEL_NAMES)
-        flags = [column for column in columns if {v.lower() for v in self.values(column)} <= {*_YES, *_NO}]
+        flags = [column for column in columns if {v.lower() for v in self.values(column)} <= {*YES, *NO}]
         if len(named) == 1 and not (named[0] in flags and self.is_one_hot(flags)):
             self.labels, self.sure = named, True
         elif self.is_one_hot(flags):
@@ -267,8 +283,8 @@ class Table:
         return not self.header and len(columns) == 4 and all(numbers)
 
     def is_one_hot(self, columns: list[int]) -> bool:
-        flags = all(self.title(c) and {v.lower() for v in self.values(c)} <= {*_YES, *_NO} for c in columns)
-        marks = (sum(cell(row, column).lower() in _YES for column in columns) for row in self.rows)
+        flags = all(self.title(c) and {v.lower() for v in self.values(c)} <= {*YES, *NO} for c in columns)
+        marks = (sum(cell(row, column).lower() in YES for column in columns) for row in self.rows)
         return len(columns) > 1 and flags and all(count == 1 for count in marks)
 
     def regrouped(self) -> "Table":
@@ -321,12 +337,15 @@ def open_table(name: str, readings: Iterable[Rows], finder: ImageFinder, config:
 
 def finish_labels(items: list[Item], tables: list[Path], source: Source, config: SourceConfig) -> None:
     """Tidies labels that all came from tables, and names numbered ones from a class list beside them."""
+    class_list = find_class_list(tables[0].parent, ("classes.txt", "class_names.txt"))
+    if source.task:
+        source.name_classes(None if class_list in tables or source.task.classes else class_list, config)
+        return
     labels = {str(item.label) for item in items if item.label is not None}
     spelling: dict[str, str | int] = {label: label for label in labels}
     # pandas writes 3 as 3.0 in a column that has a gap. Grades such as 1.0 and 1.5 stay as they are.
     if all(re.fullmatch(r"-?[0-9]+(\.0+)?", label) for label in labels):
         spelling = {label: label.partition(".")[0] for label in labels}
-    class_list = find_class_list(tables[0].parent, ("classes.txt", "class_names.txt"))
     numbered = all(re.fullmatch("0|[1-9][0-9]{0,8}", str(label)) for label in spelling.values())
     if class_list not in (None, *tables) and numbered:
         source.name_classes(class_list, config)
@@ -340,7 +359,10 @@ def finish_labels(items: list[Item], tables: list[Path], source: Source, config:
             if first.setdefault(item.name, label) != label:
                 torn.add(item.name)
     if torn:
-        source.warn(f"{len(torn):,} image(s) are listed with more than one label, such as {min(torn)}.")
+        advice = " If those are its tags, pass --task=multi_label." * (config.task == "auto")
+        source.warn(
+            f"{len(torn):,} image(s) are listed with more than one label, such as {min(torn)}.{advice}"
+        )
 
 
 def cell(row: Row, column: int) -> str:

@@ -47,6 +47,14 @@ class SingleLabel(Task):
         point = self.operating_point
         return super().to_json() | {"operating_point": dataclasses.asdict(point) if point else None}
 
+    def counts(self, targets: np.ndarray) -> np.ndarray:
+        return np.bincount(targets, minlength=len(self.classes))
+
+    def renumbered(
+        self, targets: np.ndarray, numbers: np.ndarray, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return numbers[targets], numbers[targets] >= 0
+
     def trained_with(self, config: LossConfig) -> Self:
         return dataclasses.replace(
             self, activation="sigmoid" if config.loss == "sigmoid_focal" else "softmax"

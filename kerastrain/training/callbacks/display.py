@@ -15,16 +15,16 @@ log = logging.getLogger(__name__)
 
 _SECONDS_BEFORE_ESTIMATE = 3.0
 _SECONDS_WORTH_A_LINE = 0.5
+_SHOWN = {"loss": "loss {:.4f}", "accuracy": "accuracy {:.2%}", "f1": "F1 {:.3f}", "mae": "MAE {:.4g}"}
 
 
 def describe(logs: Logs) -> str:
-    parts = [f"loss {logs['loss']:.4f}"]
-    if "accuracy" in logs:
-        parts.append(f"accuracy {logs['accuracy']:.2%}")
-    if "val_loss" in logs:
-        parts.append(f"validation loss {logs['val_loss']:.4f}")
-    if "val_accuracy" in logs:
-        parts.append(f"validation accuracy {logs['val_accuracy']:.2%}")
+    parts = [
+        prefix + form.format(logs[start + name])
+        for start, prefix in (("", ""), ("val_", "validation "))
+        for name, form in _SHOWN.items()
+        if start + name in logs
+    ]
     if "loss_scale" in logs:
         parts.append(f"loss scale {logs['loss_scale']:.10g}, {logs['skipped_steps']:.0f} skipped")
     return ", ".join(parts)

@@ -23,7 +23,7 @@ from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.mirroring import mirror_changes_labels
 from kerastrain.runs.folder import RunFolder
-from kerastrain.tasks import read_task
+from kerastrain.tasks import Task
 from kerastrain.workflows.train import presets
 from kerastrain.workflows.train.presets import Preset
 
@@ -62,14 +62,14 @@ _LOOP_FLAGS = (
 class Choices:
     """Flag values, with the reason for each one that we picked."""
 
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        self.values = dict(given)
+    def __init__(self, given: Mapping[str, Any], task: Task) -> None:
+        self.values, self.task = dict(given), task
         self.reasons: dict[str, str] = {}
 
     def offer(self, reason: str, **values: Any) -> None:
         for name, value in values.items():
-            if name not in self.values:
-                self.values[name], self.reasons[name] = value, reason
+            if name not in self.values and name not in self.task.unused_flags:
+                self.values[name], self.reasons[name] = self.task.flag_defaults.get(name, value), reason
 
 
 def choose(
@@ -81,7 +81,7 @@ def choose(
     picks: Mapping[str, Any] | None = None,
 ) -> Choices:
     """`picks` are the values that the search tries, or has found best."""
-    choices = Choices(given)
+    choices = Choices(given, data.manifest.task)
     choices.offer("by the candidates' scores", **picks or {})
     if choices.values.get("precision") == "auto":
         del choices.values["precision"]
@@ -125,7 +125,7 @@ def _sets(given: Mapping[str, Any], flags: Iterable[str]) -> bool:
 
 def input_for(data: DataSet, given: Mapping[str, Any]) -> InputConfig:
     """What training from scratch would feed the network."""
-    choices = Choices(given)
+    choices = Choices(given, data.manifest.task)
     choices.offer("", model=SMALL_IMAGE_MODEL if is_small(data) else PHOTO_MODEL)
     _choose_input(choices, data)
     return InputConfig.pick(choices.values)
@@ -250,7 +250,7 @@ def _choose_input(choices: Choices, data: DataSet) -> None:
         return
     reason = "for small images" if small else "for photos"
     choices.offer(reason, crop="pad" if small else "resized")
-    task = read_task(manifest.classes, {})
+    task = manifest.task
     # Small grey images are nearly always digits, letters or scans, which gain little from a mirror.
     if "flip" not in values and task.mirrors and not (small and manifest.channels == 1):
         if mirror_changes_labels(data, task):

@@ -30,6 +30,7 @@ class Run:
     # These are set only by the call that made them, not when it finds the run finished.
     scores: Scores | None = None
     export: Export | None = None
+    headline: str | None = None  # the score with its name, for any task that was evaluated
 
 
 def finish(plan: Plan, run: Run) -> Run:
@@ -41,11 +42,12 @@ def finish(plan: Plan, run: Run) -> Run:
         predictor = Predictor.of_run(folder, "last" if unvalidated else checkpoint, plan.objects.model)
     if plan.eval_split:
         scores = evaluate_own(folder, predictor, plan.data, plan.eval_split, folder.path)
-        run = dataclasses.replace(run, scores=scores, accuracy=getattr(scores, "accuracy", None))
+        accuracy = getattr(scores, "accuracy", None)
+        run = dataclasses.replace(run, scores=scores, accuracy=accuracy, headline=scores.headline)
     if config.export:
         export = _export(plan, predictor)
         run = dataclasses.replace(run, export=export, export_path=export.path)
-    results = Results(run.accuracy, str(run.export_path) if run.export_path else None)
+    results = Results(run.accuracy, str(run.export_path) if run.export_path else None, run.headline)
     folder.note_progress(run.step, run.state, results=results)
     return run
 
@@ -58,7 +60,15 @@ def finished_earlier(plan: Plan) -> Run:
         log.warning("Changing %s has no effect on it. Use a new --run_dir.", "; ".join(plan.changes.values()))
     export = Path(stored.results.export) if stored.results.export else None
     step, accuracy = stored.progress.step, stored.results.accuracy
-    return Run(plan.folder.path, "finished", step, plan.total_steps, accuracy, export)
+    return Run(
+        plan.folder.path,
+        "finished",
+        step,
+        plan.total_steps,
+        accuracy,
+        export,
+        headline=stored.results.headline,
+    )
 
 
 def _export(plan: Plan, predictor: Predictor) -> Export:

@@ -27,7 +27,7 @@ from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import Objects
 from kerastrain.runs.record import Candidate, Devices, Progress, RunData, RunRecord
 from kerastrain.runtime import cores
-from kerastrain.tasks import Task, read_task
+from kerastrain.tasks import Task
 from kerastrain.training.strategy import Cluster
 from kerastrain.version import VERSION
 from kerastrain.workflows import lineage
@@ -56,7 +56,7 @@ class Plan:
 
     @property
     def task(self) -> Task:
-        return read_task(self.data.manifest.classes, {}).trained_with(self.config.loss)
+        return self.data.manifest.task.trained_with(self.config.loss)
 
     @property
     def folder(self) -> RunFolder:
@@ -102,7 +102,8 @@ def make_plan(
     """`picks` are the search's flags. The caller holds the run's lock, so its settings are read again."""
     folder, objects = request.folder, request.objects
     values, examples = resuming.inherited(folder, request.given), data.require_split("train").num_examples
-    if len(data.manifest.classes) < 2:
+    data.manifest.task.require_flags(request.given)
+    if len(data.manifest.classes) < 2 and not data.manifest.task.target_shape:
         raise InputError(
             f"--data has only one class, {data.manifest.classes[0]!r}, so there is nothing to tell apart. "
             "Name the folder that holds one folder for each class."
@@ -133,7 +134,7 @@ def announce(plan: Plan, cluster: Cluster) -> None:
     counts = ", ".join(f"{split.num_examples:,} {name}" for name, split in manifest.splits.items())
     if plan.rows is not None:
         return
-    log.info("Data: %d classes; images: %s.", len(manifest.classes), counts)
+    log.info("Data: %s; images: %s.", plan.task.counted, counts)
     if not plan.folder.has_begun():
         for reason in filter(None, dict.fromkeys(plan.reasons.values())):
             picked = (name for name, why in plan.reasons.items() if why == reason)
@@ -160,7 +161,10 @@ def record_request(request: resuming.Request, plan: Plan) -> None:
 
 
 def record(plan: Plan, cluster: Cluster, step: int) -> None:
-    settings, data = plan.config.values(), plan.data
+    settings = {
+        name: value for name, value in plan.config.values().items() if name not in plan.task.unused_flags
+    }
+    data = plan.data
     libraries = {name: importlib.metadata.version(name) for name in ("keras", "numpy")}
     versions = {"kerastrain": VERSION, "python": platform.python_version(), "tensorflow": tf.__version__}
     stored = RunData(

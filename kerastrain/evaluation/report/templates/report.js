@@ -65,7 +65,7 @@ if (byId("save")) {
     refresh();
   });
   byId("save").addEventListener("click", () => {
-    const lines = ticked().map((box) => JSON.parse(box.dataset.line) + "\n");
+    const lines = [...new Set(ticked().map((box) => JSON.parse(box.dataset.line) + "\n"))];
     const link = document.createElement("a");
     link.href = URL.createObjectURL(new Blob(lines, { type: "text/plain;charset=utf-8" }));
     link.download = "exclude.txt";

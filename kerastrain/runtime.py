@@ -36,7 +36,7 @@ def _import_once() -> None:
     ours, level = "tensorflow" not in sys.modules, os.environ.get("TF_CPP_MIN_LOG_LEVEL")
     cuda.preload()
     # The banners about CUDA and oneDNN are printed before the log level is read.
-    with _stderr_to_log() if ours and level != "0" else contextlib.nullcontext():
+    with stderr_to_log() if ours and level != "0" else contextlib.nullcontext():
         import tensorflow as tf
 
         gpus = tf.config.list_physical_devices("GPU")
@@ -90,7 +90,7 @@ def current_folder_importable() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _stderr_to_log() -> Iterator[None]:
+def stderr_to_log() -> Iterator[None]:
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:

@@ -50,6 +50,7 @@ RESIZED = """
 SERVING = """
     --export_dir=out/models --model_name=colours --model_version=7 --checkpoint=last
     --inference_channels_first --inference_batch_size=2 --serving_max_pixels=1000000
+    --export_format=saved_model,onnx --quantize=int8 --max_accuracy_drop=50
 """
 # Every case gets these.
 LOGGING = "--log_level=debug --log_file=out/log.txt"

@@ -19,7 +19,7 @@ jobs:
           python-version: "3.11"
       - name: Install TensorFlow Serving
         run: |
-          container=$(docker create tensorflow/serving:latest)
+          container=$(docker create tensorflow/serving:2.21.0)
           sudo docker cp "$container:/usr/bin/tensorflow_model_server" /usr/local/bin/
           tensorflow_model_server --version
       - run: .ci/run

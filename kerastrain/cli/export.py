@@ -8,7 +8,7 @@ from kerastrain.cli.output import say
 from kerastrain.workflows import api
 
 if TYPE_CHECKING:
-    from kerastrain.workflows.export import Export
+    from kerastrain.workflows.export import Export, ExportedFile
 
 
 def run(values: dict[str, Any]) -> None:
@@ -19,8 +19,16 @@ def show(export: Export) -> None:
     step = export.provenance.get("step")
     weights = "" if step is None else f", the weights of step {step:,}"
     verb = "Already exported" if export.reused else "Exported"
-    loader = "TensorFlow's C++ loader" if export.check.loader == "c++" else "Python only (no C++ loader here)"
     say(f"{verb} {export.name} version {export.version}{weights}: {export.path}")
+    if export.has_saved_model:
+        _show_saved_model(export)
+    for file in export.files.values():
+        say()
+        _show_file(file)
+
+
+def _show_saved_model(export: Export) -> None:
+    loader = "TensorFlow's C++ loader" if export.check.loader == "c++" else "Python only (no C++ loader here)"
     say(f"Checked in {loader}: every signature is within {export.check.largest_difference:.1e} of Keras.")
     say()
     say("Serve it with either of:")
@@ -28,3 +36,13 @@ def show(export: Export) -> None:
     say(f"  {export.server_command}")
     say("Then ask it, with your own image in place of example.jpg:")
     say(f"  {export.curl_command}")
+
+
+def _show_file(file: ExportedFile) -> None:
+    check, trial = file.check, file.check.trial
+    say(str(file.path))
+    say(f"Checked in {check.loader}: in float32 it is within {check.largest_difference:.1e} of Keras.")
+    if trial:
+        say(f"Published in int8, after scoring {trial.images}:")
+        say(f"  float32: {trial.float32.describe()}")
+        say(f"  int8:    {trial.int8.describe()}")

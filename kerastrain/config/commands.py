@@ -56,9 +56,9 @@ COMMANDS = {
     ),
     "export": Command(
         "export",
-        "Publish a checkpoint as a new SavedModel version.",
+        "Publish a checkpoint as a SavedModel, ONNX or LiteRT.",
         "serving.ExportConfig",
-        main="export_dir model_name checkpoint",
+        main="export_dir export_format quantize model_name checkpoint",
     ),
     "models": Command("models", "List the networks."),
     "recipes": Command("recipes", "List the packaged flagfiles."),

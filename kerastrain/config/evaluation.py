@@ -22,7 +22,9 @@ class PredictorConfig(Options):
         "auto", "The run's weights: best, last, a step, a path, or auto (best if validated, else last)."
     )
     export_dir: Path | None = option(
-        None, "Use this export instead: one version, or the folder of versions for its newest.", exists=True
+        None,
+        "Use this export instead, in any format: one version, or a folder of versions for its newest.",
+        exists=True,
     )
     batch_size: int | None = option(None, "Images per call. By default, from the image size.", minimum=1)
 

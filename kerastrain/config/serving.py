@@ -1,10 +1,11 @@
-"""Settings for publishing a SavedModel."""
+"""Settings for publishing a model."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from kerastrain import storage
+from kerastrain.config.extras import require_extra
 from kerastrain.config.options import REQUIRED, Options, option, require_path
 from kerastrain.errors import InputError, suggest
 
@@ -15,11 +16,41 @@ _LAST_VERSION = 2**63 - 1
 _UNSERVABLE_NAME = re.compile(r"[/:\x00-\x1f\x7f\ud800-\udfff]|^\.{0,2}$")
 
 
+@dataclass(frozen=True)
+class FileFormat:
+    file_name: str
+    implementation: str  # "module:Class" under kerastrain.serving.formats
+    modules: tuple[str, ...]  # those that the extra of the format's name installs
+
+
+SAVED_MODEL = "saved_model"
+FILE_FORMATS = {
+    "onnx": FileFormat("model.onnx", "onnx_file:OnnxFile", ("onnx", "onnxruntime", "tf2onnx")),
+    "litert": FileFormat("model.tflite", "litert_file:LiteRtFile", ("ai_edge_litert",)),
+}
+FORMATS = (SAVED_MODEL, *FILE_FORMATS)
+FORMAT_BY_SUFFIX = {Path(x.file_name).suffix: name for name, x in FILE_FORMATS.items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class ServingConfig(Options):
     title = "Export"
 
     export_dir: Path | None = option(None, "Folder of the numbered versions. By default, export/ in the run.")
+    export_format: tuple[str, ...] = option(
+        (SAVED_MODEL,),
+        "What to publish: any of these, with commas between.",
+        choices=FORMATS,
+        aliases={"tflite": "litert", "savedmodel": SAVED_MODEL},
+    )
+    quantize: str = option(
+        "none", "Store the ONNX and LiteRT files' weights in 8 bits.", choices=("none", "int8")
+    )
+    max_accuracy_drop: float = option(
+        1.0,
+        "With --quantize: the most points of held-out accuracy (or of the task's score) that it may lose.",
+        minimum=0,
+    )
     model_name: str | None = option(
         None, "Name to serve the model under. By default, the export folder's earlier name, else the run's."
     )
@@ -41,6 +72,14 @@ class ServingConfig(Options):
     )
 
     def check(self) -> None:
+        object.__setattr__(self, "export_format", tuple(x for x in FORMATS if x in self.export_format))
+        if not self.export_format:
+            raise InputError(f"--export_format is empty. Name one or more of {', '.join(FORMATS)}.")
+        if self.quantize != "none" and self.export_format == (SAVED_MODEL,):
+            raise InputError(
+                f"--quantize={self.quantize} applies to ONNX and LiteRT, and a SavedModel stays float32. "
+                "Add --export_format=onnx or --export_format=litert, or use --quantize=none."
+            )
         if self.model_name is not None and _UNSERVABLE_NAME.search(self.model_name):
             raise InputError(
                 f"--model_name={self.model_name!r} cannot be part of a TensorFlow Serving address. "
@@ -49,6 +88,8 @@ class ServingConfig(Options):
 
     def require_paths(self) -> None:
         super().require_paths()
+        for name in FILE_FORMATS.keys() & self.export_format:
+            require_extra(f"--export_format={name}", name, *FILE_FORMATS[name].modules)
         if self.export_dir is not None:
             storage.require_writable("export_dir", self.export_dir)
         if self.checkpoint in NAMED_CHECKPOINTS or self.checkpoint.isdecimal():

@@ -176,7 +176,7 @@ class TrainConfig(Options):
         "Split scored after training. auto is test, else validation, else train.",
         choices=("auto", "test", "validation", "train", "none"),
     )
-    export: bool = option(True, "Publish a SavedModel after training.")
+    export: bool = option(True, "Publish the model after training.")
     choice: ChoiceConfig = ChoiceConfig()
     model: ModelConfig = ModelConfig()
     length: LengthConfig = LengthConfig()

@@ -11,7 +11,7 @@ import tensorflow as tf
 from kerastrain.config.pipeline import Preprocessing
 
 # ITU-R 601 luma in 16-bit fixed point, which is how Pillow converts to grey.
-_LUMA = (19595, 38470, 7471)
+LUMA = (19595, 38470, 7471)
 
 
 def fit_to_input(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
@@ -71,7 +71,7 @@ def match_channels(images: tf.Tensor, channels: int) -> tf.Tensor:
     colour = tf.broadcast_to(images, tf.concat([tf.shape(images)[:-1], [3]], 0))
     if channels == 3:
         return colour
-    luma = tf.reduce_sum(tf.cast(colour, tf.int32) * _LUMA, -1, keepdims=True)
+    luma = tf.reduce_sum(tf.cast(colour, tf.int32) * LUMA, -1, keepdims=True)
     return tf.cast((luma + 0x8000) // 0x10000, tf.uint8)
 
 

@@ -1,9 +1,11 @@
-"""What a version says about itself, in its `assets.extra` folder."""
+"""What a version says about itself: in a SavedModel's `assets.extra` folder, or beside a model file."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from kerastrain import storage
 from kerastrain.config.data import FULL_RANGE
@@ -12,37 +14,73 @@ from kerastrain.errors import InputError
 from kerastrain.tasks import NEWEST_FORMAT, Task, read_task
 
 EXTRAS = Path("assets.extra")
-PROVENANCE = EXTRAS / "provenance.json"
-LABELS = EXTRAS / "labels.txt"
 EXAMPLE = EXTRAS / "example.jpg"
+PROVENANCE, LABELS = "provenance.json", "labels.txt"
+_NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One precision of a model file, on held-out images."""
+
+    size: int  # in bytes
+    seconds: float  # for one image
+    score: float  # `Scores.score`
+    headline: str
+    agreement: float  # the share of images that get float32's answer
+    accepted: float | None  # the share that is accepted, where the model says
+
+    def describe(self) -> str:
+        size = f"{self.size / 1e6:,.1f} MB" if self.size >= 1e6 else f"{self.size / 1e3:.0f} kB"
+        accepted = "" if self.accepted is None else f", {self.accepted:.1%} accepted"
+        return (
+            f"{size}, {1000 * self.seconds:.1f} ms an image, {self.headline}, "
+            f"{self.agreement:.1%} agreement{accepted}"
+        )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What quantising cost and gained."""
+
+    images: str  # in words
+    float32: Measured
+    int8: Measured
+
+
+@dataclass(frozen=True)
+class Check:
+    loader: str  # "c++", "python" where that loader cannot be opened, or a model file's runtime
+    largest_difference: float  # from Keras, in the task's main output, before any quantising
+    trial: Trial | None = None
 
 
 @dataclass(frozen=True)
 class Description:
     task: Task
     preprocessing: Preprocessing
-    signatures: dict[str, Any]  # the flags that shape the signatures
+    signatures: dict[str, Any]  # the flags that shape the signatures, or the file
     provenance: dict[str, Any]
     identity: str  # equal for two exports of the same weights and settings
-    check: dict[str, Any]  # the fields of `verify.Check`
+    check: Check
     pixel_range: tuple[int, int] = FULL_RANGE
 
     def write(self, version: Path) -> None:
-        fields = {"classes": self.task.classes, **vars(self)}
+        fields = {"classes": self.task.classes, **vars(self), "check": msgspec.to_builtins(self.check)}
         fields |= {"task": self.task.to_json(), "preprocessing": self.preprocessing.values()}
         text = json.dumps({"format_version": self.task.format_version, **fields}, indent=2)
-        (version / PROVENANCE).write_text(text + "\n", encoding="utf-8")
+        (_folder(version) / PROVENANCE).write_text(text + "\n", encoding="utf-8")
         # Line N is class N, so a line break within a name becomes a space.
         lines = "".join(" ".join(name.splitlines()) + "\n" for name in self.task.classes)
-        (version / LABELS).write_bytes(lines.encode("utf-8", "backslashreplace"))
+        (_folder(version) / LABELS).write_bytes(lines.encode("utf-8", "backslashreplace"))
 
     @classmethod
     def read(cls, version: Path) -> "Description":
-        path = version / PROVENANCE
+        path = _folder(version) / PROVENANCE
         if not path.is_file():
             raise InputError(
-                f"{version} has no {PROVENANCE}, so its classes and preprocessing are unknown. "
-                "Give a whole version folder that `kerastrain export` wrote."
+                f"{version} has no {path.relative_to(version)}, so its classes and preprocessing are "
+                "unknown. Give a whole version folder that `kerastrain export` wrote."
             )
         return storage.read_versioned(path, NEWEST_FORMAT, cls._parse, "Export the run again.")
 
@@ -54,6 +92,26 @@ class Description:
             signatures=dict(fields["signatures"]),
             provenance=dict(fields["provenance"]),
             identity=fields["identity"],
-            check=dict(fields["check"]),
+            check=msgspec.convert(fields["check"], Check),
             pixel_range=tuple(fields.get("pixel_range", FULL_RANGE)),
         )
+
+
+def changes(old: Task, new: Task) -> tuple[list[str], bool]:
+    """How the answers' meaning differs, in phrases, and whether a client loses any that it had."""
+    before, after = ({name: index for index, name in enumerate(task.classes)} for task in (old, new))
+    lost = [name for name in before if name not in after]
+    named = {
+        "no longer knows": lost,
+        "adds": [name for name in after if name not in before],
+        "gives another number to": [name for name in after if before.get(name, after[name]) != after[name]],
+    }
+    phrases = [f"is {new.name}, not {old.name}"] if old.name != new.name else []
+    for verb, names in named.items():
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+        phrases += [f"{verb} {', '.join(map(repr, names[:_NAMES_SHOWN]))}{more}"] if names else []
+    return phrases, bool(lost) or old.name != new.name
+
+
+def _folder(version: Path) -> Path:
+    return version / EXTRAS if (version / "saved_model.pb").exists() else version

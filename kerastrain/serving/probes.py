@@ -1,5 +1,6 @@
 """Well-formed and malformed requests for every signature."""
 
+import functools
 import io
 import math
 from dataclasses import dataclass
@@ -70,6 +71,22 @@ def make_probes(predictor: Predictor, config: ServingConfig) -> Probes:
     )
 
 
+def textures(height: int, width: int) -> list[np.ndarray]:
+    """Two colour images that are larger than this, and a smaller grey one. Their grain shows any blur."""
+    random = np.random.default_rng(0)
+
+    def texture(rows: int, columns: int) -> np.ndarray:
+        return _blotches(random, rows, columns) // 2 + random.integers(0, 128, (rows, columns, 3), np.uint8)
+
+    large = [texture(height * 3 // 2 + 7, width * 2 + 13) for _ in range(2)]
+    return [np.stack(large), texture(height * 2 // 3 + 1, width // 2 + 1)[None, ..., :1]]
+
+
+def _blotches(random: np.random.Generator, height: int, width: int) -> np.ndarray:
+    coarse = Image.fromarray(random.integers(0, 256, (5, 5, 3), np.uint8))
+    return np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
+
+
 def _wrong_shapes(spec: tf.TensorSpec) -> list[list[int]]:
     """Every lower rank, one higher, and each fixed side off by one."""
     right = [1, *(side or 1 for side in spec.shape[1:])]
@@ -85,12 +102,7 @@ def _pictures(max_pixels: int, pixel_range: Range) -> list[tuple[bytes, np.ndarr
     """A file of each format with its upright pixels. The first two have the same shape."""
     height = min(48, math.isqrt(max_pixels))
     width = min(64, max_pixels // height)
-    random = np.random.default_rng(0)
-
-    def blotches(height: int, width: int) -> np.ndarray:
-        coarse = Image.fromarray(random.integers(0, 256, (5, 5, 3), np.uint8))
-        return np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
-
+    blotches = functools.partial(_blotches, np.random.default_rng(0))
     sideways = Image.Exif()
     sideways[ExifTags.Base.Orientation] = 6
     jpeg = _encode(blotches(width, height), "JPEG", exif=sideways)

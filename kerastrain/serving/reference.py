@@ -6,9 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from kerastrain.errors import KerastrainError
-from kerastrain.inference.predictor import Arrays, Predictor
+from kerastrain.inference.predictor import Arrays, Outputs, Predictor
 
 _TOLERANCE = 2e-4
+_FILE_TOLERANCE = 1e-3  # Other runtimes have other kernels, and approximate exp, erf and the sigmoid.
+_RANK_TOLERANCE = 0.02  # Familiarity is a rank, which rounding moves where held-out images lie close.
 _ROUNDING = 1e-6
 _LEAST_PROBABILITY = 1e-30
 # As a share of the images' contrast: far below one grey level, and far above float32's rounding.
@@ -25,7 +27,7 @@ class AnswersDiffer(CheckFailed):
 
 
 class Reference:
-    """Knows no output by name but `probabilities`, so a new task or answer is compared without a change."""
+    """Compares whatever the predictor answers, so a new task or answer needs no change here."""
 
     def __init__(self, predictor: Predictor, images: np.ndarray) -> None:
         self.predictor, self.images = predictor, images  # The images are normalised.
@@ -46,7 +48,8 @@ class Reference:
                     f"{where} gives {key} as {values.dtype} {list(values.shape)}, "
                     f"not {expected.dtype} {list(expected.shape)}."
                 )
-            if not self._agrees(key, values, rows):
+            close = key == "familiarity" and np.abs(values - expected).max() <= _RANK_TOLERANCE
+            if not close and not self._agrees(key, values, rows):
                 gap = f" by {np.abs(values - expected).max():.2g}" if values.dtype.kind == "f" else ""
                 raise AnswersDiffer(f"{where} differs from Keras{gap} in {key}.")
         main = self.predictor.task.served[0]
@@ -72,7 +75,25 @@ class Reference:
 
     def _answer(self, images: np.ndarray) -> Arrays:
         with tf.device("/CPU:0"):  # A GPU may multiply float32 at reduced precision.
-            return {key: value.numpy() for key, value in self.predictor.answer(tf.constant(images)).items()}
+            return {key: value.numpy() for key, value in self._outputs(tf.constant(images)).items()}
+
+    def _outputs(self, images: tf.Tensor) -> Outputs:
+        return self.predictor.answer(images)
+
+
+class FileReference(Reference):
+    """For a model file, which gives the logits and the embedding too, and no text."""
+
+    def _outputs(self, images: tf.Tensor) -> Outputs:
+        return self.predictor.forward(images)
+
+    def _agrees(self, key: str, values: np.ndarray, rows: np.ndarray) -> bool:
+        if values.dtype.kind != "f":
+            return super()._agrees(key, values, rows)
+        expected = self.answers[key]
+        return bool(
+            np.abs(values - expected[rows]).max() <= _FILE_TOLERANCE * max(np.abs(expected).max(), 0.1)
+        )
 
 
 def _is_among(values: np.ndarray, candidates: np.ndarray, rows: np.ndarray) -> bool:

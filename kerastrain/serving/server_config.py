@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 MODELS_CONFIG = "models.config"
 BATCHING_CONFIG = "batching.config"
-_LARGEST_BATCH = 32
+_LARGEST_REQUEST, _LARGEST_RUN = 1024, 32  # in images; the server splits a request into runs
 
 
 def configured_name(base: Path) -> str | None:
@@ -35,14 +35,15 @@ def write_configs(base: Path, name: str, fixed_batch: int | None) -> None:
         log.warning("%s has been edited and is left as it is. It does not serve %s from here.", path, name)
 
     # A request above the largest batch is refused, and so would the fixed batch's warm-up be.
-    path, needed = base / BATCHING_CONFIG, max(_LARGEST_BATCH, fixed_batch or 0)
-    current = _read(path)
-    stated = re.search(r"max_batch_size\W+value: *(\d+)", current or "")
-    if current is None or (stated and int(stated[1]) < (fixed_batch or 0)):
-        if current is None or current == _batching_config(_LARGEST_BATCH):
-            storage.write_text(path, _batching_config(needed))
-        else:
-            log.warning("Raise max_batch_size in %s to %s, or this version will not load.", path, fixed_batch)
+    path = base / BATCHING_CONFIG
+    current = _read(path) or ""
+    sizes = [int(size) for size in re.findall(r"max_\w*batch_size\W+value: *(\d+)", current)]
+    run = max(_LARGEST_RUN, fixed_batch or 0)
+    if not current or (sizes and current in (_batching_config(sizes[-1]), _batching_config(sizes[0], None))):
+        if current != (wanted := _batching_config(max([run, *sizes[-1:]]))):
+            storage.write_text(path, wanted)
+    elif sizes and sizes[0] < (fixed_batch or 0):
+        log.warning("Raise max_batch_size in %s to %s, or this version will not load.", path, fixed_batch)
 
 
 def _models_config(name: str, base_path: str) -> str:
@@ -51,14 +52,17 @@ def _models_config(name: str, base_path: str) -> str:
     return text_format.MessageToString(config, as_utf8=True)
 
 
-def _batching_config(largest: int) -> str:
+def _batching_config(run: int, request: int | None = _LARGEST_REQUEST) -> str:
+    """Without `request`, this is the file of release 0.1, which split nothing."""
     # tensorflow-serving-api does not include this message.
-    values = {
-        "max_batch_size": largest,
+    values: dict[str, int | str] = {
+        "max_batch_size": max(run, request or 0),
         "batch_timeout_micros": 2000,
         "num_batch_threads": 4,
         "max_enqueued_batches": 64,
     }
+    if request:
+        values |= {"enable_large_batch_splitting": "true", "max_execution_batch_size": run}
     return "".join(f"{key} {{ value: {value} }}\n" for key, value in values.items())
 
 

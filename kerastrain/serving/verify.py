@@ -2,25 +2,19 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from kerastrain.serving import loader
+from kerastrain.serving.description import Check
 from kerastrain.serving.probes import Probe, Probes
 from kerastrain.serving.reference import CheckFailed, Reference
 from kerastrain.serving.signatures import WRONG_SHAPE
 from kerastrain.serving.warmup import read_warmup
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Check:
-    loader: str  # "c++", or "python" where that loader cannot be opened
-    largest_difference: float  # from Keras, in the task's main output
 
 
 def verify(folder: Path, probes: Probes) -> Check:

@@ -162,7 +162,7 @@ def predict(
 
 
 def export(run_dir: PathLike | None = None, *, model: Any = None, **options: Any) -> Export:
-    """Publishes a checkpoint as a new, verified SavedModel version."""
+    """Publishes a checkpoint as a new, checked version in each `export_format`."""
     from kerastrain.config.serving import ExportConfig
 
     config = _checked(ExportConfig, options, run_dir=run_dir)

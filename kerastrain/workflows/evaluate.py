@@ -66,7 +66,7 @@ def _run_folder(config: EvalConfig, provenance: Mapping[str, Any]) -> RunFolder 
     if config.predictor.run_dir is not None:
         return RunFolder(config.predictor.run_dir)
     # The export may have been moved with its run, so look around it first.
-    around = Path(provenance["export_dir"]).parents[:2]
+    around = Path(provenance["export_dir"]).parents[:3]
     for path in (*around, *filter(None, [provenance.get("run_dir")])):
         folder = RunFolder(Path(path))
         if folder.holds_run() and folder.read_record().data.fingerprint == provenance.get("data_fingerprint"):

@@ -1,60 +1,89 @@
-"""Checkpoint to a new SavedModel version, which is checked before it is published."""
+"""A checkpoint to a new version in each format. All are checked before any is published."""
 
 import dataclasses
 import hashlib
 import json
 import logging
 import re
-from dataclasses import dataclass
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from kerastrain import storage
 from kerastrain.config.model import MODELS
-from kerastrain.config.serving import ExportConfig, ServingConfig
+from kerastrain.config.serving import FILE_FORMATS, SAVED_MODEL, ExportConfig, ServingConfig
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.inference.predictor import Predictor
 from kerastrain.models.folding import fold_batch_norm
 from kerastrain.models.network import Network
+from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
 from kerastrain.serving import launch, server_config, versions
-from kerastrain.serving.description import EXAMPLE, EXTRAS, Description
+from kerastrain.serving.description import EXAMPLE, EXTRAS, Check, Description, changes
+from kerastrain.serving.formats.model_file import ModelFile, file_type
 from kerastrain.serving.formats.saved_model import write_saved_model
+from kerastrain.serving.int8 import Quantizer, held_out_split
 from kerastrain.serving.paths import plain_path, tensorflow_can_open
 from kerastrain.serving.probes import Probes, make_probes
 from kerastrain.serving.reference import AnswersDiffer
-from kerastrain.serving.verify import Check, verify
+from kerastrain.serving.verify import verify
+from kerastrain.serving.verify_file import explaining_failure, verify_file
 from kerastrain.serving.warmup import write_warmup
 from kerastrain.version import VERSION
+from kerastrain.workflows.load import run_data
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+# A data set, and the split of it that the weights were not fitted to.
+HeldOutSplit = tuple[DataSet, str]
 
 _SIGNATURE_FLAGS = ("inference_channels_first", "inference_batch_size", "serving_max_pixels")
 
 
 @dataclass(frozen=True)
+class ExportedFile:
+    path: Path
+    check: Check
+
+
+@dataclass(frozen=True)
 class Export:
-    path: Path  # the version's folder, absolute
+    path: Path  # the version's folder, absolute: the SavedModel's, or without one the first file's
     name: str
     version: int
     provenance: dict[str, Any]
-    check: Check
+    check: Check  # of the model in `path`
     reused: bool = False  # it already held these weights and settings
+    files: dict[str, ExportedFile] = field(default_factory=dict)  # the other formats, by name
+
+    @property
+    def has_saved_model(self) -> bool:
+        return all(file.path.parent != self.path for file in self.files.values())
 
     @property
     def docker_command(self) -> str:
-        return launch.docker_command(self.path.parent, self.name, frozen_weights=self._frozen_weights)
+        return launch.docker_command(self._served.parent, self.name, frozen_weights=self._frozen_weights)
 
     @property
     def server_command(self) -> str:
-        return launch.server_command(self.path.parent, self.name, frozen_weights=self._frozen_weights)
+        return launch.server_command(self._served.parent, self.name, frozen_weights=self._frozen_weights)
 
     @property
     def curl_command(self) -> str:
-        return launch.curl_command(self.name, self.path / EXAMPLE)
+        return launch.curl_command(self.name, self._served / EXAMPLE)
+
+    @property
+    def _served(self) -> Path:
+        if not self.has_saved_model:
+            raise InputError(f"TensorFlow Serving needs a SavedModel. Add {SAVED_MODEL} to --export_format.")
+        return self.path
 
     @property
     def _frozen_weights(self) -> bool:
@@ -63,109 +92,208 @@ class Export:
 
 
 def run(config: ExportConfig, model: Any = None) -> Export:
-    folder = RunFolder(config.run_dir)
-    versions.require_usable(config.serving.export_dir or folder.export)
-    return publish(Predictor.of_run(folder, config.serving.checkpoint, model), config.serving, folder.export)
+    folder, serving = RunFolder(config.run_dir), config.serving
+    versions.require_usable(serving.export_dir or folder.export)
+    held_out = None if serving.quantize == "none" else _held_out(folder)
+    predictor = Predictor.of_run(folder, serving.checkpoint, model)
+    return publish(predictor, serving, folder.export, held_out=held_out)
 
 
-def publish(predictor: Predictor, config: ServingConfig, default_dir: Path, *, reuse: bool = False) -> Export:
-    """Adds a version. With `reuse`, the newest (or the one asked for) stands if it is this very model."""
+def publish(
+    predictor: Predictor,
+    config: ServingConfig,
+    default_dir: Path,
+    *,
+    reuse: bool = False,
+    held_out: HeldOutSplit | None = None,
+) -> Export:
+    """Adds a version. With `reuse`, the newest (or the one asked for) stands if it is this very model.
+
+    Quantising needs `held_out`.
+    """
     base = (config.export_dir or default_dir).resolve()
-    identity = _identity(predictor, config)
+    folders = {name: versions.folder_of(base, name) for name in config.export_format}
+    identities = _identities(predictor, config)
     with versions.locked(base):
-        path = _published(base, config.model_version, identity) if reuse else None
-        reused = path is not None
-        if path is None:
-            path = base / str(versions.unused_version(base, config.model_version))
-            _write_version(predictor, config, identity, path)
+        paths = _published(folders, config.model_version, identities) if reuse else None
+        if paths is None:
+            number = versions.unused_version(folders.values(), config.model_version)
+            paths = {name: folder / str(number) for name, folder in folders.items()}
+        missing = {name: path for name, path in paths.items() if not path.exists()}
+        if missing:
+            _Writer(predictor, config, identities, held_out).write(missing)
+            _say_what_changed(predictor, missing)
         name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
-        server_config.write_configs(base, name, config.inference_batch_size)
-    if not tensorflow_can_open(base):
+        if SAVED_MODEL in paths:
+            server_config.write_configs(base, name, config.inference_batch_size)
+    if SAVED_MODEL in paths and not tensorflow_can_open(base):
         log.warning(
             "tensorflow_model_server cannot read a path with '[', '\\' or bytes that are not UTF-8. "
             "Serve %s with Docker, or copy it to another place.",
             base,
         )
+    files = {
+        name: ExportedFile(path / FILE_FORMATS[name].file_name, Description.read(path).check)
+        for name, path in paths.items()
+        if name != SAVED_MODEL
+    }
+    path = paths[config.export_format[0]]
     description = Description.read(path)
-    return Export(path, name, int(path.name), description.provenance, Check(**description.check), reused)
+    return Export(path, name, int(path.name), description.provenance, description.check, not missing, files)
 
 
-def _write_version(predictor: Predictor, config: ServingConfig, identity: str, path: Path) -> None:
-    log.info("Exporting and checking version %s.", path.name)
-    probes = make_probes(predictor, config)
-    folded = fold_batch_norm(predictor.keras_model)
-    faster = (
-        predictor
-        if folded is predictor.keras_model
-        else dataclasses.replace(predictor, model=Network(folded))
-    )
-    # Folding can magnify rounding where a variance is tiny. Right and slower beats no export.
-    for model in (faster, predictor):
-        try:
-            with storage.publishing(path) as partial, plain_path(partial) as folder:
-                (partial / EXTRAS).mkdir(parents=True)
-                _write_files(model, config, probes, folder, path)
-                check = verify(folder, probes)
-                Description(
-                    task=predictor.task,
-                    preprocessing=predictor.preprocessing,
-                    signatures=_signature_flags(config),
-                    provenance=predictor.provenance,
-                    identity=identity,
-                    pixel_range=predictor.pixel_range,
-                    check=dataclasses.asdict(check),
-                ).write(partial)
-            return
-        except AnswersDiffer:
-            if model is predictor:
-                raise
-            log.warning("Folding BatchNorm changed the answers, so the network is exported as it is.")
+class _Writer:
+    """Writes one model in several formats."""
 
+    def __init__(
+        self,
+        predictor: Predictor,
+        config: ServingConfig,
+        identities: Mapping[str, str],
+        held_out: HeldOutSplit | None,
+    ) -> None:
+        self.predictor, self.config, self.identities = predictor, config, identities
+        self.quantizer = None
+        if config.quantize != "none":
+            assert held_out is not None
+            self.quantizer = Quantizer(predictor, *held_out, config.max_accuracy_drop)
+        folded = fold_batch_norm(predictor.keras_model)
+        same = folded is predictor.keras_model
+        self.folded = None if same else dataclasses.replace(predictor, model=Network(folded))
 
-def _write_files(
-    predictor: Predictor, config: ServingConfig, probes: Probes, folder: Path, path: Path
-) -> None:
-    (folder / EXAMPLE).write_bytes(probes.example)
-    try:
-        write_saved_model(predictor, config, folder)
-        write_warmup(folder, [probe.request for probe in probes.warmup])
-    except tf.errors.OpError as error:
-        raise KerastrainError(
-            f"Cannot write {path}: {error.message}. Earlier versions are intact. "
-            "Free some space, or choose another --export_dir."
-        ) from error
+    def write(self, paths: Mapping[str, Path]) -> None:
+        """The files wait in memory until the SavedModel has passed too, so a refusal publishes nothing."""
+        log.info("Exporting and checking version %s.", next(iter(paths.values())).name)
+        files = {name: self._either(partial(self._file, name)) for name in paths if name != SAVED_MODEL}
+        if SAVED_MODEL in paths:
+            probes = make_probes(self.predictor, self.config)
+            self._either(partial(self._saved_model, paths[SAVED_MODEL], probes))
+        for name, (file, check) in files.items():
+            with storage.publishing(paths[name]) as folder:
+                folder.mkdir()
+                (folder / FILE_FORMATS[name].file_name).write_bytes(file.content)
+                self._description(name, check).write(folder)
 
+    def _either(self, export: Callable[[Predictor], Result]) -> Result:
+        """Folding can magnify rounding where a variance is tiny. Right and slower beats no export."""
+        if self.folded is not None:
+            try:
+                return export(self.folded)
+            except AnswersDiffer:
+                log.warning("Folding BatchNorm changed the answers, so the network is exported as it is.")
+        return export(self.predictor)
 
-def _published(base: Path, wanted: int | None, identity: str) -> Path | None:
-    found = versions.list_versions(base)
-    path = found.get(wanted or max(found, default=0))
-    try:
-        return (
-            path
-            if path and versions.is_complete(path) and Description.read(path).identity == identity
-            else None
+    def _file(self, name: str, model: Predictor) -> tuple[ModelFile, Check]:
+        with explaining_failure(name):
+            file = file_type(name).convert(model)
+            check = verify_file(file, self.predictor)
+            if self.quantizer is None:
+                return file, check
+            file, trial = self.quantizer.quantize(file, model)
+        return file, dataclasses.replace(check, trial=trial)
+
+    def _saved_model(self, path: Path, probes: Probes, model: Predictor) -> None:
+        with storage.publishing(path) as unfinished, plain_path(unfinished) as folder:
+            (unfinished / EXTRAS).mkdir(parents=True)
+            (folder / EXAMPLE).write_bytes(probes.example)
+            try:
+                write_saved_model(model, self.config, folder)
+                write_warmup(folder, [probe.request for probe in probes.warmup])
+            except tf.errors.OpError as error:
+                raise KerastrainError(
+                    f"Cannot write {path}: {error.message}. Earlier versions are intact. "
+                    "Free some space, or choose another --export_dir."
+                ) from error
+            self._description(SAVED_MODEL, verify(folder, probes)).write(unfinished)
+
+    def _description(self, name: str, check: Check) -> Description:
+        return Description(
+            task=self.predictor.task,
+            preprocessing=self.predictor.preprocessing,
+            signatures=_shaping_flags(name, self.config),
+            provenance=self.predictor.provenance,
+            identity=self.identities[name],
+            check=check,
+            pixel_range=self.predictor.pixel_range,
         )
+
+
+def _held_out(folder: RunFolder) -> HeldOutSplit:
+    record = folder.read_record()
+    try:
+        data = run_data(folder)
+    except InputError as error:
+        raise InputError(
+            f"--quantize is scored on the images that {folder.path} held out, but its data "
+            f"({record.config.data}) is gone or has changed. Put it back, or use --quantize=none."
+        ) from error
+    return data, held_out_split(data, record.data.trained_on)
+
+
+def _published(
+    folders: Mapping[str, Path], wanted: int | None, identities: Mapping[str, str]
+) -> dict[str, Path] | None:
+    """Each format's place in a version that holds this model. Some formats may still be missing from it."""
+    number = wanted or max(versions.taken_versions(folders.values()), default=0)
+    found = {name: versions.taken_versions([folder]).get(number) for name, folder in folders.items()}
+    held = [_identity_of(path) == identities[name] for name, path in found.items() if path]
+    if not held or not all(held):
+        return None
+    return {name: path or folders[name] / str(number) for name, path in found.items()}
+
+
+def _identity_of(version: Path) -> str | None:
+    try:
+        whole = versions.is_complete(version) and version.suffix != versions.WITHDRAWN
+        return Description.read(version).identity if whole else None
     except InputError:  # somebody else's version, or a damaged one
         return None
 
 
-def _identity(predictor: Predictor, config: ServingConfig) -> str:
+def _say_what_changed(predictor: Predictor, paths: Mapping[str, Path]) -> None:
+    """A server switches to the new version by itself, and its clients may count on the old answers."""
+    for name, path in paths.items():
+        found, number = versions.list_versions(path.parent), int(path.name)
+        if number != max(found) or len(found) == 1:
+            continue
+        before = sorted(found)[-2]
+        try:
+            phrases, loses = changes(Description.read(found[before]).task, predictor.task)
+        except InputError:
+            continue
+        if phrases:
+            switch = " A server that watches the folder switches to it." if name == SAVED_MODEL else ""
+            log.log(
+                logging.WARNING if loses else logging.INFO,
+                "Compared with version %d in %s, version %d %s.%s To go back: %s",
+                *(before, path.parent, number, "; it ".join(phrases), switch),
+                shlex.join(["mv", str(path), f"{path}{versions.WITHDRAWN}"]),
+            )
+
+
+def _identities(predictor: Predictor, config: ServingConfig) -> dict[str, str]:
+    """For each format, a digest of everything that shapes its files."""
     settings: list[Any] = [
         VERSION,
         predictor.classes,
         predictor.task.to_json(),
         predictor.preprocessing.values(),
-        predictor.pixel_range,
     ]
-    settings += [_signature_flags(config), predictor.provenance.get("decisions")]
+    settings += [predictor.pixel_range, predictor.provenance.get("decisions")]
     digest = hashlib.sha256(json.dumps(settings).encode())
     for weight in predictor.keras_model.weights:
         digest.update(np.ascontiguousarray(weight.numpy()).data)
-    return digest.hexdigest()
+    return {
+        name: hashlib.sha256(digest.digest() + json.dumps(_shaping_flags(name, config)).encode()).hexdigest()
+        for name in config.export_format
+    }
 
 
-def _signature_flags(config: ServingConfig) -> dict[str, Any]:
-    return {name: getattr(config, name) for name in _SIGNATURE_FLAGS}
+def _shaping_flags(format_name: str, config: ServingConfig) -> dict[str, Any]:
+    if format_name == SAVED_MODEL:
+        return {name: getattr(config, name) for name in _SIGNATURE_FLAGS}
+    limit = {} if config.quantize == "none" else {"max_accuracy_drop": config.max_accuracy_drop}
+    return {"export_format": format_name, "quantize": config.quantize, **limit}
 
 
 def _name_of_run(export_folder: Path) -> str:

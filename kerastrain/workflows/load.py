@@ -5,11 +5,13 @@ from typing import Any
 
 from kerastrain.config.data import ConversionConfig
 from kerastrain.config.evaluation import PredictorConfig
+from kerastrain.config.serving import FILE_FORMATS, FORMAT_BY_SUFFIX, FORMATS, SAVED_MODEL
 from kerastrain.errors import InputError
 from kerastrain.inference.predictor import Predictor
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
 from kerastrain.serving import versions
+from kerastrain.serving.formats.model_file import open_model_file
 from kerastrain.serving.formats.saved_model import open_saved_model
 from kerastrain.workflows.convert import open_data, with_unseen_held_out
 
@@ -22,15 +24,27 @@ def open_predictor(config: PredictorConfig, model: Any = None) -> Predictor:
     return Predictor.of_run(RunFolder(config.run_dir), config.checkpoint, model)
 
 
-def open_export(folder: Path) -> Predictor:
-    """Loads a version folder, or the highest version in a folder of them or in a run."""
-    if versions.is_version(folder):
-        return open_saved_model(folder)
-    for base in (folder, RunFolder(folder).export):
-        if base.is_dir() and (found := versions.list_versions(base)):
-            return open_saved_model(found[max(found)])
+def open_export(place: Path) -> Predictor:
+    """Loads a model file, a version folder, or the highest version in a folder of them or in a run.
+
+    Where a folder holds several formats, the SavedModel comes first.
+    """
+    if place.is_file() and (name := FORMAT_BY_SUFFIX.get(place.suffix)):
+        return open_model_file(name, place)
+    version = place if versions.format_of(place) else _newest_version(place)
+    name = versions.format_of(version) or SAVED_MODEL
+    if name == SAVED_MODEL:
+        return open_saved_model(version)
+    return open_model_file(name, version / FILE_FORMATS[name].file_name)
+
+
+def _newest_version(place: Path) -> Path:
+    for base in (place, RunFolder(place).export):
+        for name in FORMATS:
+            if found := versions.list_versions(versions.folder_of(base, name)):
+                return found[max(found)]
     raise InputError(
-        f"--export_dir: {folder} holds no exported model. Give a run, a version folder such as RUN/export/1, "
+        f"--export_dir: {place} holds no exported model. Give a run, a version folder such as RUN/export/1, "
         "or the folder above it."
     )
 

@@ -180,6 +180,12 @@ def test_a_plain_name_uses_the_images_own_variable():
     )
 
 
+def test_the_workflow_and_the_manual_use_the_server_that_is_printed():
+    image = launch.docker_command(Path("/export"), "flowers", frozen_weights=False).split()[-1]
+    for page in (".github/workflows/ci.yml", "docs/serving.md"):
+        assert image in (Path(__file__).parents[2] / page).read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize(("model", "frozen"), [("resnet18", True), ("my_nets:small", False)])
 def test_only_a_listed_model_is_served_with_frozen_weights(export, model, frozen):
     described = dataclasses.replace(export, provenance={"model": model})

@@ -2,11 +2,13 @@
 
 import dataclasses
 import json
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 import kerastrain
 from kerastrain.config.serving import ExportConfig, ServingConfig
 from kerastrain.errors import InputError, KerastrainError
-from kerastrain.serving.verify import Check
+from kerastrain.serving.description import Check
 from kerastrain.tasks.single_label import SingleLabel
 from kerastrain.workflows import export as workflow
 from kerastrain.workflows.load import open_export
@@ -97,10 +99,41 @@ def test_edited_configs_are_kept(publish, caplog):
     for name in ("models.config", "batching.config"):
         edited[name] = "# mine\n" + (base / name).read_text()
         (base / name).write_text(edited[name])
-    publish(model_name="other", inference_batch_size=64)
+    publish(model_name="other", inference_batch_size=2000)
     assert {name: (base / name).read_text() for name in edited} == edited
     assert "does not serve other" in caplog.text
     assert "Raise max_batch_size" in caplog.text
+
+
+def test_batching_takes_large_requests_and_an_old_file_is_brought_up_to_date(publish):
+    path = publish().path.with_name("batching.config")
+    lines = path.read_text().splitlines()
+    assert {
+        "max_batch_size { value: 1024 }",
+        "enable_large_batch_splitting { value: true }",
+        "max_execution_batch_size { value: 32 }",
+    } <= set(lines)
+    shutil.copy(Path(__file__).parents[1] / "fixtures/v1_photos/run/export/batching.config", path)
+    publish()
+    assert path.read_text().splitlines() == lines
+
+
+def test_a_change_of_classes_is_said_with_the_way_back(publish, trained, caplog):
+    def said(*classes):
+        caplog.clear()
+        with caplog.at_level("INFO", "kerastrain"):
+            publish(dataclasses.replace(trained, task=SingleLabel(classes)))
+        return [(x.levelname, x.getMessage()) for x in caplog.records if "Compared" in x.msg]
+
+    assert said("a", "b", "c") == said("a", "b", "c") == []
+    ((level, text),) = said("a", "c", "b")
+    assert level == "INFO" and "version 3 gives another number to 'c', 'b'." in text
+    ((level, text),) = said("a", "c", "d")
+    assert level == "WARNING" and "version 4 no longer knows 'b'; it adds 'd'." in text
+    subprocess.run(text.partition("To go back: ")[2], shell=True, check=True)
+    base = Path(shlex.split(text.partition("To go back: ")[2])[1]).parent
+    assert open_export(base).classes == ("a", "c", "b")
+    assert publish().version == 5
 
 
 def test_exports_at_once_get_a_number_each(publish):

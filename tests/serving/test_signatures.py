@@ -1,3 +1,4 @@
+import dataclasses
 import io
 
 import numpy as np
@@ -7,9 +8,12 @@ from PIL import Image
 
 import kerastrain
 from kerastrain.config.serving import ServingConfig
+from kerastrain.models.folding import fold_batch_norm
+from kerastrain.models.network import Network
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.images import decode_pixels
 from kerastrain.serving import saved_graph
+from kerastrain.serving.formats.saved_model import write_saved_model
 from kerastrain.serving.loader import Request, run_in_cpp
 from kerastrain.workflows.export import publish
 from kerastrain.workflows.load import open_export
@@ -92,6 +96,23 @@ def test_names_types_and_shapes(export):
     }
 
 
+def test_classify_has_its_own_method_name(export):
+    methods = {name: x.method_name for name, x in saved_graph.read_signatures(export.path).items()}
+    assert methods["classify"] == "tensorflow/serving/classify"
+    assert methods["serving_default"] == "tensorflow/serving/predict"
+
+
+def test_two_exports_of_a_checkpoint_have_the_same_weights_file(tiny_run, tmp_path):
+    again = kerastrain.load(tiny_run)
+    folded = dataclasses.replace(again, model=Network(fold_batch_norm(again.keras_model)))
+    write_saved_model(folded, ServingConfig(), tmp_path)
+    first, second = (
+        {x.name: x.read_bytes() for x in path.glob("variables/*")}
+        for path in (tiny_run / "export/1", tmp_path)
+    )
+    assert len(first) == 2 and first == second
+
+
 def test_mixed_formats_and_sizes_in_one_batch(trained, replies):
     expected, outputs = keras_answers(trained, FILES), replies["files"].outputs
     np.testing.assert_allclose(outputs["probabilities"], expected, atol=1e-5)
@@ -134,7 +155,7 @@ def test_a_grey_model_with_every_option_in_a_place_that_tensorflow_cannot_name(
     config = ServingConfig(inference_channels_first=True, inference_batch_size=40, serving_max_pixels=784)
     path = publish(trained, config, tmp_path / "run [1]" / "export").path
     assert "with Docker" in caplog.text
-    assert "max_batch_size { value: 40 }" in (path.parent / "batching.config").read_text()
+    assert "max_execution_batch_size { value: 40 }" in (path.parent / "batching.config").read_text()
     shape = saved_graph.read_signatures(path)["inference"].inputs["image"].tensor_shape
     assert [side.size for side in shape.dim] == [40, 1, 16, 16]
 

@@ -112,7 +112,7 @@ def _read(tensors: Tensors, grid: tuple[int, int], dinov2: bool) -> dict[str, np
 @layers.serializable
 def gelu(x: tf.Tensor) -> tf.Tensor:
     """The exact GELU, in the form that oneDNN fuses. TensorFlow's own uses Erfc, which ONNX lacks."""
-    return (tf.math.erf(x * math.sqrt(0.5)) + 1.0) * 0.5 * x
+    return (x * 0.5) * (tf.math.erf(x * math.sqrt(0.5)) + 1.0)
 
 
 @layers.serializable

@@ -17,16 +17,20 @@ from kerastrain.serving.signatures import trace_signatures
 
 
 def write_saved_model(predictor: Predictor, config: ServingConfig, folder: Path) -> None:
-    # Only the variables that the graph reads are tracked. Keras's wrappers would store each one twice.
-    # `variables` comes from a set, so they are put in the order in which the graph first reads them.
-    forward = predictor.forward
-    order = {id(handle): index for index, handle in enumerate(forward.captured_inputs)}
-    module = tf.Module()
-    module.forward = forward
-    module.weights = sorted(forward.variables, key=lambda variable: order[id(variable.handle)])
+    module = holding_weights(predictor.forward)
+    module.forward = predictor.forward
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), trace_signatures(predictor, config), options)
     saved_graph.amend_for_server(folder)
+
+
+def holding_weights(function: Any) -> tf.Module:
+    """Tracks only the variables that a concrete function reads. Keras's wrappers would store each twice."""
+    # `variables` comes from a set, so they are put in the order in which the graph first reads them.
+    order = {id(handle): index for index, handle in enumerate(function.captured_inputs)}
+    module = tf.Module()
+    module.weights = sorted(function.variables, key=lambda variable: order[id(variable.handle)])
+    return module
 
 
 def open_saved_model(path: Path) -> Predictor:

@@ -5,10 +5,10 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerastrain.errors import InputError
 from kerastrain.inference.predictor import Predictor
 from kerastrain.runs.record import Results, State
-from kerastrain.serving.versions import list_versions
+from kerastrain.serving.int8 import held_out_split
+from kerastrain.serving.versions import VersionTaken
 from kerastrain.tasks.results import Scores
 from kerastrain.workflows.evaluate import evaluate_own
 from kerastrain.workflows.export import Export, publish
@@ -72,11 +72,12 @@ def finished_earlier(plan: Plan) -> Run:
 
 
 def _export(plan: Plan, predictor: Predictor) -> Export:
-    serving, default_dir = plan.config.serving, plan.folder.export
+    serving, default_dir, held_out = plan.config.serving, plan.folder.export, None
+    if serving.quantize != "none":
+        held_out = plan.data, held_out_split(plan.data, plan.folder.read_record().data.trained_on)
     try:
-        return publish(predictor, serving, default_dir, reuse=True)
-    except InputError:
-        if serving.model_version not in list_versions(serving.export_dir or default_dir):
-            raise
-    log.warning("Version %d holds other weights, so these get the next number.", serving.model_version)
-    return publish(predictor, dataclasses.replace(serving, model_version=None), default_dir, reuse=True)
+        return publish(predictor, serving, default_dir, reuse=True, held_out=held_out)
+    except VersionTaken:
+        log.warning("Version %d holds other weights, so these get the next number.", serving.model_version)
+    serving = dataclasses.replace(serving, model_version=None)
+    return publish(predictor, serving, default_dir, reuse=True, held_out=held_out)

@@ -27,6 +27,7 @@ from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import Objects
 from kerastrain.runs.record import Candidate, Devices, Progress, RunData, RunRecord
 from kerastrain.runtime import cores
+from kerastrain.serving.int8 import held_out_split
 from kerastrain.tasks import Task
 from kerastrain.training.strategy import Cluster
 from kerastrain.version import VERSION
@@ -242,6 +243,8 @@ def _check(plan: Plan, cluster: Cluster) -> None:
             )
     if plan.eval_split:
         plan.data.require_split(plan.eval_split)
+    if config.export and config.serving.quantize != "none":
+        held_out_split(plan.data, plan.fitted_splits)
 
 
 def _devices(cluster: Cluster) -> Devices:

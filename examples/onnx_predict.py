@@ -1,0 +1,41 @@
+"""Classifies image files with an exported ONNX model. Needs onnxruntime, NumPy and Pillow, and no TensorFlow.
+
+python examples/onnx_predict.py runs/flowers/export/onnx/1/model.onnx photo.jpg
+"""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+
+def read_pixels(path: Path) -> np.ndarray:
+    """Upright and over white, as in training. The model resizes and normalises them itself."""
+    with Image.open(path) as image:
+        if image.mode.startswith(("I", "F")):
+            raise SystemExit(f"{path} has more than 8 bits. Scale it to 0..255 as training did.")
+        upright = ImageOps.exif_transpose(image).convert("RGBA")
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("images", nargs="+", type=Path)
+    flags = parser.parse_args()
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read when the runtime is imported.
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(flags.model, providers=["CPUExecutionProvider"])
+    classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    for path in flags.images:
+        probabilities, ids = session.run(["probabilities", "class_id"], {"pixels": read_pixels(path)[None]})
+        answer = {"class_name": classes[ids[0]], "probability": float(probabilities[0, ids[0]])}
+        print(json.dumps({"file": str(path), **answer}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""ONNX: converted by tf2onnx, run and quantised by ONNX Runtime. No other module imports those two."""
+
+import contextlib
+import functools
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from kerastrain.inference.predictor import Arrays, Predictor
+from kerastrain.runtime import cores
+from kerastrain.serving.formats.model_file import INPUT, ModelFile, from_pixels
+from kerastrain.serving.formats.onnx_int8 import quantize
+from kerastrain.serving.formats.onnx_resize import resizing_nodes
+
+_OPSET = 18  # the first whose Resize antialiases
+_FITTED = "fitted"  # the tensor between the resizing and the network
+
+
+class OnnxFile(ModelFile):
+    resizes = True
+
+    @property
+    def runtime(self) -> str:
+        return f"ONNX Runtime {_runtime().__version__}"
+
+    @classmethod
+    def convert(cls, predictor: Predictor) -> Self:
+        import tf2onnx
+
+        # Otherwise it copies the whole graph before each of its passes, in case that pass fails.
+        os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "false")
+        function = from_pixels(predictor)
+        with _quietly():
+            model, _ = tf2onnx.convert.from_function(
+                function, function.input_signature, _OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+            )
+        _add_resizing(model.graph, predictor)
+        _tidy_outputs(model.graph, predictor)
+        del model.opset_import[1:]
+        facts: dict[str, Any] = {
+            "classes": predictor.classes,
+            "preprocessing": predictor.preprocessing.values(),
+        }
+        facts |= {"task": predictor.task.to_json(), "pixel_range": predictor.pixel_range}
+        helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
+        content = model.SerializeToString()
+        onnx.checker.check_model(content)  # tf2onnx only logs an operator that it cannot convert.
+        return cls(content, predictor.preprocessing)
+
+    def quantized(self, predictor: Predictor, samples: Iterable[np.ndarray]) -> Self:
+        _runtime()
+        from onnxruntime import quantization
+
+        inputs = ({INPUT: pixels} for pixels in samples)
+        with _quietly():
+            content = quantize(onnx.load_from_string(self.content), inputs, quantization)
+        return type(self)(content, self.settings)
+
+    def run(self, pixels: np.ndarray) -> Arrays:
+        return _run(self._whole, pixels)
+
+    def fit(self, pixels: np.ndarray) -> np.ndarray:
+        return _run(self._resizing, pixels)[_FITTED]
+
+    def run_fitted(self, pixels: np.ndarray) -> Arrays:
+        return _run(self._network, pixels)  # The whole file would crop them a second time.
+
+    @functools.cached_property
+    def _whole(self) -> Any:
+        return _session(self.content)
+
+    @functools.cached_property
+    def _resizing(self) -> Any:
+        return self._part(INPUT, [_FITTED])
+
+    @functools.cached_property
+    def _network(self) -> Any:
+        return self._part(_FITTED)
+
+    def _part(self, start: str, ends: list[str] | None = None) -> Any:
+        model = onnx.load_from_string(self.content)
+        ends = ends or [output.name for output in model.graph.output]
+        return _session(onnx.utils.Extractor(model).extract_model([start], ends).SerializeToString())
+
+
+def _runtime() -> Any:
+    """ONNX Runtime, which reports to Microsoft unless told otherwise before it is imported."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # for Windows, and for a process that had imported it already
+    return onnxruntime
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """These libraries log advice through the root logger, which prints it unless it has a handler."""
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+
+
+def _session(content: bytes) -> Any:
+    options = _runtime().SessionOptions()
+    options.log_severity_level = 4  # Errors are raised as well as logged.
+    options.intra_op_num_threads = cores()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Decoding needs the cores too.
+    return _runtime().InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def _run(session: Any, pixels: np.ndarray) -> Arrays:
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, {session.get_inputs()[0].name: pixels}), strict=True))
+
+
+def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """Keras's GELU uses Erfc, which ONNX lacks: it is 1 - Erf."""
+    one, erf = (
+        graph.make_const(f"{name}/one", np.ones((), np.float32)),
+        graph.make_node("Erf", node.input[:1]),
+    )
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+def _add_resizing(graph: onnx.GraphProto, predictor: Predictor) -> None:
+    for node in graph.node:
+        node.input[:] = [_FITTED if name == INPUT else name for name in node.input]
+    for index, node in enumerate(resizing_nodes(INPUT, _FITTED, predictor.preprocessing)):
+        graph.node.insert(index, node)
+    shape = ("N", *predictor.preprocessing.shape)
+    graph.value_info.append(helper.make_tensor_value_info(_FITTED, TensorProto.UINT8, shape))
+    graph.input[0].CopyFrom(helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["N", "H", "W", "C"]))
+
+
+def _tidy_outputs(graph: onnx.GraphProto, predictor: Predictor) -> None:
+    """Puts the main answer first, for clients that read outputs by position."""
+    first = predictor.task.served
+    graph.output.sort(key=lambda output: (*first, output.name).index(output.name))
+    for output in graph.output:
+        output.type.tensor_type.shape.dim[0].dim_param = "N"

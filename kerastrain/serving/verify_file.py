@@ -1,0 +1,55 @@
+"""The check that an ONNX or LiteRT file passes, in its own runtime, before it is published."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from kerastrain.errors import KerastrainError
+from kerastrain.inference.predictor import Predictor
+from kerastrain.pipeline.preprocess import fit_to_input, normalise
+from kerastrain.serving.description import Check
+from kerastrain.serving.formats.model_file import ModelFile
+from kerastrain.serving.probes import textures
+from kerastrain.serving.reference import CheckFailed, FileReference
+
+# In grey levels. A value that lies halfway may round either way, once across and once down.
+_LARGEST_GAP, _MEAN_GAP = 2, 0.25
+
+
+def verify_file(file: ModelFile, predictor: Predictor) -> Check:
+    """Gives it a batch that must shrink and a grey image that must grow, and compares every output."""
+    settings = predictor.preprocessing
+    batches = textures(*settings.size)
+    with tf.device("/CPU:0"):
+        wanted = [fit_to_input(tf.constant(batch), settings).numpy() for batch in batches]
+    fitted = [file.fit(batch) for batch in batches] if file.resizes else wanted
+    for ours, theirs in zip(fitted, wanted, strict=True):
+        gaps = np.abs(ours.astype(int) - theirs)
+        if gaps.max() > _LARGEST_GAP or gaps.mean() > _MEAN_GAP:
+            raise CheckFailed(f"{file.runtime} resizes otherwise, by up to {gaps.max()} grey levels.")
+    reference = FileReference(predictor, normalise(np.concatenate(fitted), settings).numpy())
+    differences, start = [], 0
+    for batch in batches if file.resizes else fitted:
+        outputs, where = file.run(batch), f"the file, in {file.runtime} at batch size {len(batch)},"
+        if outputs.keys() != reference.answers.keys():
+            raise CheckFailed(f"{where} gives {sorted(outputs)}, not {sorted(reference.answers)}.")
+        differences.append(reference.compare(where, outputs, np.arange(start, start := start + len(batch))))
+    return Check(file.runtime, max(differences))
+
+
+@contextlib.contextmanager
+def explaining_failure(format_name: str) -> Iterator[None]:
+    """Converters and runtimes have exceptions of their own, some with the whole graph in the message."""
+    try:
+        yield
+    except KerastrainError:
+        raise
+    except Exception as error:
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        cause = next((line for line in lines if line.startswith("TF Select ops")), lines[0])[:300]
+        raise CheckFailed(
+            f"{format_name} cannot hold this network in its standard operators ({cause}). "
+            f"Leave {format_name} out of --export_format."
+        ) from error

@@ -1,0 +1,93 @@
+"""A quantised file is scored before it is published."""
+
+import csv
+
+import keras
+import numpy as np
+import onnx
+import pytest
+
+import kerastrain
+from kerastrain.cli.export import show
+from kerastrain.config.pipeline import Preprocessing
+from kerastrain.config.serving import FILE_FORMATS, ServingConfig
+from kerastrain.errors import InputError
+from kerastrain.serving.int8 import LosesTooMuch, held_out_split
+from kerastrain.workflows.export import publish
+from tests.stand_ins import predictor_of
+
+SETTINGS = Preprocessing(image_size=16)
+
+
+def strongest_colour(classes, ballast=0.0):
+    """Is always right. A weight of `ballast` on an input of 0 changes nothing, but takes up the 8 bits."""
+    layers = keras.layers
+    steps = [layers.AveragePooling2D(16), layers.Conv2D(512, 1, activation="relu")]
+    steps += [layers.Conv2D(512, 1, activation="relu"), layers.Flatten(), layers.Dense(3)]
+    network = keras.Sequential([keras.Input(SETTINGS.shape), *steps])
+    spread = np.eye(3)[np.arange(512) % 3] * (np.arange(512) < 510)[:, None]
+    head = spread[:, [("red", "green", "blue").index(name) for name in classes]] / 20
+    head[-1] = ballast
+    network.set_weights(
+        [spread.T[None, None], np.zeros(512), np.eye(512)[None, None], np.zeros(512), head, np.zeros(3)]
+    )
+    return predictor_of(network, SETTINGS, classes)
+
+
+def quantize(data, base, formats, ballast=0.0, **flags):
+    config = ServingConfig(export_format=formats, quantize="int8", **flags)
+    predictor = strongest_colour(data.manifest.classes, ballast)
+    return publish(predictor, config, base, held_out=(data, "validation"))
+
+
+def test_a_model_that_quantises_well(tiny_data, tiny_photos, tmp_path, capsys):
+    export = quantize(tiny_data, tmp_path, "onnx,litert")
+    show(export)
+    printed = capsys.readouterr().out
+    for file in export.files.values():
+        exact, small = file.check.trial.float32, file.check.trial.int8
+        assert file.path.stat().st_size == small.size < 0.3 * exact.size
+        assert (exact.score, small.score, small.agreement) == (1, 1, 1)
+        assert exact.describe() in printed and small.describe() in printed
+        names = kerastrain.load(file.path).predict(sorted(tiny_photos.glob("test/*/0.jpg")))["class_name"]
+        assert names.tolist() == ["blue", "green", "red"]
+    assert "15 validation images" in printed
+    assert {node.domain for node in onnx.load(export.files["onnx"].path).graph.node} == {""}
+
+
+@pytest.mark.parametrize("name", FILE_FORMATS)
+def test_a_model_that_quantises_badly_publishes_nothing(name, tiny_data, tmp_path):
+    with pytest.raises(LosesTooMuch, match=r"(?s)loses 66\.67 points.*33\.3% agreement.*drop=67"):
+        quantize(tiny_data, tmp_path, ("saved_model", name), ballast=1000)
+    assert [path.name for path in tmp_path.iterdir()] == [".export.lock"]
+
+
+def test_a_loss_can_be_accepted(tiny_data, tmp_path):
+    export = quantize(tiny_data, tmp_path, "onnx", ballast=1000, max_accuracy_drop=67)
+    assert export.check.trial.int8.score == pytest.approx(1 / 3)
+
+
+def test_the_test_split_is_the_last_resort(tiny_data):
+    assert held_out_split(tiny_data, ("train",)) == "validation"
+    assert held_out_split(tiny_data, ("train", "validation")) == "test"
+
+
+def test_training_without_held_out_images_is_refused_before_it_starts(tiny_photos, tmp_path):
+    flags = {"model": "lenet5", "val_fraction": 0, "export_format": "onnx", "quantize": "int8"}
+    with pytest.raises(InputError, match="this run has none"):
+        kerastrain.train(tiny_photos / "train", tmp_path, **flags)
+    assert not list(tmp_path.glob("checkpoints/*"))
+
+
+@pytest.mark.thorough
+def test_eval_and_predict_run_the_published_files(tiny_run, tiny_photos, tmp_path):
+    flags = {"export_format": "onnx,litert", "quantize": "int8", "max_accuracy_drop": 100}
+    for name, file in kerastrain.export(tiny_run, export_dir=tmp_path, **flags).files.items():
+        scores = kerastrain.evaluate(
+            export_dir=file.path, split="validation", output=tmp_path / f"{name}-eval"
+        )
+        assert scores.score == file.check.trial.int8.score
+        output = tmp_path / f"{name}.csv"
+        kerastrain.predict(tiny_photos / "validation", export_dir=file.path.parent, output=output)
+        rows = list(csv.DictReader(output.read_text("utf-8-sig").splitlines()))
+        assert np.mean([f"/{row['class_name']}/" in row["filename"] for row in rows]) == scores.accuracy

@@ -10,7 +10,7 @@ LEVEL = 0.05
 _Z = NormalDist().inv_cdf(1 - LEVEL / 2)
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     """The 95% Wilson score interval, which stays honest for few trials and near 0% or 100%."""
     centre = (successes + _Z**2 / 2) / (trials + _Z**2)
     half = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
@@ -64,3 +64,24 @@ def paired_t_test(changes: np.ndarray) -> tuple[tuple[float, float], float]:
     law = stats.t(len(changes) - 1)
     half = error * float(law.ppf(1 - LEVEL / 2))
     return (mean - half, mean + half), 2 * float(law.sf(abs(mean) / error))
+
+
+def grouped_interval(hits: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """Wilson's interval for the share of `hits`, widened as far as a group's examples succeed together."""
+    members = np.unique(groups, return_inverse=True)[1]
+    share, sizes = float(hits.mean()), np.bincount(members)
+    spread = float(((np.bincount(members, hits) - share * sizes) ** 2).sum())
+    # Where all went one way, or there is one group, nothing shows that a group is more than one example.
+    least = len(hits) ** 2 / float((sizes**2).sum())
+    worth = share * (1 - share) * len(hits) ** 2 / spread if spread > 1e-9 else least
+    trials = min(max(worth, 1), len(hits))
+    return wilson_interval(share * trials, trials)
+
+
+def jackknife_interval(score: float, without: Sequence[float]) -> tuple[float, float]:
+    """A 95% interval for any score, from its values when each of some equal blocks is left out in turn."""
+    from scipy import stats
+
+    count = len(without)
+    half = math.sqrt((count - 1) * np.var(without)) * float(stats.t(count - 1).ppf(1 - LEVEL / 2))
+    return score - half, score + half

@@ -85,6 +85,7 @@ CASES = {
         --checkpoint_every_steps=2 --checkpoint_every_minutes=5 --keep_checkpoints=1
         --validate_every_epochs=2 --log_every_steps=1 --print_every_steps=1 --notensorboard
         --callbacks=keras.callbacks:TerminateOnNaN
+        --best_metric=roc_auc --positive_class=red --target_recall=0.8 --false_alarm_rate=0.2
         --cache_megabytes=0
         """,
         writes="run/report.html run/checkpoints/best.safetensors",
@@ -101,6 +102,7 @@ CASES = {
         --loss=sigmoid_focal --focal_gamma=1 --focal_alpha=0.5
         --swa_start=0.5 --swa_every_steps=1 --checkpoint_every_epochs=2
         --profile_steps=2,3
+        --target_precision=0.9 --nocalibrate --nofamiliarity
         """,
         writes="models/7/saved_model.pb run/tensorboard/**/*.xplane.pb",
         thorough=True,

@@ -22,4 +22,8 @@ def run(values: dict[str, Any]) -> None:
 
 
 def _answer(row: Prediction) -> str:
-    return row.text if row.error is None else f"error: {row.error}"
+    if row.error is not None:
+        return f"error: {row.error}"
+    notes = [] if row.familiarity is None else [f"familiarity {row.familiarity:.2f}"]
+    notes += ["not accepted"] * (row.accepted is False)
+    return f"{row.text}  ({', '.join(notes)})" if notes else row.text

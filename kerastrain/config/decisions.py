@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from kerastrain.config.options import Options, option
-from kerastrain.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +12,10 @@ class DecisionConfig(Options):
     calibrate: bool = option(True, "Fit the probabilities to held-out images, so that 0.9 is right 9 in 10.")
     positive_class: str | None = option(None, "The class to detect: the curves and the targets are about it.")
     target_recall: float | None = option(
-        None, "Answer --positive_class readily enough to find this share of it.", above=0, below=1
+        None,
+        "Answer --positive_class readily enough to find this share of it. The later target wins.",
+        above=0,
+        below=1,
     )
     target_precision: float | None = option(
         None,
@@ -27,10 +29,6 @@ class DecisionConfig(Options):
     false_alarm_rate: float = option(
         0.05, "The share of ordinary images that are not accepted, for being unfamiliar.", minimum=0, below=1
     )
-
-    def check(self) -> None:
-        if self.target_recall and self.target_precision:
-            raise InputError("--target_recall and --target_precision are both set. Keep one.")
 
     @property
     def target(self) -> tuple[str, float] | None:

@@ -23,6 +23,8 @@ RECIPES = Path(__file__).resolve().parent.parent / "recipes"
 _RIVALS = {
     "epochs": ("steps",),
     "steps": ("epochs",),
+    "target_recall": ("target_precision",),
+    "target_precision": ("target_recall",),
     "warmup_fraction": ("warmup_epochs", "warmup_steps"),
     "warmup_epochs": ("warmup_steps",),
     "warmup_steps": ("warmup_epochs",),

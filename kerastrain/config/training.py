@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerastrain.config.data import ConversionConfig, require_source
+from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.optimization import AveragingConfig, LossConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.config.options import REQUIRED, Options, option
@@ -112,6 +113,12 @@ class CheckpointConfig(Options):
         None, "Save after this many epochs. By default 1, unless --checkpoint_every_steps is set.", minimum=1
     )
     checkpoint_every_minutes: float = option(10.0, "Also save when the last save is this old.", above=0)
+    best_metric: str = option(
+        "auto",
+        "The validation metric that picks the best checkpoint and stops early. For classes: accuracy, "
+        "balanced_accuracy, macro_f1, roc_auc or loss; auto keeps the latest checkpoint whose balanced "
+        "accuracy is within chance of the highest.",
+    )
     keep_checkpoints: int = option(3, "Newest checkpoints kept, besides the best one.", minimum=1)
 
 
@@ -190,6 +197,7 @@ class TrainConfig(Options):
     monitor: MonitorConfig = MonitorConfig()
     devices: DeviceConfig = DeviceConfig()
     debug: DebugConfig = DebugConfig()
+    decisions: DecisionConfig = DecisionConfig()
     serving: ServingConfig = ServingConfig()
     conversion: ConversionConfig = ConversionConfig()
 

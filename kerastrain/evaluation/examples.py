@@ -1,19 +1,24 @@
 """The examples that one evaluation covers."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
 from kerastrain.progress import progress
 from kerastrain.records.dataset import DataSet, Record
 from kerastrain.records.manifest import SPLITS
-from kerastrain.tasks.results import Outcomes
-from kerastrain.tasks.task import Answered
+from kerastrain.tasks.results import VERDICTS, Outcomes
+from kerastrain.tasks.task import Answered, Task
+
+_FEATURES_PER_BATCH = 1024
 
 
 def splits_of(data: DataSet, split: str) -> list[str]:
@@ -21,6 +26,46 @@ def splits_of(data: DataSet, split: str) -> list[str]:
         return [name for name in SPLITS if name in data.manifest.splits]
     data.require_split(split)
     return [split]
+
+
+def computed(
+    predictor: Predictor,
+    data: DataSet,
+    split: str,
+    batch_size: int | None = None,
+    embedder: Embedder | None = None,
+    rows: np.ndarray | None = None,
+) -> Iterator[Answered]:
+    """Yields the model's outputs for a split, or its ascending `rows`. `embedder` caches its backbone."""
+    if embedder is None:
+        # The marks end at the last row, so that the records after it are not read.
+        wanted = None if rows is None else np.bincount(rows).astype(bool)
+        size = batch_size or predictor.batch_size
+        for images, targets, names in evaluation_batches(data, split, predictor.preprocessing, size, wanted):
+            yield predictor.compute(images), targets.numpy(), [name.decode() for name in names.numpy()]
+        return
+    catalog = data.catalog(split)
+    rows = np.arange(len(catalog)) if rows is None else rows
+    features = embedder.of_data(data, split, rows=rows)
+    for start in range(0, len(rows), _FEATURES_PER_BATCH):
+        part = slice(start, start + _FEATURES_PER_BATCH)
+        names = [catalog.filenames[row] for row in rows[part]]
+        yield predictor.compute_from(features[part]), catalog.labels[rows[part]], names
+
+
+def outcomes_of(task: Task, batches: Iterable[Answered]) -> Outcomes:
+    """What the task collects, with `familiarity` and `accepted` where the outputs have them."""
+    verdicts: dict[str, list[np.ndarray]] = {}
+
+    def noted() -> Iterator[Answered]:
+        for batch in batches:
+            for name in batch[0].keys() & VERDICTS:
+                verdicts.setdefault(name, []).append(batch[0][name])
+            yield batch
+
+    outcomes = task.collect(noted())
+    whole: dict[str, Any] = {name: np.concatenate(parts) for name, parts in verdicts.items()}
+    return replace(outcomes, **{name: rows for name, rows in whole.items() if len(rows) == len(outcomes)})
 
 
 @dataclass(frozen=True)
@@ -43,23 +88,23 @@ class Examples:
     def name(self) -> str:
         return Path(self.source).name
 
-    def answer(self, predictor: Predictor, batch_size: int) -> tuple[Outcomes, np.ndarray]:
+    def answer(
+        self, predictor: Predictor, batch_size: int, embedder: Embedder | None = None
+    ) -> tuple[Outcomes, np.ndarray]:
         """The outcomes, and the position of each among the records. Unknown classes are passed over."""
         masks, task = [], self.data.manifest.task
 
         def batches() -> Iterator[Answered]:
             for split in self.splits:
-                stored = evaluation_batches(self.data, split, predictor.preprocessing, batch_size)
-                for images, own_labels, filenames in stored:
-                    labels, known = task.renumbered(own_labels.numpy(), self.labels, len(predictor.classes))
+                for outputs, own, filenames in computed(predictor, self.data, split, batch_size, embedder):
+                    labels, known = task.renumbered(own, self.labels, len(predictor.classes))
                     masks.append(known)
-                    if names := [name.decode() for name in filenames.numpy()[known]]:
-                        outputs = {key: rows[known] for key, rows in predictor.compute(images).items()}
-                        yield outputs, labels[known], names
+                    if names := list(itertools.compress(filenames, known)):
+                        yield {key: rows[known] for key, rows in outputs.items()}, labels[known], names
                     advance(len(labels))
 
         with progress("Evaluating", self.count) as advance, naming_damage(self.data):
-            return predictor.task.collect(batches()), np.flatnonzero(np.concatenate(masks))
+            return outcomes_of(predictor.task, batches()), np.flatnonzero(np.concatenate(masks))
 
     def records(self, positions: Sequence[int]) -> Iterator[Record]:
         return self.data.read_records(self.splits, positions)

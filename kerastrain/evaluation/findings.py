@@ -1,5 +1,7 @@
 """What the numbers mean, in sentences."""
 
+from typing import NamedTuple
+
 from kerastrain.evaluation.results import SEEN_NAME
 from kerastrain.tasks.results import Finding, Scores
 
@@ -9,6 +11,25 @@ def findings(scores: Scores) -> list[Finding]:
     checks = (seen_in_training, _own_splits, _left_out)
     found = [finding for check in checks if (finding := check(scores))] + scores.findings()
     return sorted(found, key=lambda finding: not finding.warning)
+
+
+class CrossValidated(NamedTuple):
+    figure: str
+    interval: str
+    line: str
+
+
+def cross_validated(scores: Scores) -> CrossValidated | None:
+    if (found := scores.cross_validation) is None:
+        return None
+    style = ".1%" if found["headline"].endswith("%") else ".3f"
+    low, high = (format(end, style) for end in found["interval"])
+    return CrossValidated(
+        format(found["score"], style),
+        f"{low.rstrip('%')}–{high}",
+        f"{found['headline']} in {found['folds']}-fold cross-validation on {found['num_examples']:,} "
+        f"training images (95% interval {low} to {high})",
+    )
 
 
 def seen_in_training(scores: Scores) -> Finding | None:
@@ -35,7 +56,8 @@ def _own_splits(scores: Scores) -> Finding | None:
     if "train" in scores.data["splits"]:
         text = "The model was trained on images scored here, so expect less on new ones."
         return None if counted else Finding(text, True)
-    if "validation" in scores.data["splits"]:
+    only_head = scores.model.get("step") == 0 and scores.model.get("checkpoint", "").startswith("step-")
+    if "validation" in scores.data["splits"] and not only_head:
         return Finding(
             "Validation images also pick the best checkpoint, so this score can run a little high."
         )

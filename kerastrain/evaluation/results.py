@@ -66,6 +66,10 @@ def read_answers(folder: Path, column: str) -> Iterator[tuple[str, str, float]]:
 
 def _write_predictions(path: Path, outcomes: Outcomes, classes: list[str]) -> None:
     columns = {"filename": outcomes.filenames, **outcomes.columns(classes)}
+    if outcomes.familiarity is not None:
+        columns["familiarity"] = outcomes.familiarity.tolist()
+    if outcomes.accepted is not None:
+        columns["accepted"] = outcomes.accepted.astype(int).tolist()
     with csv_rows(path, columns) as write:
         for row in zip(*columns.values(), strict=True):
             write(row)

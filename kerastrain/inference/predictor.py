@@ -23,6 +23,7 @@ from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import builder_for
 from kerastrain.runtime import cores
 from kerastrain.tasks import Task
+from kerastrain.tasks.results import VERDICTS
 from kerastrain.training.state import restore_for_inference
 
 Outputs = dict[str, tf.Tensor]
@@ -45,7 +46,8 @@ class Predictor:
     model: Network | Callable[[tf.Tensor], Outputs] = dataclasses.field(repr=False)
     preprocessing: Preprocessing
     task: Task
-    # JSON values: run_dir, model, checkpoint, step, weights_sha256, data_fingerprint, versions, export_dir.
+    # JSON values: run_dir, model, checkpoint, step, weights_sha256, data_fingerprint, versions, and
+    # where they apply, decisions and export_dir.
     provenance: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     familiarity: Familiarity | None = dataclasses.field(default=None, repr=False)  # An export holds its own.
     pixel_range: tuple[int, int] = FULL_RANGE  # the samples of a 16-bit image that are black and white
@@ -54,6 +56,7 @@ class Predictor:
     def of_run(cls, folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> "Predictor":
         """Rebuilds the network in float32, with averaged weights where the run keeps them.
 
+        Nothing is calibrated here: `workflows.load.open_run` gives the answers that users get.
         `model` is the object that `train` was given, for a run that could not store it.
         """
         record = folder.read_record()
@@ -132,13 +135,17 @@ class Predictor:
 
     def compute(self, images: tf.Tensor) -> Arrays:
         """Runs `forward`, and refuses what a diverged network gives."""
-        outputs = {key: np.asarray(value) for key, value in self.forward(images).items()}
-        if not all(np.isfinite(values).all() for values in outputs.values()):
-            raise KerastrainError(
-                "The model's outputs are not finite numbers, so its training diverged. "
-                "Use an earlier --checkpoint, or train again with a lower --learning_rate."
-            )
-        return outputs
+        return _finite(self.forward(images))
+
+    def compute_from(self, features: np.ndarray) -> Arrays:
+        """What `compute` gives for the images whose `embedding` this is. It needs a run's network."""
+        assert isinstance(self.model, Network)
+        return _finite(self._from_features(self.model.head, tf.constant(features)))
+
+    @property
+    def verdicts(self) -> list[str]:
+        """Which of `familiarity` and `accepted` the model gives."""
+        return self.provenance.get("decisions", {}).get("answers", [])
 
     @property
     def batch_size(self) -> int:
@@ -172,7 +179,9 @@ class Predictor:
         except InputError:  # A user's network need not have parts.
             logits = network.model(images, training=False)
             return self.outputs(logits) | {"logits": logits}
-        features = backbone(images, training=False)
+        return self._from_features(head, backbone(images, training=False))
+
+    def _from_features(self, head: keras.Model, features: tf.Tensor) -> Outputs:
         logits = head(features, training=False)
         return self.outputs(logits, features) | {"logits": logits, "embedding": features}
 
@@ -184,7 +193,7 @@ class Predictor:
         }
 
     def _answers_of(self, outputs: Outputs) -> Outputs:
-        served = (*self.task.served, "familiarity", "accepted")
+        served = (*self.task.served, *VERDICTS)
         return {key: outputs[key] for key in served if key in outputs} | self.task.text_outputs(outputs)
 
     def _gathered(self, given: Any, pick: Callable[[Arrays], Arrays]) -> Arrays:
@@ -194,6 +203,16 @@ class Predictor:
                 raise InputError(f"Cannot read {describe(images[index], index)}: {row}.")
             rows.append({key: np.asarray(value) for key, value in pick(row).items()})
         return {key: np.stack([row[key] for row in rows]) for key in rows[0]}
+
+
+def _finite(tensors: Outputs) -> Arrays:
+    outputs = {key: np.asarray(value) for key, value in tensors.items()}
+    if not all(np.isfinite(values).all() for values in outputs.values()):
+        raise KerastrainError(
+            "The model's outputs are not finite numbers, so its training diverged. "
+            "Use an earlier --checkpoint, or train again with a lower --learning_rate."
+        )
+    return outputs
 
 
 def _as_text(values: np.ndarray) -> np.ndarray:

@@ -79,6 +79,11 @@ class RunFolder:
         return self.path / "held_out.safetensors"
 
     @property
+    def decisions(self) -> Path:
+        """Holds the calibration, thresholds and familiarity of each set of weights that has been used."""
+        return self.path / "decisions"
+
+    @property
     def trials(self) -> Path:
         """Holds the runs of the search and of --folds, and their results."""
         return self.path / "trials"

@@ -15,6 +15,7 @@ from kerastrain.tasks import NEWEST_FORMAT, Task, read_task
 
 # `trained` means that the evaluation and the export are still to do.
 State = Literal["training", "paused", "trained", "finished"]
+_AS_RELEASED = {"best_metric": "accuracy", "calibrate": False, "familiarity": False}
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,8 @@ class RunRecord:
             path, NEWEST_FORMAT, lambda fields: msgspec.convert(fields, cls), "Restore it from a copy."
         )
         record.settings.setdefault("conversion_version", 1)  # Release 0.1 had one way, and did not name it.
+        if record.folder is None:  # Its runs keep their best checkpoint and their answers.
+            record.settings.update(_AS_RELEASED | record.settings)
         return record._moved_to(path.parent.resolve())
 
     def _moved_to(self, folder: Path) -> "RunRecord":

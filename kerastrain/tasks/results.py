@@ -11,6 +11,9 @@ import numpy as np
 
 from kerastrain.charts import Formatter
 
+# The answers that a model of any task may give besides its task's own.
+VERDICTS = ("familiarity", "accepted")
+
 
 @dataclass(frozen=True)
 class Mistake:
@@ -27,13 +30,16 @@ class Outcomes(abc.ABC):
     """What the model said about each example."""
 
     filenames: list[str]
+    # These are None where the model does not give them.
+    familiarity: np.ndarray | None = field(default=None, kw_only=True)
+    accepted: np.ndarray | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.filenames)
 
     def only(self, kept: np.ndarray) -> Self:
         """The outcomes that the mask marks. Every other field is an array with a row for each example."""
-        arrays = {name: rows[kept] for name, rows in vars(self).items() if name != "filenames"}
+        arrays = {name: rows[kept] for name, rows in vars(self).items() if isinstance(rows, np.ndarray)}
         return type(self)(list(itertools.compress(self.filenames, kept)), **arrays)
 
     @abc.abstractmethod
@@ -88,6 +94,8 @@ class Scores(abc.ABC):
     model: dict[str, Any] = field(default_factory=dict, repr=False)
     output: Path | None = None
     seen_in_training: int | None = None  # None when the run's images are not known
+    cross_validation: dict[str, Any] | None = field(default=None, repr=False)  # of the run's training images
+    decisions: dict[str, Any] | None = field(default=None, repr=False)  # see `evaluation.achieved`
 
     @property
     @abc.abstractmethod
@@ -132,6 +140,9 @@ class Prediction(abc.ABC):
 
     filename: str
     error: str | None = field(default=None, kw_only=True)
+    # These are None where the model does not give them.
+    familiarity: float | None = field(default=None, kw_only=True)
+    accepted: bool | None = field(default=None, kw_only=True)
 
     @property
     @abc.abstractmethod

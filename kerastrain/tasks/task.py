@@ -128,6 +128,15 @@ class Task(abc.ABC):
     def loss(self, config: LossConfig, counts: Sequence[int]) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
         """A function of targets and logits that gives a float32 loss for each example."""
 
+    def best_metric(self, flag: str) -> str:
+        """The metric that a value of --best_metric names."""
+        if flag != "auto" and flag not in self.best_metrics:
+            raise InputError(
+                f"--best_metric={flag} is not a metric of the task {self.name}. "
+                f"Use auto, {', '.join(self.best_metrics)}."
+            )
+        return next(iter(self.best_metrics)) if flag == "auto" else flag
+
     def tally(self, best_metric: str) -> Tally | None:
         """What validation must count to give that metric, if it is no mean that training logs anyway."""
         return None
@@ -155,6 +164,10 @@ class Task(abc.ABC):
     def fitted_notes(self) -> list[tuple[str, bool]]:
         """Sentences on what `fitted` learnt, each with whether it is a warning."""
         return []
+
+    def target_trials(self, outcomes: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """Marks the examples that a fitted target is about, and those that went right. None without one."""
+        return None
 
     @abc.abstractmethod
     def head_loss(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

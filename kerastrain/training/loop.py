@@ -30,6 +30,7 @@ def run_loop(
     steps_per_epoch: int | None = None,
     validation: Source | None = None,
     validate_every_epochs: int = 1,
+    validate_first: bool = False,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     eager: bool = False,
     position: Position | None = None,
@@ -41,6 +42,7 @@ def run_loop(
     A callback with an `every_steps` attribute has its batch hooks run at least at those multiples (at any
     step if it is None); one without gets every step, and the batch in `self.model.context`.
     Batches are copied to the GPUs ahead of their step. `prepare` is then applied to each, on its device.
+    `validate_first` also validates at step 0, which only the callbacks' test hooks see.
     """
     if (steps is None) == (epochs is None):
         raise InputError("run_loop needs either steps or epochs.")
@@ -64,7 +66,9 @@ def run_loop(
     )
     runner = Runner(model, eager=eager, prepare=prepare)
     with naming_xla(model):
-        _Loop(context, cluster, runner, validation, validate_every_epochs).run(position or Position())
+        _Loop(context, cluster, runner, validation, validate_every_epochs).run(
+            position or Position(), validate_first
+        )
     return context
 
 
@@ -89,7 +93,7 @@ class _Loop:
             verbose=1,
         )
 
-    def run(self, position: Position) -> None:
+    def run(self, position: Position, validate_first: bool) -> None:
         context, source = self.context, self.context.dataset
         context.step, context.closed_at, context.outputs = position.step, position.closed_at, position.logs
         self.model.context, self.model.stop_training = context, position.ended
@@ -100,6 +104,8 @@ class _Loop:
         for name, callback in context.stateful_callbacks().items():
             if name in position.callbacks:
                 callback.set_state(position.callbacks[name])
+        if validate_first and context.step == 0 and self.validation is not None:
+            self.validate(self.validation)
         while not (self.agree() or context.finished):
             self.run_epoch(batches)
         self.callbacks.on_train_end(context.outputs)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerastrain.errors import InputError
+from kerastrain.tasks.task import Tally
 
 Measure = Callable[[Any, Any], tf.Tensor]
 
@@ -79,6 +80,22 @@ def _per_example(function: Measure) -> Measure:
         return tf.reduce_mean(values, range(1, values.shape.rank)) if values.shape.rank > 1 else values
 
     return measure
+
+
+class Counts:
+    """A task's `Tally` summed over the validation batches. Every replica holds the whole sums."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
+        self.sums = tf.Variable(tf.zeros(tally.shape, tf.float64), trainable=False)
+
+    def add(self, counts: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Adds one step's counts, and returns the metrics so far."""
+        self.sums.assign_add(tf.cast(counts, tf.float64))
+        return self.tally.read(tf.identity(self.sums))
+
+    def clear(self) -> None:
+        self.sums.assign(np.zeros(self.sums.shape))
 
 
 class Totals:

@@ -13,6 +13,7 @@ import tensorflow as tf
 from kerastrain.errors import InputError
 from kerastrain.models.graph import every_layer
 from kerastrain.models.precision import on_cpu
+from kerastrain.tasks.task import Tally
 from kerastrain.training import objectives, private
 from kerastrain.training.averaging import Averager
 
@@ -47,6 +48,7 @@ class TrainStep(keras.Model):
         optimizer: A Keras optimizer. Its clipping acts on the summed, unscaled gradients.
         metrics: "accuracy", or functions of (targets, outputs), whose means are logged. With one output
             unit or a binary loss, "accuracy" takes above 0.5 for yes, or above 0 if the loss takes logits.
+        tally: Counts for validation metrics that are no mean over the examples, such as balanced accuracy.
         schedule: The learning rate as a function of the step, counted from 0, skipped or not.
         loss_scale: "dynamic", a fixed number, None, or "auto": dynamic if a layer computes in float16.
         sens: A factor on the gradients.
@@ -63,6 +65,7 @@ class TrainStep(keras.Model):
         optimizer: keras.optimizers.Optimizer | str,
         *,
         metrics: Sequence[str | objectives.Measure] | Mapping[str, objectives.Measure] = (),
+        tally: Tally | None = None,
         schedule: Callable[[tf.Tensor], tf.Tensor] | None = None,
         averagers: Sequence[Averager] = (),
         loss_scale: str | float | None = "auto",
@@ -85,6 +88,7 @@ class TrainStep(keras.Model):
         self._measures = objectives.as_metrics(metrics, loss)
         self.counters = Counters()
         self.totals, self._test_totals = (objectives.Totals(["loss", *self._measures]) for _ in range(2))
+        self._test_counts = objectives.Counts(tally) if tally else None
 
         layers = every_layer(network)
         # Synchronised BatchNorm talks to other replicas, which it cannot do in a loop or under XLA.
@@ -182,7 +186,10 @@ class TrainStep(keras.Model):
         outputs = self._forward(inputs, training=False)
         losses = self._with_penalties(self.example_losses(targets, outputs))
         weights = tf.ones_like(losses) if weights is None else tf.cast(weights, tf.float32)
-        return self._test_totals.add(_sum_across_replicas(self._sums(losses, targets, outputs, weights)))
+        counted = self._test_counts
+        counts = counted.tally.count(targets, outputs, weights) if counted else None
+        sums, counts = _sum_across_replicas((self._sums(losses, targets, outputs, weights), counts))
+        return (counted.add(counts) if counted else {}) | self._test_totals.add(sums)
 
     def reset_metrics(self) -> None:
         self.totals.reset()
@@ -190,6 +197,8 @@ class TrainStep(keras.Model):
 
     def reset_test_metrics(self) -> None:
         self._test_totals.clear()
+        if self._test_counts:
+            self._test_counts.clear()
 
     def averaged_values(self) -> list[tuple[keras.Variable, tf.Tensor]]:
         """Returns the values that evaluation and the export use in place of the live weights."""

@@ -15,15 +15,18 @@ from kerastrain.config.data import ConversionConfig, is_named
 from kerastrain.config.evaluation import EvalConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results
+from kerastrain.evaluation.achieved import achieved
 from kerastrain.evaluation.examples import Examples, splits_of
 from kerastrain.evaluation.matching import match_outputs
 from kerastrain.evaluation.report import page, pictures
+from kerastrain.inference.decisions import Decisions
+from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.training import augmented_samples
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.manifest import SPLITS
 from kerastrain.runs.folder import RunFolder
-from kerastrain.tasks.results import Scores
+from kerastrain.tasks.results import Outcomes, Scores
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.lineage import trained_images
 from kerastrain.workflows.load import open_predictor, run_data, split_as_run
@@ -34,11 +37,18 @@ _MISTAKES_SHOWN = 48
 _SAMPLES_SHOWN = 24
 
 
-def evaluate_own(folder: RunFolder, predictor: Predictor, data: DataSet, split: str, output: Path) -> Scores:
+def evaluate_own(
+    folder: RunFolder,
+    predictor: Predictor,
+    data: DataSet,
+    split: str,
+    output: Path,
+    embedder: Embedder | None = None,
+) -> Scores:
     """Scores a model on its own run's data, and writes the three result files into `output`."""
     source = _run_source(folder) or str(data.folder)
     examples = Examples(data, split, source, np.arange(len(predictor.classes)), trained_on=True)
-    return _evaluate(folder, predictor, examples, output)
+    return _evaluate(folder, predictor, examples, output, embedder=embedder)
 
 
 def run(config: EvalConfig, model: Any = None) -> Scores:
@@ -135,8 +145,9 @@ def _evaluate(
     examples: Examples,
     output: Path,
     batch_size: int | None = None,
+    embedder: Embedder | None = None,
 ) -> Scores:
-    outcomes, positions = examples.answer(predictor, batch_size or predictor.batch_size)
+    outcomes, positions = examples.answer(predictor, batch_size or predictor.batch_size, embedder)
     own_source = folder is not None and examples.source == _run_source(folder)
     learnt = trained_images(folder) if folder else None
     seen = np.zeros(len(positions), bool)
@@ -158,6 +169,7 @@ def _evaluate(
         seen_in_training=None if learnt is None else int(seen.sum()),
         model=predictor.provenance,
         output=output,
+        **_decisions(folder, predictor, examples, outcomes, positions, seen),
     )
     worst = outcomes.mistakes(predictor.classes, _MISTAKES_SHOWN)
     records = examples.records([int(positions[mistake.index]) for mistake in worst])
@@ -167,6 +179,33 @@ def _evaluate(
     results.write_seen(output, outcomes.filenames, seen)
     results.write_results(output, scores, outcomes, page.render(title, scores, mistakes, training))
     return scores
+
+
+def _decisions(
+    folder: RunFolder | None,
+    predictor: Predictor,
+    examples: Examples,
+    outcomes: Outcomes,
+    positions: np.ndarray,
+    seen: np.ndarray,
+) -> dict[str, Any]:
+    """The scores' `decisions` and `cross_validation`."""
+    if (summary := predictor.provenance.get("decisions")) is None:
+        return {}
+    catalog = examples.data.catalog(*examples.splits)
+    stored = Decisions.read(folder, predictor) if folder else None
+    if stored is not None and stored.summary["fitted_on"] == summary["fitted_on"]:
+        fitted = catalog.among(stored.digests)
+    else:  # An export alone knows its images only by their splits.
+        used = {"train", *(summary["fitted_on"] or {}).get("splits", ())} if examples.trained_on else set()
+        counts = [examples.data.manifest.splits[split].num_examples for split in examples.splits]
+        fitted = np.repeat([split in used for split in examples.splits], counts)
+    stored = stored if stored and stored.summary == summary else None  # An older export has another target.
+    groups, crossed = catalog.groups[positions], stored.cross_fitted if stored else None
+    return {
+        "decisions": achieved(predictor, outcomes, groups, seen, fitted[positions], crossed),
+        "cross_validation": stored and stored.cross_validation,
+    }
 
 
 def _training(folder: RunFolder, data: DataSet) -> page.Training:

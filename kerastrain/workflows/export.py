@@ -36,7 +36,7 @@ from kerastrain.serving.verify import verify
 from kerastrain.serving.verify_file import explaining_failure, verify_file
 from kerastrain.serving.warmup import write_warmup
 from kerastrain.version import VERSION
-from kerastrain.workflows.load import run_data
+from kerastrain.workflows.load import open_run, run_data
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ def run(config: ExportConfig, model: Any = None) -> Export:
     folder, serving = RunFolder(config.run_dir), config.serving
     versions.require_usable(serving.export_dir or folder.export)
     held_out = None if serving.quantize == "none" else _held_out(folder)
-    predictor = Predictor.of_run(folder, serving.checkpoint, model)
+    predictor = open_run(folder, serving.checkpoint, model)
     return publish(predictor, serving, folder.export, held_out=held_out)
 
 

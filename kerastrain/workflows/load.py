@@ -1,12 +1,14 @@
 """Opens what a run left behind: its model, from a checkpoint or an export, and its data."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from kerastrain.config.data import ConversionConfig
 from kerastrain.config.evaluation import PredictorConfig
 from kerastrain.config.serving import FILE_FORMATS, FORMAT_BY_SUFFIX, FORMATS, SAVED_MODEL
-from kerastrain.errors import InputError
+from kerastrain.errors import InputError, KerastrainError
+from kerastrain.inference.decisions import Decisions, path_of
 from kerastrain.inference.predictor import Predictor
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
@@ -14,6 +16,9 @@ from kerastrain.serving import versions
 from kerastrain.serving.formats.model_file import open_model_file
 from kerastrain.serving.formats.saved_model import open_saved_model
 from kerastrain.workflows.convert import open_data, with_unseen_held_out
+from kerastrain.workflows.decide import cached_features, decide, wants_decisions
+
+log = logging.getLogger(__name__)
 
 
 def open_predictor(config: PredictorConfig, model: Any = None) -> Predictor:
@@ -21,7 +26,31 @@ def open_predictor(config: PredictorConfig, model: Any = None) -> Predictor:
     if config.export_dir is not None:
         return open_export(config.export_dir)
     assert config.run_dir is not None
-    return Predictor.of_run(RunFolder(config.run_dir), config.checkpoint, model)
+    return open_run(RunFolder(config.run_dir), config.checkpoint, model)
+
+
+def open_run(folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> Predictor:
+    """A checkpoint with its calibration and thresholds, which are fitted now if these weights have none."""
+    predictor, record = Predictor.of_run(folder, checkpoint, model), folder.read_record()
+    if not wants_decisions(record):
+        return predictor
+    decisions = Decisions.read(folder, predictor)
+    if decisions is not None and decisions.summary["settings"] == record.config.decisions.values():
+        return decisions.applied_to(predictor)
+    log.info("Calibrating the weights of step %s.", f"{predictor.provenance['step']:,}")
+    try:
+        data = run_data(folder)
+    except InputError as error:
+        raise InputError(
+            f"{predictor.provenance['checkpoint']} is not calibrated yet, and the data that {folder.path} "
+            f"was trained on has changed or gone ({record.config.data}). Put it back, or use an export."
+        ) from error
+    decisions = decide(folder, predictor, data, cached_features(record, predictor), model)
+    try:
+        decisions.write(path_of(folder, predictor))
+    except KerastrainError as error:  # A run that is read-only can still be used.
+        log.debug("%s", error)
+    return decisions.applied_to(predictor)
 
 
 def open_export(place: Path) -> Predictor:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,10 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
     rows: list[Prediction] = []
     errors = 0
     columns = predictor.task.prediction_columns(top_k)
-    with _writer(config, columns, rows) as write, progress("Predicting", len(files)) as advance:
+    with (
+        _writer(config, columns, predictor.verdicts, rows) as write,
+        progress("Predicting", len(files)) as advance,
+    ):
         for prediction in classify(predictor, files, top_k, config.predictor.batch_size):
             write(prediction)
             errors += prediction.error is not None
@@ -52,15 +55,18 @@ def classify(
 ) -> Iterator[Prediction]:
     """Yields one prediction for each file, in order."""
     for path, row in zip(files, predictor.each(files, batch_size), strict=True):
-        yield predictor.task.prediction(str(path), row, top_k)
+        verdicts = {} if isinstance(row, str) else {name: row[name].item() for name in predictor.verdicts}
+        yield replace(predictor.task.prediction(str(path), row, top_k), **verdicts)
 
 
 @contextlib.contextmanager
-def _writer(config: PredictConfig, columns: list[str], rows: list[Prediction]) -> Iterator[answers.Write]:
+def _writer(
+    config: PredictConfig, columns: list[str], verdicts: list[str], rows: list[Prediction]
+) -> Iterator[answers.Write]:
     if config.output is None:
         yield rows.append
         return
     with storage.publishing(config.output) as partial:
-        with answers.writing(partial, columns) as write:
+        with answers.writing(partial, columns, verdicts) as write:
             yield write
         config.require_free_output()  # Something else may have made it meanwhile.

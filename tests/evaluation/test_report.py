@@ -130,7 +130,7 @@ def test_it_fits_a_phone_and_a_desk_with_every_picture_drawn(seen):
     for case, found in seen.items():
         assert found["overflow"] == 0, case
         assert min(found["images"]) > 0, case
-        assert len(found["charts"]) == 7, case
+        assert len(found["charts"]) == 9, case
         assert min(found["charts"]) > 250, case
 
 

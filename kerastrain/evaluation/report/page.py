@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from kerastrain import charts
-from kerastrain.evaluation.findings import findings
+from kerastrain.evaluation.findings import cross_validated, findings
 from kerastrain.evaluation.report import curves
 from kerastrain.evaluation.report.pictures import Picture, data_url
 from kerastrain.records.exclusion import as_line
@@ -45,6 +45,7 @@ def render(
             scores=scores,
             names=scores.classes,
             findings=findings(scores),
+            folded=cross_validated(scores),
             mistakes=mistakes,
             curves=curves.training_curves(training.metrics, scores.model.get("step"), scores.curves),
             samples=training.samples,

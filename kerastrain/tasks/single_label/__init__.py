@@ -122,6 +122,15 @@ class SingleLabel(Task):
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets
 
+    def target_trials(self, outcomes: SingleLabelOutcomes) -> tuple[np.ndarray, np.ndarray] | None:
+        if self.operating_point is None:
+            return None
+        if self.positive is None:
+            assert outcomes.accepted is not None
+            return outcomes.accepted, outcomes.correct
+        about = outcomes.labels if self.operating_point.rate == "recall" else outcomes.predicted
+        return about == self.positive, outcomes.correct
+
     def outputs(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         import tensorflow as tf
 
@@ -162,10 +171,10 @@ class SingleLabel(Task):
         return {"class_name": tf.gather(self.served_names, outputs["class_id"])}
 
     def collect(self, batches: Iterable[Answered]) -> SingleLabelOutcomes:
-        return collect((outputs["log_probabilities"], labels, names) for outputs, labels, names in batches)
+        return collect((x["log_probabilities"], labels, names, x["class_id"]) for x, labels, names in batches)
 
     def score(self, outcomes: SingleLabelOutcomes, split: str) -> SingleLabelScores:
-        return score(outcomes, self.classes, split)
+        return score(outcomes, self.classes, split, self.positive)
 
     def describe(self, target: np.ndarray) -> str:
         return self.classes[int(target)]

@@ -30,11 +30,13 @@ def summary(scores: SingleLabelScores) -> Summary:
     lines.append(("(macro average)", macro.precision, macro.recall, macro.f1, scores.num_examples))
     low, high = scores.accuracy_interval
     top5 = f", top-5 {scores.top5_accuracy:.2%}" if len(scores.per_class) > 5 else ""
+    area = "" if scores.roc_auc is None else f", ROC AUC {scores.roc_auc:.4f}"
     return Summary(
         (heading, "Precision", "Recall", "F1", "Images"),
         [(name, *(f"{rate:.3f}" for rate in rates), f"{count:,}") for name, *rates, count in lines],
         [
             f"{scores.headline} on {scores.images} (95% interval {low:.1%} to {high:.1%})",
+            f"Balanced accuracy {scores.balanced_accuracy:.2%}{area}",
             f"Loss {scores.loss:.4f}{top5}, calibration error {scores.calibration_error:.1%}",
         ],
     )
@@ -54,7 +56,7 @@ def _baseline(scores: SingleLabelScores) -> Finding | None:
         return Finding(f"Not clearly better than always answering '{largest.name}' ({share:.1%}).", True)
     if share > 0.6:
         return Finding(
-            f"Always answering '{largest.name}' would score {share:.1%}; macro F1 is a fairer guide."
+            f"Always answering '{largest.name}' would score {share:.1%}; balanced accuracy is a fairer guide."
         )
     return None
 

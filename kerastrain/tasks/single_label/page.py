@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from kerastrain.charts import Axis, Chart, Series, chart, percent, share_axis
 from kerastrain.tasks.single_label import confusion
+from kerastrain.text import printable
 
 if TYPE_CHECKING:
     from kerastrain.tasks.single_label.scores import SingleLabelScores
@@ -21,10 +22,28 @@ def page(scores: SingleLabelScores) -> dict[str, Any]:
         "overview": overview,
         "pairs": scores.mistakes[: 18 if overview else max(5, len(scores.per_class))].tolist(),
         "usual": confusion.usual_mistakes(scores),
+        "ranking": ranking_charts(scores),
         "reliability": reliability_diagram(scores),
         "coverage": coverage_curve(scores),
         "thresholds": [row for row in scores.coverage if row.threshold in _THRESHOLDS_SHOWN],
     }
+
+
+def ranking_charts(scores: SingleLabelScores) -> list[Chart]:
+    """The ROC curves, and precision against recall."""
+    rocs, precisions = [], []
+    for curve, style in zip(scores.ranking, ("main", "second"), strict=False):
+        name = "mean of classes" if curve.name is None else printable(curve.name)
+        corners = [(0.0, 0.0), *zip(curve.false_positive_rate, curve.recall, strict=True), (1.0, 1.0)]
+        rocs.append(Series(name, corners, style))
+        precisions.append(Series(name, list(zip(curve.recall, curve.precision, strict=True)), style))
+    if not rocs:
+        return []
+    axis, chance = Axis.over(0, 1, percent), Series("chance", [(0, 0), (1, 1)], "guide")
+    return [
+        chart("Recall against false positives (ROC)", [*rocs, chance], axis, axis, "false positive rate"),
+        chart("Precision against recall", precisions, axis, axis, "recall"),
+    ]
 
 
 def reliability_diagram(scores: SingleLabelScores) -> Chart:

@@ -18,7 +18,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class ClassPrediction(Prediction):
-    top: tuple[Choice, ...] = ()  # most probable first
+    top: tuple[Choice, ...] = ()  # the answer, and then the most probable others
 
     @property
     def text(self) -> str:
@@ -39,6 +39,7 @@ def columns(top_k: int) -> list[str]:
 
 
 def choices(outputs: Mapping[str, np.ndarray], classes: Sequence[str], top_k: int) -> tuple[Choice, ...]:
-    labels = np.argsort(-outputs["log_probabilities"], kind="stable")[:top_k].tolist()
+    others = np.arange(len(classes)) != outputs["class_id"]
+    labels = np.lexsort((-outputs["log_probabilities"], others))[:top_k].tolist()
     probabilities = np.exp(outputs["log_probabilities"][labels], dtype=float).tolist()
     return tuple(map(Choice, (classes[label] for label in labels), labels, probabilities))

@@ -1,7 +1,7 @@
 """The metrics of one evaluation."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,26 @@ from kerastrain.significance import wilson_interval
 from kerastrain.tasks.results import Finding, Mistake, Outcomes, Scores, Summary, Yardstick
 from kerastrain.tasks.single_label.findings import findings, summary
 from kerastrain.tasks.single_label.page import page
+from kerastrain.tasks.single_label.ranking import Curve, class_curves, log_odds, shown
 
 CALIBRATION_BINS = 15
 # Past this the full matrix would fill 50 MB with zeros; predictions.csv holds the same facts.
 MAX_MATRIX_CLASSES = 5000
+# Ranking needs a number for every example and class. Past either of these limits, 200 MB, it is left out.
+MAX_RANKED_CLASSES, _MAX_RANKED_VALUES = 250, 50_000_000
 THRESHOLDS = (*(step / 100 for step in range(100)), 0.995, 0.999)
 
 
 @dataclass(frozen=True)
 class SingleLabelOutcomes(Outcomes):
-    """What the model said about each example: a few numbers each, however many classes there are."""
+    """What the model said about each example. With many classes, that is only a few numbers."""
 
     labels: np.ndarray
     predicted: np.ndarray
     confidence: np.ndarray  # the probability of the predicted class
     losses: np.ndarray  # minus the log of the label's probability
-    ranks: np.ndarray  # classes placed ahead of the label; 0 when the answer is right
+    ranks: np.ndarray  # classes that are more probable than the label
+    log_odds: np.ndarray  # `[N, K]`, or `[N, 0]` where that would be too large
 
     @property
     def correct(self) -> np.ndarray:
@@ -61,20 +65,30 @@ class SingleLabelOutcomes(Outcomes):
         }
 
 
-def collect(batches: Iterable[tuple[np.ndarray, np.ndarray, Sequence[str]]]) -> SingleLabelOutcomes:
-    """Reduces batches of (log probabilities `[N, K]`, labels, file names) as they come."""
+def collect(batches: Iterable[Sequence[Any]]) -> SingleLabelOutcomes:
+    """Reduces batches of (log probabilities `[N, K]`, labels, file names) as they come.
+
+    A fourth item gives the answers, where they may not be the most probable classes.
+    """
     filenames: list[str] = []
     columns = []
-    for log_probabilities, labels, names in batches:
+    odds: list[np.ndarray] = []
+    for log_probabilities, labels, names, *given in batches:
+        predicted = given[0] if given else log_probabilities.argmax(axis=1)
         own = np.take_along_axis(log_probabilities, labels[:, None], axis=1)
         # A tie goes to the lower class number, as it does in argmax.
         earlier = np.arange(log_probabilities.shape[1]) < labels[:, None]
         ranks = ((log_probabilities > own) | (log_probabilities == own) & earlier).sum(axis=1)
-        confidence = np.exp(log_probabilities.max(axis=1).astype(np.float64))
+        confidence = np.exp(log_probabilities[np.arange(len(labels)), predicted].astype(np.float64))
         losses = 0.0 - own[:, 0].astype(np.float64)
-        columns.append((labels.astype(np.int64), log_probabilities.argmax(axis=1), confidence, losses, ranks))
+        columns.append((labels.astype(np.int64), predicted, confidence, losses, ranks))
         filenames.extend(names)
-    return SingleLabelOutcomes(filenames, *(np.concatenate(column) for column in zip(*columns, strict=True)))
+        width = log_probabilities.shape[1]
+        if width <= MAX_RANKED_CLASSES and width * len(filenames) <= _MAX_RANKED_VALUES:
+            odds.append(log_odds(log_probabilities))
+        else:
+            odds = [np.zeros((len(filenames), 0), np.float32)]
+    return SingleLabelOutcomes(filenames, *map(np.concatenate, (*zip(*columns, strict=True), odds)))
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,9 @@ class ClassScores:
     f1: float
     support: int
     predicted: int
+    # Against the other classes. None without examples on both sides, or with too many classes to rank.
+    roc_auc: float | None = None
+    average_precision: float | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +152,8 @@ class SingleLabelScores(Scores):
     accuracy: float
     accuracy_interval: tuple[float, float]
     top5_accuracy: float
+    balanced_accuracy: float  # the mean recall of the classes that occur as a label
+    roc_auc: float | None  # the mean over those classes
     macro: Average  # over the classes that occur as a label or as an answer
     weighted: Average
     calibration_error: float
@@ -142,6 +161,7 @@ class SingleLabelScores(Scores):
     per_class: tuple[ClassScores, ...] = field(repr=False)
     reliability: tuple[Bin, ...] = field(repr=False)
     coverage: tuple[Coverage, ...] = field(repr=False)
+    ranking: tuple[Curve, ...] = field(repr=False)
     # Rows of (label, predicted, count) for the cells that are not zero, largest first.
     confusions: np.ndarray = field(repr=False, compare=False)
 
@@ -185,27 +205,36 @@ class SingleLabelScores(Scores):
         return values | {"confusion_matrix": self.confusion_matrix if small else None}
 
 
-def score(outcomes: SingleLabelOutcomes, classes: Sequence[str], split: str) -> SingleLabelScores:
+def score(
+    outcomes: SingleLabelOutcomes, classes: Sequence[str], split: str, positive: int | None = None
+) -> SingleLabelScores:
     correct, total = outcomes.correct, len(outcomes)
     support = np.bincount(outcomes.labels, minlength=len(classes))
     predicted = np.bincount(outcomes.predicted, minlength=len(classes))
     hits = np.bincount(outcomes.labels[correct], minlength=len(classes))
     rates = np.array([hits, hits, 2 * hits]) / np.maximum([predicted, support, predicted + support], 1)
     reliability = _reliability(outcomes)
+    curves = class_curves(outcomes.log_odds, outcomes.labels, classes)
+    rows = list(map(ClassScores, classes, *rates.tolist(), support.tolist(), predicted.tolist()))
+    for label, curve in curves.items():
+        rows[label] = replace(rows[label], roc_auc=curve.roc_auc, average_precision=curve.average_precision)
     return SingleLabelScores(
         split=split,
         num_examples=total,
         accuracy=float(correct.mean()),
         accuracy_interval=wilson_interval(int(correct.sum()), total),
         top5_accuracy=float((outcomes.ranks < 5).mean()),
+        balanced_accuracy=float(rates[1, support > 0].mean()),
+        roc_auc=float(np.mean([curve.roc_auc for curve in curves.values()])) if curves else None,
         loss=float(outcomes.losses.mean()),
         macro=Average(*rates[:, support + predicted > 0].mean(axis=1).tolist()),
         weighted=Average(*(rates @ support / total).tolist()),
         calibration_error=sum(row.count * abs(row.accuracy - row.confidence) for row in reliability) / total,
         mean_confidence=float(outcomes.confidence.mean()),
-        per_class=tuple(map(ClassScores, classes, *rates.tolist(), support.tolist(), predicted.tolist())),
+        per_class=tuple(rows),
         reliability=reliability,
         coverage=_coverage(outcomes),
+        ranking=shown(curves, outcomes.labels, positive),
         confusions=_confusions(outcomes, len(classes)),
     )
 

@@ -50,7 +50,7 @@ class Recorder(Callback):
         row = {
             name: value
             for name, value in logs.items()
-            if name.removeprefix("val_") in self.model.totals.names
+            if name in self.model.totals.names or (name.startswith("val_") and name != "val_margin")
         }
         self._write("epoch", row | {"seconds": round(time.monotonic() - self.epoch_started, 3)})
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from kerastrain.config.training import CheckpointConfig
 from kerastrain.runs.checkpoints import Checkpoint, CheckpointFolder
+from kerastrain.tasks import Task
 from kerastrain.training import state
 from kerastrain.training.callbacks.base import Callback, Logs
 from kerastrain.training.callbacks.stopping import diverged
@@ -18,33 +19,65 @@ log = logging.getLogger(__name__)
 
 
 class Best(Callback):
-    """Saves the weights with the highest validation accuracy, and ends a run that stops improving."""
+    """Saves the weights that validate best, and ends a run that stops improving.
 
-    def __init__(self, checkpoints: CheckpointFolder, network: keras.Model, patience: int | None) -> None:
+    Under `--best_metric=auto`, later weights that score within chance of the peak replace it, since they
+    have trained longer and the peak is partly luck. Early stopping asks for the peak itself.
+    Weights that are validated at step 0 stand until they are beaten.
+    """
+
+    def __init__(
+        self,
+        checkpoints: CheckpointFolder,
+        network: keras.Model,
+        task: Task,
+        metric: str,
+        patience: int | None,
+    ) -> None:
         super().__init__()
         self.checkpoints, self.network, self.patience = checkpoints, network, patience
-        self.score: list[float] | None = None  # accuracy, then minus the loss to break ties
+        self.forgiving, self.metric = metric == "auto" and not patience, task.best_metric(metric)
+        self.sign = task.best_metrics[self.metric]
+        self.score: list[float] | None = (
+            None  # the peak: the signed metric, then minus the loss to break ties
+        )
+        self.margin: float | None = None
+        self.start: float | None = None  # the signed metric at step 0
         self.waited = 0
 
+    def on_test_end(self, logs: Logs) -> None:
+        if self.context.step == 0:
+            self._judge(logs)
+            self.start, self.waited = self.score[0] if self.score else None, 0
+
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if "val_accuracy" not in logs:
+        if "val_loss" not in logs:
             return
-        score = [logs["val_accuracy"], -logs["val_loss"]]
-        self.waited += 1
-        if np.isfinite(score).all() and (self.score is None or score > self.score):
-            self.score, self.waited = score, 0
-            if self.context.is_chief:
-                facts = {"step": self.context.step, "val_accuracy": score[0]}
-                Checkpoint(state.weights_of(self.network, self.model), facts).write(self.checkpoints.best)
+        self._judge({name.removeprefix("val_"): logs[name] for name in logs if name.startswith("val_")})
         if self.patience and self.waited >= self.patience and not self.context.finished:
-            log.info("Stopping early: no better validation accuracy in %d tries.", self.waited)
+            log.info("Stopping early: no better validation %s in %d tries.", self.metric, self.waited)
             self.context.request_stop()
 
     def get_state(self) -> dict[str, Any]:
-        return {"score": self.score, "waited": self.waited}
+        return {"score": self.score, "waited": self.waited, "margin": self.margin, "start": self.start}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.score, self.waited = state["score"], state["waited"]
+        self.margin, self.start = state.get("margin"), state.get("start")
+
+    def _judge(self, metrics: Logs) -> None:
+        score = [self.sign * metrics[self.metric], -metrics["loss"]]
+        self.waited += 1
+        if not np.isfinite(score).all():
+            return
+        if self.score is None or score > self.score:
+            self.score, self.waited = score, 0
+            self.margin = metrics.get("margin") if self.forgiving else None
+        elif self.margin is None or score[0] < self.score[0] - self.margin:
+            return
+        if self.context.is_chief and (self.start is None or score[0] > self.start):
+            facts = {"step": self.context.step, f"val_{self.metric}": metrics[self.metric]}
+            Checkpoint(state.weights_of(self.network, self.model), facts).write(self.checkpoints.best)
 
 
 class Checkpoints(Callback):

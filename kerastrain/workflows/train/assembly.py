@@ -107,6 +107,7 @@ def _build_step(network: Network, plan: Plan) -> TrainStep:
         loss,
         optimizer,
         metrics=metrics_for_logits(objects.metrics or (), task),
+        tally=task.tally(task.best_metric(config.checkpoints.best_metric)),
         schedule=schedule,
         averagers=build_averagers(config.averaging, trained, plan.total_steps, plan.steps_per_epoch),
         loss_scale=(step.fixed_loss_scale or "dynamic") if step.policy == "mixed_float16" else None,

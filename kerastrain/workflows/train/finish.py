@@ -5,11 +5,15 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerastrain import storage
+from kerastrain.inference.decisions import path_of
+from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.predictor import Predictor
 from kerastrain.runs.record import Results, State
 from kerastrain.serving.int8 import held_out_split
 from kerastrain.serving.versions import VersionTaken
 from kerastrain.tasks.results import Scores
+from kerastrain.workflows.decide import cached_features, decide, wants_decisions
 from kerastrain.workflows.evaluate import evaluate_own
 from kerastrain.workflows.export import Export, publish
 from kerastrain.workflows.train.plan import Plan
@@ -40,8 +44,10 @@ def finish(plan: Plan, run: Run) -> Run:
         checkpoint = config.serving.checkpoint
         unvalidated = checkpoint == "best" and not folder.checkpoints.best.exists()
         predictor = Predictor.of_run(folder, "last" if unvalidated else checkpoint, plan.objects.model)
+        embedder = cached_features(folder.read_record(), predictor)
+        predictor = _decided(plan, predictor, embedder)
     if plan.eval_split:
-        scores = evaluate_own(folder, predictor, plan.data, plan.eval_split, folder.path)
+        scores = evaluate_own(folder, predictor, plan.data, plan.eval_split, folder.path, embedder)
         accuracy = getattr(scores, "accuracy", None)
         run = dataclasses.replace(run, scores=scores, accuracy=accuracy, headline=scores.headline)
     if config.export:
@@ -69,6 +75,18 @@ def finished_earlier(plan: Plan) -> Run:
         export,
         headline=stored.results.headline,
     )
+
+
+def _decided(plan: Plan, predictor: Predictor, embedder: Embedder | None) -> Predictor:
+    """Fits the decisions anew, since --folds may have added to what they rest on, and drops older ones."""
+    folder = plan.folder
+    if not wants_decisions(folder.read_record()):
+        return predictor
+    decisions = decide(folder, predictor, plan.data, embedder, plan.objects.model)
+    decisions.write(path := path_of(folder, predictor))
+    for other in set(folder.decisions.iterdir()) - {path}:
+        storage.remove(other)
+    return decisions.applied_to(predictor)
 
 
 def _export(plan: Plan, predictor: Predictor) -> Export:

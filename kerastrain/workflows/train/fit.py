@@ -56,6 +56,7 @@ def fit(
                 steps_per_epoch=plan.steps_per_epoch,
                 validation=fed.validation,
                 validate_every_epochs=config.monitor.validate_every_epochs,
+                validate_first=config.choice.fit_head,
                 callbacks=_callbacks(plan, network.model, cluster.is_chief, [pause, timer, bar, *extra]),
                 eager=config.debug.eager,
                 position=position,
@@ -69,7 +70,8 @@ def _callbacks(
 ) -> list[keras.callbacks.Callback]:
     config, folder, monitor = plan.config, plan.folder, plan.config.monitor
     checkpoints = folder.checkpoints
-    callbacks = [Divergence(), *others, Best(checkpoints, network, config.length.early_stopping_patience)]
+    metric, patience = config.checkpoints.best_metric, config.length.early_stopping_patience
+    callbacks = [Divergence(), *others, Best(checkpoints, network, plan.task, metric, patience)]
     if config.length.max_minutes:
         callbacks.append(TimeLimit(config.length.max_minutes))
     if monitor.print_every_steps:

@@ -232,8 +232,16 @@ def _check(plan: Plan, cluster: Cluster) -> None:
             f"--batch_size={length.batch_size} does not divide among {replicas} devices. "
             f"Use --batch_size={max(1, length.batch_size // replicas) * replicas}."
         )
+    plan.task.require_decisions(config.decisions)
+    metric = plan.task.best_metric(config.checkpoints.best_metric)
+    picks = plan.total_steps and "validation" in plan.data.manifest.splits
+    if config.checkpoints.best_metric != "auto" and not picks and not plan.folder.holds_run():
+        log.warning("--best_metric=%s has no effect: this run validates no checkpoints.", metric)
     if "validation" not in plan.data.manifest.splits:
+        folded = config.choice.folds or plan.total_steps == 0
         needs = {
+            "target_recall": config.decisions.target_recall and not folded,
+            "target_precision": config.decisions.target_precision and not folded,
             "early_stopping_patience": length.early_stopping_patience,
             "checkpoint=best": config.serving.checkpoint == "best",
         }

@@ -5,6 +5,7 @@ import json
 import logging
 
 from kerastrain.config.data import ConversionConfig
+from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.serving import ServingConfig
 from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError
@@ -23,7 +24,7 @@ from kerastrain.workflows.train.trials import cross_validate
 
 log = logging.getLogger(__name__)
 
-_FINISHING_FLAGS = {"eval_split", "export", "folds", *ServingConfig().values()}
+_FINISHING_FLAGS = {"eval_split", "export", "folds", *DecisionConfig().values(), *ServingConfig().values()}
 
 
 def run(request: Request) -> Run:

@@ -35,9 +35,8 @@ _QUIET = {"tensorboard": False, "keep_checkpoints": 1, "max_minutes": None, "pro
 def trial_logits(plan: Plan, cluster: Cluster, held: np.ndarray) -> np.ndarray:
     """Trains without the training images that the booleans `held` mark, and returns its logits for them."""
     values = plan.config.values() | _QUIET
-    recipe = {
-        name: value for name, value in values.items() if name not in (*NOT_INHERITED, "run_dir", "data")
-    }
+    idle = (*NOT_INHERITED, *plan.config.decisions.values(), "run_dir", "data")
+    recipe = {name: value for name, value in values.items() if name not in idle}
     key = json.dumps([recipe, plan.data.fingerprint]).encode() + held.tobytes()
     folder = plan.folder.trials / hashlib.sha256(key).hexdigest()[:16]
     result = folder.with_suffix(".safetensors")

@@ -32,10 +32,10 @@ def _show_saved_model(export: Export) -> None:
     say(f"Checked in {loader}: every signature is within {export.check.largest_difference:.1e} of Keras.")
     say()
     say("Serve it with either of:")
-    say(f"  {export.docker_command}")
-    say(f"  {export.server_command}")
+    say(f"  {export.docker_command}", local_paths=True)
+    say(f"  {export.server_command}", local_paths=True)
     say("Then ask it, with your own image in place of example.jpg:")
-    say(f"  {export.curl_command}")
+    say(f"  {export.curl_command}", local_paths=True)
 
 
 def _show_file(file: ExportedFile) -> None:

@@ -22,13 +22,16 @@ class _Terminal(logging.Handler):
         # sys.stderr is looked up each time, because a progress bar replaces it to print above itself.
         # A terminal that has gone away must not end the run.
         with contextlib.suppress(OSError):
-            print(prefix + printable(self.format(record)), file=sys.stderr, flush=True)
+            print(prefix + printable(storage.with_urls(self.format(record))), file=sys.stderr, flush=True)
 
 
 class _File(logging.handlers.RotatingFileHandler):
     """A log that cannot be written is reported once, and does not end the command."""
 
     failed = False
+
+    def format(self, record: logging.LogRecord) -> str:
+        return storage.with_urls(super().format(record))
 
     def handleError(self, record: logging.LogRecord) -> None:
         error = sys.exception()

@@ -8,14 +8,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kerastrain import storage
 from kerastrain.errors import KerastrainError
 from kerastrain.text import printable
 
 
-def say(text: str = "") -> None:
-    """Prints without wrapping, so that commands can be copied."""
+def say(text: str = "", *, local_paths: bool = False) -> None:
+    """Prints without wrapping, so that commands can be copied. A store's copy is shown by its URL."""
     with _explaining_errors():
-        print(printable(text), flush=True)
+        print(printable(text if local_paths else storage.with_urls(text)), flush=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: int = 1) -> None:
@@ -48,4 +49,4 @@ def _explaining_errors() -> Iterator[None]:
 
 
 def _cell(value: object) -> Text:
-    return Text(printable(str(value)).replace("\n", "\\n"))
+    return Text(printable(storage.with_urls(str(value))).replace("\n", "\\n"))

@@ -25,7 +25,7 @@ def require_source(flag: str, source: str) -> None:
     if not source:
         raise InputError(f"--{flag} is empty. Give a path, or one of {', '.join(NAMED_SOURCES)}.")
     if not is_named(source):
-        require_path(flag, Path(source).expanduser())
+        require_path(flag, Path(source).expanduser(), fetch=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +163,7 @@ class ConversionConfig(Options):
 @dataclass(frozen=True, kw_only=True)
 class ConvertConfig(Options):
     input: str = option(REQUIRED, "The images: a folder, archive, table, record files or a data set's name.")
-    output: Path = option(REQUIRED, "The data set folder to create.")
+    output: Path = option(REQUIRED, "The data set folder to create.", in_store=True)
     conversion: ConversionConfig = ConversionConfig()
 
     def require_paths(self) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, require_source
-from kerastrain.config.options import REQUIRED, Options, option
+from kerastrain.config.options import REQUIRED, Options, option, require_path
 from kerastrain.config.serving import ServingConfig
 from kerastrain.errors import InputError
 
@@ -24,7 +24,7 @@ class PredictorConfig(Options):
     export_dir: Path | None = option(
         None,
         "Use this export instead, in any format: one version, or a folder of versions for its newest.",
-        exists=True,
+        in_store=True,
     )
     batch_size: int | None = option(None, "Images per call. By default, from the image size.", minimum=1)
 
@@ -39,6 +39,8 @@ class PredictorConfig(Options):
 
     def require_paths(self) -> None:
         super().require_paths()
+        if self.export_dir is not None:
+            require_path("export_dir", self.export_dir, fetch=False)  # Only one version is needed.
         ServingConfig(checkpoint=self.checkpoint).require_paths()
 
 
@@ -54,7 +56,7 @@ class EvalConfig(Options):
         "fail", "What to do about images of classes that the model lacks.", choices=("fail", "skip")
     )
     output: Path | None = option(
-        None, "Folder for the results. By default, evaluations/<data set>-<split> in the run."
+        None, "Folder for the results. By default, evaluations/<data set>-<split> in the run.", in_store=True
     )
     predictor: PredictorConfig = PredictorConfig(run_dir=Path())
     conversion: ConversionConfig = ConversionConfig()

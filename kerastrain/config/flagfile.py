@@ -12,6 +12,7 @@ from typing import Any
 
 from absl import flags as absl_flags
 
+from kerastrain import storage
 from kerastrain.config.commands import COMMANDS, flags_of
 from kerastrain.config.logging import LoggingConfig
 from kerastrain.config.options import Flag, Options, require_path
@@ -208,7 +209,7 @@ def _recipe(name: str, place: str) -> Path:
 
 def _locate(name: str, parents: Sequence[Path]) -> Path:
     """Finds a flagfile from the current folder, or else beside the flagfile that names it."""
-    path = Path(name).expanduser()
+    path = Path(storage.local_place("flagfile", name)).expanduser()
     if parents and not path.exists() and (parents[-1].parent / path).exists():
         return parents[-1].parent / path
     require_path("flagfile", path)

@@ -11,12 +11,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from kerastrain import storage
 from kerastrain.errors import InputError, suggest
 
 REQUIRED: Any = dataclasses.MISSING
 _type_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
+# In every command, these hold a path or some other name.
+_PATHS_OR_NAMES = ("data", "input", "pretrained", "checkpoint")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Rules:
     above: float | None = None
     below: float | None = None
     exists: bool = False  # a path that must be there; see `Options.require_paths`
+    in_store: bool = False  # an output that may be in an object store, as any input may
     auto: bool = False  # `train` picks the value from the data and the hardware when it is not given
 
 
@@ -73,6 +77,8 @@ class Flag:
         return items
 
     def _read_one(self, kind: type, value: Any) -> Any:
+        if (kind is Path or self.name in _PATHS_OR_NAMES) and isinstance(value, str | os.PathLike):
+            value = self._local_place(os.fspath(value))
         try:
             result = _convert(kind, value)
         except (KeyError, TypeError, ValueError, RuntimeError):
@@ -93,6 +99,12 @@ class Flag:
             if limit is not None and not holds(limit):
                 raise InputError(f"--{self.name} must be {words} {limit}, not {value}.")
         return result
+
+    def _local_place(self, text: str) -> str:
+        place = storage.local_place(self.name, text)
+        if place != text and not (self.rules.exists or self.rules.in_store or self.name in _PATHS_OR_NAMES):
+            raise InputError(f"--{self.name} cannot be in an object store. Give a local path.")
+        return place
 
 
 def _convert(kind: type, value: Any) -> Any:
@@ -176,7 +188,17 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def require_path(flag: str, path: Path) -> None:
+def require_path(flag: str, path: Path, *, fetch: bool = True) -> None:
+    """Refuses a missing path. What is in a store is downloaded, unless the caller will `fetch` it later."""
+    if storage.is_remote(path):
+        if not (storage.fetch(path) if fetch else storage.exists(path)):
+            unfinished = fetch and storage.exists(path)
+            raise InputError(
+                f"--{flag}: nothing whole has been uploaded to {path}. Repeat the command that writes it."
+                if unfinished
+                else f"--{flag}: {path} does not exist. Check the address."
+            )
+        return
     try:
         if path.exists():
             return

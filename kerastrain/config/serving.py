@@ -36,7 +36,9 @@ FORMAT_BY_SUFFIX = {Path(x.file_name).suffix: name for name, x in FILE_FORMATS.i
 class ServingConfig(Options):
     title = "Export"
 
-    export_dir: Path | None = option(None, "Folder of the numbered versions. By default, export/ in the run.")
+    export_dir: Path | None = option(
+        None, "Folder of the numbered versions. By default, export/ in the run.", in_store=True
+    )
     export_format: tuple[str, ...] = option(
         (SAVED_MODEL,),
         "What to publish: any of these, with commas between.",

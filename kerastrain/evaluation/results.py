@@ -31,9 +31,9 @@ def write_results(output: Path, scores: Scores, outcomes: Outcomes, report: str)
         storage.publishing(output / REPORT_NAME) as report_path,
     ):
         with scores_path.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(_json_pieces(scores))
+            file.writelines(map(storage.with_urls, _json_pieces(scores)))
         _write_predictions(predictions_path, outcomes, scores.classes)
-        report_path.write_text(report, encoding="utf-8", errors="backslashreplace")
+        report_path.write_text(storage.with_urls(report), encoding="utf-8", errors="backslashreplace")
 
 
 def write_seen(output: Path, filenames: Sequence[str], seen: np.ndarray) -> None:

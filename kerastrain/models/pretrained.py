@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kerastrain import storage
 from kerastrain.config.model import IMAGENET, MODELS, hub_name, is_path
 from kerastrain.config.options import require_path
 from kerastrain.errors import InputError
@@ -65,10 +66,10 @@ def describe_pretrained(source: str | Path, model: str | None = None) -> Pretrai
     if path.suffix.lower() != ".safetensors":
         return Pretrained(source, path, keras_files.read_settings(path, source))
     config, preprocessor = path.with_name(published.CONFIG), path.with_name(published.PREPROCESSOR)
-    if not config.exists():
+    if not storage.fetch(config):
         return Pretrained(source, path, {})
     settings = published.read_settings(
-        config, source, lambda: preprocessor if preprocessor.exists() else None
+        config, source, lambda: preprocessor if storage.fetch(preprocessor) else None
     )
     return Pretrained(source, path, settings)
 

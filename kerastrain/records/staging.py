@@ -10,8 +10,6 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.records.listing import is_junk
@@ -29,19 +27,19 @@ def is_unfinished(folder: Path) -> bool:
 def staged(folder: Path) -> Iterator[Path]:
     """Yields an empty folder. On success the files in it move to `folder`, the manifest last."""
     stage, lock = folder / _STAGE, folder / f"{_STAGE}.lock"
+
+    def refuse() -> None:
+        raise InputError(f"Another conversion is writing {folder}. Wait, or choose another --output.")
+
     with storage.explain_write_errors(folder), contextlib.ExitStack() as cleanup:
         _require_unused(folder)
         if not folder.exists():
             folder.mkdir(parents=True, exist_ok=True)
             cleanup.callback(_remove_if_empty, folder)
-        try:
-            held = filelock.FileLock(lock, timeout=0).acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"Another conversion is writing {folder}. Wait, or choose another --output."
-            ) from None
-        cleanup.callback(lock.unlink, missing_ok=True)
-        cleanup.enter_context(held)
+        with contextlib.ExitStack() as held:
+            held.enter_context(storage.locked(lock, refuse))
+            cleanup.callback(lock.unlink, missing_ok=True)
+            cleanup.enter_context(held.pop_all())
         _require_unused(folder)
         _clear(folder)
         cleanup.callback(_clear, folder)
@@ -58,17 +56,18 @@ def staged(folder: Path) -> Iterator[Path]:
 
 
 def _require_unused(folder: Path) -> None:
-    if holds_data_set(folder):
+    names = storage.names(folder)
+    if MANIFEST_NAME in names and storage.fetch(folder / MANIFEST_NAME) and holds_data_set(folder):
         raise InputError(
             f"{folder} already holds a data set. Use it as it is, delete it, or choose another --output."
         )
     if folder.is_file():
         raise InputError(f"--output: {folder} is a file. Give a new or empty folder.")
     unfinished = is_unfinished(folder)
-    for entry in folder.iterdir() if folder.exists() else ():
-        if not is_junk(entry.name) and not (unfinished and _OURS.fullmatch(entry.name)):
+    for name in names:
+        if not is_junk(name) and not (unfinished and _OURS.fullmatch(name)):
             raise InputError(
-                f"--output: {folder} is not empty (it holds {entry.name}). Give a new or empty folder."
+                f"--output: {folder} is not empty (it holds {name}). Give a new or empty folder."
             )
 
 

@@ -78,7 +78,7 @@ class CheckpointFolder:
     def save(self, checkpoint: Checkpoint, step: int, keep: int) -> None:
         checkpoint.write(self.at(step))
         for old in [saved for saved in self.steps() if saved <= step][:-keep]:
-            self.at(old).unlink()
+            storage.remove(self.at(old))
 
     def newest(self) -> tuple[Path, Checkpoint] | None:
         """The newest whole checkpoint, or None when none was ever saved."""
@@ -121,6 +121,7 @@ class CheckpointFolder:
         """Keeps the damaged files that `newest` passed over from counting as kept checkpoints."""
         for later in (saved for saved in self.steps() if saved > step):
             self.at(later).replace(self.at(later).with_suffix(".damaged"))
+            storage.remove(self.at(later))  # A store still has it under the old name.
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:

@@ -91,6 +91,15 @@ class RunFolder:
     def holds_run(self) -> bool:
         return self.record.is_file()
 
+    def found(self) -> bool:
+        """Like `holds_run`, for a place that no flag names: a run in a store is fetched if it can be."""
+        with contextlib.suppress(InputError):
+            if storage.is_remote(self.path) and not (
+                storage.exists(self.record) and storage.fetch(self.path)
+            ):
+                return False
+        return self.holds_run()
+
     def has_begun(self) -> bool:
         """Whether there is anything to lose. A run that never saved may start again with any flags."""
         return self.holds_run() and bool(self.checkpoints.steps())
@@ -141,12 +150,14 @@ class RunFolder:
     def require_usable(self) -> None:
         """Refuses a place where training would overwrite files that are not a run's."""
         storage.require_writable("run_dir", self.path)
+        names = storage.names(self.path)
+        storage.fetch(self.path if self.record.name in names else self.record)
         if self.holds_run():
             return
         ours = (self.flags, self.metrics, self.checkpoints.path, self.export)
         results = (self.path / name for name in ("eval.json", "predictions.csv", "report.html"))
         for path in (*ours, *results):
-            if path.exists():
+            if path.name in names:
                 raise InputError(
                     f"--run_dir: {self.path} has no run.json, yet holds {path.name}, which a run would "
                     "overwrite. Name a new folder."
@@ -162,7 +173,8 @@ class RunFolder:
                 "Wait for it, stop it, or name another folder."
             )
 
-        with storage.locked(self.path / _LOCK_NAME, refuse):
+        with storage.locked(self.path / _LOCK_NAME, refuse, keep_unsent=True):
+            storage.fetch(self.path)
             for folder in (self.path, self.checkpoints.path):
                 storage.remove_partials(folder)
             yield

@@ -150,7 +150,7 @@ def first_builder(model: Any, copy_path: Path | None) -> Builder:
                 "Pass it again to resume, evaluate or load the run. Its exports need nothing."
             )
         if copy_path is not None:
-            copy_path.unlink(missing_ok=True)
+            storage.remove(copy_path)
             if copy is not None:
                 copy.write(copy_path)
         return made if copy is None else _from_copy(copy)

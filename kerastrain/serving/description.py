@@ -1,6 +1,7 @@
 """What a version says about itself: in a SavedModel's `assets.extra` folder, or beside a model file."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,15 +70,15 @@ class Description:
         fields = {"classes": self.task.classes, **vars(self), "check": msgspec.to_builtins(self.check)}
         fields |= {"task": self.task.to_json(), "preprocessing": self.preprocessing.values()}
         text = json.dumps({"format_version": self.task.format_version, **fields}, indent=2)
-        (_folder(version) / PROVENANCE).write_text(text + "\n", encoding="utf-8")
+        (_folder(version) / PROVENANCE).write_text(storage.with_urls(text) + "\n", encoding="utf-8")
         # Line N is class N, so a line break within a name becomes a space.
         lines = "".join(" ".join(name.splitlines()) + "\n" for name in self.task.classes)
         (_folder(version) / LABELS).write_bytes(lines.encode("utf-8", "backslashreplace"))
 
     @classmethod
     def read(cls, version: Path) -> "Description":
-        path = _folder(version) / PROVENANCE
-        if not path.is_file():
+        path = _folder(version, storage.exists) / PROVENANCE
+        if not (storage.fetch(path) and path.is_file()):
             raise InputError(
                 f"{version} has no {path.relative_to(version)}, so its classes and preprocessing are "
                 "unknown. Give a whole version folder that `kerastrain export` wrote."
@@ -113,5 +114,5 @@ def changes(old: Task, new: Task) -> tuple[list[str], bool]:
     return phrases, bool(lost) or old.name != new.name
 
 
-def _folder(version: Path) -> Path:
-    return version / EXTRAS if (version / "saved_model.pb").exists() else version
+def _folder(version: Path, exists: Callable[[Path], bool] = Path.exists) -> Path:
+    return version / EXTRAS if exists(version / "saved_model.pb") else version

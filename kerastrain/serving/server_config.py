@@ -19,13 +19,15 @@ _LARGEST_REQUEST, _LARGEST_RUN = 1024, 32  # in images; the server splits a requ
 def configured_name(base: Path) -> str | None:
     """The name under which `models.config` serves this folder, even after the folder has moved."""
     models = _read_models(base)
-    names = [name for name, path in models if len(models) == 1 or Path(path) == base]
+    names = [
+        name for name, path in models if len(models) == 1 or Path(path) == Path(storage.with_urls(str(base)))
+    ]
     return names[0] if names and names[0] else None
 
 
 def write_configs(base: Path, name: str, fixed_batch: int | None) -> None:
     """Brings both files up to date, but leaves alone one that the user has edited."""
-    base_path = str(base).encode(errors="replace").decode()
+    base_path = storage.with_urls(str(base)).encode(errors="replace").decode()
     path, wanted = base / MODELS_CONFIG, _models_config(name, base_path)
     current, models = _read(path), _read_models(base)
     if current is None or current in [_models_config(*model) for model in models]:
@@ -75,4 +77,6 @@ def _read_models(base: Path) -> list[tuple[str, str]]:
 
 
 def _read(path: Path) -> str | None:
-    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
+    return (
+        path.read_text(encoding="utf-8", errors="replace") if storage.fetch(path) and path.is_file() else None
+    )

@@ -30,7 +30,9 @@ def folder_of(base: Path, format_name: str) -> Path:
 
 
 def list_versions(folder: Path, ending: str = "") -> dict[int, Path]:
-    names = {x.name.removesuffix(ending): x for x in folder.glob(f"*{ending}")}
+    names = {
+        name.removesuffix(ending): folder / name for name in storage.names(folder) if name.endswith(ending)
+    }
     return {int(name): child for name, child in names.items() if _VERSION_NAME.fullmatch(name)}
 
 
@@ -41,10 +43,12 @@ def taken_versions(folders: Iterable[Path]) -> dict[int, Path]:
 
 def format_of(version: Path) -> str | None:
     """The format of the model in this folder, if it holds one."""
-    return next((name for name, file in _MODEL_FILES.items() if (version / file).is_file()), None)
+    return next((name for name, file in _MODEL_FILES.items() if storage.exists(version / file)), None)
 
 
 def is_complete(version: Path) -> bool:
+    """Also fetches the version from a store."""
+    storage.fetch(version)
     if format_of(version) != SAVED_MODEL:
         return format_of(version) is not None
     return all(any((version / "variables").glob(f"variables.{end}")) for end in ("index", "data-*"))

@@ -23,7 +23,7 @@ from kerastrain.storage import claims, copies, disk, store
 log = logging.getLogger(__name__)
 
 # Other programs take a folder for whole when they see one of these, so they are uploaded last.
-_LAST = ("manifest.json", "saved_model.pb")
+_LAST = ("manifest.json", "saved_model.pb", "model.onnx", "model.tflite")
 _THREADS = 8
 _QUIET_BYTES = 1e6
 # The folders that this process is writing.

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from kerastrain import storage
 from kerastrain.config.flagfile import with_files
 from kerastrain.config.options import Options, require_path
 from kerastrain.runtime import load_tensorflow
@@ -119,9 +120,9 @@ def load(path: PathLike, *, checkpoint: str = "auto", model: Any = None) -> Pred
     from kerastrain.config.evaluation import PredictorConfig
     from kerastrain.runs.folder import RunFolder
 
-    place = Path(path).expanduser()
-    require_path("run_dir", place)
-    flag = "run_dir" if RunFolder(place).holds_run() else "export_dir"
+    place = Path(storage.local_place("run_dir", os.fspath(path))).expanduser()
+    require_path("run_dir", place, fetch=False)
+    flag = "run_dir" if storage.exists(RunFolder(place).record) else "export_dir"
     config = _checked(PredictorConfig, {flag: place, "checkpoint": checkpoint})
     load_tensorflow()
     from kerastrain.workflows.load import open_predictor

@@ -115,7 +115,7 @@ def _read(name: str, path: Path) -> Result:
     place = path.resolve()
     homes = [place, *([place.parents[1]] if place.parent.name == "evaluations" else [])]
     homes += filter(None, [scores.get("model", {}).get("run_dir")])
-    folder = next((folder for home in homes if (folder := RunFolder(Path(home))).holds_run()), None)
+    folder = next((folder for home in homes if (folder := RunFolder(Path(home))).found()), None)
     return dataclasses.replace(result, run=folder.read_record() if folder else None)
 
 

@@ -25,6 +25,7 @@ from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set, read_mani
 from kerastrain.records.relabelling import Relabelling
 from kerastrain.records.sources import named
 from kerastrain.records.sources.detect import needs_unpacking, open_source, unpacked
+from kerastrain.records.sources.remote import fetch_source
 from kerastrain.records.sources.source import Source, Tree
 from kerastrain.records.splitting import TRAIN
 from kerastrain.records.staging import is_unfinished, staged
@@ -38,7 +39,11 @@ _FRACTIONS = {"val_fraction": "validation", "test_fraction": "test"}
 
 
 def run(config: ConvertConfig) -> DataSet:
-    tree = Tree.at(_locate(config.input)).without(config.conversion.exclude, config.conversion.relabel)
+    if storage.is_remote(config.output):  # A local folder is tried at once, but a store only at the end.
+        storage.require_writable("output", config.output)
+    tree = Tree.at(_locate("input", config.input, config.conversion)).without(
+        config.conversion.exclude, config.conversion.relabel
+    )
     return _warned(_convert(tree, None, config.output, config.conversion))
 
 
@@ -48,7 +53,7 @@ def open_data(source: str, conversion: ConversionConfig, given: Collection[str] 
     `given` names the flags that the user gave, so that those with no effect on shards are reported.
     """
     require_source("data", source)
-    path = _locate(source)
+    path = _locate("data", source, conversion)
     if path.name == MANIFEST_NAME and holds_data_set(path.parent):
         path = path.parent
     if holds_data_set(path):
@@ -120,7 +125,7 @@ def advice_for_validation(source: str) -> str:
 def _converting_again(folder: Path, flags: dict[str, object]) -> str:
     folder = folder.resolve()
     names = (f"{folder.name}-{number}" for number in itertools.count(2))
-    output = next(place for place in map(folder.with_name, names) if not place.exists())
+    output = next(place for place in map(folder.with_name, names) if not storage.exists(place))
     words = [
         f"--{name}={as_text(value)}" for name, value in {"input": folder, "output": output, **flags}.items()
     ]
@@ -152,8 +157,9 @@ def _warn_of_ignored_flags(data: DataSet, conversion: ConversionConfig, given: C
     )
 
 
-def _locate(source: str) -> Path:
+def _locate(flag: str, source: str, conversion: ConversionConfig) -> Path:
     path = named.fetch(source) if is_named(source) else Path(source).expanduser()
+    fetch_source(flag, path, conversion)
     if path.is_dir() and is_unfinished(path):
         raise InputError(f"{path} holds a conversion that has not finished. Repeat the convert command.")
     return path

@@ -68,6 +68,7 @@ def run(config: EvalConfig, model: Any = None) -> Scores:
         raise InputError(f"--output: {config.output} holds other results. Name a new folder.")
     with storage.explain_write_errors(output):  # before the work, not after it
         output.mkdir(parents=True, exist_ok=True)
+    storage.require_writable("output", output)
     return _evaluate(folder, predictor, examples, output, config.predictor.batch_size)
 
 
@@ -79,7 +80,7 @@ def _run_folder(config: EvalConfig, provenance: Mapping[str, Any]) -> RunFolder 
     around = Path(provenance["export_dir"]).parents[:3]
     for path in (*around, *filter(None, [provenance.get("run_dir")])):
         folder = RunFolder(Path(path))
-        if folder.holds_run() and folder.read_record().data.fingerprint == provenance.get("data_fingerprint"):
+        if folder.found() and folder.read_record().data.fingerprint == provenance.get("data_fingerprint"):
             return folder
     return None
 
@@ -224,9 +225,9 @@ def _training(folder: RunFolder, data: DataSet) -> page.Training:
 def _is_free(output: Path, fingerprint: str, split: str, provenance: Mapping[str, Any]) -> bool:
     """Whether writing there loses nothing: it holds no results, or these same ones."""
     names = (results.SCORES_NAME, results.PREDICTIONS_NAME, results.REPORT_NAME)
-    if output.is_file() or RunFolder(output).holds_run():
+    if output.is_file() or storage.exists(RunFolder(output).record):
         return False
-    if not any((output / name).exists() for name in names):
+    if not any([storage.fetch(output / name) for name in names]):  # noqa: C419 (each is fetched)
         return True
     try:
         old = results.read_scores(output)

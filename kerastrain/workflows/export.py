@@ -263,11 +263,14 @@ def _say_what_changed(predictor: Predictor, paths: Mapping[str, Path]) -> None:
             continue
         if phrases:
             switch = " A server that watches the folder switches to it." if name == SAVED_MODEL else ""
+            aside = f"{path}{versions.WITHDRAWN}"
             log.log(
                 logging.WARNING if loses else logging.INFO,
                 "Compared with version %d in %s, version %d %s.%s To go back: %s",
                 *(before, path.parent, number, "; it ".join(phrases), switch),
-                shlex.join(["mv", str(path), f"{path}{versions.WITHDRAWN}"]),
+                f"move {path} to {aside}"
+                if storage.is_remote(path)
+                else shlex.join(["mv", str(path), aside]),
             )
 
 

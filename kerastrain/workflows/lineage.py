@@ -64,7 +64,7 @@ def _run_holding(pretrained: str | None) -> RunFolder | None:
     if not pretrained or hub_name(pretrained):
         return None
     path = Path(pretrained).expanduser().resolve()
-    return next(filter(RunFolder.holds_run, map(RunFolder, (path, *path.parents[:_WEIGHTS_DEPTH]))), None)
+    return next(filter(RunFolder.found, map(RunFolder, (path, *path.parents[:_WEIGHTS_DEPTH]))), None)
 
 
 def _training_digests(data: DataSet, splits: tuple[str, ...]) -> np.ndarray:

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from kerastrain import storage
 from kerastrain.config.data import ConversionConfig
 from kerastrain.config.evaluation import PredictorConfig
 from kerastrain.config.serving import FILE_FORMATS, FORMAT_BY_SUFFIX, FORMATS, SAVED_MODEL
@@ -58,9 +59,10 @@ def open_export(place: Path) -> Predictor:
 
     Where a folder holds several formats, the SavedModel comes first.
     """
-    if place.is_file() and (name := FORMAT_BY_SUFFIX.get(place.suffix)):
+    if (name := FORMAT_BY_SUFFIX.get(place.suffix)) and storage.fetch(place) and place.is_file():
         return open_model_file(name, place)
     version = place if versions.format_of(place) else _newest_version(place)
+    storage.fetch(version)
     name = versions.format_of(version) or SAVED_MODEL
     if name == SAVED_MODEL:
         return open_saved_model(version)
@@ -89,7 +91,7 @@ def run_data(folder: RunFolder) -> DataSet:
     record = folder.read_record()
     config, stored = record.config, record.data
     try:
-        if Path(stored.path).exists():
+        if storage.fetch(Path(stored.path)):
             data = DataSet.open(stored.path)
         else:
             data = split_as_run(folder, config.data, config.conversion)

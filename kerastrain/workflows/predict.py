@@ -56,7 +56,7 @@ def classify(
     """Yields one prediction for each file, in order."""
     for path, row in zip(files, predictor.each(files, batch_size), strict=True):
         verdicts = {} if isinstance(row, str) else {name: row[name].item() for name in predictor.verdicts}
-        yield replace(predictor.task.prediction(str(path), row, top_k), **verdicts)
+        yield replace(predictor.task.prediction(storage.with_urls(str(path)), row, top_k), **verdicts)
 
 
 @contextlib.contextmanager

@@ -70,22 +70,24 @@ def finish(process):
     return process.returncode, output
 
 
-def run_forked(arguments, log, kill=None):
+def run_forked(arguments, log, kill=None, prepare=None):
     """Like `finish(start(...))`, but the process is forked from one that has already imported TensorFlow."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["kerastrain.workflows.train.run"])
-    process = context.Process(target=_run_main, args=(arguments, log, kill, dict(os.environ)))
+    process = context.Process(target=_run_main, args=(arguments, log, kill, dict(os.environ), prepare))
     process.start()
     process.join(400)
     process.kill()
     return process.exitcode, log.read_text()
 
 
-def _run_main(arguments, log, kill, environment):
+def _run_main(arguments, log, kill, environment, prepare):
     os.environ.update(environment, KILL=json.dumps(kill))
     with log.open("w") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
+    if prepare:
+        prepare()
     sys.exit(main([_KILLER, *arguments]))
 
 

@@ -5,6 +5,7 @@ import logging
 import signal
 import time
 
+from kerastrain import storage
 from kerastrain.errors import InputError, Interrupted
 from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.training import state
@@ -64,7 +65,7 @@ def _newest(plan: Plan) -> Checkpoint | None:
         return newest[1]
     # A start that died before its first whole checkpoint may have left these.
     for path in (checkpoints.best, plan.folder.held_out):
-        path.unlink(missing_ok=True)
+        storage.remove(path)
     return None
 
 

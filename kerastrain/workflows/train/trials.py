@@ -7,11 +7,11 @@ import dataclasses
 import hashlib
 import json
 import logging
-import shutil
 
 import numpy as np
 import tensorflow as tf
 
+from kerastrain import storage
 from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.inference.predictor import Predictor
@@ -55,7 +55,7 @@ def trial_logits(plan: Plan, cluster: Cluster, held: np.ndarray) -> np.ndarray:
             advance(trial, cluster)
             predictor = Predictor.of_run(trial.folder, model=objects.model)
         Checkpoint({"logits": logits_of(predictor, plan.data, "train", held)}, {}).write(result)
-    shutil.rmtree(folder, ignore_errors=True)
+    storage.remove(folder)
     return Checkpoint.read(result).arrays["logits"]
 
 

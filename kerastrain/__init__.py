@@ -10,6 +10,7 @@ from kerastrain.errors import InputError, Interrupted, KerastrainError
 from kerastrain.runtime import load_tensorflow
 from kerastrain.version import VERSION as __version__
 from kerastrain.workflows.api import (
+    audit,
     compare,
     convert,
     dataset,
@@ -33,6 +34,7 @@ __all__ = [
     "KerastrainError",
     "TrainStep",
     "__version__",
+    "audit",
     "compare",
     "convert",
     "dataset",

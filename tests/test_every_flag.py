@@ -174,6 +174,16 @@ CASES = {
     "inspect-arrays": Case(
         "inspect", f"--data=flat.npz --output=out/look {ARRAYS} {RESIZED}", "look/*.png", thorough=True
     ),
+    "audit-table": Case(
+        "audit",
+        f"--data=table/labels.csv --output=out/audit --pretrained=run --image_size=12 --seed=1 {TABLE}",
+        "audit/audit.html",
+    ),
+    "audit-arrays": Case("audit", f"--data=flat.npz --pretrained=run {ARRAYS}", thorough=True),
+    "audit-pattern": Case(
+        "audit", f"--data=photos --pretrained=run --model=fastnet {PATTERN}", thorough=True
+    ),
+    "audit-folders": Case("audit", f"--data=photos --pretrained=run {FOLDERS}", thorough=True),
     "eval-run": Case(
         "eval",
         f"""

@@ -40,6 +40,9 @@ COMMANDS = {
         main="val_fraction max_side on_error exclude relabel",
     ),
     "inspect": Command("inspect", "Count, check and picture a data set.", "inspect.InspectConfig"),
+    "audit": Command(
+        "audit", "Find wrong labels, copies and outliers, and mend them.", "audit.AuditConfig", main="relabel"
+    ),
     "eval": Command(
         "evaluate",
         "Score a run or an export on one split.",

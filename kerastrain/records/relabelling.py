@@ -106,7 +106,7 @@ class Relabelling:
                 target = task.read_target(one.label)
             except InputError as error:
                 raise InputError(f"--relabel: the row of {one.filename} in {self._path}: {error}") from error
-            if not np.array_equal(targets[row], target, equal_nan=True):
+            if task.describe(target) != task.describe(targets[row]):  # The words may round a number.
                 targets[row] = target
                 changed.append(row)
         return np.array(changed, int)

@@ -52,6 +52,15 @@ class Outcomes(abc.ABC):
 
 
 @dataclass(frozen=True)
+class Doubts:
+    """What out-of-fold answers make of each example's target."""
+
+    suggested: np.ndarray  # a target: the given one where there is no reason to change it
+    doubt: np.ndarray  # higher is worse
+    suspect: np.ndarray  # whether the given one is likely wrong
+
+
+@dataclass(frozen=True)
 class Finding:
     text: str
     warning: bool = False

@@ -12,7 +12,7 @@ import numpy as np
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.optimization import LossConfig
 from kerastrain.errors import InputError
-from kerastrain.tasks.results import Outcomes, Prediction, Scores
+from kerastrain.tasks.results import Doubts, Outcomes, Prediction, Scores
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -204,9 +204,13 @@ class Task(abc.ABC):
     def describe(self, target: np.ndarray) -> str:
         """One image's target, in words."""
 
+    @abc.abstractmethod
+    def doubts(self, logits: np.ndarray, targets: np.ndarray) -> Doubts:
+        """Judges the targets by logits from weights that were not fitted to them."""
+
+    @abc.abstractmethod
     def read_target(self, text: str) -> np.ndarray:
         """The target that `describe` gives these words to. Raises an `InputError` for others."""
-        raise InputError(f"The task {self.name} cannot be relabelled. Mend its table instead.")
 
     @abc.abstractmethod
     def prediction(self, filename: str, outputs: Mapping[str, np.ndarray] | str, top_k: int) -> Prediction:

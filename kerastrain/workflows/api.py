@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from kerastrain.inference.predictor import Predictor
     from kerastrain.records.dataset import DataSet
     from kerastrain.tasks.results import Scores
+    from kerastrain.workflows.audit import Audit
     from kerastrain.workflows.compare import Comparison
     from kerastrain.workflows.export import Export
     from kerastrain.workflows.inspect import Inspection
@@ -50,6 +51,18 @@ def inspect(data: PathLike | None = None, **options: Any) -> Inspection:
     from kerastrain.workflows.inspect import run
 
     return run(config)
+
+
+def audit(data: PathLike | DataSet | None = None, output: PathLike | None = None, **options: Any) -> Audit:
+    """Looks for wrong labels, copies and outliers, and writes audit.csv and audit.html."""
+    from kerastrain.config.audit import AuditConfig
+
+    given = _given(AuditConfig, options, data=getattr(data, "folder", data), output=output)
+    config = _checked(AuditConfig, given)
+    load_tensorflow()
+    from kerastrain.workflows.audit import run
+
+    return run(config, given)
 
 
 def train(

@@ -1,11 +1,6 @@
 """The report, read by a parser and by a real browser."""
 
-import html
-import json
-import os
 import re
-import shutil
-import subprocess
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -13,9 +8,9 @@ import pytest
 
 from kerastrain.records.exclusion import Exclusion
 from kerastrain.text import printable
+from tests.browser import probed
 from tests.evaluation.made_up import AWKWARD_NAMES, page
 
-BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
 FILENAMES = (*AWKWARD_NAMES, "  spaced  ", "#1/a.jpg", "very_long_" * 20)
 METRICS = [
     {"kind": "train", "step": step, "loss": 1 / step, "accuracy": 0.5, "learning_rate": 0.1}
@@ -23,7 +18,6 @@ METRICS = [
     for step in range(1, 9)
 ]
 
-# Frames give each report a width of its own, narrower than the browser's window may be.
 PROBE = """
 async function probe(frame) {
   const view = frame.contentWindow, page = frame.contentDocument, one = (css) => page.querySelector(css);
@@ -55,10 +49,6 @@ async function probe(frame) {
   found.saved = await saved.text();
   return found;
 }
-addEventListener("load", async () => {
-  const found = await Promise.all([...document.querySelectorAll("iframe")].map(probe));
-  document.body.textContent = "FOUND" + JSON.stringify(found) + "END";
-});
 """
 
 
@@ -98,8 +88,6 @@ def test_a_perfect_model_has_a_report(num_classes):
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     """What a browser finds in the report, by class count and width."""
-    if BROWSER is None:
-        pytest.skip("needs chromium or google-chrome on PATH")
     folder = tmp_path_factory.mktemp("browser")
     many = [*AWKWARD_NAMES, "unbroken" * 30, *(f"class {label}" for label in range(6, 1000))]
     pages = {
@@ -107,23 +95,8 @@ def seen(tmp_path_factory):
         for classes in (AWKWARD_NAMES, many)
     }
     cases = [(num_classes, width) for num_classes in pages for width in (360, 1280)]
-    frames = "".join(
-        f'<iframe width="{width}" height="800" srcdoc="{html.escape(pages[num_classes])}"></iframe>'
-        for num_classes, width in cases
-    )
-    (folder / "frames.html").write_text(f'<meta charset="utf-8">{frames}<script>{PROBE}</script>', "utf-8")
-    command = [
-        BROWSER,
-        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run"),
-        *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-        f"--user-data-dir={folder / 'profile'}",
-        *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-        *("--virtual-time-budget=20000", "--dump-dom", (folder / "frames.html").as_uri()),
-    ]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=180)
-    found = re.search(r"<body>FOUND(.*)END", done.stdout, re.DOTALL)
-    assert found, done.stderr[-2000:]
-    return dict(zip(cases, json.loads(html.unescape(found[1])), strict=True))
+    found = probed(folder, [(pages[num_classes], width) for num_classes, width in cases], PROBE)
+    return dict(zip(cases, found, strict=True))
 
 
 def test_it_fits_a_phone_and_a_desk_with_every_picture_drawn(seen):

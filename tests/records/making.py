@@ -22,6 +22,12 @@ def photo(seed, height=96, width=128):
     return Image.fromarray(picture(seed, 5, 6)).resize((width, height), Image.Resampling.BICUBIC)
 
 
+def detailed(seed):
+    """A `photo` with enough detail to be known from a part of it."""
+    grain = Image.fromarray(picture(seed, 18, 24)).resize((128, 96), Image.Resampling.BICUBIC)
+    return Image.blend(photo(seed), grain, 0.4)
+
+
 def encoded(image, format="PNG", **options):
     if isinstance(image, np.ndarray):
         image = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)

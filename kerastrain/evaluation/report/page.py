@@ -35,28 +35,27 @@ def render(
     title: str, scores: Scores, mistakes: Sequence[tuple[Mistake, Picture]], training: Training
 ) -> str:
     """Fills the task's own template, which extends the shared `report.html`."""
-    style, script = _asset("report.css"), _asset("report.js")
-    return (
-        _environment()
-        .get_template(f"{scores.task}/report.html")
-        .render(
-            scores.page(),
-            title=title,
-            scores=scores,
-            names=scores.classes,
-            findings=findings(scores),
-            folded=cross_validated(scores),
-            mistakes=mistakes,
-            curves=curves.training_curves(training.metrics, scores.model.get("step"), scores.curves),
-            samples=training.samples,
-            run=training.record,
-            style=style,
-            script=script,
-            # The page's policy runs this script and no other, should escaping ever fail.
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            version=VERSION,
-        )
-    )
+    values = {
+        "title": title,
+        "scores": scores,
+        "names": scores.classes,
+        "findings": findings(scores),
+        "folded": cross_validated(scores),
+        "mistakes": mistakes,
+        "curves": curves.training_curves(training.metrics, scores.model.get("step"), scores.curves),
+        "samples": training.samples,
+        "run": training.record,
+    }
+    return fill(f"{scores.task}/report.html", ["report.css"], "report.js", **{**scores.page(), **values})
+
+
+def fill(template: str, styles: Sequence[str], script_name: str, /, **values: Any) -> str:
+    """A page with its styles and its script inside."""
+    style, script = "".join(map(_asset, styles)), _asset(script_name)
+    # The page's policy runs this script and no other, should escaping ever fail.
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    parts = {"style": style, "script": script, "script_hash": script_hash, "version": VERSION}
+    return _environment().get_template(template).render(values | parts)
 
 
 def setting_text(value: object) -> str:

@@ -26,8 +26,8 @@ def of_pixels(pixels: np.ndarray) -> Picture:
     return _thumbnail(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
 
 
-def of_record(record: Record) -> Picture:
-    return _thumbnail(record_image(record, _SIDE))
+def of_record(record: Record, side: int = _SIDE) -> Picture:
+    return _thumbnail(record_image(record, side), side)
 
 
 def data_url(image: Image.Image, format: str) -> str:
@@ -36,8 +36,8 @@ def data_url(image: Image.Image, format: str) -> str:
     return f"data:image/{format};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _thumbnail(image: Image.Image) -> Picture:
+def _thumbnail(image: Image.Image, side: int = _SIDE) -> Picture:
     tiny = max(image.size) <= _TINY_SIDE
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((side, side))
     image.info.clear()  # A photo's comments and profile should not travel with the report.
     return Picture(data_url(image, "png" if tiny else "jpeg"), tiny)

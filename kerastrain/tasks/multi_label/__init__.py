@@ -12,10 +12,11 @@ import numpy as np
 
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.optimization import LossConfig
-from kerastrain.errors import InputError
+from kerastrain.errors import InputError, suggest
 from kerastrain.tasks.multi_label import cells, decisions, scores
 from kerastrain.tasks.multi_label.predictions import TagPrediction
 from kerastrain.tasks.multi_label.scores import MultiLabelOutcomes, MultiLabelScores
+from kerastrain.tasks.results import Doubts
 from kerastrain.tasks.task import Answered
 from kerastrain.tasks.vector import Values, VectorTask
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 NO_TAG = "(no tag)"
+# Odds against a tag. Among an image's many tags, one is often a little doubtful by chance.
+_DOUBTED_ODDS, _SUSPECT_ODDS = 3, 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,6 +175,25 @@ class MultiLabel(VectorTask):
 
     def describe(self, target: np.ndarray) -> str:
         return scores.listed(self.classes, np.asarray(target)) or NO_TAG
+
+    def read_target(self, text: str) -> np.ndarray:
+        target = np.zeros(len(self.classes), np.float32)
+        for word in cells.tags_in("" if text == NO_TAG else text, ";"):
+            tag = word if word in self.classes else word.removesuffix("?")
+            if tag not in self.classes:
+                raise InputError(f"{tag!r} is not a tag.{suggest(tag, self.classes)} Put ; between tags.")
+            target[self.classes.index(tag)] = 1 if tag == word else np.nan
+        return target
+
+    def doubts(self, logits: np.ndarray, targets: np.ndarray) -> Doubts:
+        """The doubt is the probability that the image's worst tag, given or left out, is the other way."""
+        from scipy.special import expit
+
+        against = np.nan_to_num(self.unscaled(logits) * (1 - 2 * targets), nan=-np.inf)
+        worst = against.max(1)
+        flipped = against > np.log(_DOUBTED_ODDS)
+        suggested = np.where(flipped, 1 - targets, targets)
+        return Doubts(suggested, expit(worst.astype(float)), worst > np.log(_SUSPECT_ODDS))
 
     def prediction(self, filename: str, outputs: Mapping[str, np.ndarray] | str, top_k: int) -> TagPrediction:
         if isinstance(outputs, str):

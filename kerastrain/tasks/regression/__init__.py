@@ -11,10 +11,12 @@ import numpy as np
 
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.optimization import LossConfig
+from kerastrain.errors import InputError
 from kerastrain.tasks.regression import cells, scores
 from kerastrain.tasks.regression.predictions import ValuePrediction, columns
 from kerastrain.tasks.regression.scores import RegressionOutcomes, RegressionScores
 from kerastrain.tasks.regression.words import COVERAGE
+from kerastrain.tasks.results import Doubts
 from kerastrain.tasks.task import Answered
 from kerastrain.tasks.vector import Values, VectorTask, known_mean, split_known
 
@@ -27,6 +29,7 @@ _MOST_BANDS, _IMAGES_PER_BAND = 10, 20
 _SQUARED_UP_TO = 3.0
 # Gives a head's loss the curvature of a classifier's, for which the range of penalties is chosen.
 _HEAD_CURVATURE = 0.1
+_DOUBTED_DEVIATIONS, _SUSPECT_DEVIATIONS = 2.5, 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,6 +140,33 @@ class Regression(VectorTask):
 
     def describe(self, target: np.ndarray) -> str:
         return scores.spelt(np.asarray(target))
+
+    def read_target(self, text: str) -> np.ndarray:
+        def refuse(_: str) -> None:
+            raise InputError(f"the comma in {text!r} may mark decimals or thousands. Write it with a point.")
+
+        words = [word.strip() for word in text.split(";")]
+        known = [word for word in words if word != "?"]
+        if len(words) != len(self.classes) or not known or not all(map(cells.is_number, known)):
+            raise InputError(
+                f"{text!r} does not give a number for {'; '.join(self.classes)}. Write one for each."
+            )
+        values = [math.nan if word == "?" else cells.number_reader([word], refuse)(word) for word in words]
+        return np.array(values, np.float32)
+
+    def doubts(self, logits: np.ndarray, targets: np.ndarray) -> Doubts:
+        """The doubt is the image's largest error, in standard deviations of the usual error."""
+        answers = self.unscaled(logits).astype(float)
+        errors = np.abs(answers - targets)
+        # Of normal errors, 80% are within 1.28 deviations. The wrong labels are among the others.
+        usual = np.array(
+            [np.percentile(x[~np.isnan(x)], 80) / 1.28 if (x >= 0).any() else 0 for x in errors.T]
+        )
+        usual = np.maximum(usual, 1e-3 * self.scaling[0])
+        surprise = np.nan_to_num(errors / usual)
+        step = 10 ** np.floor(np.log10(usual / 2))  # Further digits would only be noise.
+        suggested = np.where(surprise > _DOUBTED_DEVIATIONS, np.round(answers / step) * step + 0.0, targets)
+        return Doubts(suggested.astype(np.float32), surprise.max(1), surprise.max(1) > _SUSPECT_DEVIATIONS)
 
     def prediction(
         self, filename: str, outputs: Mapping[str, np.ndarray] | str, top_k: int

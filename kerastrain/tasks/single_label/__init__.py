@@ -11,6 +11,7 @@ import numpy as np
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.optimization import LossConfig
 from kerastrain.errors import InputError, suggest
+from kerastrain.tasks.results import Doubts
 from kerastrain.tasks.single_label import decisions, predictions
 from kerastrain.tasks.single_label.predictions import ClassPrediction
 from kerastrain.tasks.single_label.scores import SingleLabelOutcomes, SingleLabelScores, collect, score
@@ -18,6 +19,9 @@ from kerastrain.tasks.task import Answered, Tally, Task
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+# A label is likely wrong when another class is this many times as probable.
+_SUSPECT_ODDS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,6 +182,12 @@ class SingleLabel(Task):
 
     def describe(self, target: np.ndarray) -> str:
         return self.classes[int(target)]
+
+    def doubts(self, logits: np.ndarray, targets: np.ndarray) -> Doubts:
+        """The doubt is the probability of all the other classes together."""
+        doubt = -np.expm1(-self.head_loss(logits, targets)[0].astype(float))
+        lead = logits.max(1) - logits[np.arange(len(targets)), targets]
+        return Doubts(np.where(lead > 0, logits.argmax(1), targets), doubt, lead > np.log(_SUSPECT_ODDS))
 
     def read_target(self, text: str) -> np.ndarray:
         if text not in self.classes:

@@ -13,6 +13,7 @@ from kerastrain.records.dataset import DataSet
 from kerastrain.runs.resuming import Request
 from kerastrain.serving import versions
 from kerastrain.training.strategy import Cluster, open_cluster
+from kerastrain.workflows.audit import mention_suspects
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.lineage import data_for_warm_start
 from kerastrain.workflows.load import run_data
@@ -53,6 +54,7 @@ def run(request: Request) -> Run:
             if done and cluster.is_chief:
                 judge_fine_tuning(plan)
                 cross_validate(plan, cluster)
+                mention_suspects(plan)
         return finish(plan, result) if cluster.is_chief else result
 
 

@@ -64,7 +64,7 @@ def search(request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, Fit
     record_request(request, plan)
     first: Picks = {"freeze": "backbone"}
     if small:
-        first |= {"pretrained": defaults.DEFAULT_WEIGHTS, "image_size": _enlarged(data)}
+        first |= {"pretrained": defaults.DEFAULT_WEIGHTS, "image_size": enlarged(data)}
     return _Search(lambda picks: make_plan(request, data, cluster, picks), cluster, values, first).run(small)
 
 
@@ -208,7 +208,7 @@ def _sample(plan: Plan, splits: tuple[str, ...]) -> np.ndarray | None:
     return np.arange(size) if plan.data.manifest.splits[splits[0]].num_examples > size else None
 
 
-def _enlarged(data: DataSet) -> int:
+def enlarged(data: DataSet) -> int:
     """Up to four times the images' own size, which is all that their detail repays, in whole patches."""
     return 14 * min(max(round(4 * max(data.manifest.median_size) / 14), 7), 16)
 

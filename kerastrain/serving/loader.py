@@ -54,6 +54,7 @@ def run_in_cpp(
         "folder": ".",
         "requests": _encode(folder, requests),
         "seconds": seconds,
+        "config": base64.b64encode(_session_config()).decode(),
     }
     environment = {"CUDA_VISIBLE_DEVICES": "-1", "TF_ENABLE_ONEDNN_OPTS": str(int(onednn))}
     try:
@@ -105,6 +106,14 @@ def run_in_python(folder: Path, requests: Sequence[Request]) -> list[Reply]:
             except tf.errors.OpError as error:
                 replies.append(Reply(error=error.message))
     return replies
+
+
+def _session_config() -> bytes:
+    """The server's settings, less two graph passes that are for GPUs and yet take a fifth of the time."""
+    config = tf.compat.v1.ConfigProto()
+    passes = config.graph_options.rewrite_options
+    passes.layout_optimizer, passes.memory_optimization = passes.OFF, passes.NO_MEM_OPT
+    return config.SerializeToString()
 
 
 def _libraries() -> list[str]:

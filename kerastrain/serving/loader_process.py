@@ -25,6 +25,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "TF_Message": (c_char_p, [_POINTER]),
     "TF_NewGraph": (_POINTER, []),
     "TF_NewSessionOptions": (_POINTER, []),
+    "TF_SetConfig": (None, [_POINTER, c_char_p, c_size_t, _POINTER]),
     "TF_LoadSessionFromSavedModel": (_POINTER, [*[_POINTER] * 4, c_int, *[_POINTER] * 3]),
     "TF_GraphOperationByName": (_POINTER, [_POINTER, c_char_p]),
     "TF_SessionRun": (
@@ -66,12 +67,13 @@ def _open_library(paths: list[str]) -> ctypes.CDLL:
 class _Session:
     """Tensors travel as {dtype, shape, data}; data is a list of base64 texts, one for each string."""
 
-    def __init__(self, library: ctypes.CDLL, folder: str) -> None:
+    def __init__(self, library: ctypes.CDLL, folder: str, config: bytes) -> None:
         self.c = c = library
         self.status, self.graph = c.TF_NewStatus(), c.TF_NewGraph()
-        tags = (c_char_p * 1)(b"serve")
+        tags, options = (c_char_p * 1)(b"serve"), c.TF_NewSessionOptions()
+        c.TF_SetConfig(options, config, len(config), self.status)
         self.session = c.TF_LoadSessionFromSavedModel(
-            c.TF_NewSessionOptions(), None, os.fsencode(folder), tags, 1, self.graph, None, self.status
+            options, None, os.fsencode(folder), tags, 1, self.graph, None, self.status
         )
         self._raise_status()
 
@@ -136,7 +138,7 @@ def _work(job: dict[str, Any]) -> dict[str, Any]:
     except (OSError, AttributeError) as error:
         return {"unavailable": str(error)}
     try:
-        session = _Session(library, job["folder"])
+        session = _Session(library, job["folder"], base64.b64decode(job["config"]))
     except _Refused as error:
         return {"error": str(error)}
     replies = []

@@ -1,6 +1,7 @@
 """Broken exports fail the check, and are not published."""
 
 import dataclasses
+import platform
 import shutil
 
 import keras
@@ -12,6 +13,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from kerastrain.config.serving import ServingConfig
 from kerastrain.models.network import Network
 from kerastrain.serving import loader, saved_graph, signatures
+from kerastrain.serving import verify as verifying
 from kerastrain.serving.probes import make_probes
 from kerastrain.serving.reference import AnswersDiffer, CheckFailed
 from kerastrain.serving.verify import verify
@@ -59,6 +61,28 @@ def test_a_signature_that_takes_its_input_on_trust(trained, tmp_path, monkeypatc
 
     monkeypatch.setattr(signatures, "_guarded", unguarded)
     assert_refused(trained, tmp_path, "(does not refuse the shape|would stop the server)")
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs oneDNN")
+def test_a_network_that_only_onednn_can_run(trained, tmp_path):
+    def pool(x):
+        return tf.transpose(
+            tf.nn.max_pool2d(tf.transpose(x, [0, 3, 1, 2]), 2, 1, "SAME", "NCHW"), [0, 2, 3, 1]
+        )
+
+    layer = keras.layers.Lambda(pool, output_shape=lambda shape: shape)
+    assert_refused(with_first_layer(trained, layer), tmp_path, "signature pixels.*NHWC")
+
+
+def test_a_large_models_signatures_are_shared_out_whole(export, probes, monkeypatch):
+    monkeypatch.setattr(verifying, "_LARGE_MODEL", 0)
+    monkeypatch.setattr(verifying, "cores", lambda: 2)
+    groups = verifying._groups(export.path, probes.warmup + probes.batched)
+    assert [[probe.request.signature for probe in group] for group in groups] == [
+        ["serving_default", "inference"] * 2,
+        ["pixels", "classify"] * 2,
+    ]
 
 
 def test_an_export_without_variables(trained, export, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """What is measured, and against whom. Each measure runs one round and returns figures by contender."""
 
+import itertools
 import os
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any
 
 from benchmarks.timing import Figures, in_fresh_process
 from benchmarks.workloads import Workloads
+from kerastrain.config.serving import FILE_FORMATS
 from kerastrain.records.dataset import DataSet
 from kerastrain.serving.launch import FROZEN_WEIGHTS
 
@@ -111,6 +113,16 @@ def _export_latency(data: Workloads, *, onednn: bool) -> Round:
     return figures | ({"the same, frozen": served("plain", 1)} if onednn else {})
 
 
+def _format_latency(data: Workloads, model: str) -> Round:
+    """The SavedModel stands as ours, so a ratio is another format's time over its time."""
+    folder = {"folder": data.every_format(model)}
+    figures = {OURS: in_fresh_process("formats:saved_model", folder, sys.executable, **{FROZEN_WEIGHTS: "1"})}
+    for name, precision in itertools.product(FILE_FORMATS, ("float32", "int8")):
+        arguments = {**folder, "name": name, "precision": precision}
+        figures[f"{name}, {precision}"] = in_fresh_process("formats:model_file", arguments)
+    return figures
+
+
 def training_memory(data: Workloads) -> Round:
     return {
         OURS: _ours("memory", data=data.noise(3000), epochs=20, cache_megabytes=16),
@@ -189,6 +201,14 @@ MEASURES = {
         lambda data: _export_latency(data, onednn=True),
         "ms",
         _EXPORT_TARGETS,
+    ),
+    "formats": Measure(
+        "Formats: one image through DINOv2-S, against the SavedModel",
+        lambda data: _format_latency(data, "dinov2"),
+        "ms",
+    ),
+    "formats_resnet18": Measure(
+        "Formats: the same through ResNet-18", lambda data: _format_latency(data, "resnet18"), "ms"
     ),
     "memory": Measure(
         "Training memory above the cache budget (growth: 20 epochs against 2)",

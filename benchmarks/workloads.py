@@ -41,6 +41,12 @@ class Workloads:
         in_fresh_process("export:write_both", {"folder": folder, "photo": self.request})
         return folder
 
+    def every_format(self, model: str) -> Path:
+        folder = self.scratch / f"formats-{model}"
+        if not folder.exists():
+            in_fresh_process("formats:write_all", {"folder": folder, "model": model})
+        return folder
+
     @property
     def request(self) -> Path:
         """A JPEG of the usual ImageNet size."""

@@ -21,7 +21,6 @@ from kerastrain.tasks.results import Scores
 from kerastrain.tasks.task import Answered
 
 _SAMPLES = 64  # training images that set the activations' ranges; shards are stored shuffled
-_TIMED_RUNS = 5
 _SAME_VALUE = 0.1  # Two predicted numbers agree when they are within this many standard deviations.
 
 
@@ -117,10 +116,10 @@ class Quantizer:
         )
 
 
-def seconds_for_one(file: ModelFile) -> float:
+def seconds_for_one(file: ModelFile, runs: int = 5) -> float:
     """The median time for one image of the network's size, after a first run."""
     pixels, times = np.random.default_rng(0).integers(0, 256, (1, *file.settings.shape), np.uint8), []
-    for _ in range(1 + _TIMED_RUNS):
+    for _ in range(1 + runs):
         started = time.perf_counter()
         file.run(pixels)
         times.append(time.perf_counter() - started)

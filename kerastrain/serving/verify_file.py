@@ -1,6 +1,7 @@
 """The check that an ONNX or LiteRT file passes, in its own runtime, before it is published."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +14,8 @@ from kerastrain.serving.description import Check
 from kerastrain.serving.formats.model_file import ModelFile
 from kerastrain.serving.probes import textures
 from kerastrain.serving.reference import CheckFailed, FileReference
+
+log = logging.getLogger(__name__)
 
 # In grey levels. A value that lies halfway may round either way, once across and once down.
 _LARGEST_GAP, _MEAN_GAP = 2, 0.25
@@ -44,12 +47,17 @@ def explaining_failure(format_name: str) -> Iterator[None]:
     """Converters and runtimes have exceptions of their own, some with the whole graph in the message."""
     try:
         yield
-    except KerastrainError:
+    except (KerastrainError, ImportError, MemoryError):
         raise
+    except OSError as error:
+        raise KerastrainError(
+            f"Cannot write temporary files for {format_name}: {error}. Free some space, or set TMPDIR."
+        ) from error
     except Exception as error:
+        log.debug("The whole error:", exc_info=True)
         lines = str(error).strip().splitlines() or [type(error).__name__]
         cause = next((line for line in lines if line.startswith("TF Select ops")), lines[0])[:300]
         raise CheckFailed(
-            f"{format_name} cannot hold this network in its standard operators ({cause}). "
+            f"{format_name} cannot hold or run this network ({cause}). "
             f"Leave {format_name} out of --export_format."
         ) from error

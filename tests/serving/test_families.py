@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from keras.ops import softmax
 
+import kerastrain
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
@@ -37,14 +38,12 @@ FAMILIES = [
 ]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("model", FAMILIES)
-def test_every_signature_runs_in_the_cpp_loader(model, tmp_path, caplog, monkeypatch):
-    config = ModelConfig(model=model, batch_norm_momentum=0)
-    settings = Preprocessing(image_size=max(config.least_image_size, 32), mean=0.5, std=0.25)
+def stirred(model, least_side=32, **flags):
+    """Fresh networks have branches scaled to zero and statistics that flatten every answer."""
+    config = ModelConfig(model=model, batch_norm_momentum=0, **flags)
+    settings = Preprocessing(image_size=max(config.least_image_size, least_side), mean=0.5, std=0.25)
     built = build_network(config, settings.shape, 3)
     network = built.model
-    # Fresh networks have branches scaled to zero and statistics that flatten every answer.
     random = np.random.default_rng(0)
     for weight in (weight for layer in leaf_layers(network) for weight in layer.trainable_weights):
         if len(weight.shape) == 1:
@@ -53,7 +52,43 @@ def test_every_signature_runs_in_the_cpp_loader(model, tmp_path, caplog, monkeyp
     built.fit_whitening(images)
     network(images, training=True)
     assert np.ptp(network(images), axis=0).max() > 1e-4
+    return network, settings, images
 
+
+def assert_files_answer_as(network, settings, folder):
+    export = publish(
+        predictor_of(network, settings, "abc"), ServingConfig(export_format="onnx,litert"), folder
+    )
+    pixels = np.random.default_rng(1).integers(0, 256, (3, *settings.shape), np.uint8)
+    expected = softmax(network((pixels / 255 - 0.5) / 0.25))
+    for file in export.files.values():
+        np.testing.assert_allclose(
+            kerastrain.load(file.path).predict(pixels)["probabilities"], expected, atol=1e-3
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", FAMILIES)
+def test_every_family_runs_in_onnx_runtime_and_litert(model, tmp_path):
+    assert_files_answer_as(*stirred(model)[:2], tmp_path)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("model", "flags"),
+    [
+        ("dinov2", {"patch_size": 4, "transformer_size": (2, 16, 2, 32)}),
+        ("fastnet", {"widths": (8, 16), "activation": "gelu"}),
+    ],
+)
+def test_tiny_networks_run_in_onnx_runtime_and_litert(model, flags, tmp_path):
+    assert_files_answer_as(*stirred(model, 16, **flags)[:2], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", FAMILIES)
+def test_every_signature_runs_in_the_cpp_loader(model, tmp_path, caplog, monkeypatch):
+    network, settings, images = stirred(model)
     export = publish(predictor_of(network, settings, ("a", "b", "c")), ServingConfig(), tmp_path)
     assert export.check.loader == "c++"
     assert export.check.largest_difference < 1e-4

@@ -15,6 +15,7 @@ from kerastrain.errors import InputError
 from kerastrain.serving.int8 import LosesTooMuch, held_out_split
 from kerastrain.workflows.export import publish
 from tests.stand_ins import predictor_of
+from tests.workflows import painted
 
 SETTINGS = Preprocessing(image_size=16)
 
@@ -40,7 +41,7 @@ def quantize(data, base, formats, ballast=0.0, **flags):
     return publish(predictor, config, base, held_out=(data, "validation"))
 
 
-def test_a_model_that_quantises_well(tiny_data, tiny_photos, tmp_path, capsys):
+def test_a_model_that_quantises_well(tiny_data, tiny_photos, tmp_path, capsys, caplog):
     export = quantize(tiny_data, tmp_path, "onnx,litert")
     show(export)
     printed = capsys.readouterr().out
@@ -51,7 +52,7 @@ def test_a_model_that_quantises_well(tiny_data, tiny_photos, tmp_path, capsys):
         assert exact.describe() in printed and small.describe() in printed
         names = kerastrain.load(file.path).predict(sorted(tiny_photos.glob("test/*/0.jpg")))["class_name"]
         assert names.tolist() == ["blue", "green", "red"]
-    assert "15 validation images" in printed
+    assert "15 validation images" in printed and "WARNING" not in caplog.text
     assert {node.domain for node in onnx.load(export.files["onnx"].path).graph.node} == {""}
 
 
@@ -91,3 +92,42 @@ def test_eval_and_predict_run_the_published_files(tiny_run, tiny_photos, tmp_pat
         kerastrain.predict(tiny_photos / "validation", export_dir=file.path.parent, output=output)
         rows = list(csv.DictReader(output.read_text("utf-8-sig").splitlines()))
         assert np.mean([f"/{row['class_name']}/" in row["filename"] for row in rows]) == scores.accuracy
+
+
+@pytest.mark.thorough
+def test_a_depthwise_network_keeps_float_activations(tiny_data, tmp_path):
+    steps = [keras.layers.Conv2D(128, 3), keras.layers.DepthwiseConv2D(3), keras.layers.Conv2D(64, 1)]
+    steps += [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
+    network = keras.Sequential([keras.Input(SETTINGS.shape), *steps])
+    predictor = predictor_of(network, SETTINGS, tiny_data.manifest.classes)
+    config = ServingConfig(export_format="onnx", quantize="int8", max_accuracy_drop=100)
+    file = publish(predictor, config, tmp_path, held_out=(tiny_data, "validation")).files["onnx"]
+    graph = onnx.load(file.path).graph
+    assert sum(x.data_type == onnx.TensorProto.INT8 for x in graph.initializer) == 3
+    assert not any("Quantize" in node.op_type for node in graph.node)
+    pixels = np.random.default_rng(0).integers(0, 256, (2, *SETTINGS.shape), np.uint8)
+    expected = predictor.embed(pixels)
+    assert np.abs(kerastrain.load(file.path).embed(pixels) - expected).max() < 0.03 * np.abs(expected).max()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("task", "metric"), [("multi_label", "precision"), ("regression", "R2")])
+def test_other_tasks_are_exported_and_judged_by_their_own_score(task, metric, tmp_path):
+    table = painted.paint(tmp_path / "data") / painted.TABLES[task]
+    flags = {"model": "fastnet", "widths": (16, 32), "epochs": 6, "batch_size": 8, "eval_split": "validation"}
+    run = kerastrain.train(table, tmp_path / "run", task=task, export_format="onnx,litert", **flags)
+    images = sorted(table.parent.glob("images/1?.png"))
+    expected = kerastrain.load(run.run_dir).predict(images)
+    for file in run.export.files.values():
+        answers = kerastrain.load(file.path).predict(images)
+        assert answers.keys() == expected.keys()
+        for key, values in expected.items():
+            np.testing.assert_allclose(answers[key], values, 1e-4, 0.02 if key == "familiarity" else 1e-5)
+    export = kerastrain.export(
+        run.run_dir, export_format="onnx,litert", quantize="int8", max_accuracy_drop=20
+    )
+    for file in export.files.values():
+        trial = file.check.trial
+        assert trial.float32.score == pytest.approx(run.scores.score) and metric in trial.int8.headline
+        assert trial.int8.agreement > 0.5 and trial.int8.size < trial.float32.size
+        assert kerastrain.evaluate(export_dir=file.path, split="validation").score == trial.int8.score

@@ -100,12 +100,14 @@ def _runtime() -> Any:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """These libraries log advice through the root logger, which prints it unless it has a handler."""
-    handler = logging.NullHandler()
+    """These libraries log advice through the root logger, which gives itself a handler if it has none."""
+    handler, before = logging.NullHandler(), logging.root.manager.disable
     logging.root.addHandler(handler)
+    logging.disable(logging.ERROR)
     try:
         yield
     finally:
+        logging.disable(before)
         logging.root.removeHandler(handler)
 
 

@@ -1,0 +1,52 @@
+"""One image through the same network in each export format. All are given the same 224 px of pixels."""
+
+import statistics
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.timing import Figures
+from kerastrain.config.model import ModelConfig
+from kerastrain.config.pipeline import Preprocessing
+from kerastrain.config.serving import FORMATS, ServingConfig
+from kerastrain.inference.predictor import Predictor
+from kerastrain.models.build import build_network
+from kerastrain.serving.formats.model_file import file_type
+from kerastrain.serving.int8 import seconds_for_one
+from kerastrain.serving.loader import Request, run_in_cpp
+from kerastrain.tasks.single_label import SingleLabel
+from kerastrain.workflows.export import publish
+
+_SETTINGS = Preprocessing(image_size=224, resize="squash")
+_PIXELS = np.random.default_rng(0).integers(0, 256, (1, *_SETTINGS.shape), np.uint8)
+_WARM_UP, _REQUESTS = 3, 30
+
+
+def write_all(folder: str, model: str) -> Figures:
+    """The weights are random, which costs the same time, so the int8 files are not scored."""
+    network = build_network(ModelConfig(model=model), _SETTINGS.shape, 5)
+    for weight in network.model.trainable_weights:
+        if weight.name == "gamma":  # A converter might drop a residual branch that is scaled to zero.
+            weight.assign(np.ones(weight.shape))
+    predictor = Predictor(network, _SETTINGS, SingleLabel(tuple("abcde")))
+    for name, file in publish(predictor, ServingConfig(export_format=FORMATS), Path(folder)).files.items():
+        exact = file_type(name)(file.path.read_bytes(), _SETTINGS)
+        Path(folder, f"{name}.float32").write_bytes(exact.content)
+        Path(folder, f"{name}.int8").write_bytes(exact.quantized(predictor, [_PIXELS]).content)
+    return {}
+
+
+def saved_model(folder: str) -> Figures:
+    version, request = Path(folder, "1"), Request("pixels", {"pixels": _PIXELS})
+    replies = run_in_cpp(version, [request] * (_WARM_UP + _REQUESTS), onednn=True)
+    if replies[0].error:
+        raise RuntimeError(replies[0].error)
+    return {
+        "ms": 1000 * statistics.median(reply.seconds for reply in replies[_WARM_UP:]),
+        "megabytes": sum(path.stat().st_size for path in version.rglob("*") if path.is_file()) / 1e6,
+    }
+
+
+def model_file(folder: str, name: str, precision: str) -> Figures:
+    file = file_type(name)(Path(folder, f"{name}.{precision}").read_bytes(), _SETTINGS)
+    return {"ms": 1000 * seconds_for_one(file, _REQUESTS), "megabytes": len(file.content) / 1e6}

@@ -52,7 +52,7 @@ COMMANDS = {
     "compare": Command("compare", "Set runs side by side.", "evaluation.CompareConfig", "runs"),
     "predict": Command(
         "predict",
-        "Classify files or folders.",
+        "Give a model's answers for files or folders.",
         "evaluation.PredictConfig",
         "input",
         main="run_dir checkpoint export_dir",

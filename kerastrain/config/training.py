@@ -117,7 +117,8 @@ class CheckpointConfig(Options):
         "auto",
         "The validation metric that picks the best checkpoint and stops early. For classes: accuracy, "
         "balanced_accuracy, macro_f1, roc_auc or loss; auto keeps the latest checkpoint whose balanced "
-        "accuracy is within chance of the highest.",
+        "accuracy is within chance of the highest. For tags: mean_average_precision, f1 or loss. For "
+        "numbers: loss or mae.",
     )
     keep_checkpoints: int = option(3, "Newest checkpoints kept, besides the best one.", minimum=1)
 

@@ -66,5 +66,5 @@ def _own_splits(scores: Scores) -> Finding | None:
 
 def _left_out(scores: Scores) -> Finding | None:
     if count := scores.data.get("left_out"):
-        return Finding(f"Left out for having a class that the model lacks: {count:,}.", True)
+        return Finding(f"Left out for having no label that the model knows: {count:,}.", True)
     return None

@@ -85,11 +85,20 @@ class Predictor:
         return self.task.classes
 
     @property
-    def keras_model(self) -> keras.Model:
-        """The network from normalised images, as `kerastrain.dataset` gives them, to logits."""
+    def network(self) -> Network:
         if not isinstance(self.model, Network):
             raise InputError("An export holds no Keras model. Load the run that it came from.")
-        return self.model.model
+        return self.model
+
+    @functools.cached_property
+    def keras_model(self) -> keras.Model:
+        """From normalised images, as `kerastrain.dataset` gives them, to logits or a regression's values."""
+        model, scaling = self.network.model, self.task.scaling
+        if scaling is None:
+            return model
+        unscale = keras.layers.Rescaling(*(part.tolist() for part in scaling), dtype="float32")
+        images = keras.Input(self.preprocessing.shape)
+        return keras.Model(images, unscale(model(images)))
 
     def predict(self, images: ImageLike | Sequence[ImageLike]) -> Arrays:
         """The answers that `serving_default` gives, with text as `str`."""

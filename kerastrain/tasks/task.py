@@ -47,6 +47,7 @@ class Task(abc.ABC):
     served: ClassVar[tuple[str, ...]]  # the `outputs` that clients get
     merit_name: ClassVar[str]  # what the mean of `merit` is called
     mirrors: ClassVar[bool] = True  # whether a mirrored image usually keeps its target
+    centred: ClassVar[bool] = True  # whether the middle of an image usually shows all that its target needs
     scores_type: ClassVar[type[Scores]]
     nouns: ClassVar[tuple[str, str]] = ("class", "classes")  # what the `classes` are to a user
     # Of the files that name this task. Release 0.1 refuses all but 1, and would take any task for its own.

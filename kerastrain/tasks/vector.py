@@ -6,7 +6,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -24,7 +24,8 @@ Values = tuple[tuple[str, float], ...]
 class VectorTask(Task):
     """Targets are float32 `[N, outputs]`. NaN marks a number that is not known, which nothing counts."""
 
-    format_version: ClassVar[int] = 2
+    format_version = 2
+    centred = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

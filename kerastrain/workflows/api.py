@@ -165,7 +165,7 @@ def compare(runs: Sequence[PathLike] | None = None, **options: Any) -> Compariso
 def predict(
     input: PathLike | Sequence[PathLike] | None = None, *, model: Any = None, **options: Any
 ) -> Predictions:
-    """Classifies files, folders or lists of files, with `run_dir` or `export_dir`."""
+    """Answers for files, folders or lists of files, with `run_dir` or `export_dir`."""
     from kerastrain.config.evaluation import PredictConfig
 
     config = _checked(PredictConfig, options, input=input)

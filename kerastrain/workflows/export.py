@@ -157,8 +157,8 @@ class _Writer:
         if config.quantize != "none":
             assert held_out is not None
             self.quantizer = Quantizer(predictor, *held_out, config.max_accuracy_drop)
-        folded = fold_batch_norm(predictor.keras_model)
-        same = folded is predictor.keras_model
+        folded = fold_batch_norm(predictor.network.model)
+        same = folded is predictor.network.model
         self.folded = None if same else dataclasses.replace(predictor, model=Network(folded))
 
     def write(self, paths: Mapping[str, Path]) -> None:
@@ -284,7 +284,7 @@ def _identities(predictor: Predictor, config: ServingConfig) -> dict[str, str]:
     ]
     settings += [predictor.pixel_range, predictor.provenance.get("decisions")]
     digest = hashlib.sha256(json.dumps(settings).encode())
-    for weight in predictor.keras_model.weights:
+    for weight in predictor.network.model.weights:
         digest.update(np.ascontiguousarray(weight.numpy()).data)
     return {
         name: hashlib.sha256(digest.digest() + json.dumps(_shaping_flags(name, config)).encode()).hexdigest()

@@ -77,6 +77,18 @@ def test_targets_that_are_not_known_count_nowhere():
     np.testing.assert_allclose(TASK.measures()["f1"](targets, logits), TASK.merit(logits, targets), 1e-6)
 
 
+def test_the_validation_tally_adds_up_to_the_mean_average_precision():
+    logits, targets = made_up(600)
+    targets[::2, 0], targets[:, 2] = np.nan, 0
+    tally, weights = TASK.tally("mean_average_precision"), np.float32(np.arange(600) < 500)
+    counts = sum(
+        tally.count(targets[rows], logits[rows], weights[rows]) for rows in np.split(np.arange(600), 3)
+    )
+    rows = TASK.score(outcomes_of(TASK, logits[:500], targets[:500]), "validation").per_class
+    expected = np.mean([row.average_precision for row in rows if row.support])
+    assert float(tally.read(counts)["mean_average_precision"]) == pytest.approx(expected, abs=0.003)
+
+
 def test_losses_equal_keras_and_weights_make_a_rare_tag_count_like_its_absence():
     logits, targets = made_up(400)
     references = {

@@ -31,6 +31,17 @@ def test_a_version_1_run_gives_its_old_answers_and_resumes_to_its_old_end(v1):
     assert rows(v1 / "run") == [pytest.approx(row, abs=2e-3) for row in expected["rows"]]
 
 
+@pytest.mark.parametrize("task", ["multi_label", "regression"])
+def test_a_version_2_run_of_tags_or_numbers_gives_its_old_answers(task, tmp_path):
+    v2 = shutil.copytree(Path(__file__).parents[1] / "fixtures/v2" / task, tmp_path / "v2")
+    expected, data = json.loads((v2 / "expected.json").read_text()), DataSet.open(v2 / "data")
+    data.verify()
+    assert (data.manifest.task.name, data.fingerprint) == (task, expected["fingerprint"])
+    assert list(map(data.manifest.task.describe, data.catalog("test").labels)) == expected["test_labels"]
+    scores = kerastrain.evaluate(v2 / "run", data=v2 / "data")
+    assert (scores.score, scores.loss) == pytest.approx(expected["score_and_loss"], abs=1e-4)
+
+
 @pytest.mark.parametrize("file", ["data/manifest.json", "run/run.json"])
 def test_a_newer_format_is_refused(v1, file):
     (v1 / file).write_text(json.dumps(json.loads((v1 / file).read_text()) | {"format_version": 9}))

@@ -53,7 +53,7 @@ def test_a_network_from_scratch_learns_the_task_that_the_table_shows(run, table)
         assert json.loads(file.read_text())["format_version"] == stored["format_version"] == 2
 
 
-def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, painted, tmp_path):
+def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, table, painted, tmp_path):
     rows, predictor = rows_of(run.run_dir / "predictions.csv"), kerastrain.load(run.run_dir)
     paths = [painted / row["filename"] for row in rows]
     files = np.array([path.read_bytes() for path in paths], object)
@@ -73,7 +73,8 @@ def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, painte
         assert selected == [set(row["predicted"].split("; ")) - {""} for row in rows]
         assert selected == [set(row["tags"].split("; ")) - {""} for row in answers]
     else:
-        assert 5000 < reply.outputs["value"][:, 0].mean() < 6800
+        images, _ = next(iter(kerastrain.dataset(table, "test", batch_size=32)))
+        np.testing.assert_allclose(predictor.keras_model(images), reply.outputs["value"], 1e-4, 1e-6)
 
 
 def test_new_data_is_matched_by_name_and_compared(run, table, painted, tmp_path, capsys):
@@ -103,8 +104,9 @@ def test_inspect_and_dataset_show_the_targets_as_the_user_gave_them(table, tmp_p
 
 def test_a_flag_that_does_not_apply_is_refused_by_name(run, table, painted, tmp_path):
     flags = {"smoothing_spread": "others"} if table.name == "tags.csv" else {"class_weights": "balanced"}
-    with pytest.raises(InputError, match=f"--{next(iter(flags))} does not apply to the task"):
-        kerastrain.train(table, tmp_path, **TINY, **flags)
+    for flag, value in (flags | {"positive_class": "red", "best_metric": "accuracy"}).items():
+        with pytest.raises(InputError, match=f"--{flag}.* the task"):
+            kerastrain.train(table, tmp_path, **TINY, **{flag: value})
     with pytest.raises(InputError, match="--top_k does not apply to the task"):
         kerastrain.predict(painted / "images/0.png", run_dir=run.run_dir, top_k=1)
 

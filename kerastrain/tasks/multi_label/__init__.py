@@ -17,7 +17,7 @@ from kerastrain.tasks.multi_label import cells, decisions, scores
 from kerastrain.tasks.multi_label.predictions import TagPrediction
 from kerastrain.tasks.multi_label.scores import MultiLabelOutcomes, MultiLabelScores
 from kerastrain.tasks.results import Doubts
-from kerastrain.tasks.task import Answered
+from kerastrain.tasks.task import Answered, Tally
 from kerastrain.tasks.vector import Values, VectorTask
 
 if TYPE_CHECKING:
@@ -43,11 +43,12 @@ class MultiLabel(VectorTask):
     name = "multi_label"
     nouns = ("tag", "tags")
     metrics = ("f1",)
+    best_metrics: ClassVar = {"mean_average_precision": 1, "f1": 1, "loss": -1}
     merit_name = "F1 per image"
     served = ("probabilities", "selected")
     scores_type = MultiLabelScores
     unused_flags = ("smoothing_spread", "top_k")
-    flag_defaults: ClassVar = {"label_smoothing": 0.0}
+    flag_defaults: ClassVar = {"label_smoothing": 0.0, "crop_area": (0.7, 1.0)}  # A crop may lose a tag.
 
     @property
     def unstated(self) -> float:
@@ -100,6 +101,11 @@ class MultiLabel(VectorTask):
         from kerastrain.tasks.multi_label.losses import image_f1
 
         return {"f1": lambda targets, logits: image_f1(targets, self.unscaled(logits))}
+
+    def tally(self, best_metric: str) -> Tally | None:
+        from kerastrain.tasks.multi_label.tally import PrecisionTally
+
+        return PrecisionTally(self) if best_metric == "mean_average_precision" else None
 
     def head_loss(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         from scipy.special import expit

@@ -129,6 +129,13 @@ class Regression(VectorTask):
         errors = np.abs(self.unscaled(logits) - targets)
         return dataclasses.replace(self, margins=tuple(map(_margin, errors.T)) if config.calibrate else ())
 
+    def fitted_notes(self) -> list[tuple[str, bool]]:
+        if None in self.margins:
+            name = self.classes[self.margins.index(None)]
+            return [(f"Too few held-out images have a value of {name!r} to give it an interval.", True)]
+        text = f"An answer's interval is as wide as it takes to hold {COVERAGE:.0%} of the true values."
+        return [(text, False)] if self.margins else []
+
     def outputs(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"value": self.unscaled(logits)}
 

@@ -70,7 +70,7 @@ def _set_first_weights(network: Network, plan: Plan) -> None:
     if source and is_run(source):
         earlier = Predictor.of_run(RunFolder(Path(source)))
         classes = plan.data.manifest.classes
-        transfer_weights(Network(earlier.keras_model), network, source, earlier.classes, classes)
+        transfer_weights(Network(earlier.network.model), network, source, earlier.classes, classes)
     elif source:
         load_pretrained(network, source)
     if network.needs_whitening:

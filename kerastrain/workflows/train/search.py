@@ -130,7 +130,7 @@ class _Search:
             stretch = math.sqrt(height / width)
             size = tuple(max(1, round(side * factor / step)) * step for factor in (stretch, 1 / stretch))
             yield {"image_size": size}, 1
-        elif open_view and not defaults.is_small(self.plan.data):
+        elif open_view and self.plan.task.centred and not defaults.is_small(self.plan.data):
             brought = describe_pretrained(str(config.model.pretrained), config.model.model).settings
             if height != width or brought.get("crop_fraction", 1) < 1:
                 yield {"resize": "crop", "crop_fraction": brought.get("crop_fraction", 1.0)}, 1

@@ -64,7 +64,7 @@ def logits_of(
 ) -> np.ndarray:
     batches = evaluation_batches(data, split, predictor.preprocessing, predictor.batch_size, wanted)
     call = tf.function(
-        lambda x: predictor.keras_model(x, training=False), batches.element_spec[:1], autograph=False
+        lambda x: predictor.network.model(x, training=False), batches.element_spec[:1], autograph=False
     )
     return np.concatenate([call(images) for images, *_ in batches])
 

@@ -24,9 +24,12 @@ def for_logits(objective: Any, task: Task) -> Callable[[tf.Tensor, tf.Tensor], t
             raise InputError(f"{name} cannot take mixed labels. Drop mixup and cutmix, or its `sparse` form.")
         if "sparse" not in name and targets.shape.rank == 1:
             targets = tf.one_hot(targets, len(task.classes))
-        return function(
-            targets, task.unscaled(logits) if wants_logits else task.outputs(logits)[task.served[0]]
-        )
+        answers = task.outputs(logits)[task.served[0]]
+        if (
+            task.target_shape
+        ):  # Keras has no mask for one output. A target that equals the answer pulls nowhere.
+            targets = tf.where(tf.math.is_nan(targets), tf.stop_gradient(answers), targets)
+        return function(targets, task.unscaled(logits) if wants_logits else answers)
 
     return measure
 

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,6 +8,7 @@ from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.optimization import LossConfig
 from kerastrain.tasks.regression import Regression
 from kerastrain.training.head import fit_head
+from kerastrain.training.user_objectives import for_logits
 
 
 def made_up(count, seed=0):
@@ -48,6 +50,15 @@ def test_values_that_are_not_known_count_nowhere():
     errors = np.nan_to_num(logits - (targets - task.means) / task.deviations)
     np.testing.assert_allclose(tape.gradient(losses, variable), errors / 2, atol=1e-5)
     assert np.mean(losses) == pytest.approx(scores_of(task, logits, targets).loss, 1e-4)
+
+
+def test_a_keras_loss_gets_the_users_units_and_no_gradient_from_what_is_not_known():
+    task, logits, targets = made_up(6)
+    targets[0, 0], variable = np.nan, tf.Variable(logits)
+    with tf.GradientTape() as tape:
+        losses = for_logits(keras.losses.MeanSquaredError(), task)(tf.constant(targets), variable)
+    np.testing.assert_allclose(losses, np.nan_to_num((task.unscaled(logits) - targets) ** 2).mean(1), 1e-4)
+    np.testing.assert_array_equal(tape.gradient(losses, variable) == 0, np.isnan(targets))
 
 
 def test_a_fitted_head_is_ridge_regression_in_the_users_units():

@@ -55,11 +55,11 @@ def two_workers(flags, run_dir, kill=None):
     return results
 
 
-def assert_close(first, second, relative=None):
+def assert_close(first, second):
     ours, theirs = last_arrays(first), last_arrays(second)
     for name in (name for name in ours if not name.startswith("metrics/")):
         np.testing.assert_allclose(ours[name], theirs[name], atol=1e-5, err_msg=name)
-    assert rows(second) == [pytest.approx(row, relative, 1e-5) for row in rows(first)]
+    assert rows(second) == [pytest.approx(row, abs=1e-5) for row in rows(first)]
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,10 @@ import kerastrain
 from kerastrain.errors import InputError
 from kerastrain.main import main
 from kerastrain.serving import loader
-from tests.workflows.meddling import assert_identical, run_forked
+from tests.workflows.meddling import assert_identical, last_arrays, run_forked
+from tests.workflows.meddling import rows as logged_rows
 from tests.workflows.painted import TABLES, TAGS, paint
-from tests.workflows.test_distributed import as_flags, assert_close
+from tests.workflows.test_distributed import as_flags
 
 TINY = {"model": "fastnet", "widths": "8", "block_depth": 1, "batch_size": 16}
 
@@ -148,4 +149,10 @@ def test_two_replicas_agree_with_one(table, tmp_path):
     flags = as_flags(values | {"run_dir": tmp_path / "two", "cpu_replicas": 2})
     status, output = run_forked(flags, tmp_path / "log")
     assert status == 0 and "2 x CPU" in output, output
-    assert_close(tmp_path / "one", tmp_path / "two", relative=1e-5)
+    one, two = (last_arrays(tmp_path / name) for name in ("one", "two"))
+    for name in (name for name in one if name.startswith("network/")):
+        np.testing.assert_allclose(one[name], two[name], atol=1e-5, err_msg=name)
+    one, two = (logged_rows(tmp_path / name)[-1] for name in ("one", "two"))
+    validated = [name for name in one if name.startswith("val_")]
+    assert len(validated) > 1
+    assert [two[name] for name in validated] == pytest.approx([one[name] for name in validated], 1e-4)

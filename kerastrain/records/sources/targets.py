@@ -9,7 +9,7 @@ from dataclasses import replace
 from kerastrain.errors import InputError
 from kerastrain.records.names import canonical, words
 from kerastrain.records.sources.source import Item, Source, some
-from kerastrain.records.sources.table import GROUP_NAMES, NO, YES, Entry, Table, cell
+from kerastrain.records.sources.table import GROUP_NAMES, NO, YES, Entry, Table, cell, is_named
 from kerastrain.records.sources.table_files import Row
 from kerastrain.tasks.multi_label import MultiLabel
 from kerastrain.tasks.multi_label import cells as tag_cells
@@ -23,7 +23,7 @@ _MARKS = {*_PRESENT, *NO, "n", *_UNSURE}
 # A column keeps its kind despite a few stray cells, so that those are named and the column is not lost.
 _MOSTLY = 0.8
 # With one row for each image and tag, this column may say whether the tag is there.
-_VERDICT_NAMES = re.compile(r"confidence|(is)?present|presence|positive|value|verified")
+_VERDICT_NAMES = re.compile(r"confidence|(is)?present|presence|positive|value")
 _COUNTER_NAMES = re.compile(r"|.*id|index|unnamed|k?fold")
 _LEAST_REPEATED, _SHARE_REPEATED = 3, 0.15
 _KINDS = {"multi_label": "tags", "regression": "measurements"}
@@ -37,7 +37,7 @@ def columns_for(task: str, table: Table, columns: list[int], source: Source) -> 
             c for c in columns if _mostly(table, c, number_cells.is_number) and not _numbers_rows(table, c)
         ]
         taken = [column for column in suited if column in possible] or suited
-    elif task == "multi_label" and not table.named_labels(possible, tag_cells.TITLES):
+    elif task == "multi_label" and not any(_lists_tags(table, column) for column in possible):
         suited, taken = possible, [column for column in columns if _holds_marks(table, column)]
         taken = taken if len(taken) > 1 else []
     else:
@@ -75,8 +75,8 @@ def choose_task(tables: Sequence[Table], entries: Sequence[Entry], wanted: str, 
 
     `entries` are the tables' rows, read as classes.
     """
-    first, repeated = tables[0], _has_row_for_each_tag(entries)
-    name = wanted if wanted != "auto" else _guess(tables, repeated, source)
+    first, repeated = tables[0], _judge_rows(entries)
+    name = wanted if wanted != "auto" else _guess(tables, repeated == "yes", source)
     if name == "single_label":
         for table in (t for t in tables if len(t.labels) > 1 and not t.is_one_hot(t.labels)):
             raise InputError(
@@ -92,7 +92,7 @@ def choose_task(tables: Sequence[Table], entries: Sequence[Entry], wanted: str, 
     ):
         task = _read_marks(tables, source)
     else:
-        task = _read_tags(tables, one_each=repeated)
+        task = _read_tags(tables, source, one_each=repeated != "no")
     source.task = task
     how = (
         ""
@@ -159,12 +159,13 @@ def _judge_numbers(tables: Sequence[Table], column: int | None = None) -> Verdic
     return number_cells.judge(texts, title, sum(len(table.rows) for table in tables))
 
 
-def _has_row_for_each_tag(entries: Sequence[Entry]) -> bool:
-    """Whether many images have rows with different labels. Several people's votes would also repeat one."""
+def _judge_rows(entries: Sequence[Entry]) -> Verdict:
+    """Whether there is a row for each image and tag. Several people's votes would also repeat a label."""
     rows = [(entry.item.content, entry.item.label) for entry in entries if entry.item.label]
     counts = collections.Counter(image for image, _ in set(rows))
     several = sum(count > 1 for count in counts.values())
-    return several >= max(_LEAST_REPEATED, _SHARE_REPEATED * len(counts)) and counts.total() > 0.9 * len(rows)
+    many = several >= max(_LEAST_REPEATED, _SHARE_REPEATED * len(counts))
+    return "yes" if many and counts.total() > 0.9 * len(rows) else "maybe" if several else "no"
 
 
 def _read_numbers(tables: Sequence[Table], source: Source) -> Regression:
@@ -201,11 +202,13 @@ def _read_marks(tables: Sequence[Table], source: Source) -> MultiLabel:
     return task
 
 
-def _read_tags(tables: Sequence[Table], *, one_each: bool) -> MultiLabel:
-    verdicts = [_verdict_column(table) if one_each else None for table in tables]
-    task = MultiLabel((), lists_all=set(verdicts) == {None})
+def _read_tags(tables: Sequence[Table], source: Source, *, one_each: bool) -> MultiLabel:
     texts = _texts(tables)
-    whole = (one_each or len(tables[0].labels) > 1) and tag_cells.separator_of(texts) in ", "
+    listed = tag_cells.judge(texts, tables[0].title(tables[0].labels[0])) == "yes"
+    verdicts = [None if listed else _verdict_column(table) for table in tables]
+    task = MultiLabel((), lists_all=set(verdicts) == {None})
+    # Where rows or columns already set an image's tags apart, a comma or a space is part of a name.
+    whole = (one_each or len(tables[0].labels) > 1) and not listed and tag_cells.separator_of(texts) in ", "
     tags = (lambda text: ((text, 1.0),) if text else ()) if whole else tag_cells.reader(texts)
 
     def reader(table: Table, verdict: int | None) -> Callable[[Row], Values | None]:
@@ -221,6 +224,8 @@ def _read_tags(tables: Sequence[Table], *, one_each: bool) -> MultiLabel:
 
     for table, verdict in zip(tables, verdicts, strict=True):
         table.reader = reader(table, verdict)
+        if verdict is not None:
+            source.note("Whether a tag is there", f"{table.name} (column {table.flag_value(verdict)})")
     return task
 
 
@@ -270,6 +275,12 @@ def _mostly(table: Table, column: int, fits: Callable[[str], bool]) -> bool:
 def _holds_marks(table: Table, column: int) -> bool:
     strays = {text.lower() for text in table.values(column)} - _MARKS
     return len(strays) <= 2 and _mostly(table, column, lambda text: text.lower() in _MARKS)
+
+
+def _lists_tags(table: Table, column: int) -> bool:
+    title = table.title(column)
+    named = is_named(title, tag_cells.TITLES) and not _holds_marks(table, column)
+    return named or tag_cells.judge(table.values(column), title) == "yes"
 
 
 def _numbers_rows(table: Table, column: int) -> bool:

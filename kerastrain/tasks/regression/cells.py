@@ -48,15 +48,26 @@ def judge(texts: Collection[str], title: str, rows: int) -> Verdict:
         return "no"
     title = title.lower()
     if not any(re.search(r"[.,][0-9]*[1-9]|[eE]-", text) for text in numbers):
-        # Whole numbers are what classes are called too, so only the title can raise a doubt.
-        named = not title or "label" in title or title in ("target", "y") or _CLASS_TITLE.search(title)
-        padded = any(re.match("0[0-9]", text) for text in numbers)
-        return "maybe" if len(numbers) >= _SOME_VALUES and not named and not padded else "no"
+        return "maybe" if _may_be_counts(numbers, title) else "no"
     varied = len(numbers) >= _MANY_VALUES or (len(numbers) >= _SOME_VALUES and 2 * len(numbers) > rows)
     # "3,12" may be two numbered tags, if the same numbers stand on both sides of the comma.
     before, _, after = map(set, zip(*(text.partition(",") for text in numbers), strict=True))
     pairs = len(after) > 1 and after - {""} <= before and not after.isdisjoint(before) and "label" in title
     return "yes" if varied and not pairs and not _CLASS_TITLE.search(title) else "maybe"
+
+
+def _may_be_counts(numbers: list[str], title: str) -> bool:
+    """Classes are called by whole numbers too, but under a title that says so, and usually without gaps."""
+    if (
+        len(numbers) < _SOME_VALUES
+        or _CLASS_TITLE.search(title)
+        or any(re.match("0[0-9]", n) for n in numbers)
+    ):
+        return False
+    if title and "label" not in title:
+        return title not in ("target", "y") or len(numbers) >= _MANY_VALUES
+    whole = [int(text) for text in numbers if re.fullmatch("-?[0-9]{1,18}", text)]
+    return len(whole) >= _MANY_VALUES and max(whole) - min(whole) >= len(whole)
 
 
 def _signed(text: str) -> str:

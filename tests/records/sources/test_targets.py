@@ -72,6 +72,12 @@ def test_a_blank_or_minus_one_is_not_known_and_records_stay_plain_examples(tmp_p
     assert np.isnan(stored).sum() == 2
 
 
+def test_a_few_rows_for_each_tag_keep_their_spaces_and_verdicts(tmp_path):
+    rows = [(0, "bare soil,1"), (0, "sea,0"), (1, "sea,1")]
+    data = convert(table(tmp_path, "label,confidence", rows), task="multi_label")
+    assert read(data) == ["bare soil", "bare soil?; sea"]
+
+
 def test_a_stray_mark_is_named_by_row_and_column(tmp_path):
     source = table(tmp_path, "cat,dog", [*["1,1", "0,1", "1,0"] * 2, "1,maybe"])
     with pytest.raises(InputError, match=r"column dog, 'maybe' is not 1, 0.*line 8 of labels.csv"):
@@ -119,6 +125,7 @@ def test_names_of_classes_are_not_taken_for_tags(cells, title, verdict):
         ("label", ["mono", "poly", "mono defect", "poly defect"], "multi_label"),
         ("grade", ["1.0", "1.5", "2.0", "1.5"], "regression"),
         ("age", list(map(str, (20, 31, 45, 45, 52, 67, 70))), "regression"),
+        ("label", [str(n * n) for n in range(20)] * 2, "regression"),
         ("label", [(0, "a"), (0, "b"), (1, "a"), (2, "b")], "multi_label"),
     ],
 )

@@ -6,10 +6,13 @@ RUNTIME := .venv/.runtime
 DEV := .venv/.dev
 ADDONS := .venv-addons/.installed
 PEERS := .venv-peers/.installed
-PYTEST := $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile --ignore=tests/addons
+CUDA := .venv/.cuda
+# The tests outside tests/gpu compare bits, and expect the defaults of a CPU.
+ON_CPU := CUDA_VISIBLE_DEVICES=-1
+PYTEST := $(ON_CPU) $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile --ignore=tests/addons
 PIP := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-thorough test-slow test-addons lint docs bench bench-peers wheel
+.PHONY: demo test test-thorough test-slow test-gpu test-addons lint docs bench bench-peers wheel
 
 demo: $(RUNTIME)
 	@test -f runs/sample/manifest.json || $(BIN)/python tools/make_tfrecords.py --input=sample --output=runs/sample
@@ -23,7 +26,11 @@ test-thorough: $(DEV)
 	$(PYTEST) -m thorough $(ARGS)
 
 test-slow: $(DEV)
-	KERASTRAIN_TEST_SLOW=1 $(BIN)/pytest -m slow $(ARGS)
+	$(ON_CPU) KERASTRAIN_TEST_SLOW=1 $(BIN)/pytest -m slow $(ARGS)
+
+# NVIDIA's libraries take several GB, so they are installed only beside a real driver.
+test-gpu: $(DEV) $(if $(shell command -v nvidia-smi),$(CUDA))
+	$(BIN)/pytest --quiet tests/gpu $(ARGS)
 
 test-addons: $(DEV) $(ADDONS)
 	KERASTRAIN_ADDONS_PYTHON=$(CURDIR)/.venv-addons/bin/python $(BIN)/pytest --quiet tests/addons
@@ -56,6 +63,10 @@ $(RUNTIME): setup.cfg | $(BIN)/python
 $(DEV): setup.cfg | $(BIN)/python
 	$(BIN)/python $(PIP) -e '.[dev]'
 	@touch $(RUNTIME) $@
+
+$(CUDA): $(DEV)
+	$(BIN)/python $(PIP) -e '.[gpu]'
+	@touch $@
 
 $(ADDONS): tests/addons/requirements.txt
 	$(ADDONS_PYTHON) -m venv .venv-addons

@@ -208,6 +208,7 @@ CASES = {
     ),
     "predict-export": Case("predict", "--input=photos/red/1.png --export_dir=run/export/1"),
     "export": Case("export", f"--run_dir=run {SERVING}", "models/7/saved_model.pb", thorough=True),
+    "doctor": Case("doctor", thorough=True),
     "models": Case("models"),
     "recipes": Case("recipes"),
 }

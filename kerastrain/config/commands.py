@@ -63,6 +63,7 @@ COMMANDS = {
         "serving.ExportConfig",
         main="export_dir export_format quantize model_name checkpoint",
     ),
+    "doctor": Command("doctor", "Try this machine's devices and libraries, and say what to fix."),
     "models": Command("models", "List the networks."),
     "recipes": Command("recipes", "List the packaged flagfiles."),
 }

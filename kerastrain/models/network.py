@@ -7,6 +7,7 @@ from typing import Self
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from kerastrain.errors import InputError
 from kerastrain.models import graph
@@ -137,7 +138,8 @@ class Network:
         features = random.normal(size=(8, self.feature_size)).astype(np.float32)
         layer.set_weights(trial)
         try:
-            found = np.asarray(self.head(features, training=False), np.float64)
+            with tf.device("CPU"):  # A GPU may multiply float32 at reduced precision.
+                found = np.asarray(self.head(features, training=False), np.float64)
         finally:
             layer.set_weights(kept)
         expected = features @ kernel.reshape(-1, outputs) + sum(bias)

@@ -16,7 +16,7 @@ from kerastrain.runtime import cores
 Triple = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
 
-@tuning.without_autograph
+@tuning.builds_pipeline
 def evaluation_batches(
     data: DataSet, split: str, preprocessing: Preprocessing, batch_size: int, wanted: np.ndarray | None = None
 ) -> tf.data.Dataset:
@@ -32,7 +32,7 @@ def evaluation_batches(
     return tuning.finished(batches.map(lambda images, *rest: (normalise(images, preprocessing), *rest)), 2)
 
 
-@tuning.without_autograph
+@tuning.builds_pipeline
 def validation_batches(
     data: DataSet,
     preprocessing: Preprocessing,
@@ -58,7 +58,7 @@ def validation_batches(
     return tuning.finished(_padded(batches, count, replica_size, share), 2 * share.local_replicas)
 
 
-@tuning.without_autograph
+@tuning.builds_pipeline
 def feature_validation_batches(
     features: tf.Tensor, labels: tf.Tensor, replica_size: int, share: Share
 ) -> tf.data.Dataset:

@@ -16,6 +16,9 @@ from kerastrain.records.example import KEYS, TARGETS_KEY, Record
 from kerastrain.runtime import cores
 
 _LOAD_BATCH = 1024
+# Readers mostly wait: a network mount takes some 20 ms to open a shard and fetch a record.
+_MOST_READERS = 128
+_BYTES_IN_FLIGHT = 2**26
 _JPEG_RATIOS = (1, 2, 4, 8)
 
 
@@ -126,7 +129,7 @@ def naming_damage(data: DataSet) -> Iterator[None]:
 
 
 def _require_decodable(data: DataSet) -> None:
-    @tuning.without_autograph
+    @tuning.builds_pipeline
     def decoded(position: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return position, exact_pixels(parse(record, data), data.manifest.channels)[:1, :1]
 
@@ -200,5 +203,5 @@ def _by_offset(data: DataSet, split: str, indices: tf.data.Dataset) -> tf.data.D
         records = tf.data.experimental.from_variant(reader, tf.TensorSpec((), tf.string))
         return records.take(1).get_single_element()
 
-    # More readers than cores, since they mostly wait for the disk.
-    return indices.map(read, num_parallel_calls=max(8, cores()))
+    readers = min(_MOST_READERS, _BYTES_IN_FLIGHT // typical_size)
+    return indices.map(read, num_parallel_calls=max(8, cores(), readers))

@@ -32,7 +32,7 @@ Held = Literal["nothing", "stored", "fitted"]
 _SPAN_VALUES = 400_000
 
 
-@tuning.without_autograph
+@tuning.builds_pipeline
 def training_batches(
     data: DataSet,
     config: InputConfig,
@@ -70,7 +70,7 @@ def training_batches(
     return _by_replica(spans.map(finish, tuning.batch_workers()), order)
 
 
-@tuning.without_autograph
+@tuning.builds_pipeline
 def feature_batches(features: tf.Tensor, labels: tf.Tensor, order: Order) -> tf.data.Dataset:
     """Yields batches of rows that are already in memory, in the order that their images would have."""
     rows = order.spans().map(
@@ -79,7 +79,7 @@ def feature_batches(features: tf.Tensor, labels: tf.Tensor, order: Order) -> tf.
     return _by_replica(rows, order)
 
 
-@tuning.without_autograph
+@tuning.builds_pipeline
 def augmented_samples(
     data: DataSet, config: InputConfig, count: int, seed: int, augment: augmenting.UserAugment | None = None
 ) -> tuple[np.ndarray, np.ndarray]:

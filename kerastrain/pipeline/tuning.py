@@ -1,11 +1,25 @@
 """Speed settings that all the pipelines share."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import tensorflow as tf
 
 from kerastrain.runtime import cores, memory_bytes
 
-# Decorates a function that builds a data set. No stage needs AutoGraph, which takes seconds to rewrite them.
-without_autograph = tf.autograph.experimental.do_not_convert
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+def builds_pipeline(build: Builder) -> Builder:
+    """Keeps a data set's constants off the GPU, and its stages from AutoGraph, which takes seconds."""
+
+    @functools.wraps(build)
+    def on_host(*arguments: Any, **options: Any) -> Any:
+        with tf.device("CPU"):
+            return build(*arguments, **options)
+
+    return tf.autograph.experimental.do_not_convert(on_host)
 
 
 def cache_bytes(megabytes: int | None) -> int:

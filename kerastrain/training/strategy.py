@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import itertools
 import json
 import logging
 import os
@@ -21,20 +22,24 @@ from kerastrain.models.precision import on_cpu
 log = logging.getLogger(__name__)
 
 _EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
-_Communication = tf.distribute.experimental.CommunicationOptions
 _Implementation = tf.distribute.experimental.CommunicationImplementation
-# Workers wait in these small sums while the chief saves or downloads. NCCL would spin the GPUs meanwhile.
-_OVER_GRPC = _Communication(implementation=_Implementation.RING)
+_HOSTS_GROUP = 2**20  # A strategy numbers its own groups of devices from 1.
+_SUM_NUMBERS = itertools.count(1)
+_TIMEOUTS: dict[tf.distribute.Strategy, float] = {}
 _STRATEGIES: dict[Hashable, tf.distribute.Strategy] = {}
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """The cluster in TF_CONFIG, and this process's task in it."""
 
     chief: tuple[str, ...]
     worker: tuple[str, ...]
     task_type: str
     task_id: int
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return self.chief + self.worker
 
 
 class Cluster:
@@ -52,12 +57,25 @@ class Cluster:
             self.is_chief = not jobs or (resolver.task_type, resolver.task_id) == chief
         elif isinstance(strategy, tf.distribute.MirroredStrategy):
             self.kind = "mirrored"
-        self._all_reduce = tf.function(self._reduce, [tf.TensorSpec([None], tf.int64)], autograph=False)
 
     def sum(self, values: Sequence[int] | np.ndarray) -> np.ndarray:
         """Adds whole numbers over the workers."""
         array = np.asarray(values, np.int64)
-        return array if self.workers == 1 else self._all_reduce(array).numpy()
+        if self.workers == 1:
+            return array
+        # Workers wait here while the chief saves or downloads. In NCCL, their GPUs would spin meanwhile.
+        with tf.device("CPU:0"):
+            return tf.raw_ops.CollectiveReduceV2(
+                input=array,
+                group_size=self.workers,
+                group_key=_HOSTS_GROUP,
+                instance_key=next(_SUM_NUMBERS),
+                ordering_token=[],
+                merge_op="Add",
+                final_op="Id",
+                communication_hint="ring",
+                timeout_seconds=_TIMEOUTS.get(self.strategy, 0),
+            ).numpy()
 
     def from_chief(self, content: bytes) -> bytes:
         """Returns the chief's bytes on every worker, so that only the chief needs the run folder."""
@@ -90,23 +108,17 @@ class Cluster:
                 "Start all workers again; the run goes on from its last checkpoint."
             ) from error
 
-    def _reduce(self, values: tf.Tensor) -> tf.Tensor:
-        def once_per_worker(values: tf.Tensor) -> tf.Tensor:
-            context = tf.distribute.get_replica_context()
-            first = context.replica_id_in_sync_group % (self.replicas // self.workers) == 0
-            return context.all_reduce("sum", values * tf.cast(first, tf.int64), _OVER_GRPC)
-
-        return self.strategy.experimental_local_results(self.strategy.run(once_per_worker, (values,)))[0]
-
 
 def open_cluster(config: DeviceConfig) -> Cluster:
     """Sets up the devices and joins the other workers. Call it before any other TensorFlow op."""
     if config.cpu_replicas > 1:
         _split_cpu(config.cpu_replicas)
     if config.strategy == "multi_worker" or (config.strategy == "auto" and os.environ.get("TF_CONFIG")):
-        place = _read_tf_config()
-        if place and len(place.chief + place.worker) > 1:
-            return Cluster(_once(place, lambda: _join(place, config.peer_timeout)))
+        place = read_tf_config()
+        if place and len(place.addresses) > 1:
+            strategy = _once(place, lambda: _join(place, config.peer_timeout))
+            _TIMEOUTS[strategy] = config.peer_timeout
+            return Cluster(strategy)
     if on_cpu():
         devices = tf.config.list_logical_devices("CPU")[: config.cpu_replicas]
     else:
@@ -133,7 +145,8 @@ def _split_cpu(count: int) -> None:
         raise InputError("--cpu_replicas needs a process in which TensorFlow has not yet run.") from error
 
 
-def _read_tf_config() -> _Place | None:
+def read_tf_config() -> Place | None:
+    """Returns None for the empty `{}` that some schedulers give a job of one machine."""
     text = os.environ.get("TF_CONFIG")
     if not text:
         raise InputError(f"--strategy=multi_worker needs the variable TF_CONFIG, such as {_EXAMPLE}.")
@@ -158,15 +171,16 @@ def _read_tf_config() -> _Place | None:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"TF_CONFIG is not usable: {cause}. It should look like {_EXAMPLE}.") from error
     kind = "worker" if task["type"] == "worker" else "chief"
-    return _Place(chief, tuple(jobs.get("worker", ())), kind, int(task["index"]))
+    return Place(chief, tuple(jobs.get("worker", ())), kind, int(task["index"]))
 
 
-def _join(place: _Place, timeout: float) -> tf.distribute.Strategy:
+def _join(place: Place, timeout: float) -> tf.distribute.Strategy:
     log.info(
         "Waiting for the workers at %s. If one is still absent after %g s (--peer_timeout), this one exits.",
-        ", ".join(place.chief + place.worker),
+        ", ".join(place.addresses),
         timeout,
     )
+    _bypass_proxy(place.addresses)
     jobs = {"chief": place.chief, "worker": place.worker}
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({name: list(addresses) for name, addresses in jobs.items() if addresses}),
@@ -176,7 +190,9 @@ def _join(place: _Place, timeout: float) -> tf.distribute.Strategy:
     )
     # AUTO, the default, never picks NCCL across workers.
     implementation = _Implementation.RING if on_cpu() else _Implementation.NCCL
-    options = _Communication(timeout_seconds=timeout, implementation=implementation)
+    options = tf.distribute.experimental.CommunicationOptions(
+        timeout_seconds=timeout, implementation=implementation
+    )
     # The constructor waits for ever and lets no Python code run, so the timer and signals must not need any.
     with Path(os.devnull).open("w") as nowhere, signals.handled_by(signal.SIG_DFL):
         faulthandler.dump_traceback_later(timeout, file=nowhere, exit=True)
@@ -189,3 +205,10 @@ def _join(place: _Place, timeout: float) -> tf.distribute.Strategy:
             ) from error
         finally:
             faulthandler.cancel_dump_traceback_later()
+
+
+def _bypass_proxy(addresses: Sequence[str]) -> None:
+    """gRPC would reach the other workers through the web proxy that many clusters set for downloads."""
+    listed = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112 (gRPC's spelling)
+    hosts = [address.rpartition(":")[0].strip("[]") for address in addresses]
+    os.environ["no_grpc_proxy"] = ",".join(filter(None, [listed, *hosts]))  # noqa: SIM112

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from kerastrain.tasks.results import Scores
     from kerastrain.workflows.audit import Audit
     from kerastrain.workflows.compare import Comparison
+    from kerastrain.workflows.doctor import Diagnosis
     from kerastrain.workflows.export import Export
     from kerastrain.workflows.inspect import Inspection
     from kerastrain.workflows.predict import Predictions
@@ -184,6 +185,13 @@ def export(run_dir: PathLike | None = None, *, model: Any = None, **options: Any
     from kerastrain.workflows.export import run
 
     return run(config, model)
+
+
+def doctor() -> Diagnosis:
+    """Tries this machine's devices and libraries, a mixed-precision step and an export."""
+    from kerastrain.workflows.doctor import Diagnosis, examine
+
+    return Diagnosis(list(examine()))
 
 
 def _given(kind: type[Options], options: dict[str, Any], **main: Any) -> dict[str, Any]:

@@ -49,9 +49,9 @@ class Killer(keras.callbacks.Callback):
             os.kill(os.getpid(), getattr(signal, name))
 
 
-def start(arguments, kill=None, **variables):
+def start(arguments, kill=None, inside=(), **variables):
     environment = os.environ | {"KILL": json.dumps(kill), **variables}
-    command = [sys.executable, "-m", "kerastrain.main", _KILLER]
+    command = [*inside, sys.executable, "-m", "kerastrain.main", _KILLER]
     return subprocess.Popen(
         [*command, *map(str, arguments)],
         cwd=ROOT,

@@ -1,6 +1,8 @@
 """Two logical CPUs in one process, and two worker processes on loopback."""
 
+import contextlib
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -90,6 +92,59 @@ def test_workers_agree_with_one_replica_and_survive_a_kill(tiny_photos, one_repl
     assert_identical(tmp_path / "whole", tmp_path / "cut")
 
 
+@pytest.fixture
+def two_hosts():
+    """Yields the commands that enter two private network namespaces, which reach only each other."""
+    if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):
+        pytest.skip("needs unshare, nsenter and ip")
+    with contextlib.ExitStack() as stack:
+
+        def host(*unshare):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}  # It ends when these are closed.
+            holder = stack.enter_context(subprocess.Popen([*unshare, "sh", "-c", "echo; cat"], **pipes))
+            if not holder.stdout.readline():
+                pytest.skip("network namespaces are not allowed here")
+            return holder.pid, [
+                "nsenter",
+                f"--target={holder.pid}",
+                "--user",
+                "--net",
+                "--preserve-credentials",
+            ]
+
+        _, first = host("unshare", "--map-root-user", "--net")
+        pid, second = host(*first, "unshare", "--net")
+        if subprocess.run(
+            [*first, *f"ip link add wire type veth peer name wire netns {pid}".split()]
+        ).returncode:
+            pytest.skip("this kernel has no veth")
+        for number, inside in enumerate((first, second), 1):
+            setup = f"address add 192.0.2.{number}/24 dev wire\nlink set wire up\nlink set lo up\n"
+            subprocess.run([*inside, "ip", "-batch", "-"], input=setup, text=True, check=True)
+        yield first, second
+
+
+@pytest.mark.thorough
+def test_a_master_and_a_worker_on_separate_networks_ignore_a_web_proxy(
+    tiny_photos, one_replica, two_hosts, tmp_path
+):
+    cluster = {"master": ["192.0.2.1:2222"], "worker": ["192.0.2.2:2222"]}
+    flags = [*as_flags(PLAIN), f"--data={tiny_photos}", "--noexport", "--peer_timeout=120"]
+    processes = [
+        start(
+            [*flags, f"--run_dir={tmp_path / kind}"],
+            inside=inside,
+            TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": kind, "index": 0}}),
+            https_proxy="http://127.0.0.1:3128",  # In these namespaces, nothing listens there.
+        )
+        for kind, inside in zip(cluster, two_hosts, strict=True)
+    ]
+    results = [finish(process) for process in processes]
+    assert [status for status, _ in results] == [0, 0], results
+    assert_close(one_replica, tmp_path / "master")
+    assert not (tmp_path / "worker").exists()
+
+
 @pytest.mark.slow
 def test_a_signal_to_one_worker_saves_and_stops_both(tiny_photos, tmp_path):
     flags = [*as_flags(PLAIN), f"--data={tiny_photos}", "--steps=10000"]
@@ -118,6 +173,7 @@ def test_replicas_skip_together_share_statistics_and_differ_in_dropout():
     seen = json.loads(done.stdout)
     assert seen["moved_by_overflow"] == 0 and seen["scales"] == [64, 64]
     assert seen["moved_by_step"] > 0 and seen["gap_between_replicas"] == 0
+    assert seen["moved_in_second_cluster"] > 0
     assert seen["seeds"][0] != seen["seeds"][1]
     assert seen["synchronized_against_one_replica"] < 1e-5 < seen["plain_against_one_replica"]
 
@@ -130,6 +186,7 @@ def test_replicas_skip_together_share_statistics_and_differ_in_dropout():
         ('{"cluster": {"worker": ["a:1"]}}', "lacks 'task'"),
         ('{"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 1}}', "no worker number 1"),
         ('{"cluster": {"worker": ["a", "b"]}, "task": {"type": "worker", "index": 1}}', "host:port"),
+        ('{"cluster": {"chief": ["a:1"], "master": ["b:1"]}, "task": {}}', "more than one chief"),
     ],
 )
 def test_a_bad_tf_config_is_explained(monkeypatch, text, cause):

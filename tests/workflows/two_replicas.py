@@ -56,6 +56,13 @@ def main():
     for name, synchronized in (("synchronized", True), ("plain", False)):
         network = train(build(mirrored, synchronized_batch_norm=synchronized), images).network
         seen[f"{name}_against_one_replica"] = np.abs(copies(network.weights) - alone).max()
+
+    # As a second `train` in this process would, with gradients of other shapes.
+    with open_cluster(DeviceConfig(cpu_replicas=2)).strategy.scope():
+        layers = [keras.Input((9, 9, 1)), keras.layers.Flatten(), keras.layers.Dense(2)]
+        step = kerastrain.TrainStep(keras.Sequential(layers), loss, "sgd")
+    first = copies(step.network.weights)
+    seen["moved_in_second_cluster"] = np.abs(copies(train(step, images).network.weights) - first).max()
     print(json.dumps({name: value.tolist() for name, value in seen.items()}))
 
 

@@ -202,7 +202,7 @@ CASES = {
         "predict",
         """
         --input=photos/red --run_dir=run --checkpoint=last --batch_size=4
-        --output=out/answers.csv --overwrite --top_k=1
+        --output=out/answers.csv --overwrite --top_k=1 --explain=out/maps
         """,
         "answers.csv",
     ),

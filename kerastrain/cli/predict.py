@@ -1,5 +1,6 @@
 """`kerastrain predict`."""
 
+import os
 from typing import Any
 
 from kerastrain.cli.output import say
@@ -19,6 +20,9 @@ def run(values: dict[str, Any]) -> None:
     if predictions.output is not None:
         failed = f", {predictions.num_errors:,} of them with an error" if predictions.num_errors else ""
         say(f"Wrote {predictions.num_files:,} row(s) to {predictions.output}{failed}")
+    if predictions.heat_maps:
+        folders = [place.parent for place in predictions.heat_maps.values()]
+        say(f"Wrote {len(predictions.heat_maps):,} heat map(s) in {os.path.commonpath(folders)}")
 
 
 def _answer(row: Prediction) -> str:

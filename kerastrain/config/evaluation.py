@@ -86,7 +86,10 @@ class PredictConfig(Options):
         REQUIRED, "Image files, folders of them, or lists of them (.txt, .csv, .tsv).", exists=True
     )
     output: Path | None = option(None, "A .csv or .jsonl file. By default, the answers are printed.")
-    overwrite: bool = option(False, "Replace --output if it exists.")
+    explain: Path | None = option(
+        None, "A folder for a heat map of each image: the places that spoke for the answer. Needs --run_dir."
+    )
+    overwrite: bool = option(False, "Replace --output and the heat maps if they exist.")
     top_k: int = option(3, "Classes to give for each image, most probable first.", minimum=1)
     predictor: PredictorConfig = PredictorConfig(run_dir=Path())
 
@@ -95,12 +98,19 @@ class PredictConfig(Options):
             raise InputError("--input is required: name image files, folders or lists of files.")
         if self.output is not None and self.output.suffix.lower() not in PREDICTION_SUFFIXES:
             raise InputError(f"--output: {self.output} must end in .csv or .jsonl, which sets the format.")
+        if self.explain is not None and self.predictor.export_dir is not None:
+            raise InputError(
+                "--explain needs the network's layers, which an export lacks. Give its run as --run_dir, "
+                "in place of --export_dir."
+            )
 
     def require_paths(self) -> None:
         super().require_paths()
         self.require_free_output()
         if self.output is not None:
             storage.require_writable("output", self.output.parent)
+        if self.explain is not None:
+            storage.require_writable("explain", self.explain)
 
     def require_free_output(self) -> None:
         if self.output is None or not os.path.lexists(self.output):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
+import numpy as np
 
 from kerastrain.errors import InputError
 from kerastrain.models import layers
@@ -26,9 +27,17 @@ class Parts:
 
     images: keras.KerasTensor
     blocks: Sequence[Sequence[keras.Layer]]  # the layers before the features, block by block
-    feature_map: keras.KerasTensor | None  # the last tensor with rows and columns that the features come from
+    feature_maps: Sequence[keras.KerasTensor]  # those that a heat map reads
     features: keras.KerasTensor  # what the head reads
     logits: keras.KerasTensor
+    token_grid: tuple[int, int] | None = None  # a transformer's rows and columns of patches
+
+    def on_grid(self, feature_map: np.ndarray) -> np.ndarray:
+        """Gives a feature map's values the shape `[images, rows, columns, channels]`."""
+        if self.token_grid is None:
+            return feature_map
+        (rows, columns), width = self.token_grid, feature_map.shape[-1]
+        return feature_map.reshape(-1, 1 + rows * columns, width)[:, 1:].reshape(-1, rows, columns, width)
 
 
 def is_functional(network: keras.Model) -> bool:
@@ -94,9 +103,9 @@ def trace_parts(network: keras.Model) -> Parts:
         while start > 0 and isinstance(calls[start - 1].operation, keras.layers.Dropout):
             start -= 1
         if start > 0 and (features := _only_input(calls[start:])) is not None:
-            maps = [x for call in calls[: start + 1] for x in call.inputs if _is_map(x)]
+            maps = last_of_each_size([x for call in calls[: start + 1] for x in call.inputs])
             blocks = _blocks(calls[:start], calls[start:])
-            return Parts(twin.inputs[0], blocks, maps[-1] if maps else None, features, twin.outputs[0])
+            return Parts(twin.inputs[0], blocks, maps, features, twin.outputs[0])
     raise InputError(
         f"Cannot tell the backbone of {network.name} from its head, which --freeze=backbone, "
         "--backbone_rate and embeddings need. Return a functional or Sequential model that ends in a layer "
@@ -111,8 +120,9 @@ def _only_input(calls: Sequence[Call]) -> keras.KerasTensor | None:
     return next(iter(taken.values())) if len(taken) == 1 else None
 
 
-def _is_map(tensor: keras.KerasTensor) -> bool:
-    return len(tensor.shape) == 4 and tensor.shape[1:3] != (1, 1)
+def last_of_each_size(tensors: Sequence[keras.KerasTensor]) -> list[keras.KerasTensor]:
+    """Of the tensors that have rows and columns, the last one at each resolution."""
+    return list({x.shape[1:3]: x for x in tensors if len(x.shape) == 4 and x.shape[1:3] != (1, 1)}.values())
 
 
 def _blocks(calls: Sequence[Call], later: Sequence[Call] = ()) -> list[list[keras.Layer]]:

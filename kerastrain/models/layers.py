@@ -4,7 +4,9 @@ Most stand in for a Keras layer: they give its results with ops that are faster 
 Serving runs. Those keep its class name, because weight files are keyed by it.
 """
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -19,6 +21,22 @@ serializable = keras.saving.register_keras_serializable("kerastrain")
 
 _MOST_PATCHES = 2_000_000
 _EIGENVALUE_FLOOR = 5e-4  # keeps directions with no variance, as in grey stored as colour, from blowing up
+_explaining = contextvars.ContextVar("explaining", default=False)
+
+
+@contextlib.contextmanager
+def explaining() -> Iterator[None]:
+    """Makes gradients suit a heat map, and not training: they pass over every `as_weighting`."""
+    token = _explaining.set(True)
+    try:
+        yield
+    finally:
+        _explaining.reset(token)
+
+
+def as_weighting(factors: tf.Tensor) -> tf.Tensor:
+    """Marks attention shares or a normalising factor, whose gradient would cancel the strongest evidence."""
+    return tf.stop_gradient(factors) if _explaining.get() else factors
 
 
 def add_bias(values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:

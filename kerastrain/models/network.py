@@ -50,8 +50,9 @@ class Network:
         logits: keras.KerasTensor,
         *,
         block_inputs: Sequence[keras.KerasTensor],
-        feature_map: keras.KerasTensor,
+        feature_maps: Sequence[keras.KerasTensor],
         features: keras.KerasTensor,
+        token_grid: tuple[int, int] | None = None,
         read_published: Callable[[Tensors], dict[str, np.ndarray]] = in_keras_layout,
     ) -> Self:
         """Makes a family's network. `block_inputs` are what each block after the first one reads."""
@@ -63,7 +64,8 @@ class Network:
                 break
             if any(layer.output is tensor for tensor in block_inputs):
                 blocks.append([])
-        return cls(model, graph.Parts(images, blocks, feature_map, features, logits), read_published)
+        maps = feature_maps if token_grid else graph.last_of_each_size(feature_maps)
+        return cls(model, graph.Parts(images, blocks, maps, features, logits, token_grid), read_published)
 
     @cached_property
     def parts(self) -> graph.Parts:

@@ -23,6 +23,7 @@ class Mistake:
     predicted: str
     note: str
     gallery: str = ""  # for a page that has several
+    output: int | None = None  # the one at fault, where an answer has several
 
 
 @dataclass(frozen=True)

@@ -189,6 +189,12 @@ class Task(abc.ABC):
         Where a task gives `sure`, only the answers for which that is true are `accepted`.
         """
 
+    def explained(self, logits: np.ndarray, output: int | None = None) -> np.ndarray:
+        """Weights on one image's logits. A heat map shows what raises their sum: `output`, or the answer."""
+        if output is None:
+            output = int(np.argmax(self.outputs(logits[None])["probabilities"]))
+        return (np.arange(len(logits)) == output).astype(np.float32)
+
     @abc.abstractmethod
     def text_outputs(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         """The answers in words, for the formats that can hold text."""

@@ -4,11 +4,12 @@ import dataclasses
 import itertools
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, is_named
@@ -21,12 +22,14 @@ from kerastrain.evaluation.matching import match_outputs
 from kerastrain.evaluation.report import page, pictures
 from kerastrain.inference.decisions import Decisions
 from kerastrain.inference.embeddings import Embedder
+from kerastrain.inference.heat_maps import Explainer
 from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.training import augmented_samples
-from kerastrain.records.dataset import DataSet
+from kerastrain.records.dataset import DataSet, Record
+from kerastrain.records.encoding import record_image
 from kerastrain.records.manifest import SPLITS
 from kerastrain.runs.folder import RunFolder
-from kerastrain.tasks.results import Outcomes, Scores
+from kerastrain.tasks.results import Mistake, Outcomes, Scores
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.lineage import trained_images
 from kerastrain.workflows.load import open_predictor, run_data, split_as_run
@@ -173,8 +176,9 @@ def _evaluate(
         **_decisions(folder, predictor, examples, outcomes, positions, seen),
     )
     worst = outcomes.mistakes(predictor.classes, _MISTAKES_SHOWN)
-    records = examples.records([int(positions[mistake.index]) for mistake in worst])
-    mistakes = list(zip(worst, map(pictures.of_record, records), strict=True))
+    records = list(examples.records([int(positions[mistake.index]) for mistake in worst]))
+    shown = zip(worst, records, _heat_maps(predictor, records, worst), strict=True)
+    mistakes = [(mistake, pictures.of_record(record, heat_map=heat)) for mistake, record, heat in shown]
     title = folder.path.resolve().name if folder else "Exported model"
     training = _training(folder, examples.data) if folder else page.Training()
     results.write_seen(output, outcomes.filenames, seen)
@@ -207,6 +211,18 @@ def _decisions(
         "decisions": achieved(predictor, outcomes, groups, seen, fitted[positions], crossed),
         "cross_validation": stored and stored.cross_validation,
     }
+
+
+def _heat_maps(
+    predictor: Predictor, records: Sequence[Record], mistakes: Sequence[Mistake]
+) -> Sequence[Image.Image | None]:
+    """An export, or a network without gradients, gets its report without them."""
+    images = (np.atleast_3d(np.asarray(record_image(record))) for record in records)
+    try:
+        return list(Explainer(predictor).pictures(images, pictures.SIDE, [x.output for x in mistakes]))
+    except InputError as error:
+        log.debug("The report has no heat maps. %s", error)
+        return [None] * len(records)
 
 
 def _training(folder: RunFolder, data: DataSet) -> page.Training:

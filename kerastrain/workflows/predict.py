@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,8 +10,11 @@ from typing import Any
 
 from kerastrain import storage
 from kerastrain.config.evaluation import PredictConfig
+from kerastrain.errors import InputError
 from kerastrain.evaluation import answers
 from kerastrain.evaluation.inputs import input_files
+from kerastrain.inference.heat_maps import Explainer
+from kerastrain.inference.images import read_pixels
 from kerastrain.inference.predictor import Predictor
 from kerastrain.progress import progress
 from kerastrain.tasks.results import Prediction
@@ -19,6 +23,7 @@ from kerastrain.workflows.load import open_predictor
 log = logging.getLogger(__name__)
 
 _ERRORS_LOGGED = 5
+_HEAT_MAP_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,12 @@ class Predictions:
     num_errors: int
     output: Path | None
     rows: list[Prediction] = field(repr=False)  # empty when they went to `output`
+    heat_maps: dict[str, Path] = field(default_factory=dict, repr=False)  # by the image's file name
 
 
 def run(config: PredictConfig, model: Any = None) -> Predictions:
     files = input_files(config.input)
+    heat_maps = _heat_map_places(files, config)
     predictor = open_predictor(config.predictor, model)
     predictor.task.require_flags(["top_k"] if config.top_k != PredictConfig.top_k else [])
     top_k = min(config.top_k, len(predictor.classes))
@@ -43,11 +50,15 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
     ):
         for prediction in classify(predictor, files, top_k, config.predictor.batch_size):
             write(prediction)
-            errors += prediction.error is not None
+            if prediction.error is not None:
+                errors += 1
+                heat_maps.pop(prediction.filename, None)
             if prediction.error and config.output and errors <= _ERRORS_LOGGED:
                 log.warning("%s: %s", prediction.filename, prediction.error)
             advance()
-    return Predictions(len(files), errors, config.output, rows)
+    if heat_maps:
+        _draw_heat_maps(predictor, heat_maps)
+    return Predictions(len(files), errors, config.output, rows, heat_maps)
 
 
 def classify(
@@ -57,6 +68,28 @@ def classify(
     for path, row in zip(files, predictor.each(files, batch_size), strict=True):
         verdicts = {} if isinstance(row, str) else {name: row[name].item() for name in predictor.verdicts}
         yield replace(predictor.task.prediction(storage.with_urls(str(path)), row, top_k), **verdicts)
+
+
+def _heat_map_places(files: Sequence[Path], config: PredictConfig) -> dict[str, Path]:
+    """Repeats the folders in which the files' paths differ, so that no two maps have one name."""
+    if config.explain is None:
+        return {}
+    paths = {str(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100 (it keeps links' names)
+    common = os.path.commonpath([path.parent for path in paths.values()])
+    places = {name: config.explain / f"{path.relative_to(common)}.heat.png" for name, path in paths.items()}
+    if not config.overwrite and (taken := next(filter(os.path.lexists, places.values()), None)):
+        raise InputError(f"--explain: {taken} exists. Name another folder, or add --overwrite.")
+    return places
+
+
+def _draw_heat_maps(predictor: Predictor, places: dict[str, Path]) -> None:
+    images = (read_pixels(name, predictor.pixel_range) for name in places)
+    pictures = Explainer(predictor).pictures(images, _HEAT_MAP_SIDE)
+    with progress("Heat maps", len(places)) as advance:
+        for place, picture in zip(places.values(), pictures, strict=True):
+            with storage.publishing(place) as partial:
+                picture.save(partial, "PNG", compress_level=2)
+            advance()
 
 
 @contextlib.contextmanager

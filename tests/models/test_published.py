@@ -13,6 +13,7 @@ import tensorflow as tf
 from kerastrain.config.model import ModelConfig
 from kerastrain.errors import InputError
 from kerastrain.models.build import build_network
+from kerastrain.models.families.vit import LayerNorm
 from kerastrain.models.pretrained import describe_pretrained, load_pretrained
 from tests.models.networks import build
 from tests.models.reference import seeded
@@ -125,6 +126,20 @@ def test_what_we_would_ignore_is_refused(name, config, preprocessor, message, tm
 def test_a_size_that_is_not_whole_patches_is_pointed_out(caplog):
     build("vit", (18, 16))
     assert "misses the last 2 rows and 0 columns" in caplog.text
+
+
+def test_layer_norm_keeps_its_epsilon_when_its_weights_become_constants():
+    """Freezing a graph makes them so, and TensorFlow then fuses the usual form with an epsilon of 0.001."""
+    random, layer = np.random.default_rng(0), LayerNorm(1e-6)
+    x, gamma, beta = (random.normal(0, 0.01, shape).astype("float32") for shape in ((4, 8), 8, 8))
+    layer.build(x.shape)
+
+    @tf.function
+    def frozen(x):
+        return layer.stateless_call([tf.constant(gamma), tf.constant(beta)], [], x)[0][::-1]
+
+    expected = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6) * gamma + beta
+    np.testing.assert_allclose(frozen(x), expected[::-1], atol=1e-6)
 
 
 def test_a_transformer_has_no_op_that_the_converters_lack():

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -10,7 +10,7 @@ from PIL import Image
 from kerastrain.records.dataset import Record
 from kerastrain.records.encoding import record_image
 
-_SIDE = 192
+SIDE = 192
 # Up to this size every pixel matters, so it is kept exactly and drawn as a square.
 _TINY_SIDE = 64
 
@@ -19,6 +19,7 @@ _TINY_SIDE = 64
 class Picture:
     url: str
     tiny: bool
+    heat_map: "Picture | None" = None
 
 
 def of_pixels(pixels: np.ndarray) -> Picture:
@@ -26,8 +27,9 @@ def of_pixels(pixels: np.ndarray) -> Picture:
     return _thumbnail(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
 
 
-def of_record(record: Record, side: int = _SIDE) -> Picture:
-    return _thumbnail(record_image(record, side), side)
+def of_record(record: Record, side: int = SIDE, heat_map: Image.Image | None = None) -> Picture:
+    picture = _thumbnail(record_image(record, side), side)
+    return picture if heat_map is None else replace(picture, heat_map=_thumbnail(heat_map, side))
 
 
 def data_url(image: Image.Image, format: str) -> str:
@@ -36,7 +38,7 @@ def data_url(image: Image.Image, format: str) -> str:
     return f"data:image/{format};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _thumbnail(image: Image.Image, side: int = _SIDE) -> Picture:
+def _thumbnail(image: Image.Image, side: int = SIDE) -> Picture:
     tiny = max(image.size) <= _TINY_SIDE
     image.thumbnail((side, side))
     image.info.clear()  # A photo's comments and profile should not travel with the report.

@@ -66,7 +66,8 @@ def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2:
     for index in range(depth):
         block_inputs.append(x)
         name = f"blocks_{index}"
-        y = dense(3 * width, f"{name}_attn_qkv")(norm(name=f"{name}_norm1")(x))
+        attended = norm(name=f"{name}_norm1")(x)
+        y = dense(3 * width, f"{name}_attn_qkv")(attended)
         y = Attention(heads, tokens, name=f"{name}_attn")(y)
         y = dense(width, f"{name}_attn_proj", scaled=dinov2)(y)
         x = keras.layers.Add(dtype="float32", name=f"{name}_add")([y, x])
@@ -78,7 +79,14 @@ def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2:
     logits = layers.head(outputs, kernel_initializer=_uniform())(layers.dropout(features, config.dropout, 0))
     read = functools.partial(_read, grid=grid, dinov2=dinov2)
     return Network.of(
-        images, logits, block_inputs=block_inputs, feature_map=x, features=features, read_published=read
+        images,
+        logits,
+        block_inputs=block_inputs,
+        # The class token reads the patches for the last time in the last block's attention.
+        feature_maps=[attended, x] if dinov2 else [attended],
+        features=features,
+        token_grid=grid,
+        read_published=read,
     )
 
 
@@ -151,7 +159,7 @@ class LayerNorm(keras.Layer):
         # an op whose epsilon is always 0.001.
         centred = x - tf.reduce_mean(x, 1, keepdims=True)
         factor = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), 1, keepdims=True) + self.epsilon)
-        return tf.cast(centred * factor * self.gamma + self.beta, self.compute_dtype)
+        return tf.cast(centred * layers.as_weighting(factor) * self.gamma + self.beta, self.compute_dtype)
 
     def compute_output_shape(self, shape: Any) -> Any:
         return shape
@@ -208,7 +216,7 @@ class Attention(keras.Layer):
         scores = tf.matmul(query * (width // self.heads) ** -0.5, key, transpose_b=True)
         # The bfloat16 kernel works in float32 inside, so casts would only cost time.
         wide = scores if scores.dtype == tf.bfloat16 else tf.cast(scores, tf.float32)
-        shares = tf.cast(tf.nn.softmax(wide), value.dtype)
+        shares = tf.cast(layers.as_weighting(tf.nn.softmax(wide)), value.dtype)
         mixed = tf.transpose(tf.matmul(shares, value), (0, 2, 1, 3))
         return tf.cast(tf.reshape(mixed, (-1, width)), self.compute_dtype)
 
@@ -231,7 +239,9 @@ class TokenPool(keras.Layer):
         x = tf.reshape(x, (-1, self.tokens, x.shape[-1]))
         if not self.with_patches:
             return x[:, 0]
-        return tf.math.l2_normalize(tf.concat([x[:, 0], tf.reduce_mean(x[:, 1:], 1)], 1), 1)
+        joined = tf.concat([x[:, 0], tf.reduce_mean(x[:, 1:], 1)], 1)
+        squared_length = tf.maximum(tf.reduce_sum(tf.square(joined), 1, keepdims=True), 1e-12)
+        return joined * layers.as_weighting(tf.math.rsqrt(squared_length))
 
     def compute_output_shape(self, shape: Any) -> Any:
         return None, shape[-1] * (2 if self.with_patches else 1)

@@ -46,6 +46,7 @@ class MultiLabelOutcomes(Outcomes):
                 prefix + classes[tag],
                 f"{self.probabilities[index, tag]:.0%}",
                 gallery,
+                output=tag,
             )
             for gallery, prefix, wrong, order in galleries
             for index, tag in _worst_of_each_tag(wrong, order, count // 2)

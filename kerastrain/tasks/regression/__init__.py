@@ -139,6 +139,10 @@ class Regression(VectorTask):
     def outputs(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"value": self.unscaled(logits)}
 
+    def explained(self, logits: np.ndarray, output: int | None = None) -> np.ndarray:
+        """What moves a value, by default the first, away from its mean in training."""
+        return super().explained(logits, output or 0) * np.sign(logits)
+
     def collect(self, batches: Iterable[Answered]) -> RegressionOutcomes:
         return scores.collect(batches)
 

@@ -141,7 +141,7 @@ class SingleLabel(Task):
         if self.activation == "sigmoid":
             logits = tf.math.log_sigmoid(logits)
         if self.temperature != 1:
-            logits /= self.temperature
+            logits = logits / self.temperature
         probabilities = tf.nn.softmax(logits)
         outputs = {
             "probabilities": probabilities,
@@ -168,6 +168,11 @@ class SingleLabel(Task):
         rest = top + tf.math.log(tf.reduce_sum(tf.exp(others - top), -1, keepdims=True))
         found = tf.reduce_sum(log_probabilities * own, -1, keepdims=True) - rest >= least_log_odds
         return tf.argmax(others + 2e4 * own * tf.cast(found, tf.float32), -1)
+
+    def explained(self, logits: np.ndarray, output: int | None = None) -> np.ndarray:
+        """What raises every class alike speaks for none."""
+        answer = int(self.outputs(logits[None])["class_id"][0]) if output is None else output
+        return super().explained(logits, answer) - 1 / len(logits)
 
     def text_outputs(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         import tensorflow as tf

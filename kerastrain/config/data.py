@@ -34,8 +34,8 @@ class SourceConfig(Options):
 
     format: str = option(
         "auto",
-        "The source's format. `folders` takes the folders as they are and ignores all else; `classes` does "
-        "so without split folders; `table` ignores the folders.",
+        "The source's format. `folders` takes the outermost folders as the classes, whatever they are "
+        "called; `classes` does so without split folders; `table` ignores the folders.",
         choices=FORMATS,
     )
     label_pattern: str | None = option(
@@ -76,6 +76,10 @@ class SourceConfig(Options):
     def as_released(self) -> bool:
         """Whether the records must come out as the first release wrote them, to the byte."""
         return self.conversion_version == 1
+
+    @property
+    def takes_folders_as_they_are(self) -> bool:
+        return self.format in ("folders", "classes") and not self.label_pattern
 
     def check(self) -> None:
         if self.as_released and self.task not in ("auto", "single_label"):

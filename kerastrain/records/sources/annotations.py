@@ -31,7 +31,8 @@ _NOT_LABELS = re.compile(
     re.IGNORECASE,
 )
 _CLASS_LIST = re.compile(
-    r"classes|(class|label|category).?(names|map|list|index)|categories|synset|wnids|^words\."
+    r"classes|(class|label|category).?(names|list|index)|(class|label|category).*map|categories|synset|wnids"
+    r"|^words\."
 )
 _MEASUREMENTS = re.compile("box|landmark|keypoint|caption|sizes|photographer")
 _FILE_NAME = re.compile(rf"[\w.()+-]{{1,200}}(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
@@ -118,7 +119,9 @@ class Annotations:
         companions: dict[str, list[str]] = collections.defaultdict(list)
         for (_, suffix), files in kinds.items():
             stems = [posixpath.splitext(posixpath.basename(name))[0] for name in files[:50]]
-            if 2 * sum(not split_in(stem) and self._index.has(stem) for stem in stems) > len(stems):
+            if 2 * sum(
+                (len(files) > 3 or not split_in(stem)) and self._index.has(stem) for stem in stems
+            ) > len(stems):
                 companions[suffix] += files
             elif len(files) > _MOST_TABLES:
                 self.ignored["too many to be tables"] += files
@@ -208,8 +211,13 @@ class Annotations:
         except NoImagesNamed:
             self._unrelated[name] = readings
             return
+        if undone := sum(table_files.NOT_DONE in row.cells for row in table.rows):
+            table.rows = [row for row in table.rows if table_files.NOT_DONE not in row.cells]
+            self._source.warn(f"Left out {undone:,} task(s) of {name} that nobody has labelled.")
         cells = [cell(row, table.path) for row in table.sample]
         announced = self._tree.single or named_split(table) or is_named(table.title(table.path), PATH_NAMES)
+        repeats = any(len(table.values(column)) < len(table.rows) for column in table.unused())
+        announced = announced or (repeats and _sounds_like_labels(name))
         # Numbers in a log or a class list may happen to be the names of some images.
         by_chance = (
             not any(map(has_image_suffix, cells))
@@ -220,7 +228,10 @@ class Annotations:
             )
         )
         elsewhere = not announced and not _sounds_like_labels(name) and not self._found(table)
-        if by_chance or elsewhere or not table.rows:
+        in_image_order = (
+            table.width == 1 and all(map(str.isdigit, cells)) and 2 * len(set(cells)) <= len(cells)
+        )
+        if by_chance or in_image_order or elsewhere or not table.rows:
             self._unrelated[name] = readings
         else:
             self.tables.append(table)
@@ -297,7 +308,7 @@ class Annotations:
             table.take_given_columns(config)
             if not config.split_column:
                 table.take_coded_splits()
-        if config.label_column == "none" or config.label_pattern:
+        if config.label_column == "none" or config.label_pattern or config.takes_folders_as_they_are:
             for table in self.tables:
                 table.labels = []
             return
@@ -312,12 +323,22 @@ class Annotations:
         sure = [table for table in self.tables if table.sure]
         passed_over = {table.title(column) for table in sure for column in table.unused()} - {""}
         covered = self._covered_by(sure)
-        for table in self.tables:
-            columns = [
+        unsure = {
+            table: [
                 c for c in table.unused() if c != ids.get(table.name) and table.title(c) not in passed_over
             ]
-            if not table.sure and columns and not covered(table):
-                table.labels = self._only_label(table, columns)
+            for table in self.tables
+            if not table.sure and not covered(table)
+        }
+        for table, columns in unsure.items():
+            if not _MEASUREMENTS.search(posixpath.basename(table.name).lower()):
+                table.labels = self._only_label(table, table.possible_labels(columns))
+        # Boxes and sizes are the labels only where nothing else could be.
+        if len(self._classes) < 2 and not any(table.labels for table in self.tables):
+            for table, columns in unsure.items():
+                if not table.holds_boxes(columns):
+                    measures = [column for column in columns if not table.counts_rows(column)] or columns
+                    table.labels = self._only_label(table, measures)
 
     def _covered_by(self, tables: list[Table]) -> Callable[[Table], bool]:
         images: set[object] = set()
@@ -332,18 +353,13 @@ class Annotations:
 
         return covered
 
-    def _only_label(self, table: Table, columns: list[int]) -> list[int]:
+    def _only_label(self, table: Table, possible: list[int]) -> list[int]:
         """The one column that could be the label, or those of plain tags or numbers. Otherwise it asks."""
-        possible = table.possible_labels(columns)
         if possible and len(self._classes) > 1 and any(map(self._folder_class, self._found(table))):
-            if _MEASUREMENTS.search(posixpath.basename(table.name).lower()):
-                return []
             # Beside class folders, only values that repeat can be a rival set of classes.
             possible = [c for c in possible if 1 < len(table.values(c)) <= 0.8 * len(table.rows)]
             if len(possible) > 1:
                 raise table.ask_for_label(possible, ("the folders are the classes", {"label_column": "none"}))
-        elif not possible and len(self._classes) < 2 and not table.holds_boxes(columns):
-            possible = [column for column in columns if not table.counts_rows(column)] or columns
         automatic = self._config.task == "auto"
         if len(possible) > 1 and not (automatic and targets.plainly_together(table, possible)):
             raise table.ask_for_label(possible, *targets.other_readings(table, possible))
@@ -359,6 +375,7 @@ class Annotations:
         lists = [table for table in silent if not table.unused() and len(table.rows) < len(self._images)]
         titles = [canonical(posixpath.splitext(posixpath.basename(table.name))[0]) for table in lists]
         by_class = len(lists) > 1 and len({tuple(words(title)) for title in titles}) == len(titles)
+        by_class = by_class and not self._config.takes_folders_as_they_are
         if set(titles) <= self._classes or (by_class and len(self._classes) < 2 and silent == self.tables):
             for table, title in zip(lists, titles, strict=True):
                 rows = [Row(row.line, [cell(row, table.path), title]) for row in table.rows]

@@ -1,6 +1,5 @@
 """Tells a source's format from its content, opens it, and tries out the advice that a refusal gives."""
 
-import contextlib
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
@@ -93,9 +92,8 @@ def _tried(tree: Tree, config: SourceConfig, choice: dict[str, Any], depth: int 
     bad = sum(isinstance(item.content, InputError) for item in rows)
     if rows and not any(item.label is not None and isinstance(item.content, Path) for item in rows):
         return None
-    return shlex.join(
-        [*(f"--{name}={as_text(value)}" for name, value in choice.items()), *["--on_error=skip"] * bool(bad)]
-    )
+    flags = choice | ({"on_error": "skip"} if bad else {})
+    return " ".join(f"--{name}={shlex.quote(as_text(value))}" for name, value in flags.items())
 
 
 def _containers(tree: Tree, config: SourceConfig) -> list[tuple[Container, list[str]]]:
@@ -119,8 +117,8 @@ def _read(tree: Tree, config: SourceConfig) -> Source:
         return released.read(
             tree, config, lambda: next((c.read(tree, config) for c, _ in _containers(tree, config)), None)
         )
-    if config.format in ("folders", "classes") and not config.label_pattern:
-        return folders.read_as_they_are(tree, config)
+    if config.takes_folders_as_they_are:
+        return _read_folders(tree, config)
     found = [] if config.format == "table" else _containers(tree, config)
     if not found:
         _require_images(tree, config)
@@ -132,13 +130,32 @@ def _read(tree: Tree, config: SourceConfig) -> Source:
         loose = replace(
             tree, names=[name for name in tree.names if all(name not in other for _, other in found)]
         )
-        has_classes = len(folders.best_reading(tree.images, tree.shown).labels()) > 1
-        with contextlib.suppress(*[InputError] * (not has_classes)):
+        others = f"{some(files)}, which --format={container.formats[0]} reads"
+        try:
             source = layout.read(loose, config)
-            if has_classes or source.format == "table":
-                source.note("Ignored", f"{some(files)}, which --format={container.formats[0]} reads")
-                return source
+        except layout.NoClasses:
+            return _read_container(container, tree, config)
+        except InputError as error:
+            choices = error.choices if isinstance(error, Undecided) else ()
+            raise Undecided(
+                f"{error} The source also holds {others}.",
+                *choices,
+                ("those files", {"format": container.formats[0]}),
+            ) from error
+        if source.format == "table" or len(folders.best_reading(tree.images, tree.shown).labels()) > 1:
+            source.note("Ignored", others)
+            return source
     return _read_container(container, tree, config)
+
+
+def _read_folders(tree: Tree, config: SourceConfig) -> Source:
+    """The flag settles the classes. Tables still give splits and groups, unless they raise a question."""
+    try:
+        return layout.read(tree, config)
+    except Undecided as doubt:
+        source = folders.read_as_they_are(tree, config)
+        source.warn(f"Only the folders were read, for --format={config.format}. {doubt}")
+        return source
 
 
 def _illustrates(tree: Tree, files: list[str]) -> bool:

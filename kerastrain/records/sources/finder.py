@@ -14,10 +14,11 @@ from pathlib import Path
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records.listing import has_image_suffix, walk
-from kerastrain.records.names import canonical, split_of_file
+from kerastrain.records.names import canonical, split_in, split_of_file
 from kerastrain.records.sources.source import Tree
 
 _FEW = 8
+_FOREIGN = re.compile(r"/|[A-Za-z]:/|\.\./")
 
 
 class SeveralMatches(InputError):
@@ -46,11 +47,23 @@ class ImageIndex:
         """Whether an image has this file name, with or without its extension."""
         return canonical(name).casefold() in self._by_name
 
+    @cached_property
+    def folders(self) -> set[str]:
+        return {posixpath.dirname(name) for names in self._by_name.values() for name in names}
+
+    @cached_property
+    def top(self) -> str:
+        return posixpath.commonpath(list(self.folders))
+
+    @cached_property
+    def folder_names(self) -> set[str]:
+        return {part.casefold() for path in self.folders for part in path.split("/")} - {""}
+
     def matches(self, name: str) -> list[str]:
         if name in self._answers:
             return self._answers[name]
         wanted = posixpath.normpath(canonical(name))
-        foreign = bool(re.match(r"/|[A-Za-z]:/|\.\./", wanted))
+        foreign = bool(_FOREIGN.match(wanted))
         candidates, matches = self._candidates(wanted.casefold().split("/")), []
         # Windows ignores case, so its tables need not match it; an exact match still comes first.
         for fold in (str, str.casefold):
@@ -104,15 +117,16 @@ class ImageFinder:
     index: ImageIndex
     confined: bool = False  # to the index's folder
     ids: Mapping[str, str] = field(default_factory=dict)  # the paths that another table gives to ids
+    moved: bool = False  # whether a path may start with folders that are not here
 
     @classmethod
     def for_table(cls, tree: Tree, name: str, index: ImageIndex, config: SourceConfig) -> "ImageFinder":
         folder = (tree.root / name).parent
-        if config.image_dir:
-            return cls([index.folder], index)
-        if tree.single:  # annotations/train.csv beside images/, or paths as they were typed in the shell
-            return cls([folder, folder.parent, folder.parent / "images", Path.cwd()], index)
-        return cls([folder, tree.root], index, tree.unpacked)
+        bases = [index.folder] if config.image_dir else [folder, tree.root]
+        if tree.single and not config.image_dir:
+            # annotations/train.csv beside images/, or paths as they were typed in the shell
+            bases = [folder, folder.parent, folder.parent / "images", Path.cwd()]
+        return cls(bases, index, tree.unpacked and not config.image_dir, moved=not config.as_released)
 
     def find(self, cell: str, split: str | None = None) -> Path | InputError:
         name = self.ids.get(cell, cell).replace("\\", "/")
@@ -123,7 +137,9 @@ class ImageFinder:
             # os.path answers False for names that no file can have, where pathlib raises.
             if os.path.isfile(path) and (not self.confined or Path(path).is_relative_to(self.index.folder)):  # noqa: PTH113
                 return Path(path)
-        matches = self.index.matches(name) or self._as_uploaded(name)
+        matches = self.index.matches(name)
+        if self.moved and not matches:
+            matches = self._as_uploaded(name) or self._under_other_folders(name)
         if len(matches) > 1:  # train/1.png and test/1.png
             matches = [
                 match for match in matches if split_of_file(posixpath.dirname(match)) == (split or "train")
@@ -151,3 +167,19 @@ class ImageFinder:
         base = posixpath.basename(path)
         spellings = (path, base, re.sub("^[0-9a-f]{8}-", "", base))
         return next(filter(None, map(self.index.matches, spellings)), [])
+
+    def _under_other_folders(self, name: str) -> list[str]:
+        """Drops a path's first folders while they are unknown here, so never its class or its split."""
+        parts = name.split("/")
+        if len(parts) < 2 or not self.index.has(parts[-1]):
+            return []
+        known = (
+            index
+            for index, part in enumerate(parts[:-1])
+            if part.casefold() in self.index.folder_names or split_in(part)
+        )
+        if (start := next(known, None)) is not None:
+            return self.index.matches("/".join(parts[start:]))
+        # A bare name is enough only for an image above all folders, where there is none to confuse.
+        matches = self.index.matches(parts[-1]) if _FOREIGN.match(name) else []
+        return [match for match in matches if posixpath.dirname(match) == self.index.top]

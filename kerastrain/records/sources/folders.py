@@ -2,9 +2,10 @@
 
 import collections
 import contextlib
+import functools
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ INNERMOST = {"label_pattern": "([^/]+)/[^/]+$"}
 _IMAGES = r"(jpe?g|png|raw|all|full|original|resized)? ?(images?|imgs?)|data|dataset|files|uploads?|media"
 _PART = r"part|batch|chunk|shard|fold|set|subset|vol|volume|disk|archive|folder|dir"
 _VAGUE = r"photos?|pictures?|pics|frames|jpe?g|png|raw|all|samples?|input|dummy|temp|tmp|pred|predict|new|x|"
-_SUBJECT = r"patient|subject|case|study|session|scan|video|slide|cam|camera"
+_SUBJECT = r"patient|subject|case|study|session|scan|video|clip|visit|slide|cam|camera"
 _NO_LABEL = re.compile(
     r"(no|without|not) ?(label|class|tag|category)(l?ed|s)?( .*)?|un(labell?ed|tagged|sorted|annotated"
     r"|assigned)( .*)?"
@@ -45,6 +46,7 @@ class Layout:
     places: dict[Folder, Place]
     # These apply only if the classes are in the end taken from the folders.
     warnings: list[str] = field(default_factory=list)
+    placeholders: dict[Folder, str] = field(default_factory=dict)  # a warning for each
     doubts: dict[Undecided, set[Folder]] = field(
         default_factory=dict
     )  # each with the folders that it is about
@@ -61,16 +63,22 @@ class _SplitOrClass(Undecided):
 
 
 def read_as_they_are(tree: Tree, config: SourceConfig) -> Source:
-    """Takes the outermost folders that differ as the classes, and looks at nothing else."""
-    places = first_reading(tree.images, tree.shown, with_splits=config.format != "classes")
-    if not any(place.label for place in places.values()):
-        raise InputError(no_classes(tree))
+    """Reads the folders literally, and looks at nothing else."""
+    places = literal_reading(tree, config).places
     items = (Item(name, tree.root / name, *places[folder_of(name)][:2]) for name in tree.images)
     source = Source("folders", items, tree.paths(tree.images), len(tree.images))
     source.note("Labels", f"the folders as they are, for --format={config.format}")
     if tree.others:
         source.note("Ignored", some(tree.others))
     return source
+
+
+def literal_reading(tree: Tree, config: SourceConfig) -> Layout:
+    """Takes the outermost folders that differ as the classes."""
+    layout = Layout(first_reading(tree.images, tree.shown, with_splits=config.format != "classes"))
+    if not layout.labels():
+        raise InputError(no_classes(tree))
+    return layout
 
 
 def no_classes(tree: Tree) -> str:
@@ -99,8 +107,12 @@ def stores_files(name: str, *, alone: bool = False) -> bool:
     )
 
 
+def says_unlabelled(name: str) -> bool:
+    return bool(_NO_LABEL.fullmatch(" ".join(words(name))))
+
+
 def is_placeholder(name: str) -> bool:
-    return bool(_NO_LABEL.fullmatch(" ".join(words(name))) or _UNKNOWN.fullmatch(name.lower()))
+    return says_unlabelled(name) or bool(_UNKNOWN.fullmatch(name.lower()))
 
 
 def plain_spelling(name: str) -> str:
@@ -148,34 +160,53 @@ def masks(tree: Tree) -> set[str]:
 def best_reading(images: list[str], shown: str) -> Layout:
     """Starts from the first reading, and mends each way in which that is implausible."""
     counts = collections.Counter(map(folder_of, images))
+    read = functools.partial(first_reading, shown=shown, no_splits=_classes_named_like_splits(set(counts)))
     try:
-        layout = Layout(first_reading(images, shown))
+        layout = Layout(read(images))
     except _SplitOrClass as doubt:
-        layout = Layout(first_reading(images, shown, splits_win=True))
-        _place_others(layout, doubt)
+        layout = Layout(read(images, splits_win=True))
+        loose = {folder: place for folder, place in layout.places.items() if place.split}
+        if all(p.split != "train" and not p.below and _holds_no_class(p.label or "") for p in loose.values()):
+            sorted_images = [image for image in images if folder_of(image) not in loose]
+            layout = Layout(read(sorted_images) | loose)
+        else:
+            _place_others(layout, doubt)
     _split_named_classes(layout)
     while _enter_storage(layout, counts):
         pass
     _find_inner_splits(layout)
     _match_training_classes(layout)
     _drop_placeholders(layout)
+    _doubt_vocabulary(layout, shown)
     _doubt_level(layout, shown)
     return layout
+
+
+def _classes_named_like_splits(folders: set[Folder]) -> set[str]:
+    """`bullet train` beside `car` and `bus`, where nothing inside it could be a class."""
+    top = _descend(folders, (), lambda _: True)
+    names = _children(folders, top)
+    worded = {name for name in names if split_in(name) and not stores_files(name, alone=True)}
+    if len(worded) > 1 or sum(not (split_in(name) or _holds_no_class(name)) for name in names) < 2:
+        return set()
+    inner = (part for folder in folders if worded.intersection(folder) for part in folder[len(top) + 1 :])
+    return worded if all(map(_holds_no_class, inner)) else set()
+
+
+def _holds_no_class(name: str) -> bool:
+    return is_placeholder(name) or stores_files(name, alone=True)
 
 
 def _place_others(layout: Layout, doubt: Undecided) -> None:
     """Folders beside a lone split folder are its classes' training images, or have no label."""
     classes, unclear = layout.labels(), set()
+    shared = len(_descend(set(layout.places), (), lambda _: True))
     splits = {split_in(name) for folder in layout.places for name in folder} - {None}
     for folder, place in layout.places.items():
         if place.label is None and not any(map(split_in, folder)):
             if label := next((name for name in map(_class_name, folder) if name in classes), None):
                 layout.places[folder] = Place(label, "train")
-            elif (
-                len(splits) < 2
-                and folder
-                and not (is_placeholder(folder[-1]) or stores_files(folder[-1], alone=True))
-            ):
+            elif len(splits) < 2 and folder and not all(map(_holds_no_class, folder[shared:])):
                 unclear.add(folder)
     layout.doubts[doubt] = unclear
 
@@ -214,7 +245,7 @@ def _enter_storage(layout: Layout, counts: collections.Counter[Folder]) -> bool:
         members = {
             folder: place for folder, place in layout.places.items() if place.split == split and place.label
         }
-        storage |= _holding_splits(members.values())
+        storage |= _holding_splits(members.values()) | _initials(members.values())
         inside = {
             folder: place for folder, place in members.items() if place.label in storage and place.below
         }
@@ -244,6 +275,16 @@ def _holding_splits(places: Iterable[Place]) -> set[str]:
     return set(inner) if [len(splits) > 1 for splits in inner.values()] == [True] else set()
 
 
+def _initials(places: Collection[Place]) -> set[str]:
+    """The folders of an alphabetical index, as in `a/abbey` and `b/barn`."""
+    indexed = all(
+        place.label and place.below and re.fullmatch(rf"{re.escape(place.label)}[a-z]{{2}}.*", place.below[0])
+        for place in places
+    )
+    names = {str(place.label) for place in places}
+    return names if indexed and all(len(name) == 1 for name in names) else set()
+
+
 def _find_inner_splits(layout: Layout) -> None:
     """Reads `cat/images/train`, and `cat/train` where `dog` has no such folders."""
     inner = {
@@ -262,7 +303,7 @@ def _find_inner_splits(layout: Layout) -> None:
 
 def _match_training_classes(layout: Layout) -> None:
     """A held-out folder that is no training class may spell one otherwise, or have them inside it."""
-    training = layout.labels("train")
+    training = {name for name in layout.labels("train") if not stores_files(name)}
     spellings = collections.Counter(map(plain_spelling, training))
     by_spelling = {key: name for name in training if spellings[key := plain_spelling(name)] == 1}
     renamed = {}
@@ -289,6 +330,10 @@ def _drop_placeholders(layout: Layout) -> None:
     # `test` beside `control` alone is a class, and so is `valid` beside `invalid`.
     others = {name.lower() for name in training if not split_in(name)}
     may_be_splits = len(others) > 1 and "invalid" not in others
+    # Keras and PyTorch need one folder, of any name, around a split's unlabelled images.
+    dummies = {split for split in ("validation", "test") if len(layout.labels(split)) == 1 < len(training)}
+    held_out = {name for name in layout.labels("validation", "test") if not _holds_no_class(name)}
+    unsorted_training = len(held_out) > 1 and all(map(_holds_no_class, training))
     dropped = set()
     for folder, place in layout.places.items():
         if not place.label or (place.label in meant and _UNKNOWN.fullmatch(place.label.lower())):
@@ -296,15 +341,35 @@ def _drop_placeholders(layout: Layout) -> None:
         vague = stores_files(place.label, alone=True)
         named_split = split_in(place.label) if vague and place.label.lower() != "train" else None
         outside = bool(training) and place.label not in training
+        outside |= place.split == "train" and unsorted_training
         loose_test = place.split is None and named_split in ("validation", "test") and may_be_splits
-        if is_placeholder(place.label) or (vague and outside) or loose_test:
+        if is_placeholder(place.label) or (outside and (vague or place.split in dummies)) or loose_test:
             layout.places[folder] = Place(None, place.split or named_split)
-            dropped.add(folder[: len(folder) - len(place.below)])
-    for folder in sorted(dropped):
-        layout.warnings.append(
-            f"The folder {'/'.join(folder)} is taken to hold images with no label. If it is a class, pass "
-            "--format=folders."
-        )
+            if (outer := folder[: len(folder) - len(place.below)]) not in dropped:
+                dropped.add(outer)
+                layout.placeholders[folder] = (
+                    f"The folder {'/'.join(outer)} is taken to hold images with no label. If it is a class, "
+                    "pass --format=folders."
+                )
+
+
+def _doubt_vocabulary(layout: Layout, shown: str) -> None:
+    """Splits may have classes of their own, but numbers in one and names in another are two spellings."""
+    training = layout.labels("train")
+    for split in ("validation", "test"):
+        names = layout.labels(split)
+        if len(names) > 1 < len(training) and names.isdisjoint(training):
+            difference = (
+                f"The {split} folders of {shown} ({some(sorted(names))}) share no class with the training "
+                f"ones ({some(sorted(training))})."
+            )
+            if all(map(str.isdigit, names)) == all(map(str.isdigit, training)):
+                layout.warnings.append(f"{difference} If they are the same classes, name the folders alike.")
+            else:
+                doubt = Undecided(f"{difference} Name them alike.", ("they are other classes", AS_THEY_ARE))
+                layout.doubts[doubt] = {
+                    folder for folder, place in layout.places.items() if place.split == split
+                }
 
 
 def _doubt_level(layout: Layout, shown: str) -> None:
@@ -339,7 +404,12 @@ def _doubt_level(layout: Layout, shown: str) -> None:
 
 
 def first_reading(
-    images: list[str], shown: str, *, with_splits: bool = True, splits_win: bool = False
+    images: list[str],
+    shown: str,
+    *,
+    with_splits: bool = True,
+    splits_win: bool = False,
+    no_splits: Collection[str] = (),
 ) -> dict[Folder, Place]:
     """The place of each folder that holds images. Runs of the first release depend on these very choices."""
     folders = set(map(folder_of, images))
@@ -347,6 +417,7 @@ def first_reading(
     top = _descend(folders, (), lambda path: with_splits and not _is_split(folders, path))
     children = _children(folders, top)
     splits = {name: split for name in children if (split := split_in(name))} if with_splits else {}
+    splits = {name: split for name, split in splits.items() if name not in no_splits}
     with_classes = {name for name in splits if _children(folders, (*top, name))}
     if len(splits) < len(children) and len(with_classes) < 2 and not splits_win:
         undecided = [name for name in with_classes if (*top, name) not in folders]

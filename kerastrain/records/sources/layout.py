@@ -19,8 +19,13 @@ from kerastrain.records.sources.table import Entry, Table, finish_labels
 from kerastrain.records.sources.table_files import DELIMITED, LISTS
 
 _BY_FILE_NAME = {"label_pattern": r"([^/]+?)[ ._(-]*[0-9]+\)?\.\w+$"}
+_WITH_BOXES = re.compile(r"([^\W\d]\S*)( \d+){4}( \1( \d+){4})*")  # as in ImageNet's solutions
 # Nobody expects these to be converted, so they are passed over without a warning.
 _NOTES = (".txt", ".md", ".markdown", ".json", ".xml", ".yaml", ".yml", ".ini", ".db")
+
+
+class NoClasses(Undecided):
+    """Neither the folders nor any table gives the images a class."""
 
 
 @dataclass(eq=False)
@@ -59,11 +64,16 @@ def read(tree: Tree, config: SourceConfig) -> Source:
 class _Reading:
     def __init__(self, tree: Tree, config: SourceConfig) -> None:
         self.tree, self.config, self.source = tree, config, Source("folders", (), ())
-        masks = folders.masks(tree)
+        self.path_splits = ""  # the part of the images' paths that gave their splits
+        literal = config.takes_folders_as_they_are
+        masks = set() if literal else folders.masks(tree)
         self.images = [name for name in tree.images if name not in masks]
-        self.layout = (
-            Layout({}) if config.format == "table" else folders.best_reading(self.images, tree.shown)
-        )
+        if literal:
+            self.layout = folders.literal_reading(tree, config)
+        else:
+            self.layout = (
+                Layout({}) if config.format == "table" else folders.best_reading(self.images, tree.shown)
+            )
         self.notes = Annotations(tree, self.images, self.layout, config, self.source)
         self.notes.ignored["masks of the images"] += sorted(masks)
         self.listings = [self._listing(table) for table in self.notes.tables]
@@ -85,7 +95,12 @@ class _Reading:
             if any(p.split for p in self.layout.places.values())
             else split_of_file(posixpath.dirname(table.name))
         )
-        return _Listing(table, list(table.entries(self.tree.root, named_split(table) or by_folder)))
+        one = _Listing(table, list(table.entries(self.tree.root, named_split(table) or by_folder)))
+        if table.labels and (
+            boxed := {m[0]: m[1] for m in map(_WITH_BOXES.fullmatch, table.values(table.labels[0])) if m}
+        ):
+            one.respell(boxed)
+        return one
 
     def _choose_task(self) -> None:
         entries = [entry for one in self.labelled for entry in one.entries]
@@ -153,9 +168,7 @@ class _Reading:
             plain |= self._numbered_classes(classes, first=int(max(map(int, labels)) == len(classes)))
         spelling = {}
         for label in labels:
-            # ImageNet's solutions follow the class with its boxes.
-            first = label.split()[0] if re.fullmatch(r"\S+( \d+){4}.*", label) else label
-            if name := seen.get(label) or (label if label in classes else plain.get(plain_spelling(first))):
+            if name := seen.get(label) or (label if label in classes else plain.get(plain_spelling(label))):
                 spelling[label] = name
         shifted = all(map(str.isdigit, labels)) and any(
             {plain_spelling(str(int(label) + step)) for label in labels} <= set(plain) for step in (1, -1)
@@ -282,8 +295,13 @@ class _Reading:
         source, tree = self.source, self.tree
         if self.by_folders and not self.listings:  # The usual case keeps nothing in memory for each image.
             self._require_plausible(self.layout.labels(), len(self.images))
+            by_name = not any(p.split for p in self.layout.places.values()) and self._named_for_splits(
+                self.images
+            )
+            places = ((name, self.layout.place(name)) for name in self.images)
             source.items = (
-                Item(name, tree.root / name, *self.layout.place(name)[:2]) for name in self.images
+                Item(name, tree.root / name, place.label, _split_of_image(name) if by_name else place.split)
+                for name, place in places
             )
             source.paths, source.total = tree.paths([*self.images, *tree.others]), len(self.images)
             return
@@ -304,15 +322,9 @@ class _Reading:
             )
             for image, item in placed
         ]
-        if not any(item.split for item in items):
-            items = _with_folder_splits([image for image, _ in placed], items)
-        training = {item.label for item in items if item.split in (None, "train")}
-        items = [
-            replace(item, label=None)
-            if training and item.label not in training and _means_no_label(str(item.label))
-            else item
-            for item in items
-        ] + self._bad_rows()
+        if not any(item.split for item in items) and not self.config.takes_folders_as_they_are:
+            items = self._with_splits_of_paths([image for image, _ in placed], items)
+        items = self._without_placeholders(items) + self._bad_rows()
         if source.task:
             items = targets.join_rows(items, source)
         else:
@@ -323,6 +335,52 @@ class _Reading:
         if self.labelled and not self.by_folders:
             source.format = "table"
             finish_labels(items, [tree.root / one.table.name for one in self.labelled], source, self.config)
+
+    def _with_splits_of_paths(self, images: list[str], items: list[Item]) -> list[Item]:
+        """Takes splits from the paths, if they show a training split of several classes and another."""
+        if self._named_for_splits(images):
+            return [
+                replace(item, split=_split_of_image(image)) for image, item in zip(images, items, strict=True)
+            ]
+        paths = [posixpath.dirname(image) for image in images]
+        start = len(posixpath.commonprefix([path + "/" for path in paths]).rpartition("/")[0])
+        splits = {path: split_of_file(path[start:]) for path in set(paths)}
+        placed = [replace(item, split=splits[path]) for path, item in zip(paths, items, strict=True)]
+        classes = {item.label for item in placed if item.split == "train"}
+        if len(classes) < 2 or not set(splits.values()) - {None, "train"}:
+            return items
+        self.path_splits = "the folders"
+        return placed
+
+    def _named_for_splits(self, images: list[str]) -> bool:
+        """Whether every file is called like `train_7.jpg` or `test_3.jpg`, and these are not the classes."""
+        splits = set(map(_split_of_image, images)) if all(map(_split_of_image, images)) else set()
+        if (
+            len(splits) < 2
+            or "train" not in splits
+            or self.config.label_pattern
+            or self.config.takes_folders_as_they_are
+        ):
+            return False
+        if any(map(split_in, self.layout.labels())):
+            return False
+        self.path_splits = "the images' names"
+        return True
+
+    def _without_placeholders(self, items: list[Item]) -> list[Item]:
+        """`unlabelled` is no class, and neither is an `unknown` or -1 that training lacks."""
+        if self.config.takes_folders_as_they_are:
+            return items
+        training = {item.label for item in items if item.split in (None, "train")}
+        labels = {label for item in items if isinstance(label := item.label, str)}
+        dropped = {label for label in labels - training if training and _means_no_label(label)}
+        if self.config.format != "table" and not self.config.label_pattern:
+            for label in filter(folders.says_unlabelled, sorted(labels - dropped)):
+                dropped.add(label)
+                self.source.warn(
+                    f"The label {label!r} is taken for none. If it is a class, pass --format=table."
+                )
+        return [replace(item, label=None) if item.label in dropped else item for item in items]
 
     def _by_folder(self) -> list[tuple[str, Item]]:
         labels = {image: label for one in reversed(self.labelled) for image, label in one.labels().items()}
@@ -436,8 +494,13 @@ class _Reading:
                 f"--label_pattern={config.label_pattern} matches no image's path, such as "
                 f"{some(self.images, 1)}."
             )
-        if self.by_folders:
+        if self.by_folders and not config.takes_folders_as_they_are:
+            labelled = {folders.folder_of(image) for image in self.labels}
             source.warnings += self.layout.warnings
+            source.warnings += [
+                text for folder, text in self.layout.placeholders.items() if folder not in labelled
+            ]
+            self._require_used_label_files()
             for doubt, about in self.layout.doubts.items():
                 if any(folders.folder_of(name) in about and name not in self.labels for name in self.images):
                     raise doubt
@@ -449,19 +512,31 @@ class _Reading:
                 "--label_pattern and --task."
             )
 
+    def _require_used_label_files(self) -> None:
+        """A split is not dropped as unlabelled while a file that we could not use sounds like its labels."""
+        bare = {place.split for place in self.layout.places.values() if not place.label} - {None}
+        bare -= {place.split for place in self.layout.places.values() if place.label}
+        bare -= {self.layout.place(image).split for image in self.labels}
+        for name in self._signs_of_labels():
+            if split_of_file(name) in bare:
+                raise Undecided(
+                    f"{name} seems to label the {split_of_file(name)} images, but we find none of their "
+                    "names in it. Save it as a CSV of paths and labels.",
+                    ("leave those images out", self._without([])),
+                )
+
+    def _unread(self) -> list[str]:
+        reasons = ("naming no image", "not images", "unreadable, and naming no image")
+        return [name for reason in reasons for name in self.notes.ignored[reason]]
+
+    def _signs_of_labels(self) -> list[str]:
+        """A plain `labels.txt` is no sign, since it usually lists the classes."""
+        sounding = (name for name in self._unread() if re.search("label|annot|truth|target", name.lower()))
+        return [name for name in sounding if not re.search(r"(^|/)labels\.txt$|\.labels$", name.lower())]
+
     def _require_class_folders(self, classes: set[str]) -> None:
         ignored = self.notes.ignored
-        unread = [
-            *ignored["naming no image"],
-            *ignored["not images"],
-            *ignored["unreadable, and naming no image"],
-        ]
-        signs = [
-            name
-            for name in unread
-            if re.search("label|annot|truth|target", name.lower())
-            and not name.lower().endswith(("labels.txt", ".labels"))
-        ]
+        unread, signs = self._unread(), self._signs_of_labels()
         signs += (
             [*ignored["no label or split"], *ignored["masks of the images"]][:1]
             if classes and stores_files(min(classes), alone=True)
@@ -480,28 +555,28 @@ class _Reading:
                 f"{self.tree.shown} has no class folders: {some(in_natural_order(classes))} seem(s) only to "
                 "store the images. Put each class in a folder of its own, or add a table of paths and labels."
             )
-        if self.layout.warnings:
-            message += f" {self.layout.warnings[0]}"
+        remarks = [*self.layout.warnings, *self.layout.placeholders.values()]
+        if remarks:
+            message += f" {remarks[0]}"
         for reason in (ONE_FOR_EACH, "masks of the images", "no label or split"):
             message += f" Found no class in {some(ignored[reason], 1)} ({reason})." if ignored[reason] else ""
         if unread := [
             name for name in unread if name in signs or name.lower().endswith((*DELIMITED, ".json", ".xlsx"))
         ]:
             message += f" No image here is named in {some(unread)}; if they lie elsewhere, give --image_dir."
-        choices = (
-            [("the folders are the classes", folders.AS_THEY_ARE)] if classes or self.layout.warnings else []
-        )
+        choices = [("the folders are the classes", folders.AS_THEY_ARE)] if classes or remarks else []
         pattern = re.compile(_BY_FILE_NAME["label_pattern"])
         prefixes = [match[1] for name in self.images if (match := pattern.search(name)) and words(match[1])]
         if 1 < len(set(prefixes)) <= len(prefixes) / 2:
             choices.insert(0, (f"classes from the file names: {some(sorted(set(prefixes)))}", _BY_FILE_NAME))
-        raise Undecided(message, *choices)
+        raise NoClasses(message, *choices)
 
     def _explain(self) -> None:
         source = self.source
         labels = [f"--label_pattern={self.config.label_pattern}"] if self.config.label_pattern else []
         if self.by_folders and self.layout.labels():
-            labels.append("the class folders")
+            folder, place = min(entry for entry in self.layout.places.items() if entry[1].label)
+            labels.append(f"the class folders (such as {'/'.join(folder[: len(folder) - len(place.below)])})")
         labels += [f"{one.table.name} ({_columns(one.table, one.table.labels)})" for one in self.labelled]
         source.note("Labels", some(labels, 5))
         splits = [
@@ -510,9 +585,10 @@ class _Reading:
             for one in self.listings
             if any(entry.item.split for entry in one.entries)
         ]
-        in_items = not splits and isinstance(source.items, list) and any(item.split for item in source.items)
-        by_folder = in_items or any(place.split for place in self.layout.places.values())
-        source.note("Splits", some(["the folders"] * by_folder + splits, 5) or "none in the source")
+        by_path = (
+            "the folders" if any(place.split for place in self.layout.places.values()) else self.path_splits
+        )
+        source.note("Splits", some(filter(None, [by_path, *splits]), 5) or "none in the source")
         if groups := [
             f"{o.table.name} ({_columns(o.table, [c])})"
             for o in self.listings
@@ -522,6 +598,14 @@ class _Reading:
         for reason, names in self.notes.ignored.items():
             if names:
                 source.note("Ignored", f"{some(names)} ({reason})")
+        given = {*self.splits.values(), *(place.split for place in self.layout.places.values())}
+        for name in self._unread():
+            if name.lower().endswith(DELIMITED + LISTS) and split_in(posixpath.basename(name)) not in (
+                None,
+                "train",
+                *given,
+            ):
+                source.warn(f"{name} is named after a split, but we find none of these images in it.")
         strays = [
             n
             for n in self.notes.ignored["not images"] + self.notes.ignored["too many to be tables"]
@@ -559,11 +643,5 @@ def _same_classes(pairs: set[tuple[str, str]], classes: set[str]) -> bool:
     return not swapped and len(plain) == len(dict(plain)) == len({name for _, name in plain})
 
 
-def _with_folder_splits(images: list[str], items: list[Item]) -> list[Item]:
-    """Takes splits from the images' paths, if there is a training folder with several classes and another."""
-    paths = [posixpath.dirname(image) for image in images]
-    start = len(posixpath.commonprefix([path + "/" for path in paths]).rpartition("/")[0])
-    splits = {path: split_of_file(path[start:]) for path in set(paths)}
-    placed = [replace(item, split=splits[path]) for path, item in zip(paths, items, strict=True)]
-    classes = {item.label for item in placed if item.split == "train"}
-    return placed if len(classes) > 1 and set(splits.values()) - {None, "train"} else items
+def _split_of_image(name: str) -> str | None:
+    return split_in(re.split(r"[\W_\d]", posixpath.basename(name))[0])

@@ -77,7 +77,7 @@ def read_tfrecord(tree: Tree, config: SourceConfig) -> Source:
     reader = RecordReader(tree, config, read_tfrecords, parse_example, {})
     source = _source("tfrecord", reader, names)
     if not tree.single:
-        source.items = itertools.chain(_missing_shards(names), source.items)
+        source.items = itertools.chain(missing_shards(names), source.items)
     folder, key = (tree.root / names[0]).parent, config.label_key or "label"
     lists = (f"{posixpath.basename(key)}.labels.txt", *USUAL_LISTS)  # The first is TensorFlow Datasets'.
     if holds_data_set(folder):
@@ -130,7 +130,7 @@ def tfrecord_files(tree: Tree) -> list[str]:
     )
 
 
-def _missing_shards(names: list[str]) -> Iterator[Item]:
+def missing_shards(names: list[str]) -> Iterator[Item]:
     series = collections.defaultdict(set)
     for match in filter(None, map(_NUMBERED.fullmatch, names)):
         series[match[1], match[3], len(match[2]), int(match[4])].add(int(match[2]))

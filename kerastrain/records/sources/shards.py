@@ -17,6 +17,7 @@ from kerastrain.records.listing import has_image_suffix, head_of, is_junk
 from kerastrain.records.names import canonical, in_natural_order, split_in, split_of_file
 from kerastrain.records.sources import archive
 from kerastrain.records.sources.annotations import LABEL_SUFFIXES, chosen, label_in
+from kerastrain.records.sources.record_files import missing_shards
 from kerastrain.records.sources.source import (
     Item,
     Label,
@@ -64,6 +65,8 @@ def read_parquet(tree: Tree, config: SourceConfig) -> Source:
     source.items = (
         item for name in names for item in _parquet_items(tree.root / name, name, columns[name], config.task)
     )
+    if not (tree.single or config.tables):
+        source.items = itertools.chain(missing_shards(names), source.items)
     source.note("Labels", f"column {first['label']} of {some(names)}")
     source.note("Splits", f"column {first['split']}" if "split" in first else "the files' names")
     return source if source.class_names else source.name_classes(find_class_list(tree.root), config)

@@ -221,8 +221,9 @@ class Table:
             known = [
                 (row, name) for row, path in found if isinstance(path, Path) and (name := folder_class(path))
             ]
-            fitting = [c for c in named or columns if self.values(c) <= classes] or [
-                c for c in named or columns if _agree([(cell(row, c), name) for row, name in known])
+            candidates = named or self.possible_labels(columns)
+            fitting = [c for c in candidates if self.values(c) <= classes] or [
+                c for c in candidates if _agree([(cell(row, c), name) for row, name in known])
             ]
             named = fitting[:1] or named
         if not self.header and not named and len(columns) > 1:
@@ -292,9 +293,8 @@ class Table:
         if self.path or not self.name.lower().endswith(LISTS):
             return self
         if self.header:
-            is_remark = self.header[0].startswith("#") and all(
-                len(row.cells) != len(self.header) for row in self.rows
-            )
+            unlike = all(len(row.cells) != len(self.header) for row in self.rows)
+            is_remark = self.header[0].startswith("#") and (unlike or self.rows[0].line > 2)
             return replace(self, header=[]).regrouped() if is_remark else self
         rests = [" ".join(row.cells[1:]).split() for row in self.rows]
         numbers = all(re.fullmatch(r"-?[\d.]+", word) for rest in rests for word in rest)
@@ -383,7 +383,7 @@ def _scores(rows: Sequence[Row], finder: ImageFinder) -> list[tuple[int, int]]:
     """For each column: the distinct files that it names, and the cells that at least look like images."""
     scores = []
     for column in range(min(max((len(row.cells) for row in rows), default=0), 100)):
-        cells = {cell(row, column) for row in rows} - {""}
+        cells = {cell(row, column) for row in rows if row.line} - {""}
         found = sum(isinstance(match, Path | SeveralMatches) for match in map(finder.find, cells))
         scores.append((found, sum(map(has_image_suffix, cells))))
     return scores

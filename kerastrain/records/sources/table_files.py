@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import functools
 import io
 import json
 import re
@@ -18,6 +19,7 @@ from kerastrain.text import read_text
 
 DELIMITED = (".csv", ".tsv", ".jsonl", ".ndjson")
 LISTS = (".txt", ".lst", ".list", ".tab")
+NOT_DONE = "(no annotation)"  # the label of a Label Studio task that is still open
 _UP_TO_SUFFIX = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.*)", re.IGNORECASE)
 
 
@@ -67,7 +69,13 @@ def readings(text: str) -> list[Rows]:
         return [rows.__iter__ for rows in _json_readings(re.sub(r"(?m)^[ \t]*(?:#|//).*", "", text))]
     sample = text[:65536]
     delimiters = sorted((mark for mark in ",\t;|" if mark in sample), key=sample.count, reverse=True)
-    return [*(_delimited(text, mark) for mark in delimiters), lambda: _spaced(text), lambda: _id_first(text)]
+    # An id with spaces, alone or before its label; then a label or an id before a path.
+    cuts = (lambda line: [line], lambda line: line.rsplit(None, 1), lambda line: line.split(None, 1))
+    return [
+        *(_delimited(text, mark) for mark in delimiters),
+        functools.partial(_spaced, text),
+        *(functools.partial(_cut, text, cut) for cut in cuts),
+    ]
 
 
 def _delimited(text: str, delimiter: str) -> Rows:
@@ -106,11 +114,10 @@ def _path_and_rest(line: str) -> re.Match[str] | None:
     return re.fullmatch(r'"([^"]*)"\s+(.*)', line) or _UP_TO_SUFFIX.fullmatch(line)
 
 
-def _id_first(text: str) -> Iterator[Row]:
-    """`label path` or `id path`."""
-    for number, line in enumerate(map(_clean, text.split("\n")), 1):
+def _cut(text: str, cut: Callable[[str], list[str]]) -> Iterator[Row]:
+    for number, line in enumerate(map(_clean, io.StringIO(text)), 1):
         if line:
-            yield Row(number, line.split(None, 1))
+            yield Row(number, cut(line))
 
 
 def _json_readings(text: str) -> list[list[Row]]:
@@ -173,7 +180,10 @@ def _record(value: Any, prefix: str = "") -> dict[str, str]:
     if not isinstance(value, dict):
         return {prefix.removesuffix(".") or "value": _cell(value)}
     if isinstance(value.get("data"), dict) and isinstance(value.get("annotations"), list):
-        value = {**value["data"], "label": _choices(value["annotations"])}
+        done = [
+            note for note in value["annotations"] if isinstance(note, dict) and not note.get("was_cancelled")
+        ]
+        value = {**value["data"], "label": _choices(done) if done else NOT_DONE}
     return {
         name: cell for key, child in value.items() for name, cell in _record(child, f"{prefix}{key}.").items()
     }
@@ -184,7 +194,6 @@ def _choices(annotations: list[Any]) -> list[str] | None:
     votes = collections.Counter(
         tuple(c for result in a.get("result") or () for c in result.get("value", {}).get("choices", ()))
         for a in annotations
-        if isinstance(a, dict) and not a.get("was_cancelled")
     )
     del votes[()]
     ranked = [*votes.most_common(2), ((), 0), ((), 0)]

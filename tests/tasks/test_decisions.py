@@ -10,6 +10,7 @@ from kerastrain.config.decisions import DecisionConfig
 from kerastrain.errors import InputError
 from kerastrain.tasks import read_task
 from kerastrain.tasks.single_label import SingleLabel
+from kerastrain.training.head import fit_head
 
 TASK = SingleLabel(("ok", "dent", "crack"))
 
@@ -104,3 +105,42 @@ def test_validation_tallies_equal_scikit_learns_and_pass_over_padding():
     area = metrics.roc_auc_score(labels, probabilities, multi_class="ovr")
     assert float(found["roc_auc"]) == pytest.approx(area, abs=2e-4)
     assert 0.01 < found["margin"] < 0.02
+
+
+def simulate_heads(seeds):
+    """Fits a head and three targets as a run does. Gives each seed's rates on fresh images, and promises."""
+
+    def draw(count, random):
+        labels = random.choice(3, count, p=[0.6, 0.25, 0.15])
+        return random.normal(2.2 * np.eye(3, 12)[labels]).astype(np.float32), labels
+
+    configs = [
+        DecisionConfig(positive_class="dent", target_recall=0.9),
+        DecisionConfig(positive_class="dent", target_precision=0.9),
+        DecisionConfig(target_precision=0.95),
+    ]
+    fresh, truth = draw(50_000, np.random.default_rng(10**6))
+    rates, promised = [], []
+    for seed in range(seeds):
+        features, labels = draw(600, np.random.default_rng(seed))
+        head, logits = fit_head(features, labels, TASK, np.arange(600) % 5), np.zeros((600, 3), np.float32)
+        for rows, values in head.out_of_fold(features):
+            logits[rows] = values
+        tasks = [TASK.fitted(logits, labels, config) for config in configs]
+        recall, precision, sure = (outputs(task, fresh @ head.kernel + head.bias) for task in tasks)
+        rates.append(
+            [
+                (recall["class_id"][truth == 1] == 1).mean(),
+                (truth[precision["class_id"] == 1] == 1).mean(),
+                (sure["class_id"] == truth)[sure["sure"]].mean(),
+            ]
+        )
+        promised.append([task.operating_point.assured for task in tasks])
+    return np.array(rates), np.array(promised)
+
+
+@pytest.mark.slow
+def test_targets_fitted_out_of_fold_hold_for_the_final_head_nine_times_in_ten():
+    rates, promised = simulate_heads(200)
+    assert promised.sum(0).min() >= 50
+    assert (((rates >= [0.9, 0.9, 0.95]) & promised).sum(0) / promised.sum(0)).min() >= 0.9

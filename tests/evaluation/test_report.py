@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from kerastrain.records.exclusion import Exclusion
+from kerastrain.tasks.single_label.scores import MAX_RANKED_CLASSES
 from kerastrain.text import printable
 from tests.browser import probed
 from tests.evaluation.made_up import AWKWARD_NAMES, page
@@ -103,7 +104,8 @@ def test_it_fits_a_phone_and_a_desk_with_every_picture_drawn(seen):
     for case, found in seen.items():
         assert found["overflow"] == 0, case
         assert min(found["images"]) > 0, case
-        assert len(found["charts"]) == 9, case
+        # With too many classes to rank, there are no ROC and precision-recall curves.
+        assert len(found["charts"]) == (9 if case[0] <= MAX_RANKED_CLASSES else 7), case
         assert min(found["charts"]) > 250, case
 
 

@@ -108,4 +108,6 @@ def _familiarity_note(fitted: Mapping[str, Any], result: Mapping[str, Any]) -> t
         return f"{text} of the training images. With no validation split, expect more on new ones.", False
     if result["interval"][0] > 2 * rate:
         return f"{text}. They differ from the training images.", True
+    if fitted.get("from_scratch"):
+        return f"{text}. A network trained from scratch finds many foreign images familiar.", False
     return f"{text}.", False

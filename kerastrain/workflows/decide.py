@@ -99,6 +99,7 @@ class _Fitting:
                 "reference_images": len(familiarity.reference),
                 "ordinary_images": len(familiarity.held_out),
                 "held_out": held_out,
+                "from_scratch": self.record.config.model.pretrained is None and self.model is None,
             },
             "answers": ["familiarity", "accepted"] if familiarity else ["accepted"] * sure,
         }

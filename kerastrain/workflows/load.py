@@ -42,10 +42,16 @@ def open_run(folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> 
     try:
         data = run_data(folder)
     except InputError as error:
-        raise InputError(
+        cause = (
             f"{predictor.provenance['checkpoint']} is not calibrated yet, and the data that {folder.path} "
-            f"was trained on has changed or gone ({record.config.data}). Put it back, or use an export."
-        ) from error
+            f"was trained on has changed or gone ({record.config.data})."
+        )
+        if record.config.decisions.target:
+            raise InputError(
+                f"{cause} Its target cannot be fitted. Put it back, or use an export."
+            ) from error
+        log.warning("%s Its probabilities stay as they are, and it gives no familiarity.", cause)
+        return predictor
     decisions = decide(folder, predictor, data, cached_features(record, predictor), model)
     try:
         decisions.write(path_of(folder, predictor))

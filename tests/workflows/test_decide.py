@@ -144,7 +144,7 @@ def test_predict_says_what_is_unfamiliar(head_run, parts, tmp_path):
     assert sum(row["class_name"] == "dent" and float(row["probability"]) < 0.5 for row in usual)
 
 
-def test_other_weights_get_their_own_calibration_or_an_error(tiny_run, tmp_path):
+def test_other_weights_get_their_own_calibration_while_the_data_is_there(tiny_run, tmp_path, caplog):
     folder = RunFolder(shutil.copytree(tiny_run, tmp_path / "run"))
     best, earlier = kerastrain.load(folder.path), str(folder.checkpoints.steps()[0])
     assert kerastrain.load(folder.path, checkpoint=earlier).task.temperature not in (1, best.task.temperature)
@@ -153,7 +153,10 @@ def test_other_weights_get_their_own_calibration_or_an_error(tiny_run, tmp_path)
     folder.record.write_text(json.dumps(record))
     assert kerastrain.load(folder.path).task == best.task
     shutil.rmtree(folder.decisions)
-    with pytest.raises(InputError, match="is not calibrated yet"):
+    assert kerastrain.load(folder.path).task.temperature == 1 and "is not calibrated yet" in caplog.text
+    record["settings"]["target_precision"] = 0.9
+    folder.record.write_text(json.dumps(record))
+    with pytest.raises(InputError, match="Its target cannot be fitted"):
         kerastrain.load(folder.path)
 
 

@@ -7,7 +7,6 @@ import collections
 import contextlib
 import fnmatch
 import glob
-import json
 import posixpath
 import re
 from collections.abc import Callable, Collection
@@ -19,11 +18,27 @@ from kerastrain.errors import InputError
 from kerastrain.records.listing import IMAGE_SUFFIXES, has_image_suffix, head_of
 from kerastrain.records.names import canonical, in_natural_order, split_in, words
 from kerastrain.records.sources import archive, folders, table_files, targets
+from kerastrain.records.sources.columns import (
+    PATH_NAMES,
+    ask_for_label,
+    counts_rows,
+    group_advice,
+    holds_boxes,
+    is_named,
+    likely_group,
+    possible_labels,
+    take_coded_splits,
+    take_given_columns,
+    take_sure_labels,
+)
+from kerastrain.records.sources.companions import label_in
 from kerastrain.records.sources.finder import ImageFinder, ImageIndex
+from kerastrain.records.sources.folder_names import stores_files
+from kerastrain.records.sources.header import open_table, regrouped
+from kerastrain.records.sources.nested import NOT_DONE, Row
 from kerastrain.records.sources.source import Source, Tree, Undecided, some
-from kerastrain.records.sources.table import LABEL_NAMES, PATH_NAMES, Table, cell, is_named, open_table
-from kerastrain.records.sources.table_files import NoImagesNamed, Row, Rows
-from kerastrain.text import decode_text
+from kerastrain.records.sources.table import Table, cell
+from kerastrain.records.sources.table_files import NoImagesNamed, Rows
 
 _NOT_LABELS = re.compile(
     r"submission|licen[cs]e|readme|credit|attribution|prediction|exclude|duplicates|audit|relabel|checksum"
@@ -36,25 +51,8 @@ _CLASS_LIST = re.compile(
 )
 _MEASUREMENTS = re.compile("box|landmark|keypoint|caption|sizes|photographer")
 _FILE_NAME = re.compile(rf"[\w.()+-]{{1,200}}(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
-LABEL_SUFFIXES = (".cls", ".label", ".class")
 ONE_FOR_EACH = "one for each image, as boxes and captions are"
 _MOST_TABLES = 200  # of one kind in one folder; more are there for each image
-
-
-def label_in(suffix: str, content: bytes, key: str | None = None) -> str | None:
-    """The label in a small file that goes with one image: `7.cls`, a word in `7.txt`, a key of `7.json`."""
-    text = canonical(decode_text(content)[0])
-    if suffix == ".json":
-        with contextlib.suppress(ValueError, AttributeError, RecursionError):
-            for name, value in json.loads(text).items():
-                if (name == key if key else name != "y" and is_named(name, LABEL_NAMES)) and type(value) in (
-                    str,
-                    int,
-                ):
-                    return canonical(str(value)) or None
-    elif suffix in LABEL_SUFFIXES or (suffix == ".txt" and re.fullmatch(r"\S+( [^\d\s]\S*){0,2}", text)):
-        return text or None
-    return None
 
 
 def patterns(tables: Collection[Table]) -> tuple[str, ...]:
@@ -89,7 +87,7 @@ class Annotations:
             source,
         )
         self._index = ImageIndex.for_tables(tree, images, config)
-        self._classes = {name for name in layout.labels() if not folders.stores_files(name, alone=True)}
+        self._classes = {name for name in layout.labels() if not stores_files(name, alone=True)}
         self.ignored: dict[str, list[str]] = collections.defaultdict(list)
         self.tables: list[Table] = []
         self._unrelated: dict[str, list[Rows]] = {}
@@ -207,12 +205,12 @@ class Annotations:
 
     def _add(self, name: str, readings: list[Rows]) -> None:
         try:
-            table = open_table(name, readings, self._finder(name.partition("#")[0]), self._config).regrouped()
+            table = regrouped(open_table(name, readings, self._finder(name.partition("#")[0]), self._config))
         except NoImagesNamed:
             self._unrelated[name] = readings
             return
-        if undone := sum(table_files.NOT_DONE in row.cells for row in table.rows):
-            table.rows = [row for row in table.rows if table_files.NOT_DONE not in row.cells]
+        if undone := sum(NOT_DONE in row.cells for row in table.rows):
+            table.rows = [row for row in table.rows if NOT_DONE not in row.cells]
             self._source.warn(f"Left out {undone:,} task(s) of {name} that nobody has labelled.")
         cells = [cell(row, table.path) for row in table.sample]
         announced = self._tree.single or named_split(table) or is_named(table.title(table.path), PATH_NAMES)
@@ -274,7 +272,7 @@ class Annotations:
                     named = table.values(table.path)
                     covers = named_split(table) or 2 * len(named & set(paths)) >= len(paths)
                     if covers and 10 * len(named - set(paths)) <= len(named):
-                        self.tables.append(table.regrouped())
+                        self.tables.append(regrouped(table))
                         ids[index.name] = column
                         del self._unrelated[name]
         return ids
@@ -305,9 +303,9 @@ class Annotations:
     def _choose_labels(self, ids: dict[str, int]) -> None:
         config = self._config
         for table in self.tables:
-            table.take_given_columns(config)
+            take_given_columns(table, config)
             if not config.split_column:
-                table.take_coded_splits()
+                take_coded_splits(table)
         if config.label_column == "none" or config.label_pattern or config.takes_folders_as_they_are:
             for table in self.tables:
                 table.labels = []
@@ -319,7 +317,7 @@ class Annotations:
                 columns = [column for column in table.unused() if column != ids.get(table.name)]
                 table.labels = targets.columns_for(config.task, table, columns, self._source)
                 table.sure = bool(table.labels)
-                table.take_sure_labels(self._folder_class, self._classes)
+                take_sure_labels(table, self._folder_class, self._classes)
         sure = [table for table in self.tables if table.sure]
         passed_over = {table.title(column) for table in sure for column in table.unused()} - {""}
         covered = self._covered_by(sure)
@@ -332,12 +330,12 @@ class Annotations:
         }
         for table, columns in unsure.items():
             if not _MEASUREMENTS.search(posixpath.basename(table.name).lower()):
-                table.labels = self._only_label(table, table.possible_labels(columns))
+                table.labels = self._only_label(table, possible_labels(table, columns))
         # Boxes and sizes are the labels only where nothing else could be.
         if len(self._classes) < 2 and not any(table.labels for table in self.tables):
             for table, columns in unsure.items():
-                if not table.holds_boxes(columns):
-                    measures = [column for column in columns if not table.counts_rows(column)] or columns
+                if not holds_boxes(table, columns):
+                    measures = [column for column in columns if not counts_rows(table, column)] or columns
                     table.labels = self._only_label(table, measures)
 
     def _covered_by(self, tables: list[Table]) -> Callable[[Table], bool]:
@@ -359,10 +357,12 @@ class Annotations:
             # Beside class folders, only values that repeat can be a rival set of classes.
             possible = [c for c in possible if 1 < len(table.values(c)) <= 0.8 * len(table.rows)]
             if len(possible) > 1:
-                raise table.ask_for_label(possible, ("the folders are the classes", {"label_column": "none"}))
+                raise ask_for_label(
+                    table, possible, ("the folders are the classes", {"label_column": "none"})
+                )
         automatic = self._config.task == "auto"
         if len(possible) > 1 and not (automatic and targets.plainly_together(table, possible)):
-            raise table.ask_for_label(possible, *targets.other_readings(table, possible))
+            raise ask_for_label(table, possible, *targets.other_readings(table, possible))
         return possible
 
     def _drop_silent_tables(self) -> None:
@@ -408,8 +408,8 @@ class Annotations:
 
     def point_out_group(self, table: Table) -> None:
         said = any("--group_column" in warning for warning in self._source.warnings)
-        if not (said or self._config.group_column) and (column := table.likely_group()) is not None:
-            self._source.warn(table.group_advice(column))
+        if not (said or self._config.group_column) and (column := likely_group(table)) is not None:
+            self._source.warn(group_advice(table, column))
 
 
 def _sounds_like_labels(name: str) -> bool:

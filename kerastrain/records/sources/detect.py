@@ -18,10 +18,12 @@ from kerastrain.records.sources import (
     folders,
     idx,
     layout,
+    parquet,
     record_files,
     released,
-    shards,
+    webdataset,
 )
+from kerastrain.records.sources.plausibility import NoClasses
 from kerastrain.records.sources.source import Source, Tree, Undecided, some
 from kerastrain.records.sources.table_files import DELIMITED, SUFFIXES
 
@@ -39,8 +41,8 @@ class Container(NamedTuple):
 CONTAINERS = (
     Container(("tfrecord",), record_files.tfrecord_files, record_files.read_tfrecord),
     Container(("idx",), idx.idx_files, idx.read),
-    Container(("parquet",), shards.parquet_files, shards.read_parquet, False),
-    Container(("webdataset",), shards.webdataset_files, shards.read_webdataset, False),
+    Container(("parquet",), parquet.parquet_files, parquet.read_parquet, False),
+    Container(("webdataset",), webdataset.webdataset_files, webdataset.read_webdataset, False),
     Container(("npz",), arrays.npz_files, arrays.read_npz),
     Container(("ofrecord",), record_files.ofrecord_files, record_files.read_ofrecord),
     Container(("cifar10", "cifar100"), cifar.cifar_files, cifar.read),
@@ -55,7 +57,7 @@ def needs_unpacking(tree: Tree, config: SourceConfig) -> bool:
     if not any(archive.is_archive(tree.root / name) for name in tree.others[:1000]):
         return False
     if tree.single:
-        return config.as_released or not shards.webdataset_files(tree)
+        return config.as_released or not webdataset.webdataset_files(tree)
     return not config.as_released and not _containers(tree, config)
 
 
@@ -133,7 +135,7 @@ def _read(tree: Tree, config: SourceConfig) -> Source:
         others = f"{some(files)}, which --format={container.formats[0]} reads"
         try:
             source = layout.read(loose, config)
-        except layout.NoClasses:
+        except NoClasses:
             return _read_container(container, tree, config)
         except InputError as error:
             choices = error.choices if isinstance(error, Undecided) else ()

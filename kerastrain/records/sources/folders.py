@@ -1,44 +1,36 @@
-"""What folders say about their images: the class and the split, or that they only store files."""
+"""What folders say about their images: the literal reading, mended where it is implausible."""
 
 import collections
-import contextlib
 import functools
-import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
-from kerastrain.records.images import decode_pixels, read_image_file
-from kerastrain.records.names import canonical, split_in, words
+from kerastrain.records.names import split_in, words
+from kerastrain.records.sources.folder_names import (
+    UNKNOWN,
+    are_ids,
+    holds_no_class,
+    is_placeholder,
+    plain_spelling,
+    stores_files,
+)
+from kerastrain.records.sources.levels import (
+    Folder,
+    Place,
+    SplitOrClass,
+    children_of,
+    class_name,
+    descend,
+    first_reading,
+    folder_of,
+)
 from kerastrain.records.sources.source import Item, Source, Tree, Undecided, some
 
-Folder = tuple[str, ...]
 AS_THEY_ARE = {"format": "folders"}
 INNERMOST = {"label_pattern": "([^/]+)/[^/]+$"}
-
-_IMAGES = r"(jpe?g|png|raw|all|full|original|resized)? ?(images?|imgs?)|data|dataset|files|uploads?|media"
-_PART = r"part|batch|chunk|shard|fold|set|subset|vol|volume|disk|archive|folder|dir"
-_VAGUE = r"photos?|pictures?|pics|frames|jpe?g|png|raw|all|samples?|input|dummy|temp|tmp|pred|predict|new|x|"
-_SUBJECT = r"patient|subject|case|study|session|scan|video|clip|visit|slide|cam|camera"
-_NO_LABEL = re.compile(
-    r"(no|without|not) ?(label|class|tag|category)(l?ed|s)?( .*)?|un(labell?ed|tagged|sorted|annotated"
-    r"|assigned)( .*)?"
-)
-_UNKNOWN = re.compile("unknown|unclassified|uncategori[sz]ed|undefined")
-_MASK = r"masks?|segs?|segmentation(?:s|class|object)?|trimaps?|annotations?|ground.?truths?|gt|labels?"
-_MASK_FOLDER = re.compile(rf"(.*[ _-])?({_MASK})([ _-].*)?", re.IGNORECASE)
-_MASK_SUFFIX = re.compile(rf"[ _.-](?:{_MASK})(?:[_-]\d)?$", re.IGNORECASE)
-
-
-class Place(NamedTuple):
-    label: str | None = None
-    split: str | None = None
-    below: Folder = ()  # the folders between the class folder and the images
 
 
 @dataclass
@@ -54,12 +46,12 @@ class Layout:
     def place(self, image: str) -> Place:
         return self.places.get(folder_of(image), Place())
 
+    @property
+    def has_splits(self) -> bool:
+        return any(place.split for place in self.places.values())
+
     def labels(self, *splits: str | None) -> set[str]:
         return {p.label for p in self.places.values() if p.label and (not splits or p.split in splits)}
-
-
-class _SplitOrClass(Undecided):
-    """One folder that looks like a split lies beside others that look like classes."""
 
 
 def read_as_they_are(tree: Tree, config: SourceConfig) -> Source:
@@ -88,85 +80,16 @@ def no_classes(tree: Tree) -> str:
     )
 
 
-def folder_of(name: str) -> Folder:
-    return tuple(name.split("/")[:-1])
-
-
-def stores_files(name: str, *, alone: bool = False) -> bool:
-    """Whether a folder's name says nothing of what its images show: `images`, `part_2`, `train_data`.
-
-    With `alone`, nothing else speaks for its being a class, so names such as `photos` and `case7` count too.
-    """
-    text = " ".join(word for word in words(name) if not split_in(word))
-    numbered = any(map(str.isdigit, name))
-    return bool(
-        re.fullmatch(_IMAGES, text)
-        or (numbered and re.fullmatch(rf"(.* )?({_IMAGES})( ({_PART}))?|{_PART}", text))
-        or (alone and re.fullmatch(rf"{_VAGUE}|.* ({_IMAGES})", text) and not name.isdigit())
-        or (alone and numbered and re.fullmatch(_SUBJECT, text))
-    )
-
-
-def says_unlabelled(name: str) -> bool:
-    return bool(_NO_LABEL.fullmatch(" ".join(words(name))))
-
-
-def is_placeholder(name: str) -> bool:
-    return says_unlabelled(name) or bool(_UNKNOWN.fullmatch(name.lower()))
-
-
-def plain_spelling(name: str) -> str:
-    """Equal for `Cats`, `cat` and `cat_val`, and for `007` and `7.0`."""
-    if re.fullmatch(r"[0-9]+(\.0+)?", name):
-        return name.partition(".")[0].lstrip("0")
-    parts = re.findall(r"[^\W_]+|[+-]$", name.casefold())
-    return "".join([part for part in parts if not split_in(part)] or parts).removesuffix("s")
-
-
-def masks(tree: Tree) -> set[str]:
-    """Images that are named as masks, are named after other images, and have hardly any shades."""
-    kinds, photos = collections.defaultdict(list), set()
-    listing = "\n".join(tree.images).lower()
-    if not any(hint in listing for hint in ("mask", "seg", "trimap", "annot", "truth", "gt", "label")):
-        return set()
-    shared = posixpath.commonpath(tree.images).split("/")
-    for name in tree.images:
-        stem = posixpath.splitext(posixpath.basename(name))[0]
-        if _MASK_SUFFIX.search(stem):
-            kinds[""].append((name, _MASK_SUFFIX.sub("", stem)))
-        elif folders := [
-            part for part in folder_of(name) if part not in shared and _MASK_FOLDER.fullmatch(part)
-        ]:
-            kinds[folders[-1]].append((name, stem))
-        else:
-            photos.add(stem)
-
-    def is_flat(name: str) -> bool:
-        with contextlib.suppress(InputError):
-            shades = decode_pixels(read_image_file(tree.root / name)).max(2).ravel()
-            counts = np.sort(np.bincount(shades, minlength=256))
-            return bool(counts[-24:].sum() >= 0.9 * shades.size)
-        return False
-
-    return {
-        name
-        for members in kinds.values()
-        if 2 * sum(stem in photos for _, stem in members) > len(members)
-        and all(is_flat(name) for name, _ in members[:: max(1, len(members) // 4)])
-        for name, _ in members
-    }
-
-
 def best_reading(images: list[str], shown: str) -> Layout:
     """Starts from the first reading, and mends each way in which that is implausible."""
     counts = collections.Counter(map(folder_of, images))
     read = functools.partial(first_reading, shown=shown, no_splits=_classes_named_like_splits(set(counts)))
     try:
         layout = Layout(read(images))
-    except _SplitOrClass as doubt:
+    except SplitOrClass as doubt:
         layout = Layout(read(images, splits_win=True))
         loose = {folder: place for folder, place in layout.places.items() if place.split}
-        if all(p.split != "train" and not p.below and _holds_no_class(p.label or "") for p in loose.values()):
+        if all(p.split != "train" and not p.below and holds_no_class(p.label or "") for p in loose.values()):
             sorted_images = [image for image in images if folder_of(image) not in loose]
             layout = Layout(read(sorted_images) | loose)
         else:
@@ -184,29 +107,25 @@ def best_reading(images: list[str], shown: str) -> Layout:
 
 def _classes_named_like_splits(folders: set[Folder]) -> set[str]:
     """`bullet train` beside `car` and `bus`, where nothing inside it could be a class."""
-    top = _descend(folders, (), lambda _: True)
-    names = _children(folders, top)
+    top = descend(folders, (), lambda _: True)
+    names = children_of(folders, top)
     worded = {name for name in names if split_in(name) and not stores_files(name, alone=True)}
-    if len(worded) > 1 or sum(not (split_in(name) or _holds_no_class(name)) for name in names) < 2:
+    if len(worded) > 1 or sum(not (split_in(name) or holds_no_class(name)) for name in names) < 2:
         return set()
     inner = (part for folder in folders if worded.intersection(folder) for part in folder[len(top) + 1 :])
-    return worded if all(map(_holds_no_class, inner)) else set()
-
-
-def _holds_no_class(name: str) -> bool:
-    return is_placeholder(name) or stores_files(name, alone=True)
+    return worded if all(map(holds_no_class, inner)) else set()
 
 
 def _place_others(layout: Layout, doubt: Undecided) -> None:
     """Folders beside a lone split folder are its classes' training images, or have no label."""
     classes, unclear = layout.labels(), set()
-    shared = len(_descend(set(layout.places), (), lambda _: True))
+    shared = len(descend(set(layout.places), (), lambda _: True))
     splits = {split_in(name) for folder in layout.places for name in folder} - {None}
     for folder, place in layout.places.items():
         if place.label is None and not any(map(split_in, folder)):
-            if label := next((name for name in map(_class_name, folder) if name in classes), None):
+            if label := next((name for name in map(class_name, folder) if name in classes), None):
                 layout.places[folder] = Place(label, "train")
-            elif len(splits) < 2 and folder and not all(map(_holds_no_class, folder[shared:])):
+            elif len(splits) < 2 and folder and not all(map(holds_no_class, folder[shared:])):
                 unclear.add(folder)
     layout.doubts[doubt] = unclear
 
@@ -216,7 +135,7 @@ def _split_named_classes(layout: Layout) -> None:
     if not layout.labels():
         named = {
             folder: "_".join(
-                part for part in re.split(r"[ _.-]+", _class_name(folder[-1])) if not split_in(part)
+                part for part in re.split(r"[ _.-]+", class_name(folder[-1])) if not split_in(part)
             )
             for folder, place in layout.places.items()
             if place.split and folder
@@ -256,7 +175,7 @@ def _enter_storage(layout: Layout, counts: collections.Counter[Folder]) -> bool:
                 below, inner = place.below, split
                 if (named := split_in(below[0])) and stores_files(below[0], alone=True) and not split:
                     below, inner = below[1:], named
-                layout.places[folder] = Place(_class_name(below[0]) if below else None, inner, below[1:])
+                layout.places[folder] = Place(class_name(below[0]) if below else None, inner, below[1:])
             if len(storage) > 1:
                 layout.warnings.append(
                     f"The folders {some(sorted(storage))} were taken to store files, and those inside them "
@@ -309,7 +228,7 @@ def _match_training_classes(layout: Layout) -> None:
     renamed = {}
     for folder, place in layout.places.items():
         if place.label and place.split and place.label not in training:
-            names = [place.label, *map(_class_name, place.below)]
+            names = [place.label, *map(class_name, place.below)]
             if found := next((name for name in names if plain_spelling(name) in by_spelling), None):
                 layout.places[folder] = Place(by_spelling[plain_spelling(found)], place.split)
                 renamed["/".join(folder)] = layout.places[folder].label
@@ -332,11 +251,11 @@ def _drop_placeholders(layout: Layout) -> None:
     may_be_splits = len(others) > 1 and "invalid" not in others
     # Keras and PyTorch need one folder, of any name, around a split's unlabelled images.
     dummies = {split for split in ("validation", "test") if len(layout.labels(split)) == 1 < len(training)}
-    held_out = {name for name in layout.labels("validation", "test") if not _holds_no_class(name)}
-    unsorted_training = len(held_out) > 1 and all(map(_holds_no_class, training))
+    held_out = {name for name in layout.labels("validation", "test") if not holds_no_class(name)}
+    unsorted_training = len(held_out) > 1 and all(map(holds_no_class, training))
     dropped = set()
     for folder, place in layout.places.items():
-        if not place.label or (place.label in meant and _UNKNOWN.fullmatch(place.label.lower())):
+        if not place.label or (place.label in meant and UNKNOWN.fullmatch(place.label.lower())):
             continue
         vague = stores_files(place.label, alone=True)
         named_split = split_in(place.label) if vague and place.label.lower() != "train" else None
@@ -385,9 +304,6 @@ def _doubt_level(layout: Layout, shown: str) -> None:
     if any(split_in(name) or stores_files(name) for name in names):
         return
 
-    def are_ids(folders: Iterable[str]) -> bool:
-        return all(any(map(str.isdigit, n)) for n in folders) and len({tuple(words(n)) for n in folders}) == 1
-
     question = (
         f"The folders {some(sorted(inner))} of {shown} all hold folders such as {some(sorted(names))}, and "
         "either level may be the classes."
@@ -401,86 +317,3 @@ def _doubt_level(layout: Layout, shown: str) -> None:
         layout.warnings.append(
             f"{question} The outer ones were taken; for the inner, pass --label_pattern='{pattern}'."
         )
-
-
-def first_reading(
-    images: list[str],
-    shown: str,
-    *,
-    with_splits: bool = True,
-    splits_win: bool = False,
-    no_splits: Collection[str] = (),
-) -> dict[Folder, Place]:
-    """The place of each folder that holds images. Runs of the first release depend on these very choices."""
-    folders = set(map(folder_of, images))
-    # An archive often wraps everything in one folder.
-    top = _descend(folders, (), lambda path: with_splits and not _is_split(folders, path))
-    children = _children(folders, top)
-    splits = {name: split for name in children if (split := split_in(name))} if with_splits else {}
-    splits = {name: split for name, split in splits.items() if name not in no_splits}
-    with_classes = {name for name in splits if _children(folders, (*top, name))}
-    if len(splits) < len(children) and len(with_classes) < 2 and not splits_win:
-        undecided = [name for name in with_classes if (*top, name) not in folders]
-        if undecided:
-            other = min(children - set(splits))
-            raise _SplitOrClass(
-                f"{shown}: {undecided[0]} looks like a split folder and {other} like a class. "
-                f"Give the {undecided[0]} folder itself, move {other} away, or pass --format=classes if "
-                "both are classes.",
-                (f"{undecided[0]} and {other} are classes", {"format": "classes"}),
-            )
-        splits = {}  # `train` beside `car` is a class.
-    if not splits:
-        return _classes(folders, top, with_splits)
-    places: dict[Folder, Place] = dict.fromkeys(folders, Place())
-    for name, split in splits.items():
-        start = _descend(folders, (*top, name), _is_wrapper)
-        for folder in folders:
-            if folder[: len(start)] == start and len(folder) > len(start):
-                places[folder] = Place(_class_name(folder[len(start)]), split, folder[len(start) + 1 :])
-            elif folder[: len(top) + 1] == (*top, name):
-                places[folder] = Place(None, split)
-    return places
-
-
-def _classes(folders: set[Folder], top: Folder, with_splits: bool) -> dict[Folder, Place]:
-    depth = len(top)
-    inside = [folder for folder in folders if len(folder) > depth]
-    # cat/train, cat/test, dog/train, ...
-    splits_within = with_splits and all(
-        len(folder) > depth + 1 and split_in(folder[depth + 1]) for folder in inside
-    )
-    places: dict[Folder, Place] = dict.fromkeys(folders, Place())
-    for folder in inside:
-        split = split_in(folder[depth + 1]) if splits_within else None
-        places[folder] = Place(_class_name(folder[depth]), split, folder[depth + 1 + splits_within :])
-    return places
-
-
-def _class_name(folder_name: str) -> str:
-    return canonical(folder_name) or folder_name
-
-
-def _children(folders: set[Folder], parent: Folder) -> set[str]:
-    depth = len(parent)
-    return {folder[depth] for folder in folders if len(folder) > depth and folder[:depth] == parent}
-
-
-def _descend(folders: set[Folder], top: Folder, may_enter: Callable[[Folder], bool]) -> Folder:
-    """Passes through only children that hold folders rather than images."""
-    while len(children := _children(folders, top)) == 1 and may_enter(child := (*top, children.pop())):
-        if len(_children(folders, child)) < (2 if child in folders else 1):
-            break
-        top = child
-    return top
-
-
-def _is_split(folders: set[Folder], folder: Folder) -> bool:
-    """`training_data` is no split if it holds `train` and `val`."""
-    children = _children(folders, folder)
-    return bool(split_in(folder[-1])) and not (len(children) > 1 and all(map(split_in, children)))
-
-
-def _is_wrapper(folder: Folder) -> bool:
-    """As in `seg_train/seg_train` and `train/images`."""
-    return bool(split_in(folder[-1])) or folder[-1].lower() in ("images", "data")

@@ -19,9 +19,18 @@ from kerastrain.records.images import image_format
 from kerastrain.records.listing import has_image_suffix, head_of
 from kerastrain.records.names import split_in, split_of_file
 from kerastrain.records.sources import folders
+from kerastrain.records.sources.columns import (
+    ask_for_label,
+    counts_rows,
+    is_one_hot,
+    named_labels,
+    take_given_columns,
+)
 from kerastrain.records.sources.finder import ImageFinder, ImageIndex
+from kerastrain.records.sources.header import open_table
+from kerastrain.records.sources.levels import Folder, Place, first_reading, folder_of
 from kerastrain.records.sources.source import Item, Source, Tree
-from kerastrain.records.sources.table import Table, finish_labels, open_table
+from kerastrain.records.sources.table import Table, finish_labels
 from kerastrain.records.sources.table_files import DELIMITED, LISTS, NoImagesNamed, readings, table_text
 from kerastrain.text import decode_text
 
@@ -42,7 +51,7 @@ def read(tree: Tree, config: SourceConfig, read_container: Callable[[], Source |
     if config.format == "table" or any(columns):
         return _read_tables(tree, config)
     try:
-        places = folders.first_reading(tree.images, tree.shown)
+        places = first_reading(tree.images, tree.shown)
     except InputError:
         places = {}
     if len({place.label for place in places.values()} - {None}) > 1:
@@ -57,9 +66,7 @@ def read(tree: Tree, config: SourceConfig, read_container: Callable[[], Source |
     return folders.read_as_they_are(tree, config)
 
 
-def _folders_or_table(
-    tree: Tree, config: SourceConfig, places: dict[folders.Folder, folders.Place]
-) -> Source:
+def _folders_or_table(tree: Tree, config: SourceConfig, places: dict[Folder, Place]) -> Source:
     by_folders = folders.read_as_they_are(tree, config)
     bases = {name: posixpath.basename(name).lower() for name in _candidates(tree)}
     lists = [
@@ -70,7 +77,7 @@ def _folders_or_table(
     except InputError:
         return by_folders
     rows = [i for i in by_table.items if isinstance(i.content, Path) and i.content.is_relative_to(tree.root)]
-    pairs = {(places.get(folders.folder_of(item.name), folders.Place()).label, item.label) for item in rows}
+    pairs = {(places.get(folder_of(item.name), Place()).label, item.label) for item in rows}
     labels = {label for _, label in pairs}
     if len(rows) < len(tree.images) / 2 or len(labels) == len(rows):
         return by_folders
@@ -105,7 +112,7 @@ def _read_tables(tree: Tree, config: SourceConfig) -> Source:
             table = open_table(name, readings(text), ImageFinder.for_table(tree, name, index, config), config)
         except NoImagesNamed:
             continue
-        table.take_given_columns(config)
+        take_given_columns(table, config)
         table.labels = table.labels or _label_columns(table)
         if table.labels:
             used.append(name)
@@ -139,10 +146,10 @@ def _page(path: Path) -> str | None:
 
 def _label_columns(table: Table) -> list[int]:
     columns = table.unused()
-    named = table.named_labels(columns)
+    named = named_labels(table, columns)
     if len(named) == 1 or len(columns) <= 1:
         return named or columns
-    columns = [column for column in columns if not table.counts_rows(column)] or columns
-    if not named and (len(columns) == 1 or table.is_one_hot(columns)):
+    columns = [column for column in columns if not counts_rows(table, column)] or columns
+    if not named and (len(columns) == 1 or is_one_hot(table, columns)):
         return columns
-    raise table.ask_for_label(named or columns)
+    raise ask_for_label(table, named or columns)

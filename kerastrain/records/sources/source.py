@@ -114,6 +114,13 @@ def as_cell(values: Sequence[object]) -> str:
     return canonical(str(plain[0]) if len(plain) == 1 else json.dumps(plain, ensure_ascii=False))
 
 
+def as_label(value: object) -> Label | None:
+    """A number stays one, and -1 marks a hidden label."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return int(value) if value == value and value != -1 and value % 1 == 0 else None
+    return None if value is None else canonical(str(value)) or None
+
+
 def some(names: Iterable[str], shown: int = 3) -> str:
     """Lists the first few names for a message."""
     names = list(names)

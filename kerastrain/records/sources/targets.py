@@ -8,9 +8,15 @@ from dataclasses import replace
 
 from kerastrain.errors import InputError
 from kerastrain.records.names import canonical, words
+from kerastrain.records.sources.columns import (
+    GROUP_NAMES,
+    is_named,
+    is_one_hot,
+    possible_labels,
+)
+from kerastrain.records.sources.nested import Row
 from kerastrain.records.sources.source import Item, Source, some
-from kerastrain.records.sources.table import GROUP_NAMES, NO, YES, Entry, Table, cell, is_named
-from kerastrain.records.sources.table_files import Row
+from kerastrain.records.sources.table import NO, YES, Entry, Table, cell
 from kerastrain.tasks.multi_label import MultiLabel
 from kerastrain.tasks.multi_label import cells as tag_cells
 from kerastrain.tasks.regression import DEFAULT_NAME, Regression
@@ -31,7 +37,7 @@ _KINDS = {"multi_label": "tags", "regression": "measurements"}
 
 def columns_for(task: str, table: Table, columns: list[int], source: Source) -> list[int]:
     """The label columns for a --task that the user named. Empty if those of a class would do."""
-    possible = table.possible_labels(columns)
+    possible = possible_labels(table, columns)
     if task == "regression":
         suited = [
             c for c in columns if _mostly(table, c, number_cells.is_number) and not _numbers_rows(table, c)
@@ -78,7 +84,7 @@ def choose_task(tables: Sequence[Table], entries: Sequence[Entry], wanted: str, 
     first, repeated = tables[0], _judge_rows(entries)
     name = wanted if wanted != "auto" else _guess(tables, repeated == "yes", source)
     if name == "single_label":
-        for table in (t for t in tables if len(t.labels) > 1 and not t.is_one_hot(t.labels)):
+        for table in (t for t in tables if len(t.labels) > 1 and not is_one_hot(t, t.labels)):
             raise InputError(
                 f"The columns {table.listed(table.labels)} of {table.name} do not mark one class for each "
                 "image. Give one as --label_column, or set --task=multi_label or --task=regression."
@@ -126,7 +132,7 @@ def join_rows(items: list[Item], source: Source) -> list[Item]:
 def _guess(tables: Sequence[Table], repeated: bool, source: Source) -> str:
     first = tables[0]
     if any(len(table.labels) > 1 for table in tables):
-        if all(len(table.labels) == 1 or table.is_one_hot(table.labels) for table in tables):
+        if all(len(table.labels) == 1 or is_one_hot(table, table.labels) for table in tables):
             return "single_label"
         marked = all(_holds_marks(table, column) for table in tables for column in table.labels)
         numeric = all(_mostly(t, column, number_cells.is_number) for t in tables for column in t.labels)

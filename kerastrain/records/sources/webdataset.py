@@ -1,0 +1,105 @@
+"""WebDataset: tar shards in which each image has a small file with its label. They are streamed."""
+
+import contextlib
+import functools
+import itertools
+import posixpath
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+from kerastrain.config.data import SourceConfig
+from kerastrain.errors import InputError
+from kerastrain.records import limits
+from kerastrain.records.listing import has_image_suffix, is_junk
+from kerastrain.records.names import in_natural_order, split_of_file
+from kerastrain.records.sources import archive
+from kerastrain.records.sources.annotations import chosen
+from kerastrain.records.sources.companions import LABEL_SUFFIXES, label_in
+from kerastrain.records.sources.source import (
+    Item,
+    Label,
+    Source,
+    Tree,
+    as_label,
+    find_class_list,
+    some,
+)
+
+
+def webdataset_files(tree: Tree) -> list[str]:
+    """All the tar files, if one of them starts with an image and its label. A test split may have none."""
+    tars = [
+        name for name in tree.others if ".tar" in name.lower() or name.lower().endswith(".tgz") or tree.single
+    ]
+    tars = [
+        name
+        for name in in_natural_order(tars)
+        if archive.unpacked_head(tree.root / name, 262)[257:] == b"ustar"
+    ]
+    for name in {split_of_file(name): name for name in tars}.values():
+        with contextlib.suppress(InputError), contextlib.closing(_samples(tree.root / name)) as samples:
+            for key, members in itertools.islice(samples, 3):
+                # In a packed folder of classes, text beside an image is a caption.
+                labelled = "/" not in key or any(suffix in LABEL_SUFFIXES for suffix in members)
+                if (
+                    labelled
+                    and any(map(has_image_suffix, members))
+                    and _sample_label(members, None) is not None
+                ):
+                    return tars
+    return []
+
+
+def read_webdataset(tree: Tree, config: SourceConfig) -> Source:
+    tars = webdataset_files(tree) or [name for name in tree.others if ".tar" in name.lower()]
+    if not (names := [name for name in tars if chosen(name, config)]):
+        raise InputError(f"{tree.shown} holds no WebDataset shard. Check the path, --format and --tables.")
+
+    def items() -> Iterator[Item]:
+        for name in names:
+            for key, members in _samples(tree.root / name):
+                if pictures := sorted(
+                    filter(has_image_suffix, members), key=lambda suffix: suffix.count(".")
+                ):
+                    label = _sample_label(members, config.label_key)
+                    yield Item(
+                        f"{name}#{key}{pictures[0]}",
+                        members[pictures[0]],
+                        label,
+                        split_of_file(name) or split_of_file(posixpath.dirname(key)),
+                    )
+
+    source = Source("webdataset", items(), tree.paths(names))
+    source.note("Labels", f"the file beside each image in {some(names)}")
+    source.note("Splits", "the files' names")
+    return source.name_classes(
+        find_class_list(tree.root, ("classes.txt", "class_names.txt", "classnames.txt", "labels.txt")), config
+    )
+
+
+def _samples(path: Path) -> Generator[tuple[str, dict[str, bytes]], None, None]:
+    """Neighbours whose names agree up to the first dot are one sample. Yields its members by their ending."""
+    key = ""
+    members: dict[str, bytes] = {}
+    for member, stream in archive.tar_members(path):
+        folder, _, base = member.name.removeprefix("./").rpartition("/")
+        if stream is None or is_junk(base) or member.size > limits.MAX_FILE_BYTES:
+            continue
+        stem, dot, ending = base.partition(".")
+        if (name := posixpath.join(folder, stem)) != key or dot + ending.lower() in members:
+            if members:
+                yield key, members
+            key, members = name, {}
+        with archive.reading(path):
+            members[dot + ending.lower()] = b"".join(iter(functools.partial(stream.read, 1 << 20), b""))
+    if members:
+        yield key, members
+
+
+def _sample_label(members: dict[str, bytes], key: str | None) -> Label | None:
+    endings = (f".{key}", ".json") if key else (*LABEL_SUFFIXES, ".json", ".txt")
+    labels = (
+        label_in(".cls" if e == f".{key}" != ".json" else e, members[e], key) for e in endings if e in members
+    )
+    label = next(filter(None, labels), None)
+    return as_label(int(label) if label and label.removeprefix("-").isdecimal() else label)

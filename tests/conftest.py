@@ -71,3 +71,15 @@ def tiny_run(tiny_data, tmp_path_factory):
     """A finished run, which tests must copy before they change it."""
     flags = {"model": "fastnet", "widths": (8, 16), "image_size": 16, "epochs": 3, "batch_size": 8}
     return kerastrain.train(tiny_data.folder, tmp_path_factory.mktemp("runs") / "tiny", **flags).run_dir
+
+
+@pytest.fixture
+def tiny_hub(tmp_path, monkeypatch):
+    """Every Hugging Face name gives `tiny_weights`, and the cache is empty."""
+    from kerastrain.models import hub
+    from tests.stand_ins import tiny_weights
+
+    folder = tiny_weights(tmp_path / "hub")
+    monkeypatch.setattr(hub, "cached", lambda name, file, revision: folder / file)
+    monkeypatch.setenv("KERASTRAIN_CACHE", str(tmp_path / "cache"))
+    return folder

@@ -19,6 +19,7 @@ from kerastrain.config.commands import COMMANDS
 from kerastrain.config.options import plain
 from kerastrain.main import main
 from tests.release import sources
+from tests.stand_ins import tiny_weights
 
 # For each command that converts a source.
 TABLE = """
@@ -209,6 +210,11 @@ CASES = {
     "predict-export": Case("predict", "--input=photos/red/1.png --export_dir=run/export/1"),
     "export": Case("export", f"--run_dir=run {SERVING}", "models/7/saved_model.pb", thorough=True),
     "doctor": Case("doctor", thorough=True),
+    "embed-run": Case("embed", "--input=photos/red --run_dir=run --output=out/a.npz --overwrite", "a.npz"),
+    "embed-weights": Case(
+        "embed", "--input=photos/red --pretrained=weights --image_size=28 --output=out/a.npz", "a.npz"
+    ),
+    "cache": Case("cache", "--prune_days=30"),
     "models": Case("models"),
     "recipes": Case("recipes"),
 }
@@ -219,6 +225,7 @@ def inputs(tmp_path, monkeypatch):
     """Fills the current folder: `photos`, a `run` on them with its export, `table`, and `flat.npz`."""
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "fixtures/v1_photos", tmp_path / "inputs"))
     sources.table()
+    tiny_weights(Path("weights"))
     Path("exclude.txt").write_text("images/5.png\n")
     Path("relabel.csv").write_text("filename,label\nimages/6.png,green\nimages/7.png,green\n")
     images = np.stack([sources.pixels(index).ravel() for index in range(20)])

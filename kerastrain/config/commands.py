@@ -57,6 +57,7 @@ COMMANDS = {
         "input",
         main="run_dir checkpoint export_dir",
     ),
+    "embed": Command("embed", "Write the features of images.", "evaluation.EmbedConfig", "input"),
     "export": Command(
         "export",
         "Publish a checkpoint as a SavedModel, ONNX or LiteRT.",
@@ -64,6 +65,7 @@ COMMANDS = {
         main="export_dir export_format quantize model_name checkpoint",
     ),
     "doctor": Command("doctor", "Try this machine's devices and libraries, and say what to fix."),
+    "cache": Command("cache", "Show or prune converted data and features.", "cache.CacheConfig"),
     "models": Command("models", "List the networks."),
     "recipes": Command("recipes", "List the packaged flagfiles."),
 }

@@ -3,10 +3,12 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, require_source
 from kerastrain.config.options import REQUIRED, Options, option, require_path
+from kerastrain.config.model import DEFAULT_WEIGHTS, ModelConfig
 from kerastrain.config.serving import ServingConfig
 from kerastrain.errors import InputError
 
@@ -81,10 +83,45 @@ class CompareConfig(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictConfig(Options):
+class FilesConfig(Options):
+    """What `predict` and `embed` share: image files in, and one file out."""
+
+    suffixes: ClassVar[tuple[str, ...]]
+
     input: tuple[Path, ...] = option(
         REQUIRED, "Image files, folders of them, or lists of them (.txt, .csv, .tsv).", exists=True
     )
+    output: Path | None = option(None, "The file to write.")
+    overwrite: bool = option(False, "Replace --output if it exists.")
+
+    def check(self) -> None:
+        if not self.input:
+            raise InputError("--input is required: name image files, folders or lists of files.")
+        if self.output is not None and self.output.suffix.lower() not in self.suffixes:
+            endings = " or ".join(self.suffixes)
+            raise InputError(f"--output: {self.output} must end in {endings}, which sets the format.")
+
+    def require_paths(self) -> None:
+        super().require_paths()
+        self.require_free_output()
+        if self.output is not None:
+            storage.require_writable("output", self.output.parent)
+
+    def require_free_output(self) -> None:
+        if self.output is None or not os.path.lexists(self.output):
+            return
+        if self.output.is_dir():
+            raise InputError(
+                f"--output: {self.output} is a folder. Name a {' or '.join(self.suffixes)} file."
+            )
+        if not self.overwrite:
+            raise InputError(f"--output: {self.output} exists. Name another file, or add --overwrite.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictConfig(FilesConfig):
+    suffixes = PREDICTION_SUFFIXES
+
     output: Path | None = option(None, "A .csv or .jsonl file. By default, the answers are printed.")
     explain: Path | None = option(
         None, "A folder for a heat map of each image: the places that spoke for the answer. Needs --run_dir."
@@ -94,10 +131,7 @@ class PredictConfig(Options):
     predictor: PredictorConfig = PredictorConfig(run_dir=Path())
 
     def check(self) -> None:
-        if not self.input:
-            raise InputError("--input is required: name image files, folders or lists of files.")
-        if self.output is not None and self.output.suffix.lower() not in PREDICTION_SUFFIXES:
-            raise InputError(f"--output: {self.output} must end in .csv or .jsonl, which sets the format.")
+        super().check()
         if self.explain is not None and self.predictor.export_dir is not None:
             raise InputError(
                 "--explain needs the network's layers, which an export lacks. Give its run as --run_dir, "
@@ -106,16 +140,27 @@ class PredictConfig(Options):
 
     def require_paths(self) -> None:
         super().require_paths()
-        self.require_free_output()
-        if self.output is not None:
-            storage.require_writable("output", self.output.parent)
         if self.explain is not None:
             storage.require_writable("explain", self.explain)
 
-    def require_free_output(self) -> None:
-        if self.output is None or not os.path.lexists(self.output):
-            return
-        if self.output.is_dir():
-            raise InputError(f"--output: {self.output} is a folder. Name a .csv or .jsonl file.")
-        if not self.overwrite:
-            raise InputError(f"--output: {self.output} exists. Name another file, or add --overwrite.")
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedConfig(FilesConfig):
+    suffixes = (".npz",)
+
+    output: Path | None = option(None, "The .npz file for `filenames` and `embeddings`.")
+    run_dir: Path | None = option(None, "Use this run's backbone and preprocessing.", exists=True)
+    pretrained: str | None = option(
+        None, f"Else these weights, as for `train`, on the whole picture. By default {DEFAULT_WEIGHTS}."
+    )
+    image_size: int | None = option(None, "With --pretrained: the input's side.", minimum=1, maximum=4096)
+
+    def check(self) -> None:
+        super().check()
+        for flag in ("pretrained", "image_size"):
+            if self.run_dir is not None and getattr(self, flag) is not None:
+                raise InputError(f"--run_dir brings its own weights and size. Drop it, or drop --{flag}.")
+
+    def require_paths(self) -> None:
+        super().require_paths()
+        ModelConfig(pretrained=self.pretrained).require_paths()

@@ -15,6 +15,7 @@ _PUBLISHERS = ("facebook", "google", "microsoft", "timm")
 _WEIGHT_ENDINGS = (".keras", ".h5", ".safetensors")
 _FILE_ENDINGS = (*_WEIGHT_ENDINGS, ".json", ".pt", ".pth", ".bin", ".pkl")
 
+DEFAULT_WEIGHTS = "facebook/dinov2-small"
 IMAGENET = "imagenet"  # as --pretrained: Keras's own weights
 # What trains from scratch when --model is not given.
 SMALL_IMAGE_MODEL, PHOTO_MODEL = "fastnet", "resnet18"

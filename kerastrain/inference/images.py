@@ -1,9 +1,11 @@
 """Brings paths, bytes, PIL images and arrays to the pixels that conversion would have stored."""
 
 import contextlib
+import functools
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,10 +14,13 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 
 from kerastrain.config.data import FULL_RANGE
+from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
+from kerastrain.pipeline.preprocess import fit_to_input
 from kerastrain.records import images as image_files
 from kerastrain.records.depth import Range
 from kerastrain.records.sources import arrays
+from kerastrain.runtime import cores
 
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -71,6 +76,35 @@ def read_pixels(image: ImageLike, pixel_range: Range = FULL_RANGE) -> np.ndarray
         with contextlib.suppress(tf.errors.InvalidArgumentError):
             return tf.io.decode_jpeg(image, 3, dct_method="INTEGER_ACCURATE").numpy()
     return pixels
+
+
+def read_batches(
+    images: Sequence[ImageLike], preprocessing: Preprocessing, pixel_range: Range, size: int
+) -> Iterator[list[np.ndarray | str]]:
+    """Yields `size` images at a time: each one's pixels at the input's size, or why it cannot be read."""
+    fit = _fit_by_channels(preprocessing)
+
+    def load(image: ImageLike) -> np.ndarray | str:
+        try:
+            pixels = read_pixels(image, pixel_range)
+        except ValueError as error:  # an InputError, or a name that no file can have
+            return str(error)
+        return fit[pixels.shape[-1]](tf.constant(pixels)).numpy()
+
+    with ThreadPoolExecutor(min(cores(), 8)) as pool:
+        upcoming = pool.map(load, images[:size])
+        for end in range(size, len(images) + size, size):
+            loaded = list(upcoming)
+            upcoming = pool.map(load, images[end : end + size])  # decoded while the network runs
+            yield loaded
+
+
+@functools.lru_cache(maxsize=16)
+def _fit_by_channels(preprocessing: Preprocessing) -> dict[int, Callable[[tf.Tensor], tf.Tensor]]:
+    fit = tf.function(lambda pixels: fit_to_input(pixels, preprocessing), autograph=False)
+    return {
+        count: fit.get_concrete_function(tf.TensorSpec((None, None, count), tf.uint8)) for count in (1, 3)
+    }
 
 
 def describe(image: ImageLike, index: int) -> str:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -15,13 +14,12 @@ from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.inference.familiarity import Familiarity
-from kerastrain.inference.images import ImageLike, as_images, describe, read_pixels
+from kerastrain.inference.images import ImageLike, as_images, describe, read_batches
 from kerastrain.models.build import build_network
 from kerastrain.models.network import Network
-from kerastrain.pipeline.preprocess import fit_to_input, normalise
+from kerastrain.pipeline.preprocess import normalise
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import builder_for
-from kerastrain.runtime import cores
 from kerastrain.tasks import Task
 from kerastrain.tasks.results import VERDICTS
 from kerastrain.training.state import restore_for_inference
@@ -163,24 +161,12 @@ class Predictor:
 
     def each(self, images: Sequence[ImageLike], batch_size: int | None = None) -> Iterator[Arrays | str]:
         """Yields each image's row of `compute`, or the reason why it could not be read."""
-        size, fit = batch_size or self.batch_size, self._fit_by_channels
-
-        def load(image: ImageLike) -> np.ndarray | str:
-            try:
-                pixels = read_pixels(image, self.pixel_range)
-            except ValueError as error:  # an InputError, or a name that no file can have
-                return str(error)
-            return fit[pixels.shape[-1]](tf.constant(pixels)).numpy()
-
-        with ThreadPoolExecutor(min(cores(), 8)) as pool:
-            upcoming = pool.map(load, images[:size])
-            for end in range(size, len(images) + size, size):
-                loaded = list(upcoming)
-                upcoming = pool.map(load, images[end : end + size])  # decoded while the network runs
-                readable = [image for image in loaded if not isinstance(image, str)]
-                outputs = self.compute(normalise(np.stack(readable), self.preprocessing)) if readable else {}
-                rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
-                yield from (image if isinstance(image, str) else next(rows) for image in loaded)
+        size = batch_size or self.batch_size
+        for loaded in read_batches(images, self.preprocessing, self.pixel_range, size):
+            readable = [image for image in loaded if not isinstance(image, str)]
+            outputs = self.compute(normalise(np.stack(readable), self.preprocessing)) if readable else {}
+            rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
+            yield from (image if isinstance(image, str) else next(rows) for image in loaded)
 
     def _forward(self, network: Network, images: tf.Tensor) -> Outputs:
         try:
@@ -193,13 +179,6 @@ class Predictor:
     def _from_features(self, head: keras.Model, features: tf.Tensor) -> Outputs:
         logits = head(features, training=False)
         return self.outputs(logits, features) | {"logits": logits, "embedding": features}
-
-    @functools.cached_property
-    def _fit_by_channels(self) -> dict[int, Callable[[tf.Tensor], tf.Tensor]]:
-        fit = tf.function(lambda pixels: fit_to_input(pixels, self.preprocessing), autograph=False)
-        return {
-            count: fit.get_concrete_function(tf.TensorSpec((None, None, count), tf.uint8)) for count in (1, 3)
-        }
 
     def _answers_of(self, outputs: Outputs) -> Outputs:
         served = (*self.task.served, *VERDICTS)

@@ -19,6 +19,7 @@ _ENOUGH_TO_PICK = 5000
 _VALUES_PER_CHUNK = 2_000_000
 _MOST_ITERATIONS = 300
 _TOLERANCE = 1e-6  # on the objective's relative fall in one iteration; float32 can tell no less
+_UNITS = 1e4  # SciPy's tolerance stops being relative below 1, where separable classes put the objective.
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ class _Problem:
             value, gradient = self.loss(rows, weights)
             value += penalty / 2 * float(np.square(weights[:-1]).sum(dtype=np.float64))
             of_kernel = gradient[:-1] + penalty * weights[:-1] - np.outer(self.mean, gradient[-1])
-            return value, (np.vstack([self.axes.T @ of_kernel, gradient[-1]]) * scales).ravel().astype(float)
+            slopes = np.vstack([self.axes.T @ of_kernel, gradient[-1]]) * scales
+            return _UNITS * value, _UNITS * slopes.ravel().astype(float)
 
         options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE, "maxcor": 5}
         origin = np.zeros(len(scales) * start.shape[1])

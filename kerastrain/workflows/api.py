@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from kerastrain.records.dataset import DataSet
     from kerastrain.tasks.results import Scores
     from kerastrain.workflows.audit import Audit
+    from kerastrain.workflows.cache import Cache
     from kerastrain.workflows.compare import Comparison
     from kerastrain.workflows.doctor import Diagnosis
+    from kerastrain.workflows.embed import Embeddings
     from kerastrain.workflows.export import Export
     from kerastrain.workflows.inspect import Inspection
     from kerastrain.workflows.predict import Predictions
@@ -174,6 +176,27 @@ def predict(
     from kerastrain.workflows.predict import run
 
     return run(config, model)
+
+
+def embed(
+    input: PathLike | Sequence[PathLike] | None = None, *, model: Any = None, **options: Any
+) -> Embeddings:
+    """Gives the features of image files, from `run_dir` or `pretrained`, and writes them to any `output`."""
+    from kerastrain.config.evaluation import EmbedConfig
+
+    config = _checked(EmbedConfig, options, input=input)
+    load_tensorflow()
+    from kerastrain.workflows.embed import run
+
+    return run(config, model)
+
+
+def cache(**options: Any) -> Cache:
+    """Lists the cache folder, after deleting what has been unused for `prune_days`."""
+    from kerastrain.config.cache import CacheConfig
+    from kerastrain.workflows.cache import run
+
+    return run(_checked(CacheConfig, options))
 
 
 def export(run_dir: PathLike | None = None, *, model: Any = None, **options: Any) -> Export:

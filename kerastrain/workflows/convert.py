@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import logging
+import os
 import re
 import shlex
 import shutil
@@ -182,6 +183,10 @@ def _list_digests(conversion: ConversionConfig) -> dict[str, str | None]:
 def _once_into_cache(name: str, write: Callable[[Path], None]) -> DataSet:
     folder = cache_folder() / "data" / name
     if data := _cached(folder):
+        with contextlib.suppress(
+            OSError
+        ):  # `kerastrain cache` prunes by this time. A cache may be read-only.
+            os.utime(folder)
         return data
     with contextlib.ExitStack() as held:
         try:  # Workers that start together convert once.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerastrain.config.model import (
+    DEFAULT_WEIGHTS,
     MODELS,
     PHOTO_MODEL,
     SMALL_IMAGE_MODEL,
@@ -29,7 +30,6 @@ from kerastrain.workflows.train.presets import Preset
 
 log = logging.getLogger(__name__)
 
-DEFAULT_WEIGHTS = "facebook/dinov2-small"
 # For flags that only a convolutional network can follow, and where only these are cached.
 _RESNET_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")
 _LOW_EFFORT_SIZE = 126  # a third of the cost of 224

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain.config.model import SMALL_IMAGE_MODEL
+from kerastrain.config.model import DEFAULT_WEIGHTS, SMALL_IMAGE_MODEL
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.predictor import Predictor
 from kerastrain.models.flops import forward_flops
@@ -56,7 +56,7 @@ def search(request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, Fit
         return plan, None
     if small and (plan.examples > _MANY_SMALL_IMAGES or defaults.narrows_to_scratch(values)):
         return plan, None
-    if small and not _can_be_had(defaults.DEFAULT_WEIGHTS):
+    if small and not _can_be_had(DEFAULT_WEIGHTS):
         return plan, None
     if not small and not plan.config.choice.fit_head:
         return plan, None
@@ -64,7 +64,7 @@ def search(request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, Fit
     record_request(request, plan)
     first: Picks = {"freeze": "backbone"}
     if small:
-        first |= {"pretrained": defaults.DEFAULT_WEIGHTS, "image_size": enlarged(data)}
+        first |= {"pretrained": DEFAULT_WEIGHTS, "image_size": enlarged(data)}
     return _Search(lambda picks: make_plan(request, data, cluster, picks), cluster, values, first).run(small)
 
 
@@ -138,7 +138,7 @@ class _Search:
             return
         if open_view and min(height, width) >= 1.5 * side and config.input.preprocessing.size == (side, side):
             yield {"image_size": round(1.5 * side / step) * step}, 2.5
-        if config.model.pretrained == defaults.DEFAULT_WEIGHTS and "pretrained" not in self.values:
+        if config.model.pretrained == DEFAULT_WEIGHTS and "pretrained" not in self.values:
             yield {"pretrained": _LARGER_WEIGHTS}, _LARGER_COST
 
     def fit(self, plan: Plan, embedder: Embedder) -> FittedHead:

@@ -1,0 +1,105 @@
+"""Writes a backbone's features of some image files, through the cache that training uses."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from kerastrain import storage
+from kerastrain.config.evaluation import EmbedConfig
+from kerastrain.config.model import DEFAULT_WEIGHTS, ModelConfig
+from kerastrain.config.pipeline import Preprocessing
+from kerastrain.errors import InputError
+from kerastrain.evaluation.inputs import input_files
+from kerastrain.inference.embeddings import Embedder
+from kerastrain.inference.images import read_batches
+from kerastrain.inference.predictor import Predictor
+from kerastrain.models.build import build_network
+from kerastrain.models.network import Network
+from kerastrain.models.pretrained import describe_pretrained, load_pretrained
+from kerastrain.pipeline.preprocess import normalise
+from kerastrain.records.example import content_digest
+from kerastrain.records.images import FULL_RANGE, Range, read_image_file
+from kerastrain.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_ERRORS_LOGGED = 5
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    filenames: np.ndarray = field(repr=False)
+    embeddings: np.ndarray = field(repr=False)  # float32, a row for each file name
+    errors: dict[str, str]  # why each of the other files could not be read
+    output: Path | None
+
+
+def run(config: EmbedConfig, model: Any = None) -> Embeddings:
+    files = input_files(config.input)
+    if config.run_dir is None:
+        embedder, pixel_range = _of_weights(config), FULL_RANGE
+    else:
+        folder = RunFolder(config.run_dir)
+        predictor, architecture = Predictor.of_run(folder, model=model), folder.read_record().config.model
+        assert isinstance(predictor.model, Network)
+        embedder = Embedder(predictor.model, architecture, predictor.preprocessing)
+        pixel_range = predictor.pixel_range
+    result = Embeddings(*_of_files(embedder, files, pixel_range), config.output)
+    for name, reason in list(result.errors.items())[:_ERRORS_LOGGED]:
+        log.warning("Leaving out %s: %s.", name, reason)
+    if not len(result.filenames):
+        raise InputError("--input: no file could be read as an image. Name image files or folders of them.")
+    if config.output is not None:
+        with storage.publishing(config.output) as partial, partial.open("wb") as file:
+            np.savez(file, filenames=result.filenames, embeddings=result.embeddings)
+            config.require_free_output()  # Something else may have made it meanwhile.
+    return result
+
+
+def _of_weights(config: EmbedConfig) -> Embedder:
+    source = config.pretrained or DEFAULT_WEIGHTS
+    if RunFolder(Path(source).expanduser()).holds_run():
+        raise InputError(f"--pretrained={source} is a run. Give it as --run_dir.")
+    brought = describe_pretrained(source).settings
+    if "model" not in brought:
+        raise InputError(
+            f"--pretrained={source} does not say which network it is for. Train with it and --model, and "
+            "give that run as --run_dir."
+        )
+    settings = brought | {"resize": "squash", "crop_fraction": 1.0}
+    settings |= {"image_size": config.image_size} if config.image_size else {}
+    architecture, preprocessing = ModelConfig.pick(settings), Preprocessing.pick(settings)
+    network = build_network(architecture, preprocessing.shape, outputs=2)
+    load_pretrained(network, source)
+    return Embedder(network, architecture, preprocessing)
+
+
+def _of_files(
+    embedder: Embedder, files: Sequence[Path], pixel_range: Range
+) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
+    errors: dict[str, str] = {}
+    digests: dict[Path, int] = {}
+    salt = b"" if pixel_range == FULL_RANGE else repr(pixel_range).encode()  # It changes a file's pixels.
+    for path in files:
+        try:
+            digests[path] = content_digest(read_image_file(path) + salt)
+        except ValueError as error:
+            errors[str(path)] = str(error)
+    found, settings = [path for path in files if path in digests], embedder.preprocessing
+
+    def load(missing: np.ndarray) -> Iterator[tuple[np.ndarray, tf.Tensor]]:
+        positions = iter(missing)
+        for batch in read_batches([found[at] for at in missing], settings, pixel_range, embedder.batch_size):
+            loaded = {next(positions): image for image in batch}
+            errors.update({str(found[at]): why for at, why in loaded.items() if isinstance(why, str)})
+            if readable := {at: image for at, image in loaded.items() if not isinstance(image, str)}:
+                yield np.array(list(readable)), normalise(np.stack(list(readable.values())), settings)
+
+    features = embedder.of_digests(np.array([digests[path] for path in found], np.uint64), load)
+    kept = ~np.isnan(features[:, 0])
+    return np.array(list(map(str, found)), str)[kept], features if kept.all() else features[kept], errors

@@ -1,0 +1,110 @@
+"""Default runs, with a tiny DINOv2 in place of the real one."""
+
+import logging
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import kerastrain
+from kerastrain.main import main
+from kerastrain.runs.folder import RunFolder
+from kerastrain.workflows.train import search, trials
+from tests.workflows.meddling import last_arrays
+from tests.workflows.test_embed import computed
+
+QUICK = {"export": False}
+
+
+def kept(run):
+    return [one.name for one in RunFolder(run.run_dir).read_record().candidates if one.kept]
+
+
+def assert_same_weights(first, second):
+    first, second = last_arrays(first), last_arrays(second)
+    assert first.keys() == second.keys()
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def test_photos_get_a_fitted_head_and_more_photos_cost_only_their_own_features(
+    tiny_hub, tiny_photos, tmp_path, caplog
+):
+    caplog.set_level(logging.INFO, "kerastrain")
+    photos = shutil.copytree(tiny_photos, tmp_path / "photos")
+    run = kerastrain.train(photos, tmp_path / "run", **QUICK)
+    assert (run.accuracy, run.total_steps) == (1, 0)
+    assert kept(run) == ["frozen facebook/dinov2-small at 56 px, whole picture"]
+    assert kept(run)[0] in (run.run_dir / "report.html").read_text()
+    assert len(RunFolder(run.run_dir).read_held_out().rows) == 48
+    assert sum(computed(caplog)) == 48 + 15 + 15
+
+    Image.open(photos / "train/red/0.jpg").rotate(90).save(photos / "train/red/new.jpg")
+    (photos / "train/red/1.jpg").rename(photos / "train/blue/relabelled.jpg")
+    with pytest.raises(kerastrain.InputError, match="same recipe") as refusal:
+        kerastrain.train(photos, run.run_dir)
+    assert main(shlex.split(str(refusal.value).splitlines()[-1])[1:]) == 0
+    assert RunFolder(tmp_path / "run-2").read_record().progress.total_steps == 0
+    assert sum(computed(caplog)) == 1
+
+
+def test_a_crop_is_kept_only_where_the_edges_do_not_matter(tiny_hub, tmp_path):
+    random = np.random.default_rng(0)
+    for place, columns in (("edge", slice(0, 10)), ("centre", slice(40, 50))):
+        for index in range(60):
+            pixels = random.integers(0, 100, (70, 90, 3), np.uint8)
+            pixels[:, columns, 0] += 150 * (index % 2) if place == "edge" else 25 * (index % 2)
+            if place == "centre":
+                pixels[:, :12], pixels[:, -12:] = random.integers(0, 256, (2, 3))
+            (tmp_path / place / str(index % 2)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(tmp_path / place / str(index % 2) / f"{index}.png")
+    flags = {"pretrained": tiny_hub, "eval_split": "none", **QUICK}
+    assert kept(kerastrain.train(tmp_path / "edge", tmp_path / "a", **flags))[0].endswith("whole picture")
+    assert kept(kerastrain.train(tmp_path / "centre", tmp_path / "b", **flags))[0].endswith("centre crop")
+
+
+@pytest.mark.thorough
+def test_digits_train_from_scratch_and_a_kill_in_the_search_changes_nothing(tiny_hub, tmp_path, monkeypatch):
+    data = kerastrain.convert("sample", tmp_path / "all")
+    records = list(data.iter_records("train"))[:150]
+    images = np.stack([np.frombuffer(record.encoded, np.uint8).reshape(28, 28) for record in records])
+    np.savez(tmp_path / "set.npz", images=images, labels=[record.label for record in records])
+    whole = kerastrain.train(tmp_path / "set.npz", tmp_path / "whole", **QUICK)
+    assert kept(whole) == ["fastnet from scratch at 28 px"]
+    assert len(RunFolder(whole.run_dir).read_record().candidates) == 2
+
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trials, "logits_of", killed)
+        kerastrain.train(tmp_path / "set.npz", tmp_path / "killed", **QUICK)
+    assert kept(kerastrain.train(run_dir=tmp_path / "killed")) == kept(whole)
+    assert_same_weights(whole.run_dir, tmp_path / "killed")
+    assert [path.suffix for path in RunFolder(tmp_path / "killed").trials.iterdir()] == [".safetensors"]
+
+
+@pytest.mark.thorough
+def test_high_effort_fine_tunes_and_the_head_stands_unless_it_is_beaten(tiny_hub, tiny_data, tmp_path):
+    run = kerastrain.train(tiny_data, tmp_path / "run", effort="high", **QUICK)
+    record = RunFolder(run.run_dir).read_record()
+    assert run.total_steps > 0
+    assert record.config.model.train_blocks == 4
+    assert any("dinov2-base" in one.name for one in record.candidates)
+    assert (record.candidates[-1].name, record.candidates[-1].score) == ("fine-tuned", 1)
+    assert kept(run) == ["frozen facebook/dinov2-small at 56 px, whole picture"]
+    assert kerastrain.load(run.run_dir).provenance["step"] == 0
+
+
+def test_offline_small_images_have_no_candidates_but_one(caplog):
+    assert not search._can_be_had("facebook/dinov2-small")
+    assert "is not among the candidates" in caplog.text
+
+
+@pytest.mark.thorough
+def test_folds_train_a_network_again_without_each_fold(tiny_data, tmp_path):
+    flags = {"model": "lenet5", "epochs": 4, "batch_size": 8, "folds": 2, **QUICK}
+    held_out = RunFolder(kerastrain.train(tiny_data, tmp_path, **flags).run_dir).read_held_out()
+    assert np.bincount(held_out.folds).tolist() == [24, 24]
+    assert (held_out.logits.argmax(1) == tiny_data.catalog("train").labels).mean() > 0.9

@@ -130,6 +130,24 @@ def training_memory(data: Workloads) -> Round:
     }
 
 
+def retraining(data: Workloads) -> Round:
+    with tempfile.TemporaryDirectory() as cache:
+        first, second = (
+            in_fresh_process("features:default_run", {"data": photos}, KERASTRAIN_CACHE=cache)
+            for photos in (data.fewer_photos, data.photo_folder)
+        )
+    return {OURS: second, "the first run": first}
+
+
+def head_memory(data: Workloads) -> Round:
+    figures = {}
+    for name, count in ((OURS, 10_000), ("10x the images", 100_000)):
+        with tempfile.TemporaryDirectory() as cache:
+            arguments = {"data": data.noise(count, side=8), "width": 768}
+            figures[name] = in_fresh_process("features:head_memory", arguments, KERASTRAIN_CACHE=cache)
+    return figures
+
+
 def resume_cost(data: Workloads) -> Round:
     shards = data.noise(30_000)
     steps, figures = DataSet.open(shards).manifest.splits["train"].num_examples // 100, {}
@@ -215,6 +233,15 @@ MEASURES = {
         training_memory,
         "megabytes",
         {"10x the data": "at most 1.2"},
+    ),
+    "retraining": Measure(
+        "A default run again, after 5% more photos", retraining, "seconds", {"the first run": "at least 2"}
+    ),
+    "head_memory": Measure(
+        "A fitted head: 10,000 and 100,000 images",
+        head_memory,
+        "megabytes",
+        {"10x the images": "at most features_megabytes more"},
     ),
     "resume": Measure("Resuming at the start and at the end of an epoch", resume_cost, "cpu_seconds"),
 }

@@ -25,6 +25,14 @@ class Workloads:
         return self.sources / "flowers" if self.sources else self.generated_photos(600, (500, 375))
 
     @functools.cached_property
+    def fewer_photos(self) -> Path:
+        """All but every 21st, so that `photo_folder` holds 5% more."""
+        folder = shutil.copytree(self.photo_folder, self.scratch / "fewer")
+        for path in sorted(folder.glob("*/*.jpg"))[::21]:
+            path.unlink()
+        return folder
+
+    @functools.cached_property
     def long_photo_folder(self) -> Path:
         """Five copies of each photo, since 600 convert too quickly to time."""
         folder = self.scratch / "copies"
@@ -116,10 +124,10 @@ class Workloads:
             )
         return folder
 
-    def noise(self, count: int) -> Path:
+    def noise(self, count: int, side: int = 64) -> Path:
         if (folder := self.scratch / f"noise{count}").exists():
             return folder
-        images = np.random.default_rng(0).integers(0, 256, (count, 64, 64, 3), np.uint8)
+        images = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
         np.savez(path := self.scratch / f"noise{count}.npz", x_train=images, y_train=np.arange(count) % 10)
         return self._shards(folder.name, path)
 

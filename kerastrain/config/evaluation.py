@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, require_source
-from kerastrain.config.options import REQUIRED, Options, option, require_path
 from kerastrain.config.model import DEFAULT_WEIGHTS, ModelConfig
+from kerastrain.config.options import REQUIRED, Options, option, require_path
 from kerastrain.config.serving import ServingConfig
 from kerastrain.errors import InputError
 

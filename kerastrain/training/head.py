@@ -12,14 +12,15 @@ from scipy.optimize import minimize
 
 from kerastrain.tasks import Task
 
-# scikit-learn's C, for features whose variances add up to 1. The search stops once the loss rises.
+# scikit-learn's C, for features whose variances add up to 1.
 _STRENGTHS = tuple(3.0**power for power in range(-2, 12))
+# The search stops once the mean held-out loss falls by less. With separable classes it would never rise.
+_LEAST_GAIN = 5e-4
 # So many held-out examples are enough to pick among those. Further folds are fitted at that strength only.
 _ENOUGH_TO_PICK = 5000
 _VALUES_PER_CHUNK = 2_000_000
 _MOST_ITERATIONS = 300
 _TOLERANCE = 1e-6  # on the objective's relative fall in one iteration; float32 can tell no less
-_UNITS = 1e4  # SciPy's tolerance stops being relative below 1, where separable classes put the objective.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def fit_head(
         # A fold starts from its own last solution. Another fold's has seen its held-out examples.
         tried = [problem.solve(everything[folds != fold], trial, solutions[fold]) for fold in pickers]
         loss = sum(problem.loss(everything[folds == fold], tried[fold])[0] for fold in pickers)
-        if loss >= best_loss:
+        if loss >= best_loss - _LEAST_GAIN * np.isin(folds, pickers).sum():
             break
         best_loss, penalty, solutions = loss, trial, tried
     for fold in range(len(pickers), count):
@@ -86,7 +87,8 @@ class _Problem:
         total, gradient = 0.0, np.zeros_like(weights)
         for chunk in _chunks(rows, max(weights.shape)):
             features = self.features[chunk]
-            losses, slopes = self.task.head_loss(features @ weights[:-1] + weights[-1], self.targets[chunk])
+            logits = (features @ weights[:-1] + weights[-1]).astype(np.float64)  # or small losses round to 0
+            losses, slopes = self.task.head_loss(logits, self.targets[chunk])
             total += float(losses.sum(dtype=np.float64))
             gradient[:-1] += features.T @ slopes.astype(np.float32)
             gradient[-1] += slopes.sum(0)
@@ -110,7 +112,7 @@ class _Problem:
             value += penalty / 2 * float(np.square(weights[:-1]).sum(dtype=np.float64))
             of_kernel = gradient[:-1] + penalty * weights[:-1] - np.outer(self.mean, gradient[-1])
             slopes = np.vstack([self.axes.T @ of_kernel, gradient[-1]]) * scales
-            return _UNITS * value, _UNITS * slopes.ravel().astype(float)
+            return value, slopes.ravel().astype(float)
 
         options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE, "maxcor": 5}
         origin = np.zeros(len(scales) * start.shape[1])

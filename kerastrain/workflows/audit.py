@@ -13,6 +13,7 @@ from kerastrain import storage
 from kerastrain.config.audit import AuditConfig
 from kerastrain.config.data import ConversionConfig
 from kerastrain.config.flagfile import as_text
+from kerastrain.config.model import DEFAULT_WEIGHTS
 from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation.audit import Row, examine
@@ -87,7 +88,7 @@ def mention_suspects(plan: Plan) -> None:
         return
     worst = int(np.where(doubts.suspect, doubts.doubt, -np.inf).argmax())
     flags: dict[str, Any] = {"output": plan.folder.path / "audit"}
-    if config.choice.fit_head and config.model.pretrained != defaults.DEFAULT_WEIGHTS:
+    if config.choice.fit_head and config.model.pretrained != DEFAULT_WEIGHTS:
         flags |= {"pretrained": config.model.pretrained, "model": config.model.model}
     log.info(
         "%s of %s training labels look wrong, such as that of %s: %r, where the other images suggest %r. "
@@ -101,7 +102,7 @@ def mention_suspects(plan: Plan) -> None:
 def _plan(config: AuditConfig, data: DataSet) -> Plan:
     """A frozen backbone as `train` first tries it, so that the two share their features."""
     given: dict[str, Any] = {
-        "pretrained": config.pretrained or defaults.DEFAULT_WEIGHTS,
+        "pretrained": config.pretrained or DEFAULT_WEIGHTS,
         "freeze": "backbone",
     }
     if config.model:

@@ -83,8 +83,9 @@ class LossMonitor(Callback):
 class Timer(Callback):
     """Prints an estimate and each epoch's results, and adds up the run's time over all its processes."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, epoch_lines: bool = True) -> None:
         super().__init__()
+        self.epoch_lines = epoch_lines
         self.earlier = {"seconds": 0.0, "timed_steps": 0, "step_seconds": 0.0, "input_seconds": 0.0}
         self.started, self.estimated = time.monotonic(), False
 
@@ -102,11 +103,10 @@ class Timer(Callback):
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         context = self.context
         started, steps, seconds = self.epoch_started
-        if (
-            "val_loss" not in logs
-            and time.monotonic() - started < _SECONDS_WORTH_A_LINE
-            and not context.finished
-        ):
+        notable = (
+            "val_loss" in logs or context.finished or time.monotonic() - started >= _SECONDS_WORTH_A_LINE
+        )
+        if not (notable and self.epoch_lines):
             return
         times = duration(time.monotonic() - started) + _step_time(context, steps, seconds)
         log.info("Epoch %d/%d: %s (%s)", epoch + 1, context.total_epochs, describe(logs), times)

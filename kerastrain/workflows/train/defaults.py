@@ -270,7 +270,9 @@ def _preset(values: Mapping[str, Any]) -> Preset:
         return presets.FOR_MODELS[facts.preset]
     if not values["pretrained"]:
         return presets.FROM_SCRATCH
-    return presets.FINE_TUNE_TRANSFORMER if _is_transformer(values) else presets.FINE_TUNE
+    if not _is_transformer(values):
+        return presets.FINE_TUNE
+    return presets.FINE_TUNE_LAST_BLOCKS if values.get("train_blocks") else presets.FINE_TUNE_TRANSFORMER
 
 
 def _choose_training(choices: Choices, data: DataSet, replicas: int, *, gpus: int) -> None:

@@ -38,7 +38,7 @@ def fit(
 ) -> tuple[Context, Cost]:
     """Returns where the loop stopped, and the run's cost so far."""
     config = plan.config
-    timer, bar, pause = Timer(), ProgressBar(), PauseOnSignal()
+    timer, bar, pause = Timer(epoch_lines=plan.rows is None), ProgressBar(), PauseOnSignal()
     extra = [*plan.objects.callbacks, *map(load_callback, config.monitor.callbacks)]
     with (
         deterministic_ops(config.step.deterministic_ops),

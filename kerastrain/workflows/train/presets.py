@@ -1,6 +1,6 @@
 """Training settings that suit a kind of job. docs/training.md says when each is used."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kerastrain.config.optimization import OPTIMIZERS
@@ -22,7 +22,7 @@ class Preset:
         """A rate belongs to an optimizer, so another optimizer gets its own usual values."""
         if chosen is None or chosen == self.optimizer["optimizer"]:
             return self.optimizer
-        gentle = self is FINE_TUNE or self is FINE_TUNE_TRANSFORMER
+        gentle = "backbone_rate" in self.others
         kind = OPTIMIZERS[chosen]
         if not kind.adaptive:
             return {"learning_rate": 0.01 if gentle else 0.03, "weight_decay": 1e-4}
@@ -52,11 +52,13 @@ FINE_TUNE = Preset(
 FINE_TUNE_TRANSFORMER = Preset(
     "to fine-tune",
     batch_size=32,
-    images_seen=5000,
+    images_seen=30_000,
     epochs=(3, 10),
     optimizer={"optimizer": "adamw", "learning_rate": 4e-4, "weight_decay": 0.01},
     others={**_COSINE, "warmup_fraction": 0.1, "backbone_rate": 0.25, "layer_decay": 0.8},
 )
+# A CPU takes a tenth of a second or more for each image, even with most blocks frozen.
+FINE_TUNE_LAST_BLOCKS = replace(FINE_TUNE_TRANSFORMER, batch_size=16, images_seen=2000)
 FAST = Preset(
     "to train quickly from scratch",
     batch_size=256,

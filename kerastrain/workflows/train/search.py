@@ -164,6 +164,7 @@ class _Search:
         frozen = task.merit(features @ head.kernel + head.bias, catalog.labels[held])
         self.note(_name(self.plan), frozen, "a trial")
         scratch_plan = self.plan_of(_SCRATCH)
+        log.info("Trying %s.", _name(scratch_plan))
         scratch = task.merit(trial_logits(scratch_plan, self.cluster, held), catalog.labels[held])
         self.note(_name(scratch_plan), scratch, "a trial")
         return not _clearly_positive(frozen - scratch) if favoured else _clearly_positive(scratch - frozen)

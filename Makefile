@@ -9,7 +9,8 @@ PEERS := .venv-peers/.installed
 CUDA := .venv/.cuda
 # The tests outside tests/gpu compare bits, and expect the defaults of a CPU.
 ON_CPU := CUDA_VISIBLE_DEVICES=-1
-PYTEST := $(ON_CPU) $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile --ignore=tests/addons
+# Idle BLAS threads spin, and would take the cores from the other test processes.
+PYTEST := $(ON_CPU) OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile --ignore=tests/addons
 PIP := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test test-thorough test-slow test-gpu test-addons lint docs bench bench-peers wheel

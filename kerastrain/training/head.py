@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from kerastrain.tasks import Task
 
@@ -20,7 +21,7 @@ _LEAST_GAIN = 5e-4
 _ENOUGH_TO_PICK = 5000
 _VALUES_PER_CHUNK = 2_000_000
 _MOST_ITERATIONS = 300
-_TOLERANCE = 1e-6  # on the objective's relative fall in one iteration; float32 can tell no less
+_TOLERANCE = 1e-7  # on the objective's relative fall in one iteration; float32 can tell no less
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,14 @@ class Head:
 def fit_head(
     features: np.ndarray, targets: np.ndarray, task: Task, folds: np.ndarray, *, bias: bool = True
 ) -> Head:
-    problem = _Problem(features, targets, task, bias)
+    # NumPy and SciPy each have BLAS threads that spin after a call, and take the cores from the other's.
+    with threadpool_limits(1 if features.size < _VALUES_PER_CHUNK else None, "blas"):
+        return _cross_validated(_Problem(features, targets, task, bias), folds)
+
+
+def _cross_validated(problem: "_Problem", folds: np.ndarray) -> Head:
     count = int(folds.max()) + 1
-    everything = np.arange(len(features))
+    everything = np.arange(len(folds))
     if count < 2:  # There is nothing to validate on.
         penalty = problem.variance / 100
         return Head(problem.solve(everything, penalty, problem.zeros), penalty, folds, ())
@@ -106,17 +112,19 @@ class _Problem:
             kernel = self.axes @ step[:-1]
             return start + np.vstack([kernel, step[-1] - self.mean @ kernel])
 
-        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        def objective(point: np.ndarray, unit: float) -> tuple[float, np.ndarray]:
             weights = weights_at(point)
             value, gradient = self.loss(rows, weights)
             value += penalty / 2 * float(np.square(weights[:-1]).sum(dtype=np.float64))
             of_kernel = gradient[:-1] + penalty * weights[:-1] - np.outer(self.mean, gradient[-1])
             slopes = np.vstack([self.axes.T @ of_kernel, gradient[-1]]) * scales
-            return value, slopes.ravel().astype(float)
+            return value / unit, slopes.ravel().astype(float) / unit
 
         options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE, "maxcor": 5}
         origin = np.zeros(len(scales) * start.shape[1])
-        return weights_at(minimize(objective, origin, jac=True, method="L-BFGS-B", options=options).x)
+        # Below 1 SciPy's tolerances are absolute, and separable classes have losses far below it.
+        unit = float(np.clip(objective(origin, 1)[0], 1e-9, 1))
+        return weights_at(minimize(objective, origin, (unit,), "L-BFGS-B", jac=True, options=options).x)
 
 
 def _chunks(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:

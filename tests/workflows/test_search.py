@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 import shlex
 import shutil
 
@@ -30,7 +31,7 @@ def assert_same_weights(first, second):
 
 
 def test_photos_get_a_fitted_head_and_more_photos_cost_only_their_own_features(
-    tiny_hub, tiny_photos, tmp_path, caplog
+    tiny_hub, tiny_photos, tmp_path, caplog, capsys
 ):
     caplog.set_level(logging.INFO, "kerastrain")
     photos = shutil.copytree(tiny_photos, tmp_path / "photos")
@@ -47,7 +48,7 @@ def test_photos_get_a_fitted_head_and_more_photos_cost_only_their_own_features(
         kerastrain.train(photos, run.run_dir)
     assert main(shlex.split(str(refusal.value).splitlines()[-1])[1:]) == 0
     assert RunFolder(tmp_path / "run-2").read_record().progress.total_steps == 0
-    assert sum(computed(caplog)) == 1
+    assert re.findall(r"Computing the features of (\d+)", capsys.readouterr().err) == ["1"]
 
 
 def test_a_crop_is_kept_only_where_the_edges_do_not_matter(tiny_hub, tmp_path):
@@ -108,7 +109,7 @@ def test_offline_small_images_have_no_candidates_but_one(caplog):
 
 @pytest.mark.thorough
 def test_folds_train_a_network_again_without_each_fold(tiny_data, tmp_path):
-    flags = {"model": "lenet5", "epochs": 4, "batch_size": 8, "folds": 2, **QUICK}
+    flags = {"model": "lenet5", "epochs": 12, "batch_size": 8, "folds": 2, **QUICK}
     held_out = RunFolder(kerastrain.train(tiny_data, tmp_path, **flags).run_dir).read_held_out()
     assert np.bincount(held_out.folds).tolist() == [24, 24]
     assert (held_out.logits.argmax(1) == tiny_data.catalog("train").labels).mean() > 0.9

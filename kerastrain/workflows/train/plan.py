@@ -158,7 +158,8 @@ def record_request(request: resuming.Request, plan: Plan) -> None:
     """Stores only the user's own flags, so that a run which is killed in its search repeats the search."""
     given, settled = resuming.inherited(plan.folder, request.given), plan.config.values()
     stored = RunData(str(plan.data.folder), plan.data.fingerprint, plan.task.classes, plan.task.to_json())
-    RunRecord(settings={name: settled[name] for name in given}, data=stored).write(plan.folder.record)
+    names = (*given, "conversion_version")  # A record without it is read as the first release's.
+    RunRecord(settings={name: settled[name] for name in names}, data=stored).write(plan.folder.record)
 
 
 def record(plan: Plan, cluster: Cluster, step: int) -> None:

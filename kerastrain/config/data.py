@@ -167,7 +167,9 @@ class ConversionConfig(Options):
 @dataclass(frozen=True, kw_only=True)
 class ConvertConfig(Options):
     input: str = option(REQUIRED, "The images: a folder, archive, table, record files or a data set's name.")
-    output: Path = option(REQUIRED, "The data set folder to create.", in_store=True)
+    output: Path = option(
+        REQUIRED, "The data set folder to create, or an s3:// or gs:// address.", in_store=True
+    )
     conversion: ConversionConfig = ConversionConfig()
 
     def require_paths(self) -> None:

@@ -173,7 +173,11 @@ class TrainConfig(Options):
     data: str = option(
         REQUIRED, "Shards, or anything that `convert` reads: class folders, an archive, a table, a name."
     )
-    run_dir: Path = option(REQUIRED, "Folder for the run. One that holds a run is resumed.", in_store=True)
+    run_dir: Path = option(
+        REQUIRED,
+        "Folder for the run, or an s3:// or gs:// address. One that holds a run is resumed.",
+        in_store=True,
+    )
     seed: int = option(0, "Seed of the weights, the order, augmentation and dropout.", minimum=0, below=2**31)
     presets: bool = option(
         True,

@@ -87,7 +87,9 @@ def mention_suspects(plan: Plan) -> None:
     if not doubts.suspect.any():
         return
     worst = int(np.where(doubts.suspect, doubts.doubt, -np.inf).argmax())
-    flags: dict[str, Any] = {"output": plan.folder.path / "audit"}
+    flags: dict[str, Any] = {}
+    if not storage.is_remote(plan.folder.path):  # An audit is written to a local folder.
+        flags["output"] = plan.folder.path / "audit"
     if config.choice.fit_head and config.model.pretrained != DEFAULT_WEIGHTS:
         flags |= {"pretrained": config.model.pretrained, "model": config.model.model}
     log.info(

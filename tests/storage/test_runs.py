@@ -126,3 +126,22 @@ def test_a_warm_start_from_a_store_equals_one_from_disk(bucket, new_machine, tin
     assert len(RunFolder(stored).read_seen().inherited) == 48
     assert f"--pretrained={bucket.url}/first\n" in (stored / "run.flags").read_text()
     assert not list(stored.glob("trials/*/*"))  # The folds' runs are deleted in the store too.
+
+
+@pytest.mark.thorough
+def test_a_run_goes_on_from_the_checkpoint_that_the_store_would_not_take(bucket, server, tiny_data, capsys):
+    command = [
+        *FLAGS,
+        f"--data={tiny_data.folder}",
+        f"--run_dir={bucket.url}/run",
+        "--noexport",
+        "--eval_split=none",
+    ]
+    server.fail("PUT run/checkpoints/step-00000012")
+    assert main(command) == 1
+    assert f"Error: Cannot write {bucket.url}/run/checkpoints/step-00000012" in capsys.readouterr().err
+    assert bucket.keys("run/checkpoints/step-") == ["00000006.safetensors"]
+    server.meddle = None
+    assert main(command) == 0
+    assert f"Resuming {bucket.url}/run at step 12." in capsys.readouterr().err
+    assert bucket.keys("run/checkpoints/step-") == ["00000018.safetensors", "00000024.safetensors"]

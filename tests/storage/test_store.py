@@ -1,6 +1,9 @@
 """Copies, retries and claims, against an S3 server on loopback."""
 
 import shutil
+import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +21,7 @@ from kerastrain.runs.folder import RunFolder
 from kerastrain.storage import claims, disk
 from kerastrain.workflows.convert import open_data
 from tests.release import sources
+from tests.workflows.meddling import ROOT
 
 
 def copy_of(url):
@@ -126,15 +130,35 @@ def test_passing_errors_are_retried(bucket, server, caplog):
     assert bucket.read("file") == b"text" and caplog.text.count("Trying again") == 2
 
 
-@pytest.mark.parametrize("failing", ["train-00001", "manifest"])
-def test_half_a_data_set_is_refused_everywhere(failing, bucket, server, new_machine, tiny_photos, tiny_data):
-    url = f"{bucket.url}/x"
-    server.fail(f"PUT x/{failing}")
+def convert_until_the_store_fails(server, photos, url):
+    server.fail("PUT x/train-00001")
     with pytest.raises(KerastrainError, match="Repeat the command when the store answers"):
-        kerastrain.convert(tiny_photos, url, num_shards=3)
+        kerastrain.convert(photos, url, num_shards=3)
+
+
+def convert_until_killed(server, photos, url):
+    def meddle(method, key):
+        if (method, key) == ("PUT", "x/manifest.json"):
+            process.kill()
+            return 500
+        return None
+
+    server.meddle = meddle
+    flags = [f"--input={photos}", f"--output={url}", "--num_shards=3"]
+    process = subprocess.Popen([sys.executable, "-m", "kerastrain.main", "convert", *flags], cwd=ROOT)
+    assert process.wait() == -signal.SIGKILL
+
+
+@pytest.mark.parametrize(
+    "cut_short",
+    [convert_until_the_store_fails, pytest.param(convert_until_killed, marks=pytest.mark.thorough)],
+)
+def test_half_a_data_set_is_never_read(cut_short, bucket, server, new_machine, tiny_photos, tiny_data):
+    url = f"{bucket.url}/x"
+    cut_short(server, tiny_photos, url)
     server.meddle = None
     assert "train-00000-of-00003.tfrecord" in bucket.keys("x/") and "manifest.json" not in bucket.keys("x/")
-    for machine in (lambda: None, new_machine) if failing == "manifest" else (lambda: None,):
+    for machine in (lambda: None, new_machine):
         machine()
         with pytest.raises(InputError, match="nothing whole has been uploaded"):
             opened(url)

@@ -77,4 +77,5 @@ $(ADDONS): tests/addons/requirements.txt
 $(PEERS): benchmarks/requirements-peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python $(PIP) -r $<
+	.venv-peers/bin/python -m pip uninstall --quiet --yes openvino-telemetry
 	@touch $@

@@ -11,7 +11,10 @@ from typing import Any
 
 from benchmarks.timing import Figures, in_fresh_process
 from benchmarks.workloads import Workloads
+from kerastrain.config.model import DEFAULT_WEIGHTS
 from kerastrain.config.serving import FILE_FORMATS
+from kerastrain.models.hardware import cpu_has_bfloat16
+from kerastrain.models.pretrained import describe_pretrained
 from kerastrain.records.dataset import DataSet
 from kerastrain.serving.launch import FROZEN_WEIGHTS
 
@@ -45,9 +48,7 @@ def _keras(function: str, **arguments: Any) -> Round:
 
 
 def _torch(name: str, function: str, **arguments: Any) -> Round:
-    return (
-        {name: in_fresh_process(f"torch_peers:{function}", arguments, TORCH_PYTHON)} if TORCH_PYTHON else {}
-    )
+    return {name: in_fresh_process(function, arguments, TORCH_PYTHON)} if TORCH_PYTHON else {}
 
 
 def cifar10_input(data: Workloads) -> Round:
@@ -63,7 +64,7 @@ def _photo_input(shards: Path, folder: Path) -> Round:
     return {
         OURS: _ours("photo_input", data=shards, **settings),
         "Model Garden's way": in_fresh_process("keras_peers:photo_input", {"data": shards, **settings}),
-        **_torch("timm", "photo_input", data=folder, **settings),
+        **_torch("timm", "torch_peers:photo_input", data=folder, **settings),
     }
 
 
@@ -72,7 +73,7 @@ def lenet5_epoch(data: Workloads) -> Round:
         OURS: _ours("lenet5_epoch", data=data.mnist),
         "ours, mixed_float16": _ours("lenet5_epoch", data=data.mnist, precision="mixed_float16"),
         **_keras("lenet5_epoch", data=data.mnist_arrays),
-        **_torch("PyTorch", "lenet5_epoch", data=data.mnist_arrays),
+        **_torch("PyTorch", "torch_peers:lenet5_epoch", data=data.mnist_arrays),
     }
 
 
@@ -82,7 +83,13 @@ def _resnet_step(data: Workloads, **settings: Any) -> Round:
         OURS: ours | {"share_of_matmul": ours["gflops"] / _ours("matrix_multiply")["gflops"]},
         "ours, mixed_float16": _ours("resnet_step", data=data.photos, precision="mixed_float16", **settings),
         **_keras("resnet_step", data=data.photos, **settings),
-        **_torch("PyTorch", "resnet_step", data=data.photo_folder, **settings),
+        **_torch(
+            "PyTorch",
+            "torch_peers:resnet_step",
+            data=data.photo_folder,
+            bfloat16=cpu_has_bfloat16(),
+            **settings,
+        ),
     }
 
 
@@ -130,13 +137,51 @@ def training_memory(data: Workloads) -> Round:
     }
 
 
+def _default_run(data: Path, cache: str) -> Figures:
+    with tempfile.TemporaryDirectory() as run_dir:
+        return in_fresh_process(
+            "defaults:default_run", {"data": data, "run_dir": run_dir}, KERASTRAIN_CACHE=cache
+        )
+
+
+def _transformers(name: str, function: str, **arguments: Any) -> Round:
+    weights = Path(str(describe_pretrained(DEFAULT_WEIGHTS).path)).parent
+    return _torch(name, f"transformers_peers:{function}", weights=weights, **arguments)
+
+
+def _against_script(data: Path, function: str, **arguments: Any) -> Round:
+    script = _transformers("the script", function, data=data, bfloat16=cpu_has_bfloat16(), **arguments)
+    with tempfile.TemporaryDirectory() as cache:
+        return {OURS: _default_run(data, cache), **script}
+
+
+def embeddings(_: Workloads) -> Round:
+    return {
+        OURS: in_fresh_process("defaults:embeddings", {"seconds": _INPUT_SECONDS}),
+        **_transformers("PyTorch", "embeddings", bfloat16=cpu_has_bfloat16(), seconds=_INPUT_SECONDS),
+        **_transformers("OpenVINO", "openvino_embeddings", seconds=_INPUT_SECONDS),
+    }
+
+
+def fine_tuning_step(data: Workloads) -> Round:
+    settings = {"batch": 16, "steps": 3}
+    return {
+        OURS: _ours("fine_tuning_step", data=data.photos, **settings),
+        **_transformers("PyTorch", "fine_tuning_step", bfloat16=cpu_has_bfloat16(), **settings),
+    }
+
+
 def retraining(data: Workloads) -> Round:
     with tempfile.TemporaryDirectory() as cache:
-        first, second = (
-            in_fresh_process("features:default_run", {"data": photos}, KERASTRAIN_CACHE=cache)
-            for photos in (data.fewer_photos, data.photo_folder)
-        )
+        first, second = (_default_run(photos, cache) for photos in (data.fewer_photos, data.photo_folder))
     return {OURS: second, "the first run": first}
+
+
+def first_answer(data: Workloads) -> Round:
+    return {
+        name: in_fresh_process("defaults:first_answer", {"photo": data.request, flag: data.default_run})
+        for name, flag in ((OURS, "run_dir"), ("from its export", "export_dir"))
+    }
 
 
 def head_memory(data: Workloads) -> Round:
@@ -144,7 +189,7 @@ def head_memory(data: Workloads) -> Round:
     for name, count in ((OURS, 10_000), ("10x the images", 100_000)):
         with tempfile.TemporaryDirectory() as cache:
             arguments = {"data": data.noise(count, side=8), "width": 768}
-            figures[name] = in_fresh_process("features:head_memory", arguments, KERASTRAIN_CACHE=cache)
+            figures[name] = in_fresh_process("defaults:head_memory", arguments, KERASTRAIN_CACHE=cache)
     return figures
 
 
@@ -162,7 +207,43 @@ _STEP_TARGETS = {"Keras fit": "at least 1.8", "PyTorch": "at least 1.1", "ours, 
 _EXPORT_TARGETS = {"plain Keras export": "at least 1.3"}
 _PHOTO_TARGETS = {"Model Garden's way": "at least 2", "timm": "at least 3"}
 
+
+def _transfer(name: str) -> Measure:
+    """As is usual, the script crops photos, and squashes other pictures."""
+    return Measure(
+        f"No flags on {name}, against frozen features and scikit-learn",
+        lambda data: _against_script(
+            data.transfer_set(name), "linear_probe", crop=name in ("flowers", "pets")
+        ),
+        "seconds",
+    )
+
+
+# These run only when they are named, since all but the first need --data to hold transfer/.
+TRANSFER = {name: _transfer(name) for name in ("flowers", "pets", "eurosat", "xray")}
+
 MEASURES = {
+    "default_run": Measure(
+        "600 photos to a checked export and a report, against a script that only computes features",
+        lambda data: _against_script(data.photo_folder, "features_only"),
+        "seconds",
+        {"the script": "at least 1.1"},
+    ),
+    "embeddings": Measure(
+        "DINOv2-S features at 224 px",
+        embeddings,
+        "images_per_second",
+        {"PyTorch": "at least 1.5", "OpenVINO": "at least 0.9"},
+    ),
+    "fine_tuning": Measure(
+        "DINOv2-S: a fine-tuning step of 16", fine_tuning_step, "seconds", {"PyTorch": "at least 1.15"}
+    ),
+    "first_answer": Measure("`predict` of one photo, beyond importing TensorFlow", first_answer, "seconds"),
+    "checked_export": Measure(
+        "Exporting and checking the default model",
+        lambda data: {OURS: in_fresh_process("defaults:checked_export", {"run_dir": data.default_run})},
+        "seconds",
+    ),
     "cifar10_input": Measure(
         "Input: CIFAR-10, pad, crop, flip", cifar10_input, "images_per_second", {"PNG records": "at least 8"}
     ),
@@ -188,7 +269,7 @@ MEASURES = {
         "ResNet-18: a step of 32 at 112 px",
         lambda data: _resnet_step(data, model="resnet18", size=112, batch=32, steps=8),
         "seconds",
-        _STEP_TARGETS,
+        _STEP_TARGETS | {"PyTorch": "at least 1.15"},
     ),
     "resnet50": Measure(
         "ResNet-50: a step of 16 at 224 px",

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import kerastrain
 from benchmarks.timing import Figures, Laps, throughput
-from kerastrain.config.model import ModelConfig
+from kerastrain.config.model import DEFAULT_WEIGHTS, ModelConfig
 from kerastrain.config.pipeline import InputConfig
 from kerastrain.models.build import build_network
 from kerastrain.models.flops import forward_flops
@@ -56,9 +56,7 @@ def lenet5_epoch(data: str, precision: str = "float32") -> Figures:
     return laps.figures()
 
 
-def resnet_step(
-    data: str, model: str, size: int, batch: int, steps: int, precision: str = "float32"
-) -> Figures:
+def resnet_step(data: str, model: str, size: int, batch: int, steps: int, precision: str = "auto") -> Figures:
     laps = Laps(warm_up=2)
     settings = {"presets": False, "optimizer": "momentum", "learning_rate": 0.01, "schedule": "constant"}
     # A scale this low never overflows, and a skipped step would be cheaper than a real one.
@@ -73,6 +71,13 @@ def resnet_step(
     flops = 3 * batch * forward_flops(build_network(ModelConfig(model=model), (size, size, 3), 5).model)
     figures = laps.figures()
     return figures | {"input_wait": cost["input_wait"], "gflops": flops / figures["seconds"] / 1e9}
+
+
+def fine_tuning_step(data: str, batch: int, steps: int) -> Figures:
+    laps = Laps(warm_up=2)
+    settings = {"pretrained": DEFAULT_WEIGHTS, "freeze": "none", "fit_head": False}
+    _train(data, batch_size=batch, steps=steps + 2, callbacks=[_Every(1, lambda _: laps.lap())], **settings)
+    return laps.figures()
 
 
 def matrix_multiply() -> Figures:

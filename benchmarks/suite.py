@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, TextIO
 
-from benchmarks.measures import MEASURES, OURS, TORCH_PYTHON, Measure, Round
+from benchmarks.measures import MEASURES, OURS, TORCH_PYTHON, TRANSFER, Measure, Round
 from benchmarks.workloads import Workloads
 
 
@@ -49,7 +49,7 @@ def _number(value: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument("--only", nargs="+", choices=MEASURES | TRANSFER, default=list(MEASURES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--json", action="store_true", help="print the figures as JSON; the tables go to stderr"
@@ -63,9 +63,11 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.rounds < 1:
         parser.error("--rounds must be at least 1.")
-    missing = [
-        name for name in ("mnist", "cifar10", "flowers") if flags.data and not (flags.data / name).is_dir()
-    ]
+    transfer = [f"transfer/{name}" for name in flags.only if name in TRANSFER.keys() - {"flowers"}]
+    if transfer and not flags.data:
+        parser.error(f"--only needs --data, with the folder {transfer[0]}.")
+    needed = ("mnist", "cifar10", "flowers", *transfer)
+    missing = [name for name in needed if flags.data and not (flags.data / name).is_dir()]
     if missing:
         parser.error(f"--data: {flags.data} has no folder {missing[0]}. Add it, or leave --data out.")
     if not TORCH_PYTHON:
@@ -74,7 +76,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         workloads = Workloads(flags.data and flags.data.resolve(), Path(scratch))
         for name in flags.only:
-            measure = MEASURES[name]
+            measure = (MEASURES | TRANSFER)[name]
             results[name] = summarise(measure, [measure.run(workloads) for _ in range(flags.rounds)])
             show(measure, results[name], sys.stderr if flags.json else sys.stdout)
     if flags.json:

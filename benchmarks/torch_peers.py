@@ -40,8 +40,8 @@ def lenet5_epoch(data: str) -> Figures:
     return laps.figures()
 
 
-def resnet_step(data: str, model: str, size: int, batch: int, steps: int) -> Figures:
-    trainer, laps = _Trainer(timm.create_model(model, num_classes=5)), Laps(warm_up=2)
+def resnet_step(data: str, model: str, size: int, batch: int, steps: int, bfloat16: bool) -> Figures:
+    trainer, laps = _Trainer(timm.create_model(model, num_classes=5), bfloat16), Laps(warm_up=2)
     for images, labels in itertools.islice(_photo_batches(data, size, batch), steps + 2):
         trainer.step(images, labels)
         trainer.sums.cpu()  # waits for a GPU
@@ -50,15 +50,17 @@ def resnet_step(data: str, model: str, size: int, batch: int, steps: int) -> Fig
 
 
 class _Trainer:
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, bfloat16: bool = False) -> None:
+        self.bfloat16 = bfloat16
         self.network = network.to(DEVICE, memory_format=torch.channels_last)
         self.optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9)
         self.sums = torch.zeros(2, device=DEVICE)
 
     def step(self, images: torch.Tensor, labels: torch.Tensor) -> None:
         labels = labels.to(DEVICE)
-        logits = self.network(images.to(DEVICE, memory_format=torch.channels_last))
-        loss = nn.functional.cross_entropy(logits, labels)
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=self.bfloat16):
+            logits = self.network(images.to(DEVICE, memory_format=torch.channels_last))
+            loss = nn.functional.cross_entropy(logits, labels)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

@@ -32,6 +32,15 @@ class Workloads:
             path.unlink()
         return folder
 
+    def transfer_set(self, name: str) -> Path:
+        return self.sources / "transfer" / name if self.sources and name != "flowers" else self.photo_folder
+
+    @functools.cached_property
+    def default_run(self) -> Path:
+        folder = self.scratch / "default_run"
+        in_fresh_process("defaults:default_run", {"data": self.photo_folder, "run_dir": folder})
+        return folder
+
     @functools.cached_property
     def long_photo_folder(self) -> Path:
         """Five copies of each photo, since 600 convert too quickly to time."""

@@ -42,6 +42,11 @@ _REPLACED = {
     "loss": (*LossConfig().values(),),
     "optimizer": (*OptimizerConfig().values(), *ScheduleConfig().values()),
 }
+# The picks that a person may want to overrule. The report gives the others.
+_ANNOUNCED = {
+    *("pretrained", "model", "freeze", "train_blocks", "precision"),
+    *("image_size", "resize", "crop", "flip", "epochs", "batch_size", "optimizer", "learning_rate"),
+}
 
 
 @dataclass(frozen=True)
@@ -137,8 +142,9 @@ def announce(plan: Plan, cluster: Cluster) -> None:
         return
     log.info("Data: %s; images: %s.", plan.task.counted, counts)
     if not plan.folder.has_begun():
-        for reason in filter(None, dict.fromkeys(plan.reasons.values())):
-            picked = (name for name, why in plan.reasons.items() if why == reason)
+        shown = {name: reason for name, reason in plan.reasons.items() if reason and name in _ANNOUNCED}
+        for reason in dict.fromkeys(shown.values()):
+            picked = (name for name, why in shown.items() if why == reason)
             flags = shlex.join(f"--{name}={as_text(values[name])}" for name in picked)
             log.info("Picked %s: %s", reason, flags)
     if plan.changes:

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from kerastrain import cuda, runtime
+from kerastrain.pipeline import tuning
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,11 @@ def test_memory_is_the_machines_or_a_lower_limit(tmp_path, groups, files, limit)
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert runtime.memory_bytes(tmp_path) == (limit or psutil.virtual_memory().total)
+
+
+def test_the_memory_cache_is_an_eighth_of_that_unless_it_is_given(monkeypatch):
+    monkeypatch.setattr(tuning, "memory_bytes", lambda: 64 * 2**30)
+    assert [tuning.cache_bytes(megabytes) for megabytes in (None, 3, 0)] == [8 * 2**30, 3 * 2**20, 0]
 
 
 @pytest.fixture

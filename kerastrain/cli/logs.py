@@ -52,6 +52,8 @@ class _File(logging.handlers.RotatingFileHandler):
 def logging_to(config: LoggingConfig) -> Iterator[None]:
     handlers: list[logging.Handler] = [_Terminal()]
     if config.log_file:
+        if not config.log_file.parent.is_dir():  # A folder such as /dev takes no new file, and need not.
+            storage.require_writable("log_file", config.log_file.parent)
         with storage.explain_write_errors(config.log_file):
             config.log_file.parent.mkdir(parents=True, exist_ok=True)
             file = _File(config.log_file, "a", ROTATE_BYTES, FILES_KEPT, "utf-8", errors="backslashreplace")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, require_source
 from kerastrain.config.options import REQUIRED, Options, option
 from kerastrain.config.pipeline import InputConfig
@@ -42,3 +43,5 @@ class InspectConfig(Options):
     def require_paths(self) -> None:
         require_source("data", self.data)
         super().require_paths()
+        if self.output is not None:
+            storage.require_writable("output", self.output)

@@ -45,7 +45,7 @@ def fetch(path: Path) -> bool:
     raise store.StoreError(f"{path} kept changing while it was fetched. Repeat the command.")
 
 
-def whole_objects(path: Path) -> dict[Path, store.Entry]:
+def whole_objects(path: Path) -> dict[Path, store.StoredObject]:
     found, journals = _survey(path)
     hidden = set().union(*journals.values())
     return {file: entry for file, entry in found.items() if not (file in hidden or copies.is_private(file))}
@@ -123,7 +123,7 @@ def _upload(files: list[Path], check: Callable[[], None]) -> None:
         copies.write_receipt(file, tag, state)
 
 
-def _prune(path: Path, found: dict[Path, store.Entry]) -> dict[Path, store.Entry]:
+def _prune(path: Path, found: dict[Path, store.StoredObject]) -> dict[Path, store.StoredObject]:
     """Drops the copies of objects that have gone. Returns the objects whose copy is missing or outdated."""
     local, own = set(copies.files(path)), _own_folders(path)
     # Another process on this machine may be writing there, so only the holder judges its sent files.
@@ -141,7 +141,7 @@ def _prune(path: Path, found: dict[Path, store.Entry]) -> dict[Path, store.Entry
     }
 
 
-def _download(path: Path, objects: dict[Path, store.Entry], scratch: Path) -> None:
+def _download(path: Path, objects: dict[Path, store.StoredObject], scratch: Path) -> None:
     def download(file: Path) -> None:
         partial = scratch / uuid.uuid4().hex
         store.download(file, partial)
@@ -154,7 +154,7 @@ def _download(path: Path, objects: dict[Path, store.Entry], scratch: Path) -> No
     _in_parallel("Downloading", download, list(objects))
 
 
-def _survey(path: Path) -> tuple[dict[Path, store.Entry], dict[Path, set[Path]]]:
+def _survey(path: Path) -> tuple[dict[Path, store.StoredObject], dict[Path, set[Path]]]:
     """Returns the objects under `path`, and for each journal among them the objects that it hides."""
     while True:
         found, journals = store.listing(path), {}

@@ -35,7 +35,7 @@ class StoreError(KerastrainError):
     """A store kept failing."""
 
 
-class Entry(NamedTuple):
+class StoredObject(NamedTuple):
     size: int
     tag: str  # changes whenever the content does
 
@@ -92,7 +92,7 @@ def kind(path: Path) -> str | None:
         return None
 
 
-def listing(path: Path) -> dict[Path, Entry]:
+def listing(path: Path) -> dict[Path, StoredObject]:
     """Returns the object `path`, or all those under it."""
     try:
         found = _request(path, "list", lambda system, url: system.find(url, detail=True))
@@ -123,10 +123,10 @@ def write(path: Path, content: bytes, *, exclusive: bool = False) -> None:
     _request(path, "write", lambda system, url: system.pipe_file(url, content, mode=mode))
 
 
-def upload(path: Path, check: Callable[[], None]) -> Entry:
+def upload(path: Path, check: Callable[[], None]) -> StoredObject:
     """Makes the object equal its copy, whole or not at all. `check` runs before each attempt."""
 
-    def attempt(system: Any, url: str) -> Entry:
+    def attempt(system: Any, url: str) -> StoredObject:
         check()
         system.put_file(str(path), url)
         return _entry(system.info(url))
@@ -139,8 +139,8 @@ def delete(path: Path) -> None:
         _request(path, "delete", lambda system, url: system.rm_file(url))
 
 
-def _entry(details: dict[str, Any]) -> Entry:
-    return Entry(details["size"], str(details.get("ETag") or details["generation"]))
+def _entry(details: dict[str, Any]) -> StoredObject:
+    return StoredObject(details["size"], str(details.get("ETag") or details["generation"]))
 
 
 def _request(path: Path, verb: str, attempt: Callable[[Any, str], Answer]) -> Answer:

@@ -29,7 +29,7 @@ _TIMEOUTS: dict[tf.distribute.Strategy, float] = {}
 _STRATEGIES: dict[Hashable, tf.distribute.Strategy] = {}
 
 
-class Place(NamedTuple):
+class ClusterRole(NamedTuple):
     """The cluster in TF_CONFIG, and this process's task in it."""
 
     chief: tuple[str, ...]
@@ -145,7 +145,7 @@ def _split_cpu(count: int) -> None:
         raise InputError("--cpu_replicas needs a process in which TensorFlow has not yet run.") from error
 
 
-def read_tf_config() -> Place | None:
+def read_tf_config() -> ClusterRole | None:
     """Returns None for the empty `{}` that some schedulers give a job of one machine."""
     text = os.environ.get("TF_CONFIG")
     if not text:
@@ -171,10 +171,10 @@ def read_tf_config() -> Place | None:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"TF_CONFIG is not usable: {cause}. It should look like {_EXAMPLE}.") from error
     kind = "worker" if task["type"] == "worker" else "chief"
-    return Place(chief, tuple(jobs.get("worker", ())), kind, int(task["index"]))
+    return ClusterRole(chief, tuple(jobs.get("worker", ())), kind, int(task["index"]))
 
 
-def _join(place: Place, timeout: float) -> tf.distribute.Strategy:
+def _join(place: ClusterRole, timeout: float) -> tf.distribute.Strategy:
     log.info(
         "Waiting for the workers at %s. If one is still absent after %g s (--peer_timeout), this one exits.",
         ", ".join(place.addresses),

@@ -86,8 +86,6 @@ def run(config: InspectConfig) -> Inspection:
 
 
 def _require_own(output: Path) -> None:
-    if output.is_file():
-        raise InputError(f"--output: {output} is a file. Give a folder.")
     taken = [name for name in _FILES if (output / name).exists()]
     if taken and not (output / SUMMARY_NAME).exists():
         raise InputError(

@@ -113,6 +113,11 @@ def test_a_log_file_on_a_full_disk_is_reported_once(capsys):
     assert shown.count("--log_file: cannot write") == 1 and len(shown.splitlines()) == 4
 
 
+def test_a_log_file_under_a_file_is_refused_by_its_flag(capsys):
+    assert main(["convert", f"--log_file={__file__}/run.log"]) == 2
+    assert f"--log_file: {__file__} is a file" in capsys.readouterr().err
+
+
 def test_a_full_disk_anywhere_else_gives_one_line(monkeypatch, capsys):
     def fail(values):
         raise OSError(errno.ENOSPC, "No space left on device", "some.file")

@@ -16,6 +16,7 @@ from kerastrain.inference.embeddings import Embedder
 from kerastrain.runs.folder import RunFolder
 from kerastrain.training import loop
 from tests.gpu import stub
+from tests.release.conftest import project  # noqa: F401 (a fixture)
 from tests.workflows.meddling import ROOT, finish
 from tests.workflows.test_distributed import as_flags, tf_configs
 
@@ -145,6 +146,11 @@ def test_a_transformer_is_fine_tuned_from_a_fitted_head(unvalidated, tmp_path, m
         monkeypatch.setattr(Embedder, "of_data", lambda *_, **__: features)
     flags = {"model": "dinov2", "transformer_size": (1, 16, 2, 32), "image_size": 28, "dropout": 0.1}
     assert train(unvalidated, tmp_path, **BRIEF | flags, fit_head=True).step.xla
+
+
+def test_an_export_is_checked_on_the_cpu_where_float32_is_exact(project):  # noqa: F811
+    # The weights were trained elsewhere, so even the stand-in passes unless the check computes on a GPU.
+    assert kerastrain.export("run").check.largest_difference < 1e-5
 
 
 @pytest.mark.two_gpus

@@ -13,7 +13,7 @@ import pytest
 
 import kerastrain
 from kerastrain.config.training import DeviceConfig
-from kerastrain.training.strategy import open_cluster
+from kerastrain.training.strategy import open_cluster, read_tf_config
 from tests.workflows.meddling import ROOT, assert_identical, finish, last_arrays, rows, start
 
 # One shard for two workers, and 15 validation images for two replicas.
@@ -193,3 +193,10 @@ def test_a_bad_tf_config_is_explained(monkeypatch, text, cause):
     monkeypatch.setenv("TF_CONFIG", text)
     with pytest.raises(kerastrain.InputError, match=cause):
         open_cluster(DeviceConfig(strategy="multi_worker"))
+
+
+@pytest.mark.parametrize(("kind", "role"), [("master", "chief"), ("worker", "worker")])
+def test_a_master_is_the_chief(monkeypatch, kind, role):
+    cluster = {"master": ["a:1"], "worker": ["b:1"]}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": kind, "index": 0}}))
+    assert read_tf_config() == (("a:1",), ("b:1",), role, 0)

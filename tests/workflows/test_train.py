@@ -83,6 +83,7 @@ def test_a_moved_run_gives_the_export_that_moved_with_it(copy):
         ("export", "export_dir", {"run_dir": "copy"}),
         ("evaluate", "output", {"run_dir": "copy"}),
         ("predict", "output", {"run_dir": "copy", "input": "copy"}),
+        ("inspect", "output", {"data": "sample"}),
     ],
 )
 def test_an_output_that_cannot_be_written_is_refused_before_any_work(

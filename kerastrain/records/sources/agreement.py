@@ -8,11 +8,14 @@ from pathlib import Path
 from kerastrain.errors import InputError
 from kerastrain.records.sources import folders
 from kerastrain.records.sources.evidence import Evidence, Listing
+from kerastrain.records.sources.finder import SeveralMatches
 from kerastrain.records.sources.folder_names import (
+    are_ids,
     means_no_label,
     plain_spelling,
     stores_files,
 )
+from kerastrain.records.sources.levels import folder_of
 from kerastrain.records.sources.source import Undecided, read_class_list
 from kerastrain.records.sources.table import Table
 from kerastrain.records.sources.table_files import DELIMITED, LISTS
@@ -36,6 +39,12 @@ def folders_give_classes(found: Evidence) -> bool:
         return False
     for one in found.labelled:
         if not _same_classes(pairs[_vocabulary(one.table)], classes):
+            if _outranks_folders(found, classes):
+                found.source.warn(
+                    f"The labels in {one.table.name} were taken, and the folders, such as {min(classes)}, "
+                    "only to store the images. If they are the classes, pass --label_column=none."
+                )
+                return False
             label, folder = min(pairs[_vocabulary(one.table)], key=lambda pair: (pair[0] == pair[1], pair))
             raise Undecided(
                 f"{found.tree.shown} has image folders and {one.table.name}, which labels them otherwise "
@@ -48,6 +57,39 @@ def folders_give_classes(found: Evidence) -> bool:
     for one in found.labelled:
         one.respell(_as_folder_names(found, one, dict(pairs[_vocabulary(one.table)]), classes))
     return True
+
+
+def _outranks_folders(found: Evidence, classes: set[str]) -> bool:
+    """Whether tables plainly label nearly every image, in folders that are numbered and named otherwise."""
+    labels = {image: label for one in found.labelled for image, label in one.labels().items()}
+    alike = sum(
+        plain_spelling(label) == plain_spelling(found.layout.place(image).label or "")
+        for image, label in labels.items()
+    )
+    return (
+        are_ids(classes)
+        and all(one.table.sure or one.table.key is not None for one in found.labelled)
+        and 2 * alike < len(labels)
+        and len(set(labels.values())) != len(classes)
+        and classes <= {found.layout.place(image).label for image in labels}
+    )
+
+
+def require_one_file_for_each_row(found: Evidence) -> None:
+    """Asks for the folder where most rows of a table of labels fit a different file in each of several."""
+    for one in found.labelled if not found.config.image_dir else ():
+        causes = (getattr(entry.item.content, "__cause__", None) for entry in one.entries)
+        torn = [cause.matches for cause in causes if isinstance(cause, SeveralMatches)]
+        if 2 * len(torn) > len(one.entries) and (one.table.sure or len(found.layout.labels()) < 2):
+            depth = len(Path(posixpath.commonpath(torn[0])).parts) + 1
+            homes = dict.fromkeys("/".join(folder_of(name)[:depth]) for name in torn[0][:4])
+            ways = [(f"the images in {home}", {"image_dir": found.tree.root / home}) for home in homes]
+            raise Undecided(
+                f"The rows of {one.table.name} each fit several images that differ: one could be "
+                f"{torn[0][0]} or {torn[0][1]}. Give fuller paths, or --image_dir.",
+                *(() if found.tree.unpacked else ways),
+                ("ignore that table", found.without([one])),
+            )
 
 
 def _tables_stand_alone(found: Evidence) -> bool:

@@ -4,20 +4,20 @@ A file that names the images is used, shown to hold no label or split, or stops 
 """
 
 import collections
-import contextlib
 import fnmatch
 import glob
 import posixpath
 import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
-from kerastrain.records.listing import IMAGE_SUFFIXES, has_image_suffix, head_of
-from kerastrain.records.names import canonical, in_natural_order, split_in, words
-from kerastrain.records.sources import archive, folders, table_files, targets
+from kerastrain.records.listing import has_image_suffix, head_of
+from kerastrain.records.names import canonical, in_natural_order, split_in, split_of_file, words
+from kerastrain.records.sources import archive, folders, keys, table_files, targets
 from kerastrain.records.sources.columns import (
     PATH_NAMES,
     ask_for_label,
@@ -26,7 +26,9 @@ from kerastrain.records.sources.columns import (
     holds_boxes,
     is_named,
     likely_group,
+    named_split,
     possible_labels,
+    require_known_splits,
     take_coded_splits,
     take_given_columns,
     take_sure_labels,
@@ -35,22 +37,21 @@ from kerastrain.records.sources.companions import label_in
 from kerastrain.records.sources.finder import ImageFinder, ImageIndex
 from kerastrain.records.sources.folder_names import stores_files
 from kerastrain.records.sources.header import open_table, regrouped
+from kerastrain.records.sources.mentions import (
+    FILE_NAME,
+    is_packed_table,
+    is_plain_list,
+    mentions_images,
+    named_as_something_else,
+    sounds_like_class_list,
+    sounds_like_labels,
+)
 from kerastrain.records.sources.nested import NOT_DONE, Row
 from kerastrain.records.sources.source import Source, Tree, Undecided, some
 from kerastrain.records.sources.table import Table, cell
 from kerastrain.records.sources.table_files import NoImagesNamed, Rows
 
-_NOT_LABELS = re.compile(
-    r"submission|licen[cs]e|readme|credit|attribution|prediction|exclude|duplicates|audit|relabel|checksum"
-    r"|(md5|sha\d+)(sums?)?\b|\.(md|markdown|rst|html?|pdf|docx?|py|ipynb|sh|m|log|ini|db|cache|flags)$",
-    re.IGNORECASE,
-)
-_CLASS_LIST = re.compile(
-    r"classes|(class|label|category).?(names|list|index)|(class|label|category).*map|categories|synset|wnids"
-    r"|^words\."
-)
 _MEASUREMENTS = re.compile("box|landmark|keypoint|caption|sizes|photographer")
-_FILE_NAME = re.compile(rf"[\w.()+-]{{1,200}}(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 ONE_FOR_EACH = "one for each image, as boxes and captions are"
 _MOST_TABLES = 200  # of one kind in one folder; more are there for each image
 
@@ -66,26 +67,14 @@ def chosen(name: str, config: SourceConfig) -> bool:
     return not config.tables or any(fnmatch.fnmatchcase(s, p) for s in spellings for p in config.tables)
 
 
-def named_split(table: Table) -> str | None:
-    """The split in the table's own name, as in `trainlist01.txt`, `train_val.txt` or a sheet called Test."""
-    name = re.split("[/#]", table.name)[-1]
-    splits = {split_in(re.sub("(list|labels?|images|files|ids)$", "", word)) for word in words(name)} - {None}
-    return "train" if splits == {"train", "validation"} else splits.pop() if len(splits) == 1 else None
-
-
 class Annotations:
     """The tables that give labels, splits or groups, and the other files by why they were ignored."""
 
     def __init__(
         self, tree: Tree, images: list[str], layout: folders.Layout, config: SourceConfig, source: Source
     ) -> None:
-        self._tree, self._images, self._layout, self._config, self._source = (
-            tree,
-            images,
-            layout,
-            config,
-            source,
-        )
+        self._tree, self._images, self._layout = tree, images, layout
+        self._config, self._source = config, source
         self._index = ImageIndex.for_tables(tree, images, config)
         self._classes = {name for name in layout.labels() if not stores_files(name, alone=True)}
         self.ignored: dict[str, list[str]] = collections.defaultdict(list)
@@ -94,10 +83,10 @@ class Annotations:
         self._unreadable: list[str] = []
         for name in self._files_to_open():
             self._open(name)
-        ids = self._join_by_id()
+        self._join_unrelated()
         self.ignored["naming no image"] += self._unrelated
         self._require_given_columns()
-        self._choose_labels(ids)
+        self._choose_labels()
         self._drop_silent_tables()
         if self._unreadable:
             raise Undecided(self._unreadable[0], ("ignore that file", {"tables": patterns(self.tables)}))
@@ -107,7 +96,7 @@ class Annotations:
             return self._tree.names
         kinds = collections.defaultdict(list)
         for name in self._tree.others:
-            if _NOT_LABELS.search(posixpath.basename(name)) and not (
+            if named_as_something_else(self._tree.root, name) and not (
                 self._config.tables and chosen(name, self._config)
             ):
                 self.ignored["no labels, by the name"].append(name)
@@ -162,7 +151,7 @@ class Annotations:
             self.ignored["not in --tables"].append(file)
             return
         try:
-            if single or file.lower().endswith(table_files.SUFFIXES):
+            if single or file.lower().endswith(table_files.SUFFIXES) or is_plain_list(path):
                 guesses: list[str] = []
                 before = len(self.tables)
                 for sheet, readings in table_files.sheets(
@@ -174,14 +163,21 @@ class Annotations:
                     self._source.warnings += guesses
                 if single and not self.tables:
                     open_table(file, [], self._finder(file), self._config)
-                if len(self.tables) > before or not self._mentions_images(path):
+                if len(self.tables) > before or not mentions_images(path, self._index):
                     return
                 cause = "we find no column of them"
             elif (
-                archive.is_archive(path)
-                or path.suffix.lower() in (".npz", ".npy", ".rec")
+                is_packed_table(file)
+                and not path.with_suffix("").exists()
+                and mentions_images(path, self._index)
+            ):
+                cause = "it is packed. Unpack it"
+            elif (
+                is_packed_table(file)
+                or archive.is_archive(path)
+                or path.suffix.lower() in (".npz", ".rec")
                 or "tfrec" in file
-                or not self._mentions_images(path)
+                or not mentions_images(path, self._index)
             ):
                 self.ignored["not images"].append(file)
                 return
@@ -193,7 +189,7 @@ class Annotations:
             if single:
                 raise InputError(f"{self._tree.shown}: {error}") from error
             if isinstance(error, NoImagesNamed) or not (
-                self._mentions_images(path) or _sounds_like_labels(file)
+                mentions_images(path, self._index) or sounds_like_labels(file)
             ):
                 self.ignored["unreadable, and naming no image"].append(file)
                 return
@@ -215,17 +211,17 @@ class Annotations:
         cells = [cell(row, table.path) for row in table.sample]
         announced = self._tree.single or named_split(table) or is_named(table.title(table.path), PATH_NAMES)
         repeats = any(len(table.values(column)) < len(table.rows) for column in table.unused())
-        announced = announced or (repeats and _sounds_like_labels(name))
+        announced = announced or (repeats and sounds_like_labels(name))
         # Numbers in a log or a class list may happen to be the names of some images.
         by_chance = (
             not any(map(has_image_suffix, cells))
             and not announced
             and (
-                _CLASS_LIST.search(posixpath.basename(name).lower())
+                sounds_like_class_list(name)
                 or (all(map(str.isdigit, cells)) and 2 * len(table.rows) < len(self._images))
             )
         )
-        elsewhere = not announced and not _sounds_like_labels(name) and not self._found(table)
+        elsewhere = not announced and not sounds_like_labels(name) and not self._found(table)
         in_image_order = (
             table.width == 1 and all(map(str.isdigit, cells)) and 2 * len(set(cells)) <= len(cells)
         )
@@ -234,48 +230,34 @@ class Annotations:
         else:
             self.tables.append(table)
 
-    def _mentions_images(self, path: Path) -> bool:
-        text = head_of(path, 1 << 16).decode(errors="ignore").replace("\0", "")
-        return sum(map(self._index.has, set(_FILE_NAME.findall(text)))) > 1
-
     def _found(self, table: Table) -> list[Path]:
         """The images of a sample of the table's rows."""
         paths = (table.finder.find(cell(row, table.path), named_split(table)) for row in table.sample)
         return [path for path in paths if isinstance(path, Path)]
 
-    def _join_by_id(self) -> dict[str, int]:
-        """Opens tables that know the images only by ids from another table. Returns that table's column."""
-        ids = {}
-        for index in list(self.tables) if self._unrelated else ():
-            columns = [c for c in index.unused() if not index.header or words(index.title(c))[-1:] == ["id"]]
-            column = next((c for c in columns if len(index.values(c)) == len(index.rows)), None)
-            if column is None:
-                continue
-            paths = {cell(row, column): cell(row, index.path) for row in index.rows}
-            for name, readings in list(self._unrelated.items()):
-                if _CLASS_LIST.search(posixpath.basename(name).lower()):
-                    continue
-                with contextlib.suppress(InputError):
-                    finder = replace(index.finder, ids=paths)
-                    first = [
-                        cells[:1]
-                        for _, cells in zip(range(50), (r.cells for r in readings[-1]()), strict=False)
-                    ]
-                    if len({tuple(cells) for cells in first}) < len(first) / 2:
-                        continue  # many rows for each image, such as its parts or attributes
-                    table = open_table(
-                        name,
-                        readings,
-                        finder,
-                        replace(self._config, path_column=None if index.header else "1"),
-                    )
-                    named = table.values(table.path)
-                    covers = named_split(table) or 2 * len(named & set(paths)) >= len(paths)
-                    if covers and 10 * len(named - set(paths)) <= len(named):
-                        self.tables.append(regrouped(table))
-                        ids[index.name] = column
-                        del self._unrelated[name]
-        return ids
+    def _join_unrelated(self) -> None:
+        """Opens the tables that name no image, but know them by an id or by a part of their paths."""
+        waiting = [name for name in self._unrelated if not sounds_like_class_list(name)]
+
+        def join(opened: Callable[[str, list[Rows]], Table | None]) -> bool:
+            tables = [table for name in waiting if (table := opened(name, self._unrelated[name]))]
+            # Ids that fit only a few of the images do so by chance.
+            tables = [
+                t for t in tables if named_split(t) or t.key is None or 2 * len(t.rows) >= len(self._images)
+            ]
+            for table in tables:
+                waiting.remove(table.name)
+                del self._unrelated[table.name]
+            self.tables += tables
+            return bool(tables)
+
+        for index in list(self.tables) if waiting else ():
+            index.key = keys.id_column(index)
+            if index.key is None or not join(partial(keys.joined_by_id, index=index, config=self._config)):
+                index.key = None
+        if waiting and not any(table.unused() for table in self.tables):
+            for known, of_folders in keys.kinds_of_key(self._images):
+                join(partial(keys.joined_by_key, keys=known, finder=self._finder("*"), of_folders=of_folders))
 
     def _require_given_columns(self) -> None:
         for flag in ("path_column", "label_column", "split_column", "group_column"):
@@ -300,12 +282,13 @@ class Annotations:
         label = self._layout.place(path.relative_to(self._tree.root).as_posix()).label if inside else None
         return label if label in self._classes else None
 
-    def _choose_labels(self, ids: dict[str, int]) -> None:
+    def _choose_labels(self) -> None:
         config = self._config
         for table in self.tables:
             take_given_columns(table, config)
-            if not config.split_column:
-                take_coded_splits(table)
+            if config.split_column != "none":
+                take_coded_splits(table, given=bool(config.split_column))
+            require_known_splits(table)
         if config.label_column == "none" or config.label_pattern or config.takes_folders_as_they_are:
             for table in self.tables:
                 table.labels = []
@@ -314,17 +297,22 @@ class Annotations:
         given = self._covered_by([table for table in self.tables if table.labels and config.label_column])
         for table in self.tables:
             if not table.labels and not given(table):
-                columns = [column for column in table.unused() if column != ids.get(table.name)]
-                table.labels = targets.columns_for(config.task, table, columns, self._source)
+                table.labels = targets.columns_for(config.task, table, table.unused(), self._source)
                 table.sure = bool(table.labels)
                 take_sure_labels(table, self._folder_class, self._classes)
         sure = [table for table in self.tables if table.sure]
         passed_over = {table.title(column) for table in sure for column in table.unused()} - {""}
+        names = {v for t in sure for c in t.labels for v in t.values(c) if not v[-1].isdigit()}
+
+        def may_be_label(table: Table, column: int) -> bool:
+            """The `site` in test.csv is none if it shares no value with the `label` in train.csv."""
+            values, title = table.values(column), table.title(column)
+            other = names and title and names.isdisjoint(values) and not any(v[-1].isdigit() for v in values)
+            return not other and title not in passed_over
+
         covered = self._covered_by(sure)
         unsure = {
-            table: [
-                c for c in table.unused() if c != ids.get(table.name) and table.title(c) not in passed_over
-            ]
+            table: [column for column in table.unused() if may_be_label(table, column)]
             for table in self.tables
             if not table.sure and not covered(table)
         }
@@ -353,6 +341,8 @@ class Annotations:
 
     def _only_label(self, table: Table, possible: list[int]) -> list[int]:
         """The one column that could be the label, or those of plain tags or numbers. Otherwise it asks."""
+        naming = [c for c in possible if all(FILE_NAME.search(cell(row, c)) for row in table.sample)]
+        possible = [column for column in possible if column not in naming]
         if possible and len(self._classes) > 1 and any(map(self._folder_class, self._found(table))):
             # Beside class folders, only values that repeat can be a rival set of classes.
             possible = [c for c in possible if 1 < len(table.values(c)) <= 0.8 * len(table.rows)]
@@ -370,10 +360,12 @@ class Annotations:
         silent = [
             table
             for table in self.tables
-            if not (table.labels or named_split(table) or table.split is not None or table.group is not None)
+            if not (
+                table.labels or self.split_of(table) or table.split is not None or table.group is not None
+            )
         ]
         lists = [table for table in silent if not table.unused() and len(table.rows) < len(self._images)]
-        titles = [canonical(posixpath.splitext(posixpath.basename(table.name))[0]) for table in lists]
+        titles = [canonical(t.name.partition("#")[2] or Path(t.name).stem) for t in lists]
         by_class = len(lists) > 1 and len({tuple(words(title)) for title in titles}) == len(titles)
         by_class = by_class and not self._config.takes_folders_as_they_are
         if set(titles) <= self._classes or (by_class and len(self._classes) < 2 and silent == self.tables):
@@ -385,7 +377,7 @@ class Annotations:
             self.tables.remove(table)
             if all(table.name != other.name for other in self.tables):
                 self.ignored["no label or split"].append(table.name)
-            self.point_out_group(table)
+            self._point_out_group(table)
         if lists and not self._tree.single:
             raise Undecided(
                 f"{some(table.name for table in lists)} list(s) some of the images, without saying what for. "
@@ -404,16 +396,14 @@ class Annotations:
                 ("each image's folder is its class", folders.INNERMOST),
             )
         for table in self.tables:
-            self.point_out_group(table)
+            self._point_out_group(table)
 
-    def point_out_group(self, table: Table) -> None:
+    def split_of(self, table: Table) -> str | None:
+        """The split of all its rows. Its folder counts only where the images' own folders say nothing."""
+        folder = "" if self._layout.has_splits else posixpath.dirname(table.name)
+        return named_split(table) or split_of_file(folder)
+
+    def _point_out_group(self, table: Table) -> None:
         said = any("--group_column" in warning for warning in self._source.warnings)
         if not (said or self._config.group_column) and (column := likely_group(table)) is not None:
             self._source.warn(group_advice(table, column))
-
-
-def _sounds_like_labels(name: str) -> bool:
-    return bool(
-        re.search("label|annot|truth|solution", posixpath.basename(name).lower())
-        or split_in(posixpath.basename(name))
-    )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.records.names import split_in, words
-from kerastrain.records.sources.source import Undecided
+from kerastrain.records.sources.source import Undecided, some
 from kerastrain.records.sources.table import NO, YES, Table, cell
 
 # Column names are matched whole, without digits, spaces or punctuation.
@@ -16,9 +16,18 @@ PATH_NAMES = re.compile(
 )
 LABEL_NAMES = re.compile(r"(label|class|category|target|breed|species|diagnosis|y)(s|es|name|id|index|idx)?")
 LIKELY_LABEL_NAMES = re.compile(
-    r"dx|cls|choice|grade|level|tags?|predictionstring|.*(label|class|category)(s|es|name|id)?"
+    r"dx|diagnostic|cls|choice|grade|level|tags?|predictionstring|.*(label|class|category)(s|es|name|id)?"
 )
 _SPLIT_NAMES = re.compile(r"(data)?(split|set|subset|partition|usage|phase)")
+HELD_OUT = re.compile("h[eo]ld.?out", re.IGNORECASE)
+_SHORT_SPLITS = {
+    "tr": "train",
+    "va": "validation",
+    "vl": "validation",
+    "te": "test",
+    "ts": "test",
+    "tst": "test",
+}
 GROUP_NAMES = re.compile(
     r"(group|patient|subject|person|participant|animal|individual|lesion|part|piece|specimen|sample|slide"
     r"|case|study|series|scan|video|clip|sequence|session|scene|plant|product|lot|batch|serial)(id|uid|no|nr"
@@ -32,6 +41,23 @@ _REMARK_NAMES = re.compile(
     r".*(url|link|licen[cs]e|author|photographer|credit|owner|annotator|annotationid|caption|description"
     r"|comment|date|time|timestamp|createdat|updatedat|hash|checksum)|md|sha|format|source"
 )
+
+
+def named_split(table: Table) -> str | None:
+    """The split in the table's own name, as in `trainlist01.txt`, `train_val.txt` or a sheet called Test."""
+    name = re.split("[/#]", table.name)[-1]
+    splits = {split_in(re.sub("(list|labels?|images|files|ids)$", "", word)) for word in words(name)} - {None}
+    if not splits and HELD_OUT.search(name):
+        return "test"
+    return "train" if splits == {"train", "validation"} else splits.pop() if len(splits) == 1 else None
+
+
+def is_remark(title: str, values: set[str]) -> bool:
+    """Whether a column is a box, a measurement, a credit or a numbered group, and so no label."""
+    title = "".join(words(title))
+    numbered = all(any(map(str.isdigit, value)) for value in values)
+    measured = numbered and (_MEASURE_NAMES.fullmatch(title) or GROUP_NAMES.fullmatch(title))
+    return bool(measured or _REMARK_NAMES.fullmatch(title))
 
 
 def is_named(title: str, names: re.Pattern[str]) -> bool:
@@ -53,25 +79,53 @@ def take_given_columns(table: Table, config: SourceConfig) -> None:
         table.split = next((c for c in columns if _holds_splits(table, c)), None)
 
 
-def take_coded_splits(table: Table) -> None:
+def take_coded_splits(table: Table, *, given: bool) -> None:
     """Reads splits that are not spelt out beside a label: `is_valid`, CUB's 0 and 1, CelebA's 0, 1, 2."""
-    columns = table.unused() if table.split is None else [table.split]
+    columns = [table.split] if table.split is not None else [] if given else table.unused()
     has_label = bool(table.labels or named_labels(table, table.unused()))
     for column in columns:
         values = {value.lower() for value in table.values(column)}
         title = words(table.title(column) or (table.name.rpartition("/")[2] if len(columns) == 1 else ""))
         marked = [split for word in title if (split := split_in(word))]
         # In a table with a column for each class, `train` may be one of them.
-        is_flag = title[:1] == ["is"] or "split" in title or (has_label and len(title) == 1)
+        is_flag = (
+            title[:1] in (["is"], ["in"], ["for"]) or "split" in title or (has_label and len(title) == 1)
+        )
         if marked and is_flag and values <= {*YES, *NO}:
             other = "train" if marked[0] != "train" else "validation" if "validation" in marked else "test"
             table.split_codes = dict.fromkeys(YES, marked[0]) | dict.fromkeys(NO, other)
         elif "partition" in title and values == {"0", "1", "2"}:
             table.split_codes = {"0": "train", "1": "validation", "2": "test"}
+        elif codes := _spelt_splits(table, column, values):
+            table.split_codes = codes
         elif not (_holds_splits(table, column) and len(set(map(split_in, values))) > 1):
             continue
         table.split = column
         return
+
+
+def _spelt_splits(table: Table, column: int, values: set[str]) -> dict[str, str]:
+    """The meaning of `tr`, `te` and `holdout`, where the column holds training and other splits only."""
+    codes = {
+        value: split
+        for value in (values if len(values) < 5 else ())
+        if (split := split_in(value) or _SHORT_SPLITS.get(value) or (HELD_OUT.match(value) and "test"))
+    }
+    only_splits = len(codes) == len(values) > 1 and "train" in codes.values()
+    return codes if only_splits and not is_named(table.title(column), LABEL_NAMES) else {}
+
+
+def require_known_splits(table: Table) -> None:
+    """A few stray cells are reported with their rows. A column of unknown words or codes is one fault."""
+    if table.split is not None and not table.split_codes:
+        values = table.values(table.split)
+        if values and not any(map(split_in, values)):
+            raise Undecided(
+                f"{table.name}: the column {table.flag_value(table.split)} holds {some(sorted(values))}, and "
+                "we cannot tell which split each is. Write train, validation or test there, or see "
+                "--split_column.",
+                ("ignore that column", {"split_column": "none"}),
+            )
 
 
 def _holds_splits(table: Table, column: int) -> bool:
@@ -104,7 +158,10 @@ def take_sure_labels(table: Table, folder_class: Callable[[Path], str | None], c
         known = [
             (row, name) for row, path in found if isinstance(path, Path) and (name := folder_class(path))
         ]
-        candidates = named or possible_labels(table, columns)
+        # Where the folders are patients, their ages would agree with them too.
+        groups = (c for c in range(table.width) if is_named(table.title(c), GROUP_NAMES))
+        of_groups = any(all(cell(row, c) == name for row, name in known) for c in groups)
+        candidates = named or ([] if known and of_groups else possible_labels(table, columns))
         fitting = [c for c in candidates if table.values(c) <= classes] or [
             c for c in candidates if _agree([(cell(row, c), name) for row, name in known])
         ]
@@ -124,18 +181,12 @@ def take_sure_labels(table: Table, folder_class: Callable[[Path], str | None], c
 
 
 def possible_labels(table: Table, columns: list[int]) -> list[int]:
-    """The columns that are no box, measurement, credit or numbered group."""
-
-    def is_something_else(column: int) -> bool:
-        title = "".join(words(table.title(column)))
-        numbered = all(any(map(str.isdigit, value)) for value in table.values(column))
-        measured = numbered and (_MEASURE_NAMES.fullmatch(title) or GROUP_NAMES.fullmatch(title))
-        return bool(measured or _REMARK_NAMES.fullmatch(title) or counts_rows(table, column))
-
     if holds_boxes(table, columns):
         return []
-    named = named_labels(table, [column for column in columns if not is_something_else(column)])
-    possible = named or [column for column in columns if not is_something_else(column)]
+    columns = [
+        c for c in columns if not (is_remark(table.title(c), table.values(c)) or counts_rows(table, c))
+    ]
+    possible = named_labels(table, columns) or columns
     return [column for column in possible if len(table.values(column)) > 1] or possible
 
 
@@ -144,22 +195,24 @@ def ask_for_label(table: Table, columns: list[int], *others: tuple[str, dict[str
         f"{table.name}: the label could be in column {table.listed(columns)}. Choose with --label_column.",
         *(
             (f"classes such as {min(table.values(c))!r}", {"label_column": table.flag_value(c)})
-            for c in columns[:4]
+            for c in columns[:6]
         ),
         *others,
     )
 
 
 def likely_group(table: Table) -> int | None:
-    named = (column for column in table.unused() if is_named(table.title(column), GROUP_NAMES))
+    named = [column for column in table.unused() if is_named(table.title(column), GROUP_NAMES)]
+    named += [] if table.key is None else [table.key]
     return next((column for column in named if 1 < len(table.values(column)) < len(table.rows)), None)
 
 
 def group_advice(table: Table, column: int) -> str:
-    flag = shlex.quote(f"--group_column={table.title(column)}")
+    flag = shlex.quote(f"--group_column={table.flag_value(column)}")
     return (
-        f"The column {table.title(column)} of {table.name} looks like a group: {len(table.rows):,} images "
-        f"share {len(table.values(column)):,} values. To keep each group in one split, pass {flag}."
+        f"The column {table.flag_value(column)} of {table.name} looks like a group: "
+        f"{len(table.rows):,} images share {len(table.values(column)):,} values. To keep each group in one "
+        f"split, pass {flag}."
     )
 
 

@@ -1,15 +1,14 @@
 """What a source's folders and tables say of its images, and what has been settled from that so far."""
 
-import posixpath
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kerastrain.config.data import SourceConfig
-from kerastrain.records.names import split_in, split_of_file
+from kerastrain.records.names import split_in
 from kerastrain.records.sources import folders
-from kerastrain.records.sources.annotations import Annotations, named_split, patterns
+from kerastrain.records.sources.annotations import Annotations, patterns
 from kerastrain.records.sources.folders import Layout
 from kerastrain.records.sources.masks import find_masks
 from kerastrain.records.sources.source import Source, Tree
@@ -59,7 +58,7 @@ class Evidence:
             self.layout = Layout({})
         else:
             self.layout = folders.best_reading(self.images, tree.shown)
-        annotations = Annotations(tree, self.images, self.layout, config, self.source)
+        self._annotations = annotations = Annotations(tree, self.images, self.layout, config, self.source)
         self.ignored = annotations.ignored  # the files, by the reason
         self.ignored["masks of the images"] += sorted(masks)
         self.listings = [self.listing(table) for table in annotations.tables]
@@ -72,9 +71,7 @@ class Evidence:
         self.path_splits = ""  # the part of the images' paths that gave their splits
 
     def listing(self, table: Table) -> Listing:
-        # A folder's name counts for a table only where the images' own folders say nothing.
-        by_folder = None if self.layout.has_splits else split_of_file(posixpath.dirname(table.name))
-        one = Listing(table, list(table.entries(self.tree.root, named_split(table) or by_folder)))
+        one = Listing(table, list(table.entries(self.tree.root, self._annotations.split_of(table))))
         if table.labels and (
             boxed := {m[0]: m[1] for m in map(_WITH_BOXES.fullmatch, table.values(table.labels[0])) if m}
         ):

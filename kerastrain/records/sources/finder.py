@@ -52,6 +52,10 @@ class ImageIndex:
         return {posixpath.dirname(name) for names in self._by_name.values() for name in names}
 
     @cached_property
+    def suffixes(self) -> set[str]:
+        return {posixpath.splitext(names[0])[1].lower() for names in self._by_name.values()}
+
+    @cached_property
     def top(self) -> str:
         return posixpath.commonpath(list(self.folders))
 
@@ -130,7 +134,7 @@ class ImageFinder:
 
     def find(self, cell: str, split: str | None = None) -> Path | InputError:
         name = self.ids.get(cell, cell).replace("\\", "/")
-        if self.index.is_whole and "/" not in name and not self.index.has(name):
+        if self.index.is_whole and "/" not in name and not (self.index.has(name) or self._converted(name)):
             return InputError("the file is missing")
         for base in self.bases:
             path = os.path.normpath(os.path.join(base, name))  # noqa: PTH118
@@ -139,7 +143,7 @@ class ImageFinder:
                 return Path(path)
         matches = self.index.matches(name)
         if self.moved and not matches:
-            matches = self._as_uploaded(name) or self._under_other_folders(name)
+            matches = self._as_uploaded(name) or self._under_other_folders(name) or self._converted(name)
         if len(matches) > 1:  # train/1.png and test/1.png
             matches = [
                 match for match in matches if split_of_file(posixpath.dirname(match)) == (split or "train")
@@ -167,6 +171,12 @@ class ImageFinder:
         base = posixpath.basename(path)
         spellings = (path, base, re.sub("^[0-9a-f]{8}-", "", base))
         return next(filter(None, map(self.index.matches, spellings)), [])
+
+    def _converted(self, name: str) -> list[str]:
+        """A table may still name the DICOM files when no image has that suffix any more."""
+        stem, suffix = posixpath.splitext(name)
+        gone = self.moved and has_image_suffix(name) and suffix.lower() not in self.index.suffixes
+        return self.index.matches(stem) if gone else []
 
     def _under_other_folders(self, name: str) -> list[str]:
         """Drops a path's first folders while they are unknown here, so never its class or its split."""

@@ -7,11 +7,14 @@ from kerastrain.records.names import split_in, words
 
 _IMAGES = r"(jpe?g|png|raw|all|full|original|resized)? ?(images?|imgs?)|data|dataset|files|uploads?|media"
 _PART = r"part|batch|chunk|shard|fold|set|subset|vol|volume|disk|archive|folder|dir"
-_VAGUE = r"photos?|pictures?|pics|frames|jpe?g|png|raw|all|samples?|input|dummy|temp|tmp|pred|predict|new|x|"
+_VAGUE = (
+    r"photos?|pic(ture)?s?|frames|jpe?g|png|raw|all|samples?|input|dummy|te?mp|pred(ict)?|infer(ence)?|new|x|"
+)
 _SUBJECT = r"patient|subject|case|study|session|scan|video|clip|visit|slide|cam|camera"
+_LABELLED = "(label|tag|annotat)(e|l?ed|ged|l?ing|s)?"
 _NO_LABEL = re.compile(
-    r"(no|without|not) ?(label|class|tag|category)(l?ed|s)?( .*)?|un(labell?ed|tagged|sorted|annotated"
-    r"|assigned)( .*)?"
+    rf"((no|without|not|missing) ?({_LABELLED}|class(es|ed)?|category)|un(labell?ed|tagged|sorted|annotated"
+    rf"|assigned)|(to|to be|needs?) ?{_LABELLED})( .*)?"
 )
 UNKNOWN = re.compile("unknown|unclassified|uncategori[sz]ed|undefined")
 
@@ -36,7 +39,7 @@ def says_unlabelled(name: str) -> bool:
 
 
 def is_placeholder(name: str) -> bool:
-    return says_unlabelled(name) or bool(UNKNOWN.fullmatch(name.lower()))
+    return says_unlabelled(name) or bool(UNKNOWN.fullmatch(name.lower().strip("_")))
 
 
 def means_no_label(label: str) -> bool:

@@ -29,7 +29,7 @@ from kerastrain.records.sources.levels import (
 )
 from kerastrain.records.sources.source import Item, Source, Tree, Undecided, some
 
-AS_THEY_ARE = {"format": "folders"}
+AS_THEY_ARE: dict[str, object] = {"format": "folders"}
 INNERMOST = {"label_pattern": "([^/]+)/[^/]+$"}
 
 
@@ -277,6 +277,11 @@ def _doubt_vocabulary(layout: Layout, shown: str) -> None:
     training = layout.labels("train")
     for split in ("validation", "test"):
         names = layout.labels(split)
+        if len(names) == 1 and len(training) > 2:
+            layout.warnings.append(
+                f"All {split} images lie in the folder of one class, {min(names)}. If they have no label, "
+                "rename it to unlabelled."
+            )
         if len(names) > 1 < len(training) and names.isdisjoint(training):
             difference = (
                 f"The {split} folders of {shown} ({some(sorted(names))}) share no class with the training "

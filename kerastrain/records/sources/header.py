@@ -9,6 +9,7 @@ from pathlib import Path
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records.listing import has_image_suffix
+from kerastrain.records.names import split_in
 from kerastrain.records.sources.columns import LABEL_NAMES, PATH_NAMES, is_named
 from kerastrain.records.sources.finder import ImageFinder, SeveralMatches
 from kerastrain.records.sources.nested import Row
@@ -28,6 +29,10 @@ def open_table(name: str, readings: Iterable[Rows], finder: ImageFinder, config:
     header, rows = _take_header(list(reading()), best[0], finder, config)
     rows = [row for row in rows if row.cells != header and not _is_comment(row, best[0], finder)]
     table = Table(name, header, rows, finder)
+    sides = [column for column in range(len(scores)) if scores[column][0] and split_in(table.title(column))]
+    if len(sides) > 1 and not (config.path_column or config.as_released):  # a column for each split
+        rows = [Row(row.line, [cell(row, c), header[c]]) for c in sides for row in rows if cell(row, c)]
+        return Table(name, ["path", "split"], rows, finder)
     if (given := table.column(config.path_column)) is not None:
         return replace(table, path=given)
     # Columns tie when they name the same files, or when row numbers happen to be ids too.

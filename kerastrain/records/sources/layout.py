@@ -24,6 +24,7 @@ from kerastrain.records.sources.table import finish_labels
 
 def read(tree: Tree, config: SourceConfig) -> Source:
     found = Evidence(tree, config)
+    agreement.require_one_file_for_each_row(found)
     found.by_folders = agreement.folders_give_classes(found)
     if found.labelled and not found.by_folders:
         _choose_task(found)
@@ -60,14 +61,8 @@ def _choose_task(found: Evidence) -> None:
 def _assemble(found: Evidence) -> None:
     source, tree = found.source, found.tree
     groups = {e.image: e.item.group for one in found.listings for e in one.entries if e.item.group}
-    placed = (
-        _by_folder(found)
-        if found.by_folders
-        else _by_pattern(found)
-        if found.config.label_pattern
-        else _by_table(found)
-    )
-    placed = _in_listed_splits(found, placed)
+    place = _by_folder if found.by_folders else _by_pattern if found.config.label_pattern else _by_table
+    placed = _in_listed_splits(found, place(found))
     items = [
         replace(
             item,
@@ -204,7 +199,15 @@ def _in_listed_splits(found: Evidence, placed: list[tuple[str, Item]]) -> list[t
         return placed
     with_splits = [one for one in found.listings if any(entry.image in found.splits for entry in one.entries)]
     places = {posixpath.dirname(one.table.name) for one in with_splits}
-    apart = {one for one in found.labelled if posixpath.dirname(one.table.name) not in places}
+    # A table of other images than those listed, such as extra.csv, adds to the training images.
+    apart = {
+        one
+        for one in found.labelled
+        if posixpath.dirname(one.table.name) not in places or found.splits.keys().isdisjoint(one.labels())
+    }
+    for one in found.labelled:
+        if one in apart and not any(i in found.splits or found.layout.place(i).split for i in one.labels()):
+            found.source.warn(f"{one.table.name} names no split, so its images are taken for training.")
     kept: list[tuple[str, Item]] = []
     dropped: list[tuple[str, Item]] = []
     for image, item in placed:

@@ -27,15 +27,15 @@ def json_readings(text: str) -> list[list[Row]]:
     except (ValueError, RecursionError) as error:
         if not re.match(r"\s*\{.*\}\s*\n", text):
             raise InputError(f"it is not valid JSON ({error}). Save or export it again.") from error
-    records = []
+    records: dict[int, Any] = {}
     for number, line in enumerate(text.split("\n"), 1):
         try:
-            records += [(number, flattened(parse(line)))] if line.strip() else []
+            records |= {number: parse(line)} if line.strip() else {}
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"line {number} is not JSON ({error}). Write one object on each line."
             ) from error
-    return [as_rows(records)]
+    return [as_rows(zip(records, map(flattened, _as_tasks(list(records.values()))), strict=True))]
 
 
 def _arrangements(value: Any) -> Iterator[list[dict[str, str]]]:
@@ -45,11 +45,15 @@ def _arrangements(value: Any) -> Iterator[list[dict[str, str]]]:
         if {"images", "annotations"} <= set(lists) and isinstance(lists["images"][0], dict):
             yield _coco(value)
             return
+        if isinstance(value.get("labels"), dict) and "classes" in lists:
+            names = {str(number): as_text(name) for number, name in enumerate(lists["classes"])}
+            labels = {name: as_text(label) for name, label in value["labels"].items()}
+            yield [{"id": name, "label": names.get(label, label)} for name, label in labels.items()]
         if not lists:
             yield [flattened(value)]
         elif len(lists) > 1 and len(set(map(len, lists.values()))) == 1:
             yield [flattened(dict(zip(lists, row, strict=True))) for row in zip(*lists.values(), strict=True)]
-    yield list(_records(value, "key"))
+    yield list(_records(_as_tasks(value) if isinstance(value, list) else value, "key"))
 
 
 def _records(value: Any, column: str) -> Iterator[dict[str, str]]:
@@ -76,11 +80,6 @@ def flattened(value: Any, prefix: str = "") -> dict[str, str]:
         value = {f"column {number}": cell for number, cell in enumerate(value, 1)}
     if not isinstance(value, dict):
         return {prefix.removesuffix(".") or "value": as_text(value)}
-    if isinstance(value.get("data"), dict) and isinstance(value.get("annotations"), list):
-        done = [
-            note for note in value["annotations"] if isinstance(note, dict) and not note.get("was_cancelled")
-        ]
-        value = {**value["data"], "label": _choices(done) if done else NOT_DONE}
     return {
         name: cell
         for key, child in value.items()
@@ -88,13 +87,42 @@ def flattened(value: Any, prefix: str = "") -> dict[str, str]:
     }
 
 
-def _choices(annotations: list[Any]) -> list[str] | None:
-    """Label Studio's classes for an image: those of most annotators, and none if they are evenly split."""
-    votes = collections.Counter(
-        tuple(c for result in a.get("result") or () for c in result.get("value", {}).get("choices", ()))
-        for a in annotations
-    )
-    del votes[()]
+def _as_tasks(values: list[Any]) -> list[Any]:
+    """Gives Label Studio's tasks a column for each question. Anything else stays as it is."""
+    if not all(isinstance(value, dict) and isinstance(value.get("data"), dict) for value in values):
+        return values
+    notes = [value.get("annotations", value.get("completions")) for value in values]
+    if not all(isinstance(listed, list) for listed in notes):
+        return values
+    done = [
+        [_answers(a) for a in listed if isinstance(a, dict) and not a.get("was_cancelled")]
+        for listed in notes
+    ]
+    questions = list(dict.fromkeys(question for answers in done for one in answers for question in one))
+    titles = {q: q for q in questions} if len(questions) > 1 else {"".join(questions): "label"}
+    return [
+        value["data"] | {title: _vote(answers, q) if answers else NOT_DONE for q, title in titles.items()}
+        for value, answers in zip(values, done, strict=True)
+    ]
+
+
+def _answers(annotation: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    """One annotator's classes for each question: its choices, a taxonomy's leaves, or else its regions'."""
+    chosen: dict[str, set[str]] = collections.defaultdict(set)
+    drawn: dict[str, set[str]] = collections.defaultdict(set)
+    for result in annotation.get("result") or ():
+        given = result.get("value") if isinstance(result, dict) else None
+        for kind, picks in given.items() if isinstance(given, dict) else ():
+            if isinstance(picks, list) and (kind in ("choices", "taxonomy") or kind.endswith("labels")):
+                names = (as_text(pick[-1] if isinstance(pick, list) and pick else pick) for pick in picks)
+                answers = drawn if kind.endswith("labels") else chosen
+                answers[str(result.get("from_name", kind))].update(names)
+    return {question: tuple(sorted(names)) for question, names in (chosen or drawn).items()}
+
+
+def _vote(answers: list[dict[str, tuple[str, ...]]], question: str) -> list[str] | None:
+    """The classes that most annotators gave, and none if they are evenly split."""
+    votes = collections.Counter(answer[question] for answer in answers if answer.get(question))
     ranked = [*votes.most_common(2), ((), 0), ((), 0)]
     return list(ranked[0][0]) if ranked[0][1] > ranked[1][1] else None
 

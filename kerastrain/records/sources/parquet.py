@@ -15,6 +15,7 @@ from kerastrain.records.names import canonical, in_natural_order, split_in, spli
 from kerastrain.records.sources.annotations import chosen
 from kerastrain.records.sources.columns import (
     GROUP_NAMES,
+    HELD_OUT,
     LABEL_NAMES,
     LIKELY_LABEL_NAMES,
     is_named,
@@ -62,6 +63,9 @@ def read_parquet(tree: Tree, config: SourceConfig) -> Source:
         raise InputError(
             f"{tree.shown} has images but no column of labels. Give the folder with the training split."
         )
+    unnamed = [name for name in names if not _split_of_shard(name)]
+    if 0 < len(unnamed) < len(names) and "split" not in first:
+        source.warn(f"No split is named by {some(unnamed)}, which went into training. See --tables.")
     source.total = total
     source.items = (
         item for name in names for item in _parquet_items(tree.root / name, name, columns[name], config.task)
@@ -146,7 +150,8 @@ def _choose_columns(name: str, schema: Any, config: SourceConfig, source: Source
     others = [
         f.name
         for f in schema
-        if f.name not in (*pictures, *roles.values()) and f.type.num_fields <= (config.task == "multi_label")
+        if f.name not in (*pictures, *roles.values())
+        and f.type.num_fields <= (config.task == "multi_label" or is_named(f.name, LABEL_NAMES))
     ]
     if not given["label"]:
         named = [title for title in others if is_named(title, LABEL_NAMES)]
@@ -161,6 +166,11 @@ def _choose_columns(name: str, schema: Any, config: SourceConfig, source: Source
             )
         if found:
             roles["label"] = found[0]
+    if "label" in roles and schema.field(roles["label"]).type.num_fields and config.task == "auto":
+        raise Undecided(
+            f"{name}: the column {roles['label']} holds a list for each image, and not one class.",
+            ("they are tags", {"task": "multi_label"}),
+        )
     if classes := declared.get(roles.get("label", "")):
         if source.class_names not in ((), classes):
             raise InputError(f"{name} lists other classes than the files before it. Convert each by itself.")
@@ -180,12 +190,19 @@ def _class_labels(schema: Any) -> dict[str, tuple[str, ...]]:
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {
-            title: tuple(canonical(str(name)) for name in feature["names"])
+            title: tuple(canonical(str(name)) for name in inner["names"])
             for title, feature in features.items()
-            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and title in schema.names
+            # A list of tags wraps its ClassLabel in one of two ways.
+            if (inner := feature[0] if isinstance(feature, list) else feature.get("feature", feature))
+            and inner.get("_type") == "ClassLabel"
+            and title in schema.names
         }
-    except (TypeError, LookupError, ValueError):
+    except (TypeError, LookupError, ValueError, AttributeError):
         return {}
+
+
+def _split_of_shard(name: str) -> str | None:
+    return split_of_file(name) or ("test" if HELD_OUT.search(name) else None)
 
 
 def _parquet_items(path: Path, name: str, roles: dict[str, str], task: str) -> Iterator[Item]:
@@ -198,7 +215,7 @@ def _parquet_items(path: Path, name: str, roles: dict[str, str], task: str) -> I
             content, shown = (
                 (image.get("bytes"), image.get("path")) if isinstance(image, dict) else (image, None)
             )
-            split = split_of_file(name) if stated is None else split_in(str(stated))
+            split = _split_of_shard(name) if stated is None else split_in(str(stated))
             if not isinstance(content, bytes):
                 content = InputError(f"row {index + 1} of {name} holds no image")
             elif stated is not None and not split:

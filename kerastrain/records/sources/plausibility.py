@@ -3,9 +3,11 @@
 import re
 
 from kerastrain.errors import InputError
+from kerastrain.records.listing import head_of
 from kerastrain.records.names import in_natural_order, split_of_file, words
 from kerastrain.records.sources import folders
 from kerastrain.records.sources.annotations import ONE_FOR_EACH
+from kerastrain.records.sources.companions import label_keys
 from kerastrain.records.sources.evidence import Evidence
 from kerastrain.records.sources.folder_names import stores_files
 from kerastrain.records.sources.levels import folder_of
@@ -68,11 +70,10 @@ def _signs_of_labels(found: Evidence) -> list[str]:
 def _require_class_folders(found: Evidence, classes: set[str]) -> None:
     ignored = found.ignored
     unread, signs = found.unread(), _signs_of_labels(found)
-    signs += (
-        [*ignored["no label or split"], *ignored["masks of the images"]][:1]
-        if classes and stores_files(min(classes), alone=True)
-        else []
-    )
+    if all(stores_files(name, alone=True) or name.isdigit() for name in classes):
+        signs += [*ignored["no label or split"], *ignored["masks of the images"]][:1]
+    if len(classes) > 1:
+        signs += ignored[ONE_FOR_EACH][:1]
     storage = all(stores_files(name, alone=len(classes) == 1) for name in classes)
     if len(classes) > 1:
         storage = storage and (
@@ -94,10 +95,18 @@ def _require_class_folders(found: Evidence, classes: set[str]) -> None:
     if unread := [
         name for name in unread if name in signs or name.lower().endswith((*DELIMITED, ".json", ".xlsx"))
     ]:
-        message += f" No image here is named in {some(unread)}; if they lie elsewhere, give --image_dir."
-    choices = [("the folders are the classes", folders.AS_THEY_ARE)] if classes or remarks else []
+        message += (
+            f" No image here is named in {some(unread)}, and labels are never matched by their order. Add "
+            "the images' names, or give --image_dir if the images lie elsewhere."
+        )
+    notes = [name for name in ignored[ONE_FOR_EACH] if name.lower().endswith(".json")]
+    choices = label_keys(
+        [head_of(path, 1 << 20) for path in found.tree.paths(notes[:: 1 + len(notes) // 50])]
+    )
+    if classes or remarks:
+        choices.append(("the folders, as they are, are the classes", folders.AS_THEY_ARE))
     pattern = re.compile(_BY_FILE_NAME["label_pattern"])
     prefixes = [match[1] for name in found.images if (match := pattern.search(name)) and words(match[1])]
     if 1 < len(set(prefixes)) <= len(prefixes) / 2:
-        choices.insert(0, (f"classes from the file names: {some(sorted(set(prefixes)))}", _BY_FILE_NAME))
+        choices.insert(0, (f"classes from the file names: {some(sorted(set(prefixes)))}", {**_BY_FILE_NAME}))
     raise NoClasses(message, *choices)

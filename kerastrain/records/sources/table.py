@@ -41,6 +41,7 @@ class Table:
     split: int | None = None
     split_codes: dict[str, str] = field(default_factory=dict)  # for a column of numbers or of yes and no
     group: int | None = None
+    key: int | None = None  # the column of ids by which it was joined to the images or to other tables
     reader: Callable[[Row], Values | None] | None = None  # of a row's tags or numbers; see `targets`
 
     def target(self, row: Row) -> str:
@@ -82,7 +83,8 @@ class Table:
                     content = error
             where = f"line {row.line} of {self.name}"
             if isinstance(content, InputError):
-                content = InputError(f"{content} ({where})")
+                cause, content = content, InputError(f"{content} ({where})")
+                content.__cause__ = cause
             group = None if self.group is None else canonical(cell(row, self.group)) or None
             yield Entry(
                 image, Item(name, content, values if self.reader else label or None, split, group), where
@@ -111,7 +113,7 @@ class Table:
 
     def unused(self) -> list[int]:
         """The columns that hold something and have no role yet."""
-        taken = (self.path, self.split, self.group, *self.labels)
+        taken = (self.path, self.split, self.group, self.key, *self.labels)
         return [c for c in range(self.width) if c not in taken and any(cell(row, c) for row in self.rows)]
 
     def column(self, wanted: str | None) -> int | None:

@@ -133,6 +133,12 @@ def _parquet(path: Path) -> dict[str, list[Row]]:
         return {"": as_rows(enumerate(map(flattened, records), 1))}
 
 
+def _feather(path: Path) -> dict[str, list[Row]]:
+    from pyarrow import feather
+
+    return {"": as_rows(enumerate(map(flattened, feather.read_table(path).to_pylist()), 1))}
+
+
 def _matlab(path: Path) -> dict[str, list[Row]]:
     """The longest variables are the columns; an array of structures is flattened."""
     from scipy.io import loadmat
@@ -158,7 +164,20 @@ def _xml(path: Path) -> dict[str, list[Row]]:
 _BINARY: tuple[tuple[bytes, str, Callable[[Path], dict[str, list[Row]]]], ...] = (
     (rb"PK\x03\x04|\xd0\xcf\x11\xe0", "a spreadsheet", _spreadsheet),
     (rb"PAR1[\x00-\x1f]", "Parquet", _parquet),
+    (rb"ARROW1", "Feather", _feather),
     (rb"MATLAB \d", "a MATLAB file", _matlab),
     (rb"(\xef\xbb\xbf)?\s*<(\?xml|annotations)", "XML", _xml),
 )
-SUFFIXES = (*DELIMITED, *LISTS, ".json", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".mat", ".xml")
+SUFFIXES = (
+    *DELIMITED,
+    *LISTS,
+    ".json",
+    ".xlsx",
+    ".xlsm",
+    ".xls",
+    ".ods",
+    ".parquet",
+    ".feather",
+    ".mat",
+    ".xml",
+)

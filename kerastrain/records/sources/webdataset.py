@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import posixpath
+import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -14,16 +15,19 @@ from kerastrain.records.listing import has_image_suffix, is_junk
 from kerastrain.records.names import in_natural_order, split_of_file
 from kerastrain.records.sources import archive
 from kerastrain.records.sources.annotations import chosen
-from kerastrain.records.sources.companions import LABEL_SUFFIXES, label_in
+from kerastrain.records.sources.companions import LABEL_SUFFIXES, label_in, label_keys
 from kerastrain.records.sources.source import (
     Item,
     Label,
     Source,
     Tree,
+    Undecided,
     as_label,
     find_class_list,
     some,
 )
+
+_NUMBERED = re.compile(r"(^|[/_.-])\d{4,6}\.tar")
 
 
 def webdataset_files(tree: Tree) -> list[str]:
@@ -41,11 +45,10 @@ def webdataset_files(tree: Tree) -> list[str]:
             for key, members in itertools.islice(samples, 3):
                 # In a packed folder of classes, text beside an image is a caption.
                 labelled = "/" not in key or any(suffix in LABEL_SUFFIXES for suffix in members)
-                if (
-                    labelled
-                    and any(map(has_image_suffix, members))
-                    and _sample_label(members, None) is not None
-                ):
+                # Numbered tars are shards, and never one for each class, whatever goes with the images.
+                is_shard = _NUMBERED.search(name) and members.keys() & {".json", ".txt"}
+                has_label = is_shard or _sample_label(members, None) is not None
+                if labelled and has_label and any(map(has_image_suffix, members)):
                     return tars
     return []
 
@@ -54,6 +57,7 @@ def read_webdataset(tree: Tree, config: SourceConfig) -> Source:
     tars = webdataset_files(tree) or [name for name in tree.others if ".tar" in name.lower()]
     if not (names := [name for name in tars if chosen(name, config)]):
         raise InputError(f"{tree.shown} holds no WebDataset shard. Check the path, --format and --tables.")
+    _require_labels(tree, names, config.label_key)
 
     def items() -> Iterator[Item]:
         for name in names:
@@ -75,6 +79,20 @@ def read_webdataset(tree: Tree, config: SourceConfig) -> Source:
     return source.name_classes(
         find_class_list(tree.root, ("classes.txt", "class_names.txt", "classnames.txt", "labels.txt")), config
     )
+
+
+def _require_labels(tree: Tree, names: list[str], key: str | None) -> None:
+    name = min(names, key=lambda name: split_of_file(name) == "test")
+    with contextlib.closing(_samples(tree.root / name)) as samples:
+        notes = [
+            {e: c for e, c in m.items() if not has_image_suffix(e)} for _, m in itertools.islice(samples, 50)
+        ]
+    if all(_sample_label(members, key) is None for members in notes):
+        raise Undecided(
+            f"{name} is a WebDataset shard, but no label goes with its first images. Give each a .cls file, "
+            "or name the ending of its file, or the key in its .json file, with --label_key.",
+            *label_keys([members[".json"] for members in notes if ".json" in members]),
+        )
 
 
 def _samples(path: Path) -> Generator[tuple[str, dict[str, bytes]], None, None]:

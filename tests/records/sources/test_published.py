@@ -1,7 +1,10 @@
 """Small sources in the shapes that data sets are published in, and that labelling tools write."""
 
+import gzip
 import io
+import itertools
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -172,7 +175,109 @@ def labels_and_splits_in_two_tables(s):
     s.asks = "--format=table"
 
 
+@layout
+def more_than_two_tables(s):
+    for name, split in (("train", TRAIN), ("extra", TRAIN), ("val", VAL), ("holdout", TEST)):
+        rows = s.images(f"images/{name[0]}{{n}}.jpg", split=split)
+        s.table(f"{name}.csv", [("file", "label"), *(row[::2] for row in rows)])
+
+
+@layout
+def a_test_table_whose_only_other_column_is_no_label(s):
+    s.table("train.csv", [("file", "label"), *(row[::2] for row in s.images("images/a{n}.jpg"))])
+    hidden = s.images("images/b{n}.jpg", labels=None)
+    s.table("test.csv", [("file", "site"), *((row[0], "xy"[n % 2]) for n, row in enumerate(hidden))])
+
+
+@layout
+def splits_in_short_words(s):
+    rows = s.images("images/a{n}.jpg") + s.images("images/b{n}.jpg", split=TEST)
+    body = [(path, c, s.truth[path][0][:2]) for path, _, c in rows]
+    s.table("index.csv", [("file", "label", "role"), *body])
+
+
+@layout
+def a_table_of_images_that_were_converted_since(s):
+    s.table("labels.csv", [(f"{stem}.dcm", c) for _, stem, c in s.images("images/scan{n}.png")])
+
+
+@layout
+def a_smaller_copy_of_every_image(s):
+    rows = s.images("full/p{n}.jpg")
+    s.images("small/p{n}.jpg", labels=None)
+    s.table("labels.csv", [("id", "diagnosis"), *(row[1:] for row in rows)])
+    s.asks = f"--image_dir={s.folder / 'full'}"
+
+
+@layout
+def patients_folders_whose_ages_happen_to_differ(s):
+    rows = [row for p in range(4) for row in s.images(f"{100 + p}/{{n}}.png", 2, TRAIN, [p % 2], 2 * p)]
+    body = [(path[:3], stem, int(path[:3]) - 50, c) for path, stem, c in rows]
+    s.table("train.csv", [("patient_id", "image_id", "age", "cancer"), *body])
+    s.asks = "--label_column=cancer"
+
+
+# Tables whose rows do not spell the images' names
+
+
+@layout
+def a_label_for_each_patients_folder(s):
+    for patient in range(6):
+        s.images(f"train/{patient:05}/slice{{n}}.png", 2, labels=[patient % 2])
+    s.table("train_labels.csv", [("BraTS21ID", "MGMT_value"), *((p, p % 2) for p in range(6))])
+
+
+@layout
+def a_label_for_each_study_under_body_parts(s):
+    rows = s.images("train/hand/patient{n}/study1/1.png") + s.images("train/arm/patient{n}/study1/1.png")
+    s.table("train_labeled_studies.csv", [(f"MURA/{path.removesuffix('1.png')}", c) for path, _, c in rows])
+    s.asks = "--format=table"
+
+
+@layout
+def a_label_for_both_eyes(s):
+    for eye in ("left", "right"):
+        s.images(f"images/{{n}}_{eye}.jpg")
+    s.table("labels.csv", [("id", "label"), *((n, KINDS[n % 3]) for n in range(6))])
+
+
+@layout
+def ids_whose_zeros_a_spreadsheet_dropped(s):
+    rows = [(int(stem), c) for _, stem, c in s.images("images/{n:05}.jpg")]
+    s.file("labels.xlsx", workbook(Sheet=[("id", "label"), *rows]))
+
+
+@layout
+def tables_about_the_classes_themselves(s):
+    classes = [f"n{n}" for n in range(6)]
+    s.images("{c}/img_{n:03}.jpg", 24, labels=classes)
+    s.table("labels.csv", [("class", "family"), *((c, "ab"[n % 2]) for n, c in enumerate(classes))])
+    s.lines("labels.txt", (f"{c} crane" if n < 4 else f"{c} owl" for n, c in enumerate(classes)))
+    s.table("taxa.csv", [("id", "family"), *((n, "ab"[n % 2]) for n in range(6))])
+
+
 # Class folders with tables and lists
+
+
+@pytest.mark.parametrize("pattern", ["splits/{}", "list.{}", "splits/{}/files.txt", "{}_no_duplicates.txt"])
+def test_where_lists_of_splits_are_kept(planted, pattern):
+    for split in (TRAIN, TEST):
+        rows = planted.images(f"images/{{c}}/{split[1]}{{n}}.jpg", split=split)
+        planted.lines(pattern.format(split), (f"{c}/{stem}" for _, stem, c in rows))
+    planted.check()
+
+
+@layout
+def a_column_of_images_for_each_split(s):
+    sides = s.images("{c}/a{n}.jpg"), s.images("{c}/b{n}.jpg", 3, TEST)
+    s.table(
+        "splits_0.csv", [("train", "test"), *itertools.zip_longest(*([r[1] for r in rows] for rows in sides))]
+    )
+
+
+@layout
+def a_table_of_labels_named_like_credits(s):
+    s.table("license_plates.csv", [("file", "label"), *(row[::2] for row in s.images("images/{n}.jpg"))])
 
 
 @layout
@@ -352,10 +457,11 @@ def scenes_with_a_folder_to_predict(s):
     s.images("seg_pred/seg_pred/{n}.jpg", labels=None)
 
 
-@layout
-def untagged_images_of_an_export(s):
-    s.images("{c}/{n}.jpg")
-    s.images("no_label/{n}.jpg", 2, labels=None)
+@pytest.mark.parametrize("name", ["no_label", "Unlabeled", "_unknown", "to be labelled", "not_annotated"])
+def test_untagged_images_of_an_export(planted, name):
+    planted.images("{c}/{n}.jpg")
+    planted.images(name + "/{n}.jpg", 2, labels=None)
+    assert f"The folder {name} is taken to hold images with no label" in warnings(planted.check())
 
 
 @layout
@@ -384,6 +490,33 @@ def masks_in_each_class(s):
 def masks_beside_each_photo(s):
     for _, stem, c in s.images("{c}/{c} ({n}).png"):
         s.mask(f"{c}/{stem}_mask.png")
+
+
+@pytest.mark.parametrize("mask", ["{c}/p{n}.png", "{c}/p{n}_lesion.png", "{c}/mask_p{n}.png"])
+def test_masks_of_any_name_are_told_by_their_few_shades(planted, mask):
+    for n, (_, _, c) in enumerate(planted.images("{c}/p{n}.jpg")):
+        planted.mask(mask.format(c=c, n=n))
+    planted.check()
+
+
+@pytest.mark.parametrize("mask", ["{c}/masks/p{n}.png", "{c}/images/p{n}_mask.png"])
+def test_soft_masks_are_told_by_their_place(planted, mask):
+    for n, (_, _, c) in enumerate(planted.images("{c}/images/p{n}.jpg")):
+        planted.image(mask.format(c=c, n=n))
+    planted.check()
+
+
+@layout
+def a_class_of_drawings_numbered_like_the_photos(s):
+    for _, stem, _ in s.images("{c}/{n}.png", labels=["real"]):
+        s.mask(f"drawn/{stem}.png")
+        s.truth[f"drawn/{stem}.png"] = (TRAIN, "drawn")
+
+
+@layout
+def a_class_called_mask_numbered_like_the_other(s):
+    for kind in ("mask", "face"):
+        s.images("{c}/{n}.png", labels=[kind])
 
 
 @layout
@@ -484,6 +617,57 @@ def label_studio_with_a_task_that_nobody_did(s):
     tasks = json.loads((s.folder / "project-1.json").read_text())
     tasks.append({"id": 99, "data": {"image": f"/data/{s.image('upload/1/later.jpg')}"}, "annotations": []})
     s.file("project-1.json", json.dumps(tasks))
+
+
+@pytest.mark.parametrize(
+    ("answers", "asks"),
+    [
+        (lambda c: {"kind": {"taxonomy": [["insect", c]]}}, None),
+        (lambda c: {"kind": {"x": 3, "rectanglelabels": [c]}}, None),
+        (
+            lambda c: {"kind": {"choices": [c]}, "wings": {"choices": [str(c != "ant")]}},
+            "--label_column=kind",
+        ),
+    ],
+)
+def test_other_questions_in_label_studio(planted, answers, asks):
+    tasks = [
+        {
+            "data": {"image": f"/data/{path}"},
+            "annotations": [{"result": [{"from_name": name, "value": v} for name, v in answers(c).items()]}],
+        }
+        for path, _, c in planted.images("upload/3/{n}.jpg")
+    ]
+    planted.file("export.json", json.dumps(tasks))
+    planted.asks = asks
+    planted.check()
+
+
+@pytest.mark.parametrize(
+    ("note", "asks"),
+    [
+        (lambda c: {"flags": {kind: kind == c for kind in KINDS}, "shapes": []}, None),
+        (lambda c: {"tags": [{"name": c}], "objects": []}, None),
+        (lambda c: {"scene": {"insect": c}, "width": len(c)}, "--label_key=scene.insect"),
+    ],
+)
+def test_a_json_file_for_each_image(planted, note, asks):
+    for _, stem, c in planted.images("img/{n}.jpg"):
+        planted.file(f"ann/{stem}.jpg.json", json.dumps(note(c)))
+    planted.asks = asks
+    planted.check()
+
+
+@layout
+def numbers_in_json_with_their_names(s):
+    labels = {stem: number(c) for _, stem, c in s.images("data/p{n}.jpg")}
+    s.file("labels.json", json.dumps({"classes": KINDS, "labels": labels}))
+
+
+@layout
+def a_sheet_for_each_class(s):
+    rows = s.images("images/p{n}.jpg")
+    s.file("book.xlsx", workbook(**{kind: [row[:1] for row in rows if row[2] == kind] for kind in KINDS}))
 
 
 @layout
@@ -651,6 +835,22 @@ def labels_in_a_kind_of_file_that_we_do_not_read(s):
     return "truth.yaml"
 
 
+def ids_in_a_pickle(s):
+    s.file("meta.pkl", pickle.dumps({stem: c for _, stem, c in s.images("{c}/p{n}.jpg")}))
+    return "meta.pkl"
+
+
+def a_packed_list(s):
+    s.file("test.txt.gz", gzip.compress("\n".join(row[0] for row in s.images("{c}/{n}.jpg")[:3]).encode()))
+    return "test.txt.gz.*Unpack it"
+
+
+def splits_as_numbers(s):
+    rows = s.images("{c}/{n}.jpg")
+    s.table("metadata.csv", [("file", "y", "split"), *((path, c, int(stem) // 2) for path, stem, c in rows)])
+    return "the column split holds 0, 1, 2"
+
+
 def segmentation_only(s):
     for _, stem, _ in s.images("images/{n}.png"):
         s.mask(f"masks/{stem}.png")
@@ -687,6 +887,9 @@ def volumes(s):
         labels_by_position,
         validation_labels_by_position,
         labels_in_a_kind_of_file_that_we_do_not_read,
+        ids_in_a_pickle,
+        a_packed_list,
+        splits_as_numbers,
         segmentation_only,
         boxes_only,
         splits_that_share_no_class,

@@ -6,7 +6,7 @@ import pytest
 
 from kerastrain.errors import InputError
 from tests.records.making import convert, encoded, picture, pixels, placed, put
-from tests.records.sources.planted import KINDS, TEST, TRAIN, VAL, Planted, tar
+from tests.records.sources.planted import KINDS, TEST, TRAIN, VAL, Planted, advice, tar
 
 
 def write_parquet(source, name, split, labels, truth, declared=(), column="label", **more):
@@ -37,6 +37,24 @@ def test_a_hub_data_set_keeps_its_class_order_and_hides_its_test_labels(source):
     source.image("preview.png")
     data = source.check()
     assert (data.manifest.classes, data.manifest.conversion.unlabelled) == (classes, 2)
+
+
+def test_a_split_of_another_name_is_held_out_or_pointed_out(source):
+    for name, split in (("train", TRAIN), ("extra", TRAIN), ("holdout", TEST)):
+        write_parquet(source, f"{name}-0.parquet", split, KINDS, KINDS)
+    assert "extra-0.parquet, which went into training" in source.check().manifest.conversion.warnings[0]
+
+
+def test_lists_of_tags_keep_the_hubs_names(source):
+    write_parquet(source, "train.parquet", TRAIN, [[0], [1, 2], [0, 2]], [])
+    table = pyarrow.parquet.read_table(source.folder / "train.parquet")
+    features = {"label": {"feature": {"names": KINDS, "_type": "ClassLabel"}, "_type": "Sequence"}}
+    table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+    pyarrow.parquet.write_table(table, source.folder / "train.parquet")
+    with pytest.raises(InputError) as refusal:
+        source.converted()
+    manifest = source.converted(*advice(refusal.value)[0]).manifest
+    assert (manifest.classes, manifest.splits[TRAIN].class_counts) == (KINDS, (2, 1, 2))
 
 
 def test_two_label_columns_ask(source):
@@ -91,6 +109,17 @@ def test_where_a_webdataset_keeps_its_labels(tmp_path, ending, label, flags):
     ((name, place),) = placed(data).items()
     assert place == (VAL, "bee")
     assert (pixels(data)[name] == picture(0)).all()
+
+
+def test_numbered_shards_are_never_classes_and_their_keys_are_offered(source):
+    for shard in ("00000.tar", "00001.tar"):
+        members = {}
+        for n in range(6):
+            members |= {f"{n}.png": source.picture(), f"{n}.json": json.dumps({"bug": KINDS[n % 3]}).encode()}
+            source.truth[f"{shard}#{n}.png"] = (TRAIN, KINDS[n % 3])
+        source.file(shard, tar(members))
+    source.asks = "--label_key=bug"
+    source.check()
 
 
 def test_a_cut_webdataset_shard_is_named(tmp_path):

@@ -142,5 +142,5 @@ def names_to_load(
     if len(names) < len(wanted):
         last = next(iter(head))
         had = "has no head" if headless else f"has {offered[last][-1]} classes"
-        log.info("%s %s, so a new head is trained, with %d output(s).", source, had, wanted[last][-1])
+        log.info("%s %s, so a new head is trained for these %d output(s).", source, had, wanted[last][-1])
     return names

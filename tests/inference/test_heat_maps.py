@@ -62,7 +62,7 @@ def test_the_peak_is_on_the_patch_that_decides_the_label(model, flags):
     network, inputs = network_of(model, preprocessing.size, **flags), normalise(images, preprocessing)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     network.model.compile(keras.optimizers.Adam(0.001 if model == "lenet" else 0.01), loss, jit_compile=False)
-    network.model.fit(inputs[40:], labels[40:], epochs=8, shuffle=False, verbose=0)
+    network.model.fit(inputs[40:], labels[40:], epochs=12, shuffle=False, verbose=0)
     assert np.mean(np.argmax(network.model(inputs[:40]), 1) == labels[:40]) > 0.95
     predictor = predictor_of(network, preprocessing, COLOURS)
     assert peaks_on_patch(predictor, images[:40], corners[:40], 8).mean() >= 0.9

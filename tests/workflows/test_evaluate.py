@@ -85,6 +85,7 @@ def test_each_mistake_shows_its_own_picture_when_classes_are_skipped(tmp_path, c
     shown = {
         name: Image.open(io.BytesIO(base64.b64decode(content))).getpixel((0, 0))
         for content, name in re.findall(r'<img src="data:image/png;base64,([^"]+)" alt="([^"]+)"', page)
+        if name != "Heat map"
     }
     assert shown == {"red/5.png": COLOURS["green"], "blue/0.png": COLOURS["red"]}
 

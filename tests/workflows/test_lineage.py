@@ -35,7 +35,7 @@ def begin(path, source, pretrained=None, **flags):
     data = lineage.data_for_warm_start(open_data(str(source), ConversionConfig.of(flags)), folder, pretrained)
     write_record(path, {"data": str(source), "pretrained": pretrained, **flags})
     folder.update_record(data=RunData(str(data.folder), data.fingerprint, data.manifest.classes))
-    lineage.remember(folder, data, pretrained)
+    lineage.remember(folder, data, pretrained, ("train",))
     folder.checkpoints.path.mkdir()
     folder.checkpoints.at(1).touch()
     return data

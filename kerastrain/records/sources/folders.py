@@ -206,11 +206,12 @@ def _initials(places: Collection[Place]) -> set[str]:
 
 def _find_inner_splits(layout: Layout) -> None:
     """Reads `cat/images/train`, and `cat/train` where `dog` has no such folders."""
+    names = {name for place in layout.places.values() for name in place.below}
+    if "invalid" in map(str.lower, names):  # Then `valid` is its opposite.
+        names = {name for name in names if name.lower() != "valid"}
+    splits = {name: split for name in names if (split := split_in(name)) and stores_files(name, alone=True)}
     inner = {
-        folder: next(
-            (split_in(name) for name in place.below if split_in(name) and stores_files(name, alone=True)),
-            None,
-        )
+        folder: next((splits[name] for name in place.below if name in splits), None)
         for folder, place in layout.places.items()
         if place.split is None
     }

@@ -199,11 +199,13 @@ def _in_listed_splits(found: Evidence, placed: list[tuple[str, Item]]) -> list[t
         return placed
     with_splits = [one for one in found.listings if any(entry.image in found.splits for entry in one.entries)]
     places = {posixpath.dirname(one.table.name) for one in with_splits}
-    # A table of other images than those listed, such as extra.csv, adds to the training images.
+    headers = [one.table.header for one in with_splits]
+    # A like table of other images than those listed, such as extra.csv, adds to the training images.
     apart = {
         one
         for one in found.labelled
-        if posixpath.dirname(one.table.name) not in places or found.splits.keys().isdisjoint(one.labels())
+        if posixpath.dirname(one.table.name) not in places
+        or (one.table.header in headers and found.splits.keys().isdisjoint(one.labels()))
     }
     for one in found.labelled:
         if one in apart and not any(i in found.splits or found.layout.place(i).split for i in one.labels()):

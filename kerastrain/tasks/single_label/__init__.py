@@ -72,6 +72,8 @@ class SingleLabel(Task):
     def tally(self, best_metric: str) -> Tally | None:
         from kerastrain.tasks.single_label.tally import ClassTally, RocTally
 
+        if best_metric in ("accuracy", "loss"):
+            return None
         return (RocTally if best_metric == "roc_auc" else ClassTally)(len(self.classes))
 
     def require_decisions(self, config: DecisionConfig) -> None:

@@ -25,6 +25,11 @@ LAYOUTS = {
         "b/train/1.png": (TRAIN, "b"),
     },
     "a class called valid": {"valid/1.png": (TRAIN, "valid"), "invalid/1.png": (TRAIN, "invalid")},
+    "valid and invalid inside a class": {
+        "a/valid/1.png": (TRAIN, "a"),
+        "a/invalid/1.png": (TRAIN, "a"),
+        "b/1.png": (TRAIN, "b"),
+    },
     "a class called test": {"test/1.png": (TRAIN, "test"), "control/1.png": (TRAIN, "control")},
     "one class": {"cat/1.png": (TRAIN, "cat")},
 }

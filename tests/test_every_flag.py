@@ -224,6 +224,8 @@ CASES = {
 def inputs(tmp_path, monkeypatch):
     """Fills the current folder: `photos`, a `run` on them with its export, `table`, and `flat.npz`."""
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "fixtures/v1_photos", tmp_path / "inputs"))
+    record = Path("run/run.json")
+    record.write_text(record.read_text().replace("/project/photos", str(Path("photos").resolve())))
     sources.table()
     tiny_weights(Path("weights"))
     Path("exclude.txt").write_text("images/5.png\n")

@@ -139,8 +139,9 @@ def names_to_load(
             f"--pretrained={source} does not fit --model={model}: {faults[0]}{more}. Use the --model, "
             "--channels, --image_size and architecture flags that these weights were trained with."
         )
-    if len(names) < len(wanted):
-        last = next(iter(head))
-        had = "has no head" if headless else f"has {offered[last][-1]} classes"
-        log.info("%s %s, so a new head is trained for these %d output(s).", source, had, wanted[last][-1])
+    if len(names) < len(wanted) and headless:
+        log.info("%s has no head, so a new one is trained.", source)
+    elif len(names) < len(wanted):
+        had, has = (shapes[next(iter(head))][-1] for shapes in (offered, wanted))
+        log.info("%s has %d classes, so a new head is trained for these %d.", source, had, has)
     return names

@@ -140,8 +140,10 @@ class Predictor:
         """What a client gets for normalised images."""
         return self._answers_of(self.forward(images))
 
-    def compute(self, images: tf.Tensor) -> Arrays:
-        """Runs `forward`, and refuses what a diverged network gives."""
+    def compute(self, images: tf.Tensor, *, eager: bool = False) -> Arrays:
+        """Runs `forward`, and refuses what a diverged network gives. `eager` saves the time to trace it."""
+        if eager and isinstance(self.model, Network):
+            return _finite(self._forward(self.model, images))
         return _finite(self.forward(images))
 
     def compute_from(self, features: np.ndarray) -> Arrays:
@@ -159,12 +161,16 @@ class Predictor:
         height, width, _ = self.preprocessing.shape
         return max(1, min(_MAX_BATCH, _PIXELS_PER_BATCH // (height * width)))
 
-    def each(self, images: Sequence[ImageLike], batch_size: int | None = None) -> Iterator[Arrays | str]:
+    def each(
+        self, images: Sequence[ImageLike], batch_size: int | None = None, *, eager: bool = False
+    ) -> Iterator[Arrays | str]:
         """Yields each image's row of `compute`, or the reason why it could not be read."""
         size = batch_size or self.batch_size
         for loaded in read_batches(images, self.preprocessing, self.pixel_range, size):
             readable = [image for image in loaded if not isinstance(image, str)]
-            outputs = self.compute(normalise(np.stack(readable), self.preprocessing)) if readable else {}
+            outputs = {}
+            if readable:
+                outputs = self.compute(normalise(np.stack(readable), self.preprocessing), eager=eager)
             rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
             yield from (image if isinstance(image, str) else next(rows) for image in loaded)
 

@@ -104,11 +104,6 @@ class Network:
         return self.parts.blocks
 
     @property
-    def can_set_head(self) -> bool:
-        """Whether the logits are a plain linear function of the features, as in every listed model."""
-        return self._logit_scale is not None
-
-    @property
     def head_has_bias(self) -> bool:
         return getattr(self.head_layer, "bias", None) is not None
 

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _ERRORS_LOGGED = 5
 _HEAT_MAP_SIDE = 1024
+_TOO_FEW_TO_TRACE = 4  # Tracing the default network takes as long as it saves on so many images.
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def classify(
     predictor: Predictor, files: Sequence[Path], top_k: int, batch_size: int | None
 ) -> Iterator[Prediction]:
     """Yields one prediction for each file, in order."""
-    for path, row in zip(files, predictor.each(files, batch_size), strict=True):
+    rows = predictor.each(files, batch_size, eager=len(files) <= _TOO_FEW_TO_TRACE)
+    for path, row in zip(files, rows, strict=True):
         verdicts = {} if isinstance(row, str) else {name: row[name].item() for name in predictor.verdicts}
         yield replace(predictor.task.prediction(storage.with_urls(str(path)), row, top_k), **verdicts)
 

@@ -80,7 +80,7 @@ def test_imagenet_weights_come_from_the_cache_of_keras(tmp_path, monkeypatch):
     assert load_pretrained(network, "imagenet") is True
     for ours, published in zip(network.model.weights[:-2], stock.weights[:-2], strict=True):
         np.testing.assert_array_equal(ours, published)
-    assert network.can_set_head and network.backbone.output.shape == (None, 1024)
+    assert network.backbone.output.shape == (None, 1024)
     assert network.parts.feature_maps[-1].shape == (None, 2, 2, 1024)
 
 

@@ -46,9 +46,6 @@ def test_the_parts_share_the_variables_and_make_the_whole(make):
 @EACH_KIND
 def test_a_fitted_head_gives_its_own_logits(make):
     network, random = make(), np.random.default_rng(0)
-    before = network.model.get_weights()
-    assert network.can_set_head
-    assert all(map(np.array_equal, before, network.model.get_weights()))
     kernel, bias = (
         random.normal(size=(network.feature_size, 3)),
         random.normal(size=3) * network.head_has_bias,
@@ -60,7 +57,6 @@ def test_a_fitted_head_gives_its_own_logits(make):
 
 def test_a_head_that_cannot_take_fitted_weights_refuses_them():
     curved = users_network(layers.Flatten(), layers.Dense(3, "tanh", kernel_initializer="zeros"))
-    assert not curved.can_set_head
     with pytest.raises(InputError, match="not linear"):
         curved.set_head(np.ones((144, 3)))
     with pytest.raises(ValueError, match="has no bias"):

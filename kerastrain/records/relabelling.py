@@ -51,7 +51,7 @@ def read_corrections(path: Path) -> list[Correction]:
         raise InputError(f"--relabel: {path} does not start with the names of its columns. {_FORM}")
     found: dict[tuple[str, str], Correction] = {}
     try:
-        for cells in filter(any, reader):
+        for cells in (cells for cells in reader if "".join(cells).strip()):
             row = dict(zip(header, map(restore, cells), strict=False))
             filename, label, action, digest = (row.get(key, "") for key in Correction.__annotations__)
             one = Correction(filename, canonical(label), action.strip().lower(), digest.strip())

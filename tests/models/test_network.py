@@ -59,6 +59,7 @@ def test_a_head_that_cannot_take_fitted_weights_refuses_them():
     curved = users_network(layers.Flatten(), layers.Dense(3, "tanh", kernel_initializer="zeros"))
     with pytest.raises(InputError, match="not linear"):
         curved.set_head(np.ones((144, 3)))
+    assert not curved.head_layer.kernel.numpy().any()
     with pytest.raises(ValueError, match="has no bias"):
         network_of().set_head(np.ones((12, 3)), np.ones(3))
 

@@ -71,6 +71,7 @@ def test_a_spreadsheet_may_save_it_again(tmp_path, delimiter, encoding):
         rows = [
             ["Label", "doubt", "Filename"],
             [inert(odd), 1, "cat/1.png"],
+            ["  "],
             ["cat", 1, inert(f"{odd}/1.png")],
         ]
         csv.writer(file, delimiter=delimiter).writerows(rows)

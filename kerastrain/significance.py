@@ -85,3 +85,8 @@ def jackknife_interval(score: float, without: Sequence[float]) -> tuple[float, f
     count = len(without)
     half = math.sqrt((count - 1) * np.var(without)) * float(stats.t(count - 1).ppf(1 - LEVEL / 2))
     return score - half, score + half
+
+
+def clearly_positive(gains: np.ndarray) -> bool:
+    """Whether the mean gain is above its standard error."""
+    return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))

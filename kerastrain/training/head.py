@@ -2,15 +2,20 @@
 
 scikit-learn's linear models copy the features for every fold and hold all the logits at once. This works
 through the rows in chunks, and serves every task through `Task.head_loss`.
+
+The penalty is first the same in every direction. With few examples a second one is tried, which is stronger
+where the features vary within a class (within-class covariance normalisation).
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
+from kerastrain.significance import clearly_positive
 from kerastrain.tasks import Task
 
 # scikit-learn's C, for features whose variances add up to 1.
@@ -19,6 +24,9 @@ _STRENGTHS = tuple(3.0**power for power in range(-2, 12))
 _LEAST_GAIN = 5e-4
 # So many held-out examples are enough to pick among those. Further folds are fitted at that strength only.
 _ENOUGH_TO_PICK = 5000
+# With more feature values than this, the examples outweigh the penalty, and its shape matters little.
+_MOST_VALUES_TO_WHITEN = 4_000_000
+_SHRINKAGE = 3  # times the mean within-class variance, added in every direction
 _VALUES_PER_CHUNK = 2_000_000
 _MOST_ITERATIONS = 300
 _TOLERANCE = 1e-7  # on the objective's relative fall in one iteration; float32 can tell no less
@@ -30,6 +38,7 @@ class Head:
     penalty: float  # The objective is the summed loss plus half of this times the kernel's squared norm.
     folds: np.ndarray  # each example's
     fold_weights: tuple[np.ndarray, ...]  # for each fold, those fitted without it; empty with a single fold
+    whitened: bool = False  # whether that norm was taken after whitening the features within the classes
 
     @property
     def kernel(self) -> np.ndarray:
@@ -51,7 +60,10 @@ def fit_head(
 ) -> Head:
     # NumPy and SciPy each have BLAS threads that spin after a call, and take the cores from the other's.
     with threadpool_limits(1 if features.size < _VALUES_PER_CHUNK else None, "blas"):
-        return _cross_validated(_Problem(features, targets, task, bias), folds)
+        problem = _Problem(features, targets, task, bias)
+        head = _cross_validated(problem, folds)
+        few = features.size <= _MOST_VALUES_TO_WHITEN and len(folds) <= _ENOUGH_TO_PICK
+        return _whitened_if_better(problem, head) if few and head.fold_weights else head
 
 
 def _cross_validated(problem: "_Problem", folds: np.ndarray) -> Head:
@@ -73,6 +85,37 @@ def _cross_validated(problem: "_Problem", folds: np.ndarray) -> Head:
     for fold in range(len(pickers), count):
         solutions.append(problem.solve(everything[folds != fold], penalty, problem.zeros))
     return Head(problem.solve(everything, penalty, np.mean(solutions, 0)), penalty, folds, tuple(solutions))
+
+
+def _whitened_if_better(plain: "_Problem", head: Head) -> Head:
+    """Keeps the strength of `head`, to which the whitened penalty is not sensitive."""
+    features, targets, task, folds = plain.features, plain.targets, plain.task, head.folds
+    strata = task.strata(targets)
+
+    def fitted(rows: np.ndarray) -> tuple[np.ndarray, float]:
+        basis = _whitening(features[rows], strata[rows])  # It reads the targets, so each fold has its own.
+        problem = _Problem(features[rows] @ basis, targets[rows], task, plain.bias)
+        penalty = head.penalty * problem.variance / plain.variance
+        weights = problem.solve(np.arange(len(rows)), penalty, problem.zeros)
+        return np.vstack([basis @ weights[:-1], weights[-1]]), penalty
+
+    def losses(one: Head) -> np.ndarray:
+        return np.concatenate([task.head_loss(x, targets[rows])[0] for rows, x in one.out_of_fold(features)])
+
+    fold_weights = tuple(fitted(np.flatnonzero(folds != fold))[0] for fold in range(len(head.fold_weights)))
+    if not clearly_positive(losses(head) - losses(replace(head, fold_weights=fold_weights))):
+        return head
+    return Head(*fitted(np.arange(len(folds))), folds, fold_weights, whitened=True)
+
+
+def _whitening(features: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """The matrix that shrinks the directions in which examples of one class differ most."""
+    residuals = features.astype(np.float64)
+    for stratum in np.unique(strata):
+        residuals[strata == stratum] -= residuals[strata == stratum].mean(0)
+    scatter, identity = residuals.T @ residuals, np.eye(features.shape[1])
+    scatter /= scatter.diagonal().mean() or 1.0
+    return solve_triangular(cholesky(scatter + _SHRINKAGE * identity), identity).astype(np.float32)
 
 
 class _Problem:

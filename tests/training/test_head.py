@@ -65,3 +65,37 @@ def test_small_chunks_and_few_picking_folds_give_every_fold_its_head(monkeypatch
     assert sorted(np.concatenate([rows for rows, _ in head.out_of_fold(features)])) == list(range(150))
     expected = reference(features, targets, head.penalty).predict_proba(features)
     np.testing.assert_allclose(probabilities(features @ head.kernel + head.bias), expected, atol=5e-3)
+
+
+def with_nuisance(signal):
+    """Most of the variance lies along five directions that say nothing of the class."""
+    features, targets, folds = made_up(390, 100, signal)
+    random = np.random.default_rng(1)
+    features += 2 * random.normal(size=(390, 5)) @ random.normal(size=(5, 100))
+    return features, targets, folds
+
+
+def test_whitening_within_the_classes_is_kept_where_it_helps(monkeypatch):
+    features, targets, folds = with_nuisance(0.6)
+    head = heads.fit_head(features[:90], targets[:90], TASK, folds[:90])
+    monkeypatch.setattr(heads, "_MOST_VALUES_TO_WHITEN", 0)
+    plain = heads.fit_head(features[:90], targets[:90], TASK, folds[:90])
+    assert (head.whitened, plain.whitened) == (True, False)
+    ours, theirs = (
+        log_loss(targets[90:], probabilities(features[90:] @ one.kernel + one.bias)) for one in (head, plain)
+    )
+    assert ours < theirs
+
+    basis = heads._whitening(features[:90], targets[:90])
+    expected = reference(features[:90] @ basis, targets[:90], head.penalty).predict_proba(features @ basis)
+    np.testing.assert_allclose(probabilities(features @ head.kernel + head.bias), expected, atol=1e-2)
+
+
+def test_a_folds_whitening_has_not_seen_its_targets():
+    features, targets, folds = (values[:90] for values in with_nuisance(0.6))
+    head = heads.fit_head(features, targets, TASK, folds)
+    rows, logits = next(head.out_of_fold(features))
+    basis = heads._whitening(features[folds != 0], targets[folds != 0])
+    own, whole = features[folds != 0] @ basis, features @ heads._whitening(features, targets)
+    model = reference(own, targets[folds != 0], head.penalty * own.var(0).sum() / whole.var(0).sum())
+    np.testing.assert_allclose(probabilities(logits), model.predict_proba(features[rows] @ basis), atol=1e-2)

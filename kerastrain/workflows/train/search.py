@@ -23,6 +23,7 @@ from kerastrain.records.dataset import DataSet
 from kerastrain.records.splitting import folds
 from kerastrain.runs.record import Candidate
 from kerastrain.runs.resuming import Request, inherited
+from kerastrain.significance import clearly_positive
 from kerastrain.training.strategy import Cluster
 from kerastrain.workflows.train import defaults
 from kerastrain.workflows.train.cost import estimate
@@ -112,7 +113,7 @@ class _Search:
                 continue
             plan = self.plan_of(self.picks | changes)
             tried = self.fit(plan, embedder_for(plan, best.embedder))
-            if _clearly_positive(best.losses - tried.losses) and tried.merits.mean() >= best.merits.mean():
+            if clearly_positive(best.losses - tried.losses) and tried.merits.mean() >= best.merits.mean():
                 best, name, self.picks, self.plan = tried, _name(plan), self.picks | changes, plan
         self.embedder = best.embedder
         doubtful = self.free and not small and best.merits.mean() < _POOR
@@ -167,7 +168,7 @@ class _Search:
         log.info("Trying %s.", _name(scratch_plan))
         scratch = task.merit(trial_logits(scratch_plan, self.cluster, held), catalog.labels[held])
         self.note(_name(scratch_plan), scratch, "a trial")
-        return not _clearly_positive(frozen - scratch) if favoured else _clearly_positive(scratch - frozen)
+        return not clearly_positive(frozen - scratch) if favoured else clearly_positive(scratch - frozen)
 
     def note(self, name: str, merits: np.ndarray, method: str) -> None:
         self.candidates.append(Candidate(name, float(merits.mean()), len(merits), method))
@@ -221,10 +222,6 @@ def _can_be_had(weights: str) -> bool:
         log.warning("%s is not among the candidates. %s", weights, str(error).partition(". Check")[0] + ".")
         return False
     return True
-
-
-def _clearly_positive(gains: np.ndarray) -> bool:
-    return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
 
 
 def _name(plan: Plan) -> str:

@@ -214,14 +214,17 @@ def table_splits(found: Evidence) -> dict[str, str]:
                 continue
             split, other = claims.setdefault(image, (item.split, one))
             if split != item.split:
-                if other.family != one.family and len(given[other.family]) > 1 < len(given[one.family]):
+                # A list called trainval holds the validation images too.
+                joint = "trainval" in one.table.name + other.table.name and "test" not in (split, item.split)
+                rivals = other.family != one.family and len(given[other.family]) > 1 < len(given[one.family])
+                if rivals and not joint:
                     raise _rivalry(found, other, one, f"put {image} in {split} and in {item.split}")
                 claims[image] = max(
                     claims[image],
                     (item.split, one),
                     key=lambda c: ("train", "test", "validation").index(c[0]),
                 )
-                if other.family == one.family and "trainval" not in f"{one.table.name}{other.table.name}":
+                if other.family == one.family and not joint:
                     doubled.add(image)
     splits = {}
     for image, (split, one) in claims.items():

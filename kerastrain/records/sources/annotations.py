@@ -58,7 +58,10 @@ _MOST_TABLES = 200  # of one kind in one folder; more are there for each image
 
 def patterns(tables: Collection[Table]) -> tuple[str, ...]:
     """The value of --tables that picks these."""
-    names = (t.name if t.name.startswith("*.") else glob.escape(t.name).replace(",", "?") for t in tables)
+    names = (
+        t.name if posixpath.basename(t.name)[0] == "*" else glob.escape(t.name).replace(",", "?")
+        for t in tables
+    )
     return tuple(names) or ("none",)
 
 
@@ -84,6 +87,7 @@ class Annotations:
         for name in self._files_to_open():
             self._open(name)
         self._join_unrelated()
+        self.tables = keys.joined_by_tag(self.tables)
         self.ignored["naming no image"] += self._unrelated
         self._require_given_columns()
         self._choose_labels()

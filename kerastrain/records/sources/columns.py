@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kerastrain.config.data import SourceConfig
-from kerastrain.records.names import split_in, words
+from kerastrain.records.names import HELD_OUT, split_in, words
 from kerastrain.records.sources.source import Undecided, some
 from kerastrain.records.sources.table import NO, YES, Table, cell
 
@@ -19,7 +19,6 @@ LIKELY_LABEL_NAMES = re.compile(
     r"dx|diagnostic|cls|choice|grade|level|tags?|predictionstring|.*(label|class|category)(s|es|name|id)?"
 )
 _SPLIT_NAMES = re.compile(r"(data)?(split|set|subset|partition|usage|phase)")
-HELD_OUT = re.compile("h[eo]ld.?out", re.IGNORECASE)
 _SHORT_SPLITS = {
     "tr": "train",
     "va": "validation",
@@ -91,7 +90,11 @@ def take_coded_splits(table: Table, *, given: bool) -> None:
         is_flag = (
             title[:1] in (["is"], ["in"], ["for"]) or "split" in title or (has_label and len(title) == 1)
         )
-        if marked and is_flag and values <= {*YES, *NO}:
+        # A `valid` that marks most of the rows is a check of quality.
+        passed = title[-1:] == ["valid"] and 2 * sum(
+            cell(r, column).lower() in YES for r in table.rows
+        ) > len(table.rows)
+        if marked and is_flag and values <= {*YES, *NO} and (given or not passed):
             other = "train" if marked[0] != "train" else "validation" if "validation" in marked else "test"
             table.split_codes = dict.fromkeys(YES, marked[0]) | dict.fromkeys(NO, other)
         elif "partition" in title and values == {"0", "1", "2"}:

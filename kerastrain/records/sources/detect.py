@@ -204,9 +204,9 @@ def _require_images(tree: Tree, config: SourceConfig) -> None:
             f"Found no labelled images in {tree.shown}: it has {some(tables)} but no image. Give the folder "
             "that holds both, or add --image_dir."
         )
-    what = (
-        "It is in no format that we read." if tree.single else f"It holds {len(tree.names):,} other file(s)."
-    )
+    what = "It is in no format that we read."
+    if not tree.single:
+        what = f"It holds only {some(tree.names)}." if tree.names else "It is empty."
     raise InputError(
         f"Found no labelled images in {tree.shown}. {foreign_images(tree.others) or what} Sources are: class "
         "folders, a table of paths and labels, Parquet, WebDataset, IDX, CIFAR binary, .npz, TFRecord and "

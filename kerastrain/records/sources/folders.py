@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
-from kerastrain.records.names import split_in, words
+from kerastrain.records.names import HELD_OUT, split_in, words
 from kerastrain.records.sources.folder_names import (
     UNKNOWN,
     are_ids,
@@ -98,6 +98,7 @@ def best_reading(images: list[str], shown: str) -> Layout:
     while _enter_storage(layout, counts):
         pass
     _find_inner_splits(layout)
+    _find_test_split(layout)
     _match_training_classes(layout)
     _drop_placeholders(layout)
     _doubt_vocabulary(layout, shown)
@@ -219,6 +220,21 @@ def _find_inner_splits(layout: Layout) -> None:
         layout.places |= {
             folder: layout.places[folder]._replace(split=split) for folder, split in inner.items()
         }
+
+
+def _find_test_split(layout: Layout) -> None:
+    """Where none is called `test`, it is `holdout` beside `train`, or `evaluation` beside `validation`."""
+    classes = layout.labels("train")
+    if any(place.split == "test" for place in layout.places.values()):
+        return
+    validating = {folder for folder, place in layout.places.items() if place.split == "validation"}
+    evaluating = {f for f in validating if {"eval", "evaluation"}.intersection(words(" ".join(f)))}
+    for folder in evaluating if validating - evaluating else ():
+        layout.places[folder] = layout.places[folder]._replace(split="test")
+    held = {folder for folder in layout.places if any(map(HELD_OUT.match, folder))} - validating
+    for folder in held if len(held) < len(layout.places) else ():
+        if label := next((name for name in map(class_name, folder) if name in classes), None):
+            layout.places[folder] = Place(label, "test")
 
 
 def _match_training_classes(layout: Layout) -> None:

@@ -17,6 +17,8 @@ from kerastrain.records.sources.source import Undecided
 from kerastrain.records.sources.table import SAMPLE_ROWS, Table, cell
 from kerastrain.records.sources.table_files import LISTS, NoImagesNamed, Rows
 
+_NUMBER = re.compile(r"-?[\d.]+")
+
 
 def open_table(name: str, readings: Iterable[Rows], finder: ImageFinder, config: SourceConfig) -> Table:
     """Keeps the reading whose cells name most images, and finds its header and its column of paths."""
@@ -26,7 +28,10 @@ def open_table(name: str, readings: Iterable[Rows], finder: ImageFinder, config:
         fix = "Check --image_dir" if config.image_dir else "If they lie elsewhere, give --image_dir"
         raise NoImagesNamed(f"no row names an image that we can find. {fix}.")
     best = [column for column, score in enumerate(scores) if score == max(scores)]
-    header, rows = _take_header(list(reading()), best[0], finder, config)
+    rows = list(reading())
+    if best[0] == 0 and name.lower().endswith(LISTS) and not config.as_released:
+        rows = _under_titles(rows, finder)
+    header, rows = _take_header(rows, best[0], finder, config)
     rows = [row for row in rows if row.cells != header and not _is_comment(row, best[0], finder)]
     table = Table(name, header, rows, finder)
     sides = [column for column in range(len(scores)) if scores[column][0] and split_in(table.title(column))]
@@ -57,7 +62,7 @@ def regrouped(table: Table) -> "Table":
         is_remark = table.header[0].startswith("#") and (unlike or table.rows[0].line > 2)
         return regrouped(replace(table, header=[])) if is_remark else table
     rests = [" ".join(row.cells[1:]).split() for row in table.rows]
-    numbers = all(re.fullmatch(r"-?[\d.]+", word) for rest in rests for word in rest)
+    numbers = all(_NUMBER.fullmatch(word) for rest in rests for word in rest)
     if numbers and len(set(map(len, rests))) == 1:
         cells = rests
     elif not numbers and len({len(row.cells) for row in table.rows} - {1}) > 1:
@@ -67,6 +72,21 @@ def regrouped(table: Table) -> "Table":
     return replace(
         table, rows=[Row(r.line, [r.cells[0], *c]) for r, c in zip(table.rows, cells, strict=True)]
     )
+
+
+def _under_titles(rows: list[Row], finder: ImageFinder) -> list[Row]:
+    """Divides lines of numbers as the titles above them do. Like R, CelebA gives the paths no title."""
+    first = next((index for index, row in enumerate(rows) if _names_image(cell(row, 0), finder)), 0)
+    titles = " ".join(rows[first - 1].cells).split() if first else []
+    numbers = " ".join(rows[first].cells[1:]).split()
+    fits = len(numbers) > 1 and len(titles) - len(numbers) in (0, 1) and not titles[0].startswith("#")
+    if not fits or not all(map(_NUMBER.fullmatch, numbers)) or any(map(_NUMBER.fullmatch, titles)):
+        return rows
+    header = Row(0, ["path", *titles][-1 - len(numbers) :])
+    return [
+        header,
+        *(Row(row.line, [row.cells[0], *" ".join(row.cells[1:]).split()]) for row in rows[first:]),
+    ]
 
 
 def _scores(rows: Sequence[Row], finder: ImageFinder) -> list[tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""Tables that do not spell the images' names: their rows have another table's ids, or name whole folders."""
+"""Tables that must be joined first: by another table's ids, by whole folders, or as one list for each tag."""
 
 import collections
 import contextlib
@@ -88,6 +88,38 @@ def joined_by_key(
                 if repeats and len(table.values(column)) == len(table.rows):
                     return _with_paths(table, images)
     return None
+
+
+def joined_by_tag(tables: list[Table]) -> list[Table]:
+    """Makes one table of lists such as `cat_train.txt` and `dog_train.txt`, which mark the same images."""
+    kinds: dict[tuple[str, frozenset[str]], dict[str, Table]] = collections.defaultdict(dict)
+    for table in tables:
+        folder, name = posixpath.split(table.name)
+        match = re.fullmatch(r"(.+)([_-][^_-]+)", name)
+        tag, rest = match.groups() if match and split_in(match[2]) else posixpath.splitext(name)
+        if (
+            not table.header
+            and table.width == 2
+            and table.values(1) <= {"1", "0", "-1"}
+            and not split_in(tag)
+        ):
+            kinds[posixpath.join(folder, "*" + rest), frozenset(table.values(0))][tag] = table
+    for (name, _), lists in kinds.items():
+        if len(lists) < 2:
+            continue
+        # In Pascal VOC, -1 is absent and 0 is too hard to tell.
+        signed = any("-1" in table.values(1) for table in lists.values())
+        meanings = {"-1": "0", "0": ""} if signed else {}
+        marks = [{cell(row, 0): cell(row, 1) for row in table.rows} for table in lists.values()]
+        first = next(iter(lists.values()))
+        rows = [
+            Row(row.line, [image, *(meanings.get(one[image], one[image]) for one in marks)])
+            for row in first.rows
+            if (image := cell(row, 0))
+        ]
+        tables = [table for table in tables if table not in lists.values()]
+        tables.append(Table(name, ["path", *lists], rows, first.finder))
+    return tables
 
 
 def _announces_keys(name: str, title: str, of_folders: bool) -> bool:

@@ -11,11 +11,10 @@ from typing import Any
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError, suggest
 from kerastrain.records.listing import head_of
-from kerastrain.records.names import canonical, in_natural_order, split_in, split_of_file
+from kerastrain.records.names import HELD_OUT, canonical, in_natural_order, split_in, split_of_file
 from kerastrain.records.sources.annotations import chosen
 from kerastrain.records.sources.columns import (
     GROUP_NAMES,
-    HELD_OUT,
     LABEL_NAMES,
     LIKELY_LABEL_NAMES,
     is_named,

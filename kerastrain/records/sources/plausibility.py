@@ -103,7 +103,7 @@ def _require_class_folders(found: Evidence, classes: set[str]) -> None:
     choices = label_keys(
         [head_of(path, 1 << 20) for path in found.tree.paths(notes[:: 1 + len(notes) // 50])]
     )
-    if classes or remarks:
+    if (classes or remarks) and not (len(classes) == 1 and signs):
         choices.append(("the folders, as they are, are the classes", folders.AS_THEY_ARE))
     pattern = re.compile(_BY_FILE_NAME["label_pattern"])
     prefixes = [match[1] for name in found.images if (match := pattern.search(name)) and words(match[1])]

@@ -61,8 +61,8 @@ def readings(text: str) -> list[Rows]:
         return [rows.__iter__ for rows in json_readings(re.sub(r"(?m)^[ \t]*(?:#|//).*", "", text))]
     sample = text[:65536]
     delimiters = sorted((mark for mark in ",\t;|" if mark in sample), key=sample.count, reverse=True)
-    # An id with spaces, alone or before its label; then a label or an id before a path.
-    cuts = (lambda line: [line], lambda line: line.rsplit(None, 1), lambda line: line.split(None, 1))
+    # An id with spaces, alone or before its label; a label or an id before a path; a path amid other cells.
+    cuts = (lambda x: [x], lambda x: x.rsplit(None, 1), lambda x: x.split(None, 1), str.split)
     return [
         *(_delimited(text, mark) for mark in delimiters),
         functools.partial(_spaced, text),

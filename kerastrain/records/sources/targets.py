@@ -66,13 +66,17 @@ def plainly_together(table: Table, columns: list[int]) -> bool:
 
 
 def other_readings(table: Table, columns: list[int]) -> list[tuple[str, dict[str, object]]]:
-    """Choices for an `Undecided`, where several of these columns could be the labels together."""
+    """Choices for an `Undecided`, where some of these columns could be tags or measurements."""
     marked = [column for column in columns if _holds_marks(table, column)]
     numeric = [c for c in columns if c not in marked and _mostly(table, c, number_cells.is_number)]
-    return [
+    choices: list[tuple[str, dict[str, object]]] = [
         (f"{_KINDS[task]} in {some(map(table.flag_value, found))}", {"task": task})
         for task, found in (("multi_label", marked), ("regression", numeric))
         if len(found) > 1
+    ]
+    measured = [table.flag_value(c) for c in numeric if _judge_numbers([table], c) == "maybe"]
+    return choices + [
+        (f"measurements in {name}", {"task": "regression", "label_column": name}) for name in measured[:3]
     ]
 
 

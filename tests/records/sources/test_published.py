@@ -144,6 +144,60 @@ def aircraft_with_two_levels_of_labels(s):
 
 
 @layout
+def aircraft_with_lists_of_training_and_validation_together(s):
+    rows = {}
+    for first, split in enumerate((TRAIN, VAL, TEST)):
+        rows[split] = s.images("images/{n}.jpg", split=split, first=1000 * (first + 1))
+    for name, listed in (*rows.items(), ("trainval", rows[TRAIN] + rows[VAL])):
+        s.lines(f"images_{name}.txt", (stem for _, stem, _ in listed))
+        s.lines(f"images_variant_{name}.txt", (f"{stem} {c}" for _, stem, c in listed))
+
+
+@layout
+def attributes_under_a_count_and_titles_that_leave_out_the_path(s):
+    rows = s.images("img/{n:06}.jpg", labels=("-1", "1"))
+    body = (f"{stem}.jpg {(-1, 1)[n % 3 == 0]:2} {c:>2}" for n, (_, stem, c) in enumerate(rows))
+    s.lines("list_attr.txt", [len(rows), "5_o_Clock_Shadow Smiling ", *body])
+    s.flags = ["--label_column=Smiling"]
+
+
+@layout
+def a_list_with_the_path_amid_other_cells(s):
+    s.lines(
+        "train.txt", (f"10{n} {stem}.png {c} rsna" for n, (_, stem, c) in enumerate(s.images("x{n}.png")))
+    )
+    s.flags = ["--label_column=3"]
+
+
+@layout
+def a_list_of_marks_for_each_class(s):
+    for name, split, first in (("train", TRAIN, 0), ("test", TEST, 6)):
+        rows = s.images("JPEGImages/2007_{n:06}.jpg", split=split, first=first)
+        s.lines(f"ImageSets/Main/{name}.txt", (stem for _, stem, _ in rows))
+        for kind in KINDS:
+            marks = (f"{stem} {1 if c == kind else -1:2}" for _, stem, c in rows)
+            s.lines(f"ImageSets/Main/{kind}_{name}.txt", marks)
+
+
+@layout
+def evaluation_beside_validation(s):
+    for name, split in (("training", TRAIN), ("validation", VAL), ("evaluation", TEST)):
+        s.images(name + "/{c}/{n}.jpg", split=split)
+
+
+@layout
+def a_holdout_folder(s):
+    s.images("Training Set/{c}/{n}.jpg")
+    s.images("holdout/{c}/{n}.jpg", split=TEST)
+
+
+@layout
+def a_check_of_quality_called_valid(s):
+    rows = s.images("images/{n}.jpg")
+    s.table("labels.csv", [("image", "label", "valid"), *((p, c, stem != "0") for p, stem, c in rows)])
+
+
+@layout
 def celeba(s):
     rows = [
         row
@@ -903,6 +957,33 @@ def test_a_source_that_we_cannot_read_is_refused_for_its_true_cause(planted, wri
         planted.converted()
     for flags in advice(refusal.value):
         planted.converted(*flags)
+
+
+def test_no_advice_makes_one_class_of_images_that_a_file_labels(planted):
+    labels_by_position(planted)
+    with pytest.raises(InputError) as refusal:
+        planted.converted()
+    assert advice(refusal.value) == []
+
+
+def test_a_list_of_marks_for_each_tag(planted):
+    planted.images("JPEGImages/2007_{n}.jpg", 3)
+    for tag, marks in (("cat", (1, 1, -1)), ("dog", (1, 0, -1))):
+        planted.lines(f"Main/{tag}_train.txt", (f"2007_{n} {mark:2}" for n, mark in enumerate(marks)))
+    data = planted.converted()
+    catalog = data.catalog("train")
+    found = [data.manifest.task.describe(catalog.labels[row]) for row in np.argsort(catalog.filenames)]
+    assert found == ["cat; dog", "cat; dog?", "(no tag)"]
+
+
+def test_whole_numbers_beside_another_column_are_offered_as_measurements(planted):
+    rows = planted.images("images/{n}.png", 30)
+    body = ((path, 7 * (int(stem) % 28) + 1, int(stem) % 2 == 0) for path, stem, _ in rows)
+    planted.table("bones.csv", [("id", "boneage", "male"), *body])
+    with pytest.raises(InputError) as refusal:
+        planted.converted()
+    assert (flags := ["--task=regression", "--label_column=boneage"]) in advice(refusal.value)
+    assert planted.converted(*flags).manifest.task.name == "regression"
 
 
 def test_the_reading_is_printed_and_kept(planted, tmp_path, capsys):

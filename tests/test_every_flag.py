@@ -124,6 +124,7 @@ CASES = {
         """
         --data=photos --run_dir=out/run --noexport --eval_split=none --steps=2 --batch_size=2
         --model=dinov2 --patch_size=4 --transformer_size=2,8,2,16 --layer_norm_epsilon=0.001 --image_size=8,12
+        --pooled_blocks=1
         --train_blocks=1 --layer_decay=0.5 --precision=mixed_float16
         """,
         writes="run/checkpoints/step-*",

@@ -17,7 +17,7 @@ def run(values: dict[str, Any]) -> None:
 
 def show(export: Export) -> None:
     step = export.provenance.get("step")
-    weights = "" if step is None else f", the weights of step {step:,}"
+    weights = f", the weights of step {step:,}" if step else ""
     verb = "Already exported" if export.reused else "Exported"
     say(f"{verb} {export.name} version {export.version}{weights}: {export.path}")
     if export.has_saved_model:

@@ -75,7 +75,7 @@ def _transformer(name: str, summary: str, patch: int, scaling: _Scaling, **argum
         224,
         patch,
         *scaling,
-        flags=("dropout", "patch_size", "transformer_size", "layer_norm_epsilon"),
+        flags=("dropout", "patch_size", "transformer_size", "layer_norm_epsilon", "pooled_blocks"),
         arguments=arguments,
         least_size_rule=lambda config: (config.size_step, "lower --patch_size"),
         patch_size=patch,
@@ -193,6 +193,12 @@ class ModelConfig(Options):
     layer_norm_epsilon: float = option(
         1e-6, "Transformers: added to LayerNorm's variance.", above=0, auto=True
     )
+    pooled_blocks: tuple[int, ...] = option(
+        (),
+        "Transformers: blocks, from 1, whose mean token the head reads too. They hold textures and colours.",
+        minimum=1,
+        auto=True,
+    )
     batch_norm_epsilon: float | None = option(
         None, "Added to BatchNorm's variance. Empty keeps the model's own.", above=0
     )
@@ -215,7 +221,11 @@ class ModelConfig(Options):
             object.__setattr__(self, "pretrained", None)
         if not self.widths:
             raise InputError("--widths needs one value for each block, such as 32,96,256.")
-        _, width, heads, _ = self.transformer_size
+        depth, width, heads, _ = self.transformer_size
+        if max(self.pooled_blocks, default=0) > depth:
+            raise InputError(
+                f"--pooled_blocks: this transformer has {depth} blocks. Name blocks 1 to {depth}."
+            )
         if width % heads:
             raise InputError(
                 f"--transformer_size: {heads} heads cannot share a width of {width}. Use a multiple."

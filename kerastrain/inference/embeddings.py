@@ -62,7 +62,10 @@ class Embedder:
         """The cache file of these weights, this preprocessing and this precision."""
         backbone = self.network.backbone
         policies = sorted({layer.compute_dtype for layer in backbone.layers})
-        settings = [self.architecture.for_inference().values(), self.preprocessing.values(), policies]
+        architecture = self.architecture.for_inference().values()
+        if not self.architecture.pooled_blocks:
+            del architecture["pooled_blocks"]
+        settings = [architecture, self.preprocessing.values(), policies]
         digest = hashlib.sha256(json.dumps([_REVISION, *settings], sort_keys=True).encode())
         for weight in backbone.weights:
             digest.update(np.ascontiguousarray(weight.numpy()).data)

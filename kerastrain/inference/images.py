@@ -25,10 +25,15 @@ from kerastrain.runtime import cores
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 
-def as_images(given: Any, pixel_range: Range = FULL_RANGE) -> list[ImageLike]:
+def as_images(given: Any, pixel_range: Range, channels: int) -> list[ImageLike]:
     """A list of the one or many images in `given`, with arrays as uint8 or uint16."""
     if _is_array(given):
         given = np.asarray(given)
+        if given.ndim == 3 and len(given) == channels == 3 and given.shape[2] > 4:
+            raise InputError(
+                f"An array of shape {given.shape} may have its channels first. Give array.transpose(1, 2, 0) "
+                "or, for three grey images, list(array)."
+            )
         # Three sides that end in a channel count are one image; any other three are grey images.
         is_one = given.dtype.kind in "biuf" and (given.ndim < 3 or (given.ndim == 3 and given.shape[2] <= 4))
     else:
@@ -49,6 +54,11 @@ def as_images(given: Any, pixel_range: Range = FULL_RANGE) -> list[ImageLike]:
         raise InputError(
             f"The arrays hold values down to {values.low:g}, as if normalised. Give pixels on 0..255 or "
             "0..1; the model normalises them itself."
+        )
+    if 1.001 < values.high < 2:
+        raise InputError(
+            f"The arrays hold values up to {values.high:g}, so they are neither on 0..1 nor plainly on "
+            "0..255. Clip them to 0..1, or give uint8."
         )
     for index in scaled:
         images[index] = values.to_bytes(images[index], "the arrays")

@@ -191,7 +191,7 @@ class Predictor:
         return {key: outputs[key] for key in served if key in outputs} | self.task.text_outputs(outputs)
 
     def _gathered(self, given: Any, pick: Callable[[Arrays], Arrays]) -> Arrays:
-        images, rows = as_images(given, self.pixel_range), []
+        images, rows = as_images(given, self.pixel_range, self.preprocessing.channels), []
         for index, row in enumerate(self.each(images)):
             if isinstance(row, str):
                 raise InputError(f"Cannot read {describe(images[index], index)}: {row}.")

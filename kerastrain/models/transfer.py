@@ -140,7 +140,7 @@ def names_to_load(
             "--channels, --image_size and architecture flags that these weights were trained with."
         )
     if len(names) < len(wanted) and headless:
-        log.info("%s has no head, so a new one is trained.", source)
+        log.debug("%s has no head, so a new one is trained.", source)
     elif len(names) < len(wanted):
         had, has = (shapes[next(iter(head))][-1] for shapes in (offered, wanted))
         log.info("%s has %d classes, so a new head is trained for these %d.", source, had, has)

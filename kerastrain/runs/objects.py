@@ -91,7 +91,16 @@ def model_flags(model: Any) -> dict[str, Any]:
 
 
 def store_arrays(folder: RunFolder, data: Any) -> Path:
-    """Keeps `(images, labels)`, or such pairs by split, as a source that the run can convert again."""
+    """Keeps the arrays as a source that the run can convert again."""
+    with storage.publishing(folder.arrays) as partial:
+        save_arrays(data, partial)
+        if folder.has_begun() and not (folder.arrays.exists() and filecmp.cmp(partial, folder.arrays, False)):
+            raise InputError(f"{folder.path} holds a run that began with other data. Use a new run_dir.")
+    return folder.arrays
+
+
+def save_arrays(data: Any, path: Path) -> None:
+    """Writes `(images, labels)`, or such pairs by split, as an .npz file."""
     if not isinstance(data, Mapping):
         nested = isinstance(data, tuple | list) and all(isinstance(part, tuple) for part in data)
         # Two pairs are what `keras.datasets` gives: training and test.
@@ -112,11 +121,7 @@ def store_arrays(folder: RunFolder, data: Any) -> Path:
             raise InputError(
                 f"data=: the {split} images differ in size. Resize them, or give files."
             ) from error
-    with storage.publishing(folder.arrays) as partial:
-        np.savez(partial, **arrays)
-        if folder.has_begun() and not (folder.arrays.exists() and filecmp.cmp(partial, folder.arrays, False)):
-            raise InputError(f"{folder.path} holds a run that began with other data. Use a new run_dir.")
-    return folder.arrays
+    np.savez(path, **arrays)
 
 
 def builder_for(folder: RunFolder, flag: str, model: Any) -> Builder | None:

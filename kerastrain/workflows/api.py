@@ -6,7 +6,9 @@ They check their arguments first and only then load TensorFlow, so that a mistak
 
 from __future__ import annotations
 
+import contextlib
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -146,15 +148,22 @@ def load(path: PathLike, *, checkpoint: str = "auto", model: Any = None) -> Pred
     return open_predictor(config, model)
 
 
-def evaluate(run_dir: PathLike | None = None, *, model: Any = None, **options: Any) -> Scores:
-    """Scores a run's checkpoint, or an export, on one split."""
+def evaluate(
+    run_dir: PathLike | None = None, *, data: Any = None, model: Any = None, **options: Any
+) -> Scores:
+    """Scores a run's checkpoint, or an export, on one split. `data` takes what `train`'s does."""
     from kerastrain.config.evaluation import EvalConfig
+    from kerastrain.runs.objects import save_arrays
 
-    config = _checked(EvalConfig, options, run_dir=run_dir)
-    load_tensorflow()
-    from kerastrain.workflows.evaluate import run
+    with contextlib.ExitStack() as stack:
+        if _is_object(source := getattr(data, "folder", data)):
+            source = Path(stack.enter_context(tempfile.TemporaryDirectory()), "arrays.npz")
+            save_arrays(data, source)
+        config = _checked(EvalConfig, options, run_dir=run_dir, data=source)
+        load_tensorflow()
+        from kerastrain.workflows.evaluate import run
 
-    return run(config, model)
+        return run(config, model)
 
 
 def compare(runs: Sequence[PathLike] | None = None, **options: Any) -> Comparison:

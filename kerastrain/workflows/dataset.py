@@ -12,6 +12,7 @@ from kerastrain.pipeline import tuning
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.order import Order
 from kerastrain.pipeline.training import training_batches
+from kerastrain.records.dataset import DataSet
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.train.defaults import input_for
 
@@ -19,6 +20,12 @@ from kerastrain.workflows.train.defaults import input_for
 def run(config: DatasetConfig, given: Mapping[str, Any]) -> tf.data.Dataset:
     """What the `given` flags leave open of the preprocessing is picked as `train` would pick it."""
     data = open_data(config.data, config.conversion, given)
+    batches = _batches(data, config, given)
+    batches.class_names = list(data.manifest.classes)  # as on the data sets that Keras makes
+    return batches
+
+
+def _batches(data: DataSet, config: DatasetConfig, given: Mapping[str, Any]) -> tf.data.Dataset:
     count = data.require_split(config.split).num_examples
     settings = input_for(data, {**given, "presets": False})
     size = min(config.batch_size, count)

@@ -44,7 +44,7 @@ def wants_decisions(record: RunRecord) -> bool:
 def cached_features(record: RunRecord, predictor: Predictor) -> Embedder | None:
     """The cache of a backbone that training left as it was. Its features are the predictor's, in float32."""
     config = record.config
-    frozen = config.model.freeze == "backbone" or predictor.provenance["step"] == 0
+    frozen = config.model.freeze == "backbone" or predictor.provenance.get("step") == 0
     if frozen and isinstance(predictor.model, Network):
         return Embedder(predictor.model, config.model, predictor.preprocessing)
     return None

@@ -31,6 +31,7 @@ from kerastrain.records.manifest import SPLITS
 from kerastrain.runs.folder import RunFolder
 from kerastrain.tasks.results import Mistake, Outcomes, Scores
 from kerastrain.workflows.convert import open_data
+from kerastrain.workflows.decide import cached_features
 from kerastrain.workflows.lineage import trained_images
 from kerastrain.workflows.load import open_predictor, run_data, split_as_run
 
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 
 _MISTAKES_SHOWN = 48
 _SAMPLES_SHOWN = 24
+_MOST_FEATURES_HELD = 50_000  # The cache gives all at once, so a larger set streams through the network.
 
 
 def evaluate_own(
@@ -72,7 +74,9 @@ def run(config: EvalConfig, model: Any = None) -> Scores:
     with storage.explain_write_errors(output):  # before the work, not after it
         output.mkdir(parents=True, exist_ok=True)
     storage.require_writable("output", output)
-    return _evaluate(folder, predictor, examples, output, config.predictor.batch_size)
+    few = examples.count <= _MOST_FEATURES_HELD
+    embedder = cached_features(folder.read_record(), predictor) if folder and few else None
+    return _evaluate(folder, predictor, examples, output, config.predictor.batch_size, embedder)
 
 
 def _run_folder(config: EvalConfig, provenance: Mapping[str, Any]) -> RunFolder | None:

@@ -104,3 +104,20 @@ def test_a_network_of_one_layer_has_no_backbone():
     network = Network(keras.Sequential([keras.Input((2, 2, 1)), layers.Flatten(), layers.Dense(2)]))
     with pytest.raises(InputError, match="--freeze=backbone"):
         network.freeze()
+
+
+def test_pooled_blocks_add_their_mean_patch_tokens_to_the_same_features():
+    plain, pooled = (
+        network_of("dinov2", 8, patch_size=4, transformer_size=(3, 8, 2, 16), pooled_blocks=blocks)
+        for blocks in ((), (1, 3))
+    )
+    x = images(plain.model)
+    outputs = [plain.model.get_layer(f"blocks_{index}_out").output for index in (0, 2)]
+    means = [
+        t.numpy().reshape(len(x), 5, 8)[:, 1:].mean(1) for t in keras.Model(plain.parts.images, outputs)(x)
+    ]
+    expected = [plain.backbone(x), *(2 * m / np.linalg.norm(m, axis=1, keepdims=True) for m in means)]
+    np.testing.assert_allclose(pooled.backbone(x), np.hstack(expected), atol=1e-6)
+    assert len(pooled.blocks) == len(plain.blocks)
+    with pytest.raises(InputError, match="has 12 blocks"):
+        network_of("dinov2", 14, pooled_blocks=(13,))

@@ -77,7 +77,7 @@ def test_every_family_runs_in_onnx_runtime_and_litert(model, tmp_path):
 @pytest.mark.parametrize(
     ("model", "flags"),
     [
-        ("dinov2", {"patch_size": 4, "transformer_size": (2, 16, 2, 32)}),
+        ("dinov2", {"patch_size": 4, "transformer_size": (2, 16, 2, 32), "pooled_blocks": (1,)}),
         ("fastnet", {"widths": (8, 16), "activation": "gelu"}),
     ],
 )

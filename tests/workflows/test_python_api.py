@@ -69,7 +69,13 @@ def test_a_second_call_traces_nothing(predictor, monkeypatch):
 
 @pytest.mark.parametrize(
     ("images", "message"),
-    [([], "No images"), ("nowhere.jpg", "nowhere.jpg"), (np.full((8, 8, 3), -2.0), "as if normalised")],
+    [
+        ([], "No images"),
+        ("nowhere.jpg", "nowhere.jpg"),
+        (np.full((8, 8, 3), -2.0), "as if normalised"),
+        (np.full((8, 8, 3), 1.2), "Clip them"),
+        (np.zeros((3, 8, 8), np.uint8), "channels first"),
+    ],
 )
 def test_what_is_no_image_is_named(predictor, images, message):
     with pytest.raises(InputError, match=message):
@@ -79,6 +85,7 @@ def test_what_is_no_image_is_named(predictor, images, message):
 def test_the_training_split_is_one_whole_epoch_in_a_new_order_each_time(tiny_data):
     batches = kerastrain.dataset(tiny_data, "train", batch_size=20, image_size=8)
     first, second = (list(batches.as_numpy_iterator()) for _ in range(2))
+    assert batches.class_names == ["blue", "green", "red"]
     assert len(batches) == 3 and [len(labels) for _, labels in first] == [20, 20, 8]
     sums = [np.concatenate([x.sum((1, 2, 3)) for x, _ in epoch]).tolist() for epoch in (first, second)]
     assert sums[0] != sums[1] and sorted(sums[0]) == sorted(sums[1]) and len(set(sums[0])) == 48
@@ -109,6 +116,8 @@ def test_a_run_of_keras_objects_resumes_and_exports_with_none_of_them(arrays, tm
     assert last["top1"] == pytest.approx(last["accuracy"]) and run.accuracy == 1
     assert rows(moved)[0]["learning_rate"] == pytest.approx(0.05)
     assert kerastrain.load(run.export_path).predict(arrays[0])["class_id"].tolist() == arrays[1].tolist()
+    scores = kerastrain.evaluate(moved, data=(arrays[0][:10], 1 - arrays[1][:10]))
+    assert (scores.num_examples, scores.accuracy) == (10, 0)
     with pytest.raises(InputError, match="began with other data"):
         kerastrain.train((arrays[0][:40], arrays[1][:40]), moved)
 

@@ -51,6 +51,14 @@ def test_photos_get_a_fitted_head_and_more_photos_cost_only_their_own_features(
     assert re.findall(r"Computing the features of (\d+)", capsys.readouterr().err) == ["1"]
 
 
+def test_a_warm_start_from_a_fitted_head_fits_another(tiny_hub, tiny_photos, tmp_path):
+    two = shutil.copytree(tiny_photos, tmp_path / "two", ignore=shutil.ignore_patterns("blue"))
+    parent = kerastrain.train(two, tmp_path / "a", pooled_blocks=(1,), **QUICK)
+    child = kerastrain.train(tiny_photos, tmp_path / "b", pretrained=parent.run_dir, **QUICK)
+    assert (child.total_steps, child.accuracy) == (0, 1)
+    assert kerastrain.load(child.run_dir).embed(tiny_photos / "test/red/0.jpg").shape == (1, 48)
+
+
 def test_a_crop_is_kept_only_where_the_edges_do_not_matter(tiny_hub, tmp_path):
     random = np.random.default_rng(0)
     for place, columns in (("edge", slice(0, 10)), ("centre", slice(40, 50))):

@@ -74,8 +74,11 @@ def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2:
         y = dense(hidden, f"{name}_mlp_fc1", gelu)(norm(name=f"{name}_norm2")(x))
         y = dense(width, f"{name}_mlp_fc2", scaled=dinov2)(y)
         x = keras.layers.Add(dtype="float32", name=f"{name}_out")([y, x])
+    pooled = [[*block_inputs, x][block] for block in config.pooled_blocks]
     x = norm(dtype="float32", name="norm")(x)
     features = TokenPool(tokens, with_patches=dinov2, dtype="float32", name="pool")(x)
+    if pooled:
+        features = JoinPooled(tokens, dtype="float32", name="join")([features, *pooled])
     logits = layers.head(outputs, kernel_initializer=_uniform())(layers.dropout(features, config.dropout, 0))
     read = functools.partial(_read, grid=grid, dinov2=dinov2)
     return Network.of(
@@ -83,7 +86,7 @@ def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2:
         logits,
         block_inputs=block_inputs,
         # The class token reads the patches for the last time in the last block's attention.
-        feature_maps=[attended, x] if dinov2 else [attended],
+        feature_maps=[*pooled, attended, x] if dinov2 else [*pooled, attended],
         features=features,
         token_grid=grid,
         read_published=read,
@@ -239,12 +242,36 @@ class TokenPool(keras.Layer):
         x = tf.reshape(x, (-1, self.tokens, x.shape[-1]))
         if not self.with_patches:
             return x[:, 0]
-        joined = tf.concat([x[:, 0], tf.reduce_mean(x[:, 1:], 1)], 1)
-        squared_length = tf.maximum(tf.reduce_sum(tf.square(joined), 1, keepdims=True), 1e-12)
-        return joined * layers.as_weighting(tf.math.rsqrt(squared_length))
+        return _at_unit_length(tf.concat([x[:, 0], tf.reduce_mean(x[:, 1:], 1)], 1))
 
     def compute_output_shape(self, shape: Any) -> Any:
         return None, shape[-1] * (2 if self.with_patches else 1)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "tokens": self.tokens, "with_patches": self.with_patches}
+
+
+@layers.serializable
+class JoinPooled(keras.Layer):
+    """Joins the last features to the mean patch tokens of earlier blocks, each at a fixed length."""
+
+    def __init__(self, tokens: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.tokens = tokens
+
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        features, *blocks = inputs
+        means = (tf.reduce_mean(tf.reshape(x, (-1, self.tokens, x.shape[-1]))[:, 1:], 1) for x in blocks)
+        # Most of such a mean is common to all images. At twice the length it varies as the last features do.
+        return tf.concat([_at_unit_length(features), *(2 * _at_unit_length(mean) for mean in means)], 1)
+
+    def compute_output_shape(self, shapes: Any) -> Any:
+        return None, sum(shape[-1] for shape in shapes)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "tokens": self.tokens}
+
+
+def _at_unit_length(rows: tf.Tensor) -> tf.Tensor:
+    squared_length = tf.maximum(tf.reduce_sum(tf.square(rows), 1, keepdims=True), 1e-12)
+    return rows * layers.as_weighting(tf.math.rsqrt(squared_length))

@@ -58,7 +58,9 @@ def estimate(flops: float) -> str:
 
 
 def report_cost(plan: Plan, cost: Cost) -> None:
-    line = f"Training took {duration(cost.train_seconds or 0)} and {cost.pflop:.3g} PFLOP"
+    line = f"Training took {duration(cost.train_seconds or 0)}"
+    if cost.pflop:
+        line += f" and {cost.pflop:.3g} PFLOP"
     if cost.step_ms is not None and not _is_frozen(plan):
         line += f": {cost.step_ms:.1f} ms a step, {cost.images_per_second:,.0f} images/s"
     log.info("%s.", line)

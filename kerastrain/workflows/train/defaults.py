@@ -188,9 +188,14 @@ def _default_weights(values: Mapping[str, Any]) -> str:
 
 
 def _choose_what_trains(choices: Choices, given: Mapping[str, Any], gpu: bool) -> None:
-    """Published weights start from a fitted head. A run's or a Keras file's own head is trained on."""
+    """Published weights start from a fitted head. A head that a run or a file trained is trained on."""
     values = choices.values
     source = ModelConfig.pick({"pretrained": values["pretrained"]}).pretrained
+    if source is not None and is_run(source) and not steers_training(given):
+        parent = RunFolder(Path(source).expanduser()).read_record().config
+        if parent.choice.fit_head and parent.model.freeze == "backbone":
+            choices.offer("as in that run (--freeze=none trains every layer)", freeze="backbone")
+            choices.offer("to fit the head to convergence", fit_head=True, epochs=0)
     if source is None or is_run(source) or source.endswith((".keras", ".h5")):
         return
     if _may_freeze(given) and (not gpu or given.get("effort") == "low"):

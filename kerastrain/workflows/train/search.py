@@ -59,7 +59,7 @@ def search(request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, Fit
         return plan, None
     if small and not _can_be_had(DEFAULT_WEIGHTS):
         return plan, None
-    if not small and not plan.config.choice.fit_head:
+    if not small and (not plan.config.choice.fit_head or defaults.is_run(str(plan.config.model.pretrained))):
         return plan, None
 
     record_request(request, plan)
@@ -126,6 +126,9 @@ class _Search:
         """Yields changes that may make the frozen features better, each with its cost over the first's."""
         config, (height, width) = self.plan.config, self.plan.data.manifest.median_size
         side, step = max(config.input.preprocessing.size), config.model.size_step
+        depth = config.model.transformer_size[0]
+        if config.model.facts and config.model.facts.patch_size and "pooled_blocks" not in self.values:
+            yield {"pooled_blocks": tuple(sorted({max(1, depth * third // 3) for third in (1, 2)}))}, 1
         open_view = not {"resize", "crop_fraction", "image_size"} & self.values.keys()
         if open_view and max(height / width, width / height) >= 1.5:
             stretch = math.sqrt(height / width)
@@ -230,4 +233,5 @@ def _name(plan: Plan) -> str:
     if model.pretrained is None:
         return f"{model.model} from scratch at {size} px"
     view = "centre crop" if settings.resize == "crop" else "whole picture"
-    return f"frozen {model.pretrained} at {size} px, {view}"
+    pooled = f", with blocks {' and '.join(map(str, model.pooled_blocks))}" if model.pooled_blocks else ""
+    return f"frozen {model.pretrained} at {size} px, {view}{pooled}"

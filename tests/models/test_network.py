@@ -119,5 +119,5 @@ def test_pooled_blocks_add_their_mean_patch_tokens_to_the_same_features():
     expected = [plain.backbone(x), *(2 * m / np.linalg.norm(m, axis=1, keepdims=True) for m in means)]
     np.testing.assert_allclose(pooled.backbone(x), np.hstack(expected), atol=1e-6)
     assert len(pooled.blocks) == len(plain.blocks)
-    with pytest.raises(InputError, match="has 12 blocks"):
-        network_of("dinov2", 14, pooled_blocks=(13,))
+    with pytest.raises(InputError, match="has 3 blocks"):
+        network_of("dinov2", 14, transformer_size=(3, 8, 2, 16), pooled_blocks=(4,))

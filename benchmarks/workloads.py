@@ -29,6 +29,7 @@ class Workloads:
         """All but every 21st, so that `photo_folder` holds 5% more."""
         folder = shutil.copytree(self.photo_folder, self.scratch / "fewer")
         for path in sorted(folder.glob("*/*.jpg"))[::21]:
+            path.parent.chmod(0o755)  # The copy of a read-only source is read-only too.
             path.unlink()
         return folder
 

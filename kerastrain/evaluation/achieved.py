@@ -90,7 +90,7 @@ def _target_note(config: DecisionConfig, result: Mapping[str, Any]) -> tuple[str
     counts = f"{result['hits']:,} of {result['count']:,} {images}"
     # An interval this wide says nothing about a target inside it.
     if low < target < high and high - low > 0.2:
-        return f"Too few images to tell the {subject}: {counts}. Score more with `kerastrain eval`.", True
+        return f"Too few images to tell the {subject}: {counts}. Score more new images with `eval`.", True
     verdict = "meets" if low >= target else "misses" if high < target else "is consistent with"
     return (
         f"The {subject} is {result['value']:.1%} ({counts}; 95% interval {low:.1%} to {high:.1%}), "

@@ -40,6 +40,16 @@ def fit(image: Image.Image, settings: dict[str, Any]) -> np.ndarray:
     return np.atleast_3d(np.asarray(canvas))
 
 
+def in_words(outputs: dict[str, np.ndarray], classes: list[str]) -> dict[str, Any]:
+    """The first image's numbers, tags or class."""
+    if "value" in outputs:
+        return {"values": dict(zip(classes, outputs["value"][0].tolist(), strict=True))}
+    if "selected" in outputs:
+        return {"tags": [classes[tag] for tag in np.flatnonzero(outputs["selected"][0])]}
+    best = outputs["class_id"][0]
+    return {"class_name": classes[best], "probability": float(outputs["probabilities"][0, best])}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
@@ -49,12 +59,7 @@ def main() -> None:
     run = Interpreter(str(flags.model)).get_signature_runner()
     for path in flags.images:
         outputs = run(pixels=fit(read_image(path), about["preprocessing"])[None])
-        best = outputs["class_id"][0]
-        answer = {
-            "class_name": about["classes"][best],
-            "probability": float(outputs["probabilities"][0, best]),
-        }
-        print(json.dumps({"file": str(path), **answer}))
+        print(json.dumps({"file": str(path), **in_words(outputs, about["classes"])}))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -21,6 +22,16 @@ def read_pixels(path: Path) -> np.ndarray:
     return np.asarray(Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB"))
 
 
+def in_words(outputs: dict[str, np.ndarray], classes: list[str]) -> dict[str, Any]:
+    """The first image's numbers, tags or class."""
+    if "value" in outputs:
+        return {"values": dict(zip(classes, outputs["value"][0].tolist(), strict=True))}
+    if "selected" in outputs:
+        return {"tags": [classes[tag] for tag in np.flatnonzero(outputs["selected"][0])]}
+    best = outputs["class_id"][0]
+    return {"class_name": classes[best], "probability": float(outputs["probabilities"][0, best])}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
@@ -31,10 +42,10 @@ def main() -> None:
 
     session = onnxruntime.InferenceSession(flags.model, providers=["CPUExecutionProvider"])
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    names = [output.name for output in session.get_outputs()]
     for path in flags.images:
-        probabilities, ids = session.run(["probabilities", "class_id"], {"pixels": read_pixels(path)[None]})
-        answer = {"class_name": classes[ids[0]], "probability": float(probabilities[0, ids[0]])}
-        print(json.dumps({"file": str(path), **answer}))
+        outputs = dict(zip(names, session.run(names, {"pixels": read_pixels(path)[None]}), strict=True))
+        print(json.dumps({"file": str(path), **in_words(outputs, classes)}))
 
 
 if __name__ == "__main__":

@@ -148,7 +148,9 @@ class PredictConfig(FilesConfig):
 class EmbedConfig(FilesConfig):
     suffixes = (".npz",)
 
-    output: Path | None = option(None, "The .npz file for `filenames` and `embeddings`.")
+    output: Path | None = option(
+        None, "The .npz file for `filenames` and `embeddings`. The command needs it."
+    )
     run_dir: Path | None = option(None, "Use this run's backbone and preprocessing.", exists=True)
     pretrained: str | None = option(
         None, f"Else these weights, as for `train`, on the whole picture. By default {DEFAULT_WEIGHTS}."

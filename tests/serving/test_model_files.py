@@ -28,6 +28,8 @@ from kerastrain.serving.formats.model_file import file_type
 from kerastrain.serving.formats.onnx_resize import resizing_nodes
 from kerastrain.serving.reference import AnswersDiffer, CheckFailed
 from kerastrain.serving.verify_file import verify_file
+from kerastrain.tasks.multi_label import MultiLabel
+from kerastrain.tasks.regression import Regression
 from kerastrain.workflows.export import publish
 from tests.stand_ins import predictor_of
 
@@ -138,19 +140,42 @@ def test_onnx_refuses_other_layouts(shape, exported, decided):
         opened(exported, "onnx", decided.preprocessing).run(np.zeros(shape, np.uint8))
 
 
-@each_format
-def test_the_example_needs_neither_kerastrain_nor_tensorflow(name, exported, decided, photos):
+def example_answers(name, export, photos):
+    """Runs the example where neither kerastrain nor TensorFlow can be imported."""
     script = Path(__file__).parents[2] / f"examples/{name}_predict.py"
     without = (
         "import runpy, sys; sys.modules.update(kerastrain=None, tensorflow=None, keras=None); "
         "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
     )
-    lines = subprocess.check_output(
-        [sys.executable, "-c", without, script, exported.files[name].path, *photos]
-    )
-    answers, expected = list(map(json.loads, lines.splitlines())), decided.predict(photos)
+    lines = subprocess.check_output([sys.executable, "-c", without, script, export.files[name].path, *photos])
+    return list(map(json.loads, lines.splitlines()))
+
+
+@each_format
+def test_the_example_needs_neither_kerastrain_nor_tensorflow(name, exported, decided, photos):
+    answers, expected = example_answers(name, exported, photos), decided.predict(photos)
     assert [x["class_name"] for x in answers] == [decided.classes[x] for x in expected["class_id"]]
     assert [x["probability"] for x in answers] == pytest.approx(expected["probabilities"].max(1), abs=3e-3)
+
+
+def test_the_examples_give_tags(trained, photos, tmp_path):
+    # Only the last tag's threshold can be reached.
+    thresholds = (*[1 - 1e-7] * (len(trained.classes) - 1), 1e-7)
+    export = publish(
+        dataclasses.replace(trained, task=MultiLabel(trained.classes, thresholds=thresholds)), BOTH, tmp_path
+    )
+    for name in FILE_FORMATS:
+        assert [x["tags"] for x in example_answers(name, export, photos[:2])] == [[trained.classes[-1]]] * 2
+
+
+def test_the_examples_give_numbers(trained, photos, tmp_path):
+    count = len(trained.classes)
+    task = Regression(trained.classes, means=tuple(range(10, 10 + count)), deviations=(2.0,) * count)
+    model = dataclasses.replace(trained, task=task)
+    export = publish(model, BOTH, tmp_path)
+    expected = dict(zip(model.classes, model.predict(photos[0])["value"][0], strict=True))
+    for name in FILE_FORMATS:
+        assert example_answers(name, export, photos[:1])[0]["values"] == pytest.approx(expected, abs=0.03)
 
 
 def test_onnx_runtime_is_told_not_to_report(exported):

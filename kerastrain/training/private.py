@@ -1,4 +1,8 @@
-"""Every use of a private name of Keras or TensorFlow. tests/training/test_step.py fails if one moves."""
+"""Uses of private names of Keras and TensorFlow.
+
+tests/training/test_step.py fails if one moves, except for `_aggregation`, which only several GPUs need.
+One more is in optimizers.py: `_get_variable_index`, which Keras's own optimizer subclasses call too.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -29,9 +33,9 @@ def deterministic_ops(wanted: bool) -> Iterator[None]:
 
 
 def skip_second_sum(optimizer: keras.optimizers.Optimizer) -> None:
-    """The step has already summed the gradients across replicas, to check and clip the total.
+    """Stops Keras from summing gradients across replicas, which the step has done to check and clip them.
 
-    Keras has no public way to say so, and would send them over the wire and add them up again.
+    Keras has no public switch for this, and would send them over the wire and add them up again.
     """
     if not hasattr(optimizer, "_all_reduce_sum_gradients"):
         raise RuntimeError(

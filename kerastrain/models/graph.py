@@ -148,7 +148,7 @@ def _has_kernel(block: Sequence[keras.Layer]) -> bool:
     return any(len(weight.shape) > 1 for layer in block for weight in layer.weights)
 
 
-def with_fast_layers(network: keras.Model, edit: Edit = lambda layer, config: None) -> keras.Model:
+def with_fast_layers(network: keras.Model, edit: Edit) -> keras.Model:
     """Returns the same network and weights, with our faster layers in place of Keras's own.
 
     `edit(layer, config)` is called for every layer, and may return another layer to use. For a layer that

@@ -25,9 +25,8 @@ def for_logits(objective: Any, task: Task) -> Callable[[tf.Tensor, tf.Tensor], t
         if "sparse" not in name and targets.shape.rank == 1:
             targets = tf.one_hot(targets, len(task.classes))
         answers = task.outputs(logits)[task.served[0]]
-        if (
-            task.target_shape
-        ):  # Keras has no mask for one output. A target that equals the answer pulls nowhere.
+        if task.target_shape:
+            # Keras cannot mask one output. An unknown target is set to the answer, which gives no gradient.
             targets = tf.where(tf.math.is_nan(targets), tf.stop_gradient(answers), targets)
         return function(targets, task.unscaled(logits) if wants_logits else answers)
 

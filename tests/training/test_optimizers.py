@@ -101,14 +101,13 @@ def reference_moments(network, index, beta1=0.9, beta2=0.99):
 def test_lamb_follows_its_paper_and_leaves_biases_out_of_the_trust_ratio():
     moved = movement(ours(optimizer="lamb", weight_decay=0.3, betas=(0.9, 0.99)))
     network, _ = make_network()
-    kernel, bias = (v.numpy().astype(np.float64) for v in network.trainable_variables[:2])
-    weight = kernel
+    weight = kernel = network.trainable_variables[0].numpy().astype(np.float64)
     for _, rate, mean, root in reference_moments(network, 0):
         direction = mean / root + 0.3 * weight
         weight = weight - rate * np.linalg.norm(weight) / np.linalg.norm(direction) * direction
     np.testing.assert_allclose(moved["body/kernel"], weight - kernel, atol=1e-5)
     plain = sum(-rate * mean / root for _, rate, mean, root in reference_moments(network, 1))
-    np.testing.assert_allclose(moved["body/bias"] + bias, plain + bias, atol=1e-5)
+    np.testing.assert_allclose(moved["body/bias"], plain, atol=1e-5)
 
 
 def test_lamb_moves_a_kernel_that_starts_at_zero():

@@ -38,9 +38,8 @@ class Best(Callback):
         self.checkpoints, self.network, self.patience = checkpoints, network, patience
         self.forgiving, self.metric = metric == "auto" and not patience, task.best_metric(metric)
         self.sign = task.best_metrics[self.metric]
-        self.score: list[float] | None = (
-            None  # the peak: the signed metric, then minus the loss to break ties
-        )
+        # The peak: the signed metric, then minus the loss to break ties.
+        self.score: list[float] | None = None
         self.margin: float | None = None
         self.start: float | None = None  # the signed metric at step 0
         self.waited = 0

@@ -10,7 +10,7 @@ from kerastrain.models.precision import widen
 
 @keras.saving.register_keras_serializable("kerastrain")
 class BatchNormalization(keras.layers.BatchNormalization):
-    """Gives the stock layer's results.
+    """Gives the results of Keras's BatchNormalization, with one fused op where it can.
 
     With `round_parameters` (level O3), the scale, offset and moving statistics pass through the policy's
     16-bit type like any other layer's weights. Sums are taken in float32 at every level.

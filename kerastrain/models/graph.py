@@ -126,7 +126,7 @@ def last_of_each_size(tensors: Sequence[keras.KerasTensor]) -> list[keras.KerasT
 
 
 def _blocks(calls: Sequence[Call], later: Sequence[Call] = ()) -> list[list[keras.Layer]]:
-    """A new block may start where no shortcut passes. It does so if a kernel lies before the next place."""
+    """Groups the layers into blocks, cut only where no shortcut passes, so that each block has a kernel."""
     stretches: list[list[keras.Layer]] = []
     for index, call in enumerate(calls):
         if not stretches or _only_input([*calls[index:], *later]) is not None:

@@ -1,4 +1,4 @@
-"""What the CPU can do, told without TensorFlow."""
+"""Finds out what the CPU can do, without importing TensorFlow."""
 
 import functools
 import os

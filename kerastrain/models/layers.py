@@ -26,7 +26,7 @@ _explaining = contextvars.ContextVar("explaining", default=False)
 
 @contextlib.contextmanager
 def explaining() -> Iterator[None]:
-    """Makes gradients suit a heat map, and not training: they pass over every `as_weighting`."""
+    """Makes gradients suit a heat map, and not training: every `as_weighting` counts as a constant."""
     token = _explaining.set(True)
     try:
         yield
@@ -46,7 +46,7 @@ def add_bias(values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
 
 @tf.custom_gradient
 def _add_bfloat16_bias(values: tf.Tensor, bias: tf.Tensor) -> Any:
-    """BiasAdd's own gradient sums in bfloat16, where 100,000 ones make 512. Sum's sums in float32."""
+    """Adds a bias whose gradient is summed in float32. In BiasAdd's bfloat16 sum, 100,000 ones make 512."""
     axes = tuple(range(values.shape.rank - 1))
     return tf.nn.bias_add(values, bias), lambda upstream: (upstream, tf.reduce_sum(upstream, axes))
 

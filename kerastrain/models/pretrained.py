@@ -101,7 +101,7 @@ def _revision(source: str, name: str) -> str | None:
 
 def _describe_on_hub(source: str, name: str) -> Pretrained:
     config = hub.fetch(name, published.CONFIG, _revision(source, name))
-    commit = config.parent.name  # The cache names its folders so. A branch could move between two files.
+    commit = config.parent.name  # Cache folders are named by commit. A branch could move between files.
     # The settings come first, so that weights which we cannot use are not downloaded.
     settings = published.read_settings(
         config, source, lambda: hub.fetch(name, published.PREPROCESSOR, commit)

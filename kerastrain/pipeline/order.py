@@ -79,7 +79,7 @@ class Order:
 
     @property
     def steps_per_epoch(self) -> int:
-        """A remainder that is dropped holds other examples in each epoch."""
+        """Counts an epoch's steps. If the remainder is dropped, each epoch drops different examples."""
         whole, remainder = divmod(self.num_examples if self.rows is None else len(self.rows), self.step_size)
         return whole + bool(remainder and self.fills_last_step)
 

@@ -50,7 +50,8 @@ def training_batches(
     augmenting.warn_if_too_strong(config)
     classes, shape = len(data.manifest.classes), data.manifest.raw_shape
     held = _what_fits(data, config, cache_bytes)
-    if shape and augment is None:  # Whatever memory holds, or machines would round differently.
+    # The spans' length affects rounding, so it must not depend on what fits in this machine's memory.
+    if shape and augment is None:
         values = order.step_size * max(math.prod(shape), math.prod(config.preprocessing.shape))
         order = dataclasses.replace(order, most_steps=max(1, _SPAN_VALUES // values))
 

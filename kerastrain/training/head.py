@@ -22,7 +22,7 @@ from kerastrain.tasks import Task
 _STRENGTHS = tuple(3.0**power for power in range(-2, 12))
 # The search stops once the mean held-out loss falls by less. With separable classes it would never rise.
 _LEAST_GAIN = 5e-4
-# So many held-out examples are enough to pick among those. Further folds are fitted at that strength only.
+# This many held-out examples are enough to pick a strength. Further folds are fitted at that strength only.
 _ENOUGH_TO_PICK = 5000
 # With more feature values than this, the examples outweigh the penalty, and its shape matters little.
 _MOST_VALUES_TO_WHITEN = 4_000_000
@@ -36,7 +36,7 @@ _TOLERANCE = 1e-7  # on the objective's relative fall in one iteration; float32 
 class Head:
     weights: np.ndarray  # the kernel `[width, outputs]`, with the bias as one more row
     penalty: float  # The objective is the summed loss plus half of this times the kernel's squared norm.
-    folds: np.ndarray  # each example's
+    folds: np.ndarray  # the fold of each example
     fold_weights: tuple[np.ndarray, ...]  # for each fold, those fitted without it; empty with a single fold
     whitened: bool = False  # whether that norm was taken after whitening the features within the classes
 
@@ -88,7 +88,10 @@ def _cross_validated(problem: "_Problem", folds: np.ndarray) -> Head:
 
 
 def _whitened_if_better(plain: "_Problem", head: Head) -> Head:
-    """Keeps the strength of `head`, to which the whitened penalty is not sensitive."""
+    """Refits on whitened features, and returns that head if its held-out loss is clearly lower than `head`'s.
+
+    The penalty keeps its strength, to which the whitened fit is not sensitive.
+    """
     features, targets, task, folds = plain.features, plain.targets, plain.task, head.folds
     strata = task.strata(targets)
 

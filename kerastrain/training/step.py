@@ -305,7 +305,7 @@ class TrainStep(keras.Model):
         optimizer.apply(gradients, variables)
         applied = tf.identity(optimizer.iterations.value) > updates
 
-        # It has no fixed mode and no floor of its own.
+        # LossScaleOptimizer has no fixed mode and no floor of its own.
         bounded = tf.clip_by_value(optimizer.dynamic_scale.value, LEAST_LOSS_SCALE, _MOST_LOSS_SCALE)
         optimizer.dynamic_scale.assign(self.fixed_loss_scale or bounded)
         skipped = tf.cast(~applied, tf.int64)
@@ -331,7 +331,7 @@ def _all_finite(values: Sequence[tf.Tensor | None]) -> tf.Tensor:
 
 
 def _xla_suits_devices() -> bool:
-    """It is slower on a CPU, Apple's GPUs lack it, and some of its gradients have no deterministic form."""
+    """XLA is slower on a CPU, Apple's GPUs lack it, and some of its gradients have no deterministic form."""
     return not on_cpu() and sys.platform != "darwin" and not private.ops_are_deterministic()
 
 

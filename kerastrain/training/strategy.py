@@ -129,14 +129,14 @@ def open_cluster(config: DeviceConfig) -> Cluster:
 
 
 def _once(key: Hashable, make: Callable[[], tf.distribute.Strategy]) -> tf.distribute.Strategy:
-    """A second strategy would number its collectives from 1 again, and clash with those of the first."""
+    """Makes each strategy once. A second would number its collectives from 1 again, and clash."""
     if key not in _STRATEGIES:
         _STRATEGIES[key] = make()
     return _STRATEGIES[key]
 
 
 def _split_cpu(count: int) -> None:
-    """The GPUs are hidden too, so that every choice that depends on the hardware is made for the CPU."""
+    """Splits the CPU into `count` devices. It hides the GPUs, so that every choice is made for the CPU."""
     try:
         tf.config.set_visible_devices([], "GPU")
         cpu = tf.config.list_physical_devices("CPU")[0]
@@ -146,7 +146,7 @@ def _split_cpu(count: int) -> None:
 
 
 def read_tf_config() -> ClusterRole | None:
-    """Returns None for the empty `{}` that some schedulers give a job of one machine."""
+    """Parses TF_CONFIG. Returns None for the empty `{}` that some schedulers give a job of one machine."""
     text = os.environ.get("TF_CONFIG")
     if not text:
         raise InputError(f"--strategy=multi_worker needs the variable TF_CONFIG, such as {_EXAMPLE}.")
@@ -208,7 +208,7 @@ def _join(place: ClusterRole, timeout: float) -> tf.distribute.Strategy:
 
 
 def _bypass_proxy(addresses: Sequence[str]) -> None:
-    """gRPC would reach the other workers through the web proxy that many clusters set for downloads."""
+    """Keeps gRPC from reaching the other workers through the web proxy that many clusters set."""
     listed = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112 (gRPC's spelling)
     hosts = [address.rpartition(":")[0].strip("[]") for address in addresses]
     os.environ["no_grpc_proxy"] = ",".join(filter(None, [listed, *hosts]))  # noqa: SIM112

@@ -11,7 +11,10 @@ from kerastrain.tasks import Task
 
 
 def for_logits(objective: Any, task: Task) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
-    """The user's own function gets targets and `Task.unscaled` logits; one of Keras's, what it expects."""
+    """Makes a loss or metric a function of our targets and logits.
+
+    The user's own function gets the targets and `Task.unscaled` logits. One of Keras's gets what it expects.
+    """
     name, function = _name_of(objective), _as_function(objective)
     if not getattr(objective, "__module__", "").startswith("keras."):
         return function if task.scaling is None else lambda y, logits: function(y, task.unscaled(logits))

@@ -17,7 +17,7 @@ _COUNTED_NAME = re.compile(r"(conv2d|batch_normalization|dense|dropout)(_\d+)?")
 
 
 def application(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Network:
-    """Leaves out Keras's own input scaling. The `mean` and `std` of the model's row take its place."""
+    """Builds Keras's network without its input scaling, which the `mean` and `std` in `MODELS` replace."""
     build, shape = stock_builder(config.model), images.shape[1:]
     stock = build(weights=None, input_shape=shape, classes=outputs, classifier_activation=None)
     for layer in stock.layers[stock.layers.index(head_layer(stock)) :]:

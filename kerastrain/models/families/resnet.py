@@ -24,7 +24,7 @@ _RENAMES = (
 def resnet(
     images: keras.KerasTensor, outputs: int, config: ModelConfig, *, counts: tuple[int, ...], bottleneck: bool
 ) -> Network:
-    """`counts` are the numbers of blocks in the four stages."""
+    """Builds a ResNet. `counts` are the numbers of blocks in the four stages."""
     x, block_inputs = _stem(images, config), []
     for stage, count in enumerate(counts):
         width = 64 * 2**stage

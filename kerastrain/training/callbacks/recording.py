@@ -15,7 +15,10 @@ from kerastrain.training.callbacks.base import Callback, Logs
 
 
 class Recorder(Callback):
-    """A checkpoint holds the number of rows, so a resumed run drops the rows that it will write again."""
+    """Writes a row of metrics every `every_steps` steps and after each epoch.
+
+    A checkpoint holds the number of rows, so a resumed run drops the rows that it will write again.
+    """
 
     def __init__(self, path: Path, tensorboard: Path | None, every_steps: int, step_size: int) -> None:
         super().__init__()

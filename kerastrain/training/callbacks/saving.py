@@ -80,7 +80,7 @@ class Best(Callback):
 
 
 class Checkpoints(Callback):
-    """Goes last, so that it stores what the other callbacks have just done."""
+    """Saves the run's state. It goes last, so that it stores what the other callbacks have just done."""
 
     def __init__(self, checkpoints: CheckpointFolder, network: keras.Model, config: CheckpointConfig) -> None:
         super().__init__()

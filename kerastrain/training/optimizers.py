@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from kerastrain.config.optimization import OPTIMIZERS, OptimizerConfig
 from kerastrain.models.network import Network
+from kerastrain.training.private import index_of
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +121,7 @@ class UpdateRule(keras.optimizers.Optimizer, abc.ABC):
             self._state.scalars.clear()
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: Any) -> None:
-        parameter = self._state.parameters[self._get_variable_index(variable)]
+        parameter = self._state.parameters[index_of(variable, self)]
         rates, dtype = parameter.rates, variable.dtype
 
         def once(key: Hashable, compute: Callable[[], Any]) -> Any:

@@ -1,8 +1,4 @@
-"""Uses of private names of Keras and TensorFlow.
-
-tests/training/test_step.py fails if one moves, except for `_aggregation`, which only several GPUs need.
-One more is in optimizers.py: `_get_variable_index`, which Keras's own optimizer subclasses call too.
-"""
+"""Every use of a private name of Keras or TensorFlow. tests/training/test_step.py fails if one moves."""
 
 import contextlib
 from collections.abc import Iterator
@@ -30,6 +26,11 @@ def deterministic_ops(wanted: bool) -> Iterator[None]:
         yield
     finally:
         config.disable_op_determinism()
+
+
+def index_of(variable: tf.Variable, optimizer: keras.optimizers.Optimizer) -> int:
+    """The variable's place among those that the optimizer was built for, as Keras's own optimizers ask it."""
+    return optimizer._get_variable_index(variable)
 
 
 def skip_second_sum(optimizer: keras.optimizers.Optimizer) -> None:

@@ -106,6 +106,7 @@ def test_imagenet_weights_go_by_position_where_a_keras_file_puts_them(model, mon
     assert load_pretrained(network, "imagenet") is False
     by_position = network.model.get_weights()
     stock.save_weights(tmp_path / "stock.weights.h5")
+    network.model.set_weights([np.zeros_like(weight) for weight in by_position])
     load_pretrained(network, tmp_path / "stock.weights.h5")
     assert all(map(np.array_equal, by_position, network.model.get_weights()))
 

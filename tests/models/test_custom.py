@@ -38,6 +38,13 @@ def as_operation(shape, classes):
     made.append(keras.Model([x], [keras.ops.softmax(scores)]))
     return made[-1]
 
+def sigmoid_operation(shape, classes):
+    x = keras.Input(shape)
+    return keras.Model(x, keras.ops.sigmoid(layers.Dense(classes)(layers.Flatten()(x))))
+
+def small_logits(shape, classes):
+    return sequential(layers.Dense(classes, kernel_initializer="zeros", bias_initializer="ones"))
+
 class Subclassed(keras.Model):
     def __init__(self, shape, classes):
         super().__init__()
@@ -46,6 +53,10 @@ class Subclassed(keras.Model):
 
     def call(self, x):
         return keras.ops.softmax(self.scores(keras.ops.max(self.hidden(x), (1, 2))))
+
+class SubclassedSigmoid(Subclassed):
+    def call(self, x):
+        return keras.ops.sigmoid(self.scores(keras.ops.max(self.hidden(x), (1, 2))))
 
 def nested(shape, classes):
     shared = layers.Conv2D(3, 1, activation=lambda x: x * x, kernel_regularizer="l2")
@@ -107,6 +118,12 @@ def test_softmax_is_applied_once(name, tmp_path):
     assert network.input_shape == (None, 6, 6, 3)
     assert str(tmp_path) not in sys.path
     assert_same_answers(lambda x: tf.nn.softmax(network(x)), original(), images(network))
+
+
+@pytest.mark.parametrize("name", ["sigmoid_operation", "SubclassedSigmoid", "small_logits"])
+def test_a_sigmoid_that_cannot_be_left_out_is_named(name, caplog):
+    build(f"my_nets:{name}", 6)
+    assert ("from before the sigmoid" in caplog.text) == (name != "small_logits")
 
 
 def test_a_nested_network_keeps_its_answers_sharing_freezing_and_penalties():

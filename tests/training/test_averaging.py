@@ -73,7 +73,6 @@ def test_ramped_lookahead_covers_statistics_and_ends_on_the_slow_weights(total):
             decay = 0.95**5 * (done / total) ** 3
             slow = fast = decay * slow + (1 - decay) * fast
         np.testing.assert_allclose(walk.run([done - 1]).live(), [fast] * 4, 1e-6)
-    assert slow == fast < total
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from kerastrain import InputError, KerastrainError, TrainStep, run_loop
 from kerastrain.config.optimization import AveragingConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.training.averaging import build_averagers
 from kerastrain.training.optimizers import build_optimizer
-from kerastrain.training.private import deterministic_ops, ops_are_deterministic
+from kerastrain.training.private import deterministic_ops, ops_are_deterministic, update_each_copy_alone
 from kerastrain.training.schedules import build_schedule
 
 RANDOM = np.random.default_rng(0)
@@ -216,6 +216,14 @@ def test_keras_still_sums_gradients_through_the_method_that_we_replace():
     optimizer._all_reduce_sum_gradients = lambda pairs: seen.append(len(pairs)) or pairs
     movement(step)
     assert seen == [4]
+
+
+def test_an_optimizers_counters_can_be_told_not_to_broadcast():
+    with tf.distribute.MirroredStrategy(["/cpu:0"]).scope():
+        optimizer = keras.optimizers.SGD()
+    assert {v.value.aggregation for v in optimizer.variables} == {tf.VariableAggregation.ONLY_FIRST_REPLICA}
+    update_each_copy_alone(optimizer)
+    assert {v.value.aggregation for v in optimizer.variables} == {tf.VariableAggregation.NONE}
 
 
 def test_deterministic_ops_train_to_the_same_weights_and_are_switched_off_again():

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from kerastrain.errors import InputError, suggest
 from kerastrain.models import layers
@@ -87,9 +88,24 @@ def _as_logits(network: keras.Model, shape: tuple[int, ...], scores: np.ndarray,
     elif scores.shape[1] > 1 and scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=0.01):
         log.warning("%s returns probabilities, so their logarithm is used. Logits would train better.", flag)
         outputs = Logarithm(dtype="float32", name="probabilities_to_logits")(outputs)
+    elif 0 <= scores.min() <= scores.max() <= 1 and _ends_in_sigmoid(keras.Model(images, outputs)):
+        log.warning(
+            "%s ends in a sigmoid that cannot be left out. Its outputs are taken for logits, so it will "
+            "learn badly. Return the values from before the sigmoid.",
+            flag,
+        )
     if outputs.dtype != "float32":
         outputs = layers.Activation("linear", dtype="float32", name="float32_logits")(outputs)
     return keras.Model(images, outputs)
+
+
+def _ends_in_sigmoid(network: keras.Model) -> bool:
+    """Reads the graph, since a few logits can also lie between 0 and 1."""
+    call = tf.function(lambda images: network(images, training=False))
+    op = call.get_concrete_function(tf.TensorSpec(network.input_shape)).outputs[0].op
+    while op.type in ("Identity", "Cast"):
+        op = op.inputs[0].op
+    return op.type == "Sigmoid"
 
 
 @layers.serializable

@@ -10,7 +10,7 @@ from kerastrain.records import duplicates, groups, splitting
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.example import content_digest
 from kerastrain.records.manifest import SPLITS
-from kerastrain.records.sources.source import Source
+from kerastrain.records.sources.source import Source, some
 from kerastrain.records.splitting import TEST, TRAIN, VALIDATION
 from kerastrain.records.spool import NO_GROUP, Spool
 from kerastrain.tasks import Task
@@ -85,8 +85,7 @@ def sides_avoiding(data: DataSet, seen: np.ndarray) -> np.ndarray:
 
 def listed(names: Sequence[str]) -> str:
     """A few of `names`, quoted, for a message."""
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+    return some(map(repr, names), _NAMES_SHOWN)
 
 
 def _fractions(splits: np.ndarray, source: Source, config: ConversionConfig) -> dict[int, float]:

@@ -20,12 +20,14 @@ from tests.records.making import (
     warnings,
 )
 
+images = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=1)  # (stratum, group)
+
 
 def test_quotas_by_hand():
     assert quotas(np.repeat([0, 1, 2, 3], [100, 27, 12, 1]), 0.1).tolist() == [10, 3, 1, 0]
 
 
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=1), st.floats(0.01, 0.99))
+@given(images, st.floats(0.01, 0.99))
 def test_groups_stay_whole_and_classes_keep_an_image(images, fraction):
     labels, groups = np.array(images).T
     held = hold_out(labels, groups, quotas(labels, fraction), seed=0)
@@ -65,9 +67,6 @@ def test_a_fixed_camera_still_gets_a_validation_split(tmp_path, version):
 
 def drawn(count, seed):
     return draw(np.random.default_rng(seed).integers(0, 2**32, count).astype(np.uint64), 0)
-
-
-images = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=1)
 
 
 @given(images, st.floats(0.01, 0.49), st.sampled_from([0, 0.1, 0.5]))

@@ -124,7 +124,11 @@ def is_archive(path: Path) -> bool:
         return False
     if (first := first_zip_member(path)) is not None and path.suffix.lower() not in _OTHER_ZIPS:
         return not first.endswith(b".npy")
-    return path.name.lower().endswith(_SUFFIXES) or unpacked_head(path, 262)[257:] == b"ustar"
+    return path.name.lower().endswith(_SUFFIXES) or has_tar_header(path)
+
+
+def has_tar_header(path: Path) -> bool:
+    return unpacked_head(path, 262)[257:] == b"ustar"
 
 
 def unpack(tree: Tree, folder: Path) -> Tree:

@@ -143,7 +143,7 @@ def _split_named_classes(layout: Layout) -> None:
         }
         if len({name for name in named.values() if words(name) and not stores_files(name, alone=True)}) > 1:
             layout.places |= {f: Place(name or None, layout.places[f].split) for f, name in named.items()}
-    elif not any(place.split for place in layout.places.values()):
+    elif not layout.has_splits:
         bare = {
             name: split_in(name)
             for name in layout.labels()

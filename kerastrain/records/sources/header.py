@@ -53,7 +53,7 @@ def open_table(name: str, readings: Iterable[Rows], finder: ImageFinder, config:
     return replace(table, path=best[0])
 
 
-def regrouped(table: Table) -> "Table":
+def regrouped(table: Table) -> Table:
     """In a list with spaces between its cells, `1 2 3` is three cells and `Boeing 707` is one."""
     if table.path or not table.name.lower().endswith(LISTS):
         return table

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from kerastrain import storage
 from kerastrain.errors import InputError
-from kerastrain.records.cache import cache_folder
 
 _TIMEOUT_SECONDS = 30
 _FASHION_CLASSES = (
@@ -59,7 +58,7 @@ def fetch(name: str) -> Path:
         return Path(str(resources.files("kerastrain.sample")))
     import pooch  # Slow to import, and seldom needed.
 
-    download, folder = DOWNLOADS[name], cache_folder() / "downloads" / name
+    download, folder = DOWNLOADS[name], storage.cache_folder() / "downloads" / name
     downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS, chunk_size=1 << 16)
     with storage.explain_write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)

@@ -35,11 +35,7 @@ def webdataset_files(tree: Tree) -> list[str]:
     tars = [
         name for name in tree.others if ".tar" in name.lower() or name.lower().endswith(".tgz") or tree.single
     ]
-    tars = [
-        name
-        for name in in_natural_order(tars)
-        if archive.unpacked_head(tree.root / name, 262)[257:] == b"ustar"
-    ]
+    tars = [name for name in in_natural_order(tars) if archive.has_tar_header(tree.root / name)]
     for name in {split_of_file(name): name for name in tars}.values():
         with contextlib.suppress(InputError), contextlib.closing(_samples(tree.root / name)) as samples:
             for key, members in itertools.islice(samples, 3):

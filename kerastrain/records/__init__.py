@@ -1,1 +1,1 @@
-"""Sources of labelled images to TFRecord shards and a manifest."""
+"""Converts sources of labelled images to TFRecord shards and a manifest."""

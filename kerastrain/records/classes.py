@@ -115,6 +115,6 @@ def _listed(numbers: list[int], source: Source) -> tuple[list[str], int]:
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """ImageNet has two classes called `crane`."""
+    """Adds its label to each name that repeats, as ImageNet's `crane` does."""
     counts = collections.Counter(names)
     return [name if counts[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]

@@ -47,7 +47,7 @@ def store(
     *,
     mend: bool = True,
 ) -> Encoded:
-    """Takes an image file's bytes, or `[H, W, C]`. Unless `mend`, a JPEG keeps a faulty ending."""
+    """Encodes an image file's bytes, or `[H, W, C]`. Unless `mend`, a JPEG keeps a faulty ending."""
     large = isinstance(content, bytes) and declared_pixels(content) > _LARGE_PIXELS
     try:
         with _LARGE_IMAGE if large else contextlib.nullcontext():

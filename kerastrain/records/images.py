@@ -173,7 +173,7 @@ def declared_pixels(content: bytes) -> int:
 
 
 def reaches_end_marker(jpeg: bytes) -> bool:
-    """Pillow stops after the last pixel, but TensorFlow reads on and fails without this marker."""
+    """Whether a JPEG has its end marker. Pillow stops at the last pixel, but TensorFlow fails without it."""
     position = 2
     while (marker := _JPEG_MARKER.search(jpeg, position)) and marker[0][1] in _JPEG_SEGMENTS:
         position = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
@@ -211,7 +211,7 @@ def _open(content: bytes, format: str) -> Image.Image:
 
 
 def _open_tiff(content: bytes) -> Image.Image:
-    """Names an intact file whose bands are not those of a grey or colour picture."""
+    """Opens a TIFF. One whose bands are no grey or colour picture is refused for that, not as damaged."""
     file = io.BytesIO(content)
     tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(16 if content[2] == ord("+") else 8))
     file.seek(tags.next)
@@ -231,7 +231,7 @@ def _open_tiff(content: bytes) -> Image.Image:
 
 
 def _without_large_chunks(png: bytes, changes: list[str]) -> bytes:
-    """Pillow refuses a colour profile or a text that unpacks to over 1 MiB. We use neither."""
+    """Verifies a PNG. Drops its colour profile and texts if one unpacks to over Pillow's limit of 1 MiB."""
     try:
         # Only `verify` checks the checksums of the pixel data.
         Image.open(io.BytesIO(png), formats=["PNG"]).verify()
@@ -273,7 +273,7 @@ def _decode_jpeg(
 
 
 def _is_huffman_dct(content: bytes) -> bool:
-    """Baseline or progressive. Arithmetic and lossless coding are not decoded everywhere."""
+    """Whether a JPEG is baseline or progressive. Not every decoder reads arithmetic or lossless coding."""
     position = 2
     while content[position : position + 1] == b"\xff" and position + 4 <= len(content):
         marker = content[position + 1]
@@ -296,7 +296,7 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
 
 
 def _fix_png(image: Image.Image, content: bytes) -> Image.Image:
-    """Pillow brings samples to 8 bits but not the transparent colour, and widens 16-bit grey with alpha."""
+    """Scales the transparent colour to 8 bits, and undoes Pillow's widening of 16-bit grey with alpha."""
     bits, colour_type = content[24:26]
     key = image.info.get("transparency")
     if colour_type == 0 and bits < 8 and key is not None and key < 1 << bits:
@@ -307,7 +307,7 @@ def _fix_png(image: Image.Image, content: bytes) -> Image.Image:
 
 
 def _opaque(image: Image.Image, changes: list[str]) -> Image.Image:
-    """Grey or RGB. Pasting holds one more copy of the image, where arithmetic on arrays would hold five."""
+    """Returns grey or RGB, over white. Pasting holds one more copy; arithmetic on arrays would hold five."""
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         changes.append("transparency put over white")

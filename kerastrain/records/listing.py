@@ -45,7 +45,7 @@ def has_image_suffix(name: str) -> bool:
 
 
 def is_image(folder: Path, name: str) -> bool:
-    """By extension, so that a damaged image is reported, or else by content."""
+    """Judges by extension, so that a damaged image is reported, or else by content."""
     return has_image_suffix(name) or image_format(head_of(folder / name)) is not None
 
 
@@ -70,7 +70,7 @@ def head_of(path: Path, size: int = SIGNATURE_BYTES) -> bytes:
 
 
 def first_zip_member(path: Path) -> bytes | None:
-    """Its name, which tells what a zip file is for. None for any other file."""
+    """The name of a zip file's first member, which tells what the file is for. None for any other file."""
     head = head_of(path, 1024)
     return head[30 : 30 + int.from_bytes(head[26:28], "little")] if head.startswith(b"PK\x03\x04") else None
 

@@ -42,7 +42,7 @@ def canonical(text: str) -> str:
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """`1, 2, 10`. Ties such as `1` and `01` fall back on the text."""
+    """Sorts numbers in names by value: `1, 2, 10`. Ties such as `1` and `01` fall back on the text."""
     return sorted(sorted(names), key=_natural_key)
 
 

@@ -69,7 +69,7 @@ def read_corrections(path: Path) -> list[Correction]:
 
 
 class Relabelling:
-    """Follows the images through one conversion."""
+    """Applies the corrections during one conversion, and counts the images that each row matched."""
 
     def __init__(self, path: Path | None, max_side: int | None = None) -> None:
         self._path, self._max_side = path, max_side
@@ -93,7 +93,7 @@ class Relabelling:
         return True
 
     def note(self, item: Item, row: int) -> None:
-        """Learns which row of the targets the image has."""
+        """Records that the image, if it has a correction, is at this row of the targets."""
         if found := self._find(item):
             self._uses[found] += 1
             self._rows[row] = found
@@ -152,5 +152,5 @@ class Relabelling:
 
 
 def as_digest(number: int) -> str:
-    """The letter keeps a spreadsheet from rounding it."""
+    """Writes a digest for the table. The leading letter keeps a spreadsheet from rounding it."""
     return f"x{number:016x}"

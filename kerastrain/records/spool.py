@@ -146,7 +146,7 @@ class Spool:
     def _wanted(self, source: Source, exclusion: Exclusion, relabelling: Relabelling) -> Iterator[Item]:
         for item in source.items:
             self.found += 1
-            if exclusion.drops(item) | relabelling.drops(item):  # Both must learn that their line was used.
+            if exclusion.drops(item) | relabelling.drops(item):  # `|`, so that both count their match
                 self.excluded += 1
                 if item.label is not None:
                     self.excluded_labels.add(item.label)

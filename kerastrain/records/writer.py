@@ -245,7 +245,7 @@ def _warn_of_gaps(
 def _manifest(rows: np.ndarray, moments: np.ndarray, task: Task, splits: dict[str, Split]) -> Manifest:
     channels = int(rows["channels"].max())
     mean, square = moments[:, :channels]
-    std = np.maximum(np.sqrt(np.maximum(square - mean**2, 0)), 1 / 255)  # something divides by it
+    std = np.maximum(np.sqrt(np.maximum(square - mean**2, 0)), 1 / 255)  # normalising divides by it
     sides = [rows[name] for name in ("height", "width", "channels")]
     uniform = (
         all((side == side[0]).all() for side in sides) and (rows["format"] == FORMATS.index("raw")).all()

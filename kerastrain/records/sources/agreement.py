@@ -93,7 +93,7 @@ def require_one_file_for_each_row(found: Evidence) -> None:
 
 
 def _tables_stand_alone(found: Evidence) -> bool:
-    """Text tables with most images' labels and splits are the data set, whatever the folders are."""
+    """Whether text tables give most images their labels and splits, so that the folders do not count."""
     plain = [
         o
         for o in found.labelled

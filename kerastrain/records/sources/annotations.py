@@ -309,7 +309,7 @@ class Annotations:
         names = {v for t in sure for c in t.labels for v in t.values(c) if not v[-1].isdigit()}
 
         def may_be_label(table: Table, column: int) -> bool:
-            """The `site` in test.csv is none if it shares no value with the `label` in train.csv."""
+            """The `site` in test.csv is no label if it shares no value with the `label` in train.csv."""
             values, title = table.values(column), table.title(column)
             other = names and title and names.isdisjoint(values) and not any(v[-1].isdigit() for v in values)
             return not other and title not in passed_over
@@ -360,7 +360,7 @@ class Annotations:
         return possible
 
     def _drop_silent_tables(self) -> None:
-        """Keeps the tables that say something. Bare lists may be one for each class."""
+        """Drops the tables with no label, split or group, but reads bare lists named after the classes."""
         silent = [
             table
             for table in self.tables

@@ -41,7 +41,7 @@ ZIP_ERRORS = (zipfile.BadZipFile, ValueError, RuntimeError, OverflowError, *STRE
 
 
 class ExpansionError(InputError):
-    """Past the limit on unpacking. `--on_error=skip` does not pass over it."""
+    """A file unpacks to more than the limit. `--on_error=skip` does not pass over it."""
 
 
 class Unpacked:

@@ -83,7 +83,7 @@ def _pickled(tree: Tree) -> list[str]:
 
 
 def _format(tree: Tree, name: str) -> str | None:
-    """The files have no header, so this goes by their usual names or else by where the labels fall."""
+    """Tells the two formats apart. They have no header, so it goes by name or by where the labels fall."""
     if re.match(r"(data_batch_\d+|test_batch)\.bin", posixpath.basename(name)):
         return "cifar10"
     head = unpacked_head(tree.root / name, 64 * (_PIXEL_BYTES + 1) + 1)

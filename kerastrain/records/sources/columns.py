@@ -119,7 +119,7 @@ def _spelt_splits(table: Table, column: int, values: set[str]) -> dict[str, str]
 
 
 def require_known_splits(table: Table) -> None:
-    """A few stray cells are reported with their rows. A column of unknown words or codes is one fault."""
+    """Refuses a column of splits in which no cell is known. Stray cells are reported with their rows."""
     if table.split is not None and not table.split_codes:
         values = table.values(table.split)
         if values and not any(map(split_in, values)):

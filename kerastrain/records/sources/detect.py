@@ -151,7 +151,7 @@ def _read(tree: Tree, config: SourceConfig) -> Source:
 
 
 def _read_folders(tree: Tree, config: SourceConfig) -> Source:
-    """The flag settles the classes. Tables still give splits and groups, unless they raise a question."""
+    """For --format=folders or classes. Tables still give splits and groups, unless they raise a question."""
     try:
         return layout.read(tree, config)
     except Undecided as doubt:

@@ -164,7 +164,7 @@ class ImageFinder:
             return several
 
     def _as_uploaded(self, name: str) -> list[str]:
-        """Labelling tools store a URL, and Label Studio puts a random prefix before an upload's name."""
+        """Matches a labelling tool's URL, with or without Label Studio's random prefix to an upload."""
         if not re.match(r"\w+://|/data/", name):
             return []
         path = "/" + urllib.parse.unquote(name.partition("?d=")[2] or name.partition("?")[0]).lstrip("/")
@@ -173,7 +173,7 @@ class ImageFinder:
         return next(filter(None, map(self.index.matches, spellings)), [])
 
     def _converted(self, name: str) -> list[str]:
-        """A table may still name the DICOM files when no image has that suffix any more."""
+        """Matches by stem if no image has the cell's suffix, as when a table names DICOM files now in PNG."""
         stem, suffix = posixpath.splitext(name)
         gone = self.moved and has_image_suffix(name) and suffix.lower() not in self.index.suffixes
         return self.index.matches(stem) if gone else []

@@ -39,9 +39,7 @@ class Layout:
     # These apply only if the classes are in the end taken from the folders.
     warnings: list[str] = field(default_factory=list)
     placeholders: dict[Folder, str] = field(default_factory=dict)  # a warning for each
-    doubts: dict[Undecided, set[Folder]] = field(
-        default_factory=dict
-    )  # each with the folders that it is about
+    doubts: dict[Undecided, set[Folder]] = field(default_factory=dict)  # with the folders that each is about
 
     def place(self, image: str) -> Place:
         return self.places.get(folder_of(image), Place())
@@ -107,7 +105,7 @@ def best_reading(images: list[str], shown: str) -> Layout:
 
 
 def _classes_named_like_splits(folders: set[Folder]) -> set[str]:
-    """`bullet train` beside `car` and `bus`, where nothing inside it could be a class."""
+    """Finds a class such as `bullet train` beside `car` and `bus`, with nothing like a class inside it."""
     top = descend(folders, (), lambda _: True)
     names = children_of(folders, top)
     worded = {name for name in names if split_in(name) and not stores_files(name, alone=True)}

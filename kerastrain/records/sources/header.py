@@ -54,7 +54,7 @@ def open_table(name: str, readings: Iterable[Rows], finder: ImageFinder, config:
 
 
 def regrouped(table: Table) -> Table:
-    """In a list with spaces between its cells, `1 2 3` is three cells and `Boeing 707` is one."""
+    """Divides a list with spaces between its cells again: `1 2 3` is three cells and `Boeing 707` is one."""
     if table.path or not table.name.lower().endswith(LISTS):
         return table
     if table.header:

@@ -68,7 +68,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
 
 
 def idx_files(tree: Tree) -> list[str]:
-    """By content, or by name so that a damaged file is reported and not passed over."""
+    """Finds them by content, or by name so that a damaged file is reported and not passed over."""
     return one_of_each(
         [
             name

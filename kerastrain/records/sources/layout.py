@@ -39,7 +39,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
 
 
 def _from_folders_alone(found: Evidence) -> None:
-    """The usual case, which keeps nothing in memory for each image."""
+    """Labels the images by their folders when no table lists them. The items are made lazily."""
     source, tree = found.source, found.tree
     require_plausible(found, found.layout.labels(), len(found.images))
     by_name = not found.layout.has_splits and _named_for_splits(found, found.images)
@@ -120,7 +120,7 @@ def _named_for_splits(found: Evidence, images: list[str]) -> bool:
 
 
 def _without_placeholders(found: Evidence, items: list[Item]) -> list[Item]:
-    """`unlabelled` is no class, and neither is an `unknown` or -1 that training lacks."""
+    """Clears the labels that are no class: `unlabelled`, and an `unknown` or -1 that training lacks."""
     if found.config.takes_folders_as_they_are:
         return items
     training = {item.label for item in items if item.split in (None, "train")}

@@ -87,7 +87,7 @@ def children_of(folders: set[Folder], parent: Folder) -> set[str]:
 
 
 def descend(folders: set[Folder], top: Folder, may_enter: Callable[[Folder], bool]) -> Folder:
-    """Passes through only children that hold folders rather than images."""
+    """Goes down from `top` for as long as there is a single folder, and it holds further folders."""
     while len(children := children_of(folders, top)) == 1 and may_enter(child := (*top, children.pop())):
         if len(children_of(folders, child)) < (2 if child in folders else 1):
             break
@@ -102,5 +102,5 @@ def _is_split(folders: set[Folder], folder: Folder) -> bool:
 
 
 def _is_wrapper(folder: Folder) -> bool:
-    """As in `seg_train/seg_train` and `train/images`."""
+    """Whether a folder inside a split only wraps its classes: `seg_train/seg_train`, `train/images`."""
     return bool(split_in(folder[-1])) or folder[-1].lower() in ("images", "data")

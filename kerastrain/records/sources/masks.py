@@ -38,7 +38,7 @@ def find_masks(tree: Tree) -> set[str]:
 
 
 def _named_masks(tree: Tree) -> set[str]:
-    """Named as masks and after other images. Unless their place settles it, they must look like masks."""
+    """Images named as masks and after photos. Unless their place settles it, they must look like masks."""
     kinds, photos = collections.defaultdict(list), collections.defaultdict(set)
     shared = posixpath.commonpath(tree.images).split("/")
     for file in _files(tree):
@@ -51,7 +51,10 @@ def _named_masks(tree: Tree) -> set[str]:
                 photos[stem].add(file.folder)
 
     def settled(file: _File, kind: str) -> bool:
-        """As for `7_mask.png` beside `7.jpg`, and `masks` beside `images`. A class may be called `mask`."""
+        """Whether its place alone shows a mask: `7_mask.png` beside `7.jpg`, or `masks` beside `images`.
+
+        The name is not enough, since a class may be called `mask`.
+        """
         homes = photos.get(file.stem, set())
         if not kind:
             return file.folder in homes and bool(re.search(_SURE, posixpath.basename(file.name).lower()))

@@ -35,7 +35,7 @@ _BATCH_ROWS = 16
 
 
 def parquet_files(tree: Tree) -> list[str]:
-    """Those with a column of images. One with only paths is a table."""
+    """The Parquet files that have a column of images. One with only paths is a table."""
     names = [
         n
         for n in tree.others
@@ -109,7 +109,7 @@ def _image_columns(schema: Any) -> list[str]:
 
 
 def _require_one_subset(tree: Tree, names: list[str]) -> None:
-    """A Hub data set keeps each of its variants in a folder, with the same splits in each."""
+    """Asks which to take where a Hub data set has several variants: folders with the same splits."""
     subsets = collections.defaultdict(set)
     for name in names:
         folder = "/".join(itertools.takewhile(lambda part: not split_in(part), name.split("/")[:-1]))

@@ -62,7 +62,7 @@ def _require_used_label_files(found: Evidence) -> None:
 
 
 def _signs_of_labels(found: Evidence) -> list[str]:
-    """A plain `labels.txt` is no sign, since it usually lists the classes."""
+    """The unread files that are named like labels, except `labels.txt`, which usually lists the classes."""
     sounding = (name for name in found.unread() if re.search("label|annot|truth|target", name.lower()))
     return [name for name in sounding if not re.search(r"(^|/)labels\.txt$|\.labels$", name.lower())]
 

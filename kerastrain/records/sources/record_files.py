@@ -108,7 +108,7 @@ def _source(format: str, reader: "RecordReader", names: list[str]) -> Source:
 
 
 def ofrecord_files(tree: Tree) -> list[str]:
-    """There is no header: only a likely length, and then the tag of the message's first field."""
+    """Finds them by a likely length and the tag of the message's first field, as they have no header."""
 
     def starts_ofrecord(name: str) -> bool:
         head = unpacked_head(tree.root / name, 12)
@@ -119,7 +119,7 @@ def ofrecord_files(tree: Tree) -> list[str]:
 
 
 def tfrecord_files(tree: Tree) -> list[str]:
-    """By content, or by name so that a damaged shard is reported. TensorBoard's logs are framed alike."""
+    """Finds them by content, or by name so that a damaged shard is reported. Skips TensorBoard's logs."""
     return one_of_each(
         [
             name

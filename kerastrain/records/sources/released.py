@@ -135,7 +135,7 @@ def _read_tables(tree: Tree, config: SourceConfig) -> Source:
 
 
 def _page(path: Path) -> str | None:
-    """Text that is not Unicode was read as Western if its accents came one or two at a time."""
+    """Returns cp1252 for text that is not Unicode and whose accents come one or two at a time."""
     content = head_of(path, 1 << 20)
     in_runs = re.search(rb"[\x80-\xff]{3}", content) and not re.search(
         rb"(?i)[a-z][\x80-\xff]+[a-z]", content

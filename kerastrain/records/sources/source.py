@@ -53,9 +53,8 @@ class Source:
     pixel_range: Range | None = None  # for 16-bit images, once one of them has been seen
     warnings: list[str] = field(default_factory=list)
     task: VectorTask | None = None  # where the labels are `Values`; it has classes if the source lists them
-    reading: list[str] = field(
-        default_factory=list
-    )  # where labels and splits came from, and what was ignored
+    # Where the labels and splits came from, and what was ignored.
+    reading: list[str] = field(default_factory=list)
 
     def warn(self, message: str) -> None:
         self.warnings.append(valid_text(message))
@@ -115,7 +114,7 @@ def as_cell(values: Sequence[object]) -> str:
 
 
 def as_label(value: object) -> Label | None:
-    """A number stays one, and -1 marks a hidden label."""
+    """Keeps a whole number or a text. Gives None for other numbers, and for -1, a hidden label."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return int(value) if value == value and value != -1 and value % 1 == 0 else None
     return None if value is None else canonical(str(value)) or None

@@ -51,7 +51,7 @@ class Table:
         return canonical(next((self.title(c) for c in self.labels if cell(row, c).lower() in YES), ""))
 
     def entries(self, root: Path, default_split: str | None, *, choose: bool = True) -> Iterator[Entry]:
-        """Unless `choose`, a cell that fits several files is an error even where the row tells which."""
+        """Yields each row's entry. With `choose`, the row may settle a cell that fits several files."""
         inside = os.path.join(root, "")  # noqa: PTH118
         for row in self.rows:
             written, label = cell(row, self.path), self.target(row)
@@ -127,7 +127,7 @@ class Table:
         return int(wanted) - 1 if wanted.isdecimal() and 1 <= int(wanted) <= self.width else None
 
     def columns(self, wanted: str | None) -> list[int]:
-        """The column that a flag names, or several with commas between. None, if it lacks one of them."""
+        """The column that a flag names, or several with commas between. Empty if the table lacks one."""
         parts = [wanted] if wanted is None or self.column(wanted) is not None else list(wanted.split(","))
         found = [column for part in parts if (column := self.column(part)) is not None]
         return list(dict.fromkeys(found)) if len(found) == len(parts) else []

@@ -18,7 +18,7 @@ from kerastrain.config.data import ConversionConfig, ConvertConfig, is_named, re
 from kerastrain.config.flagfile import as_text
 from kerastrain.errors import InputError
 from kerastrain.records import placing
-from kerastrain.records.cache import cache_folder, listing_key
+from kerastrain.records.cache import listing_key
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.depth import OtherRangeNeeded
 from kerastrain.records.exclusion import Exclusion
@@ -181,11 +181,10 @@ def _list_digests(conversion: ConversionConfig) -> dict[str, str | None]:
 
 
 def _once_into_cache(name: str, write: Callable[[Path], None]) -> DataSet:
-    folder = cache_folder() / "data" / name
+    folder = storage.cache_folder() / "data" / name
     if data := _cached(folder):
-        with contextlib.suppress(
-            OSError
-        ):  # `kerastrain cache` prunes by this time. A cache may be read-only.
+        # `kerastrain cache` prunes by the folder's time. A cache may be read-only.
+        with contextlib.suppress(OSError):
             os.utime(folder)
         return data
     with contextlib.ExitStack() as held:

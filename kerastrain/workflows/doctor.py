@@ -23,7 +23,8 @@ from kerastrain import cuda, runtime
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.training import DeviceConfig
 from kerastrain.errors import KerastrainError
-from kerastrain.records.cache import cache_folder
+from kerastrain.models.hardware import cpu_has_bfloat16
+from kerastrain.storage import cache_folder
 from kerastrain.version import VERSION
 from kerastrain.workflows import api
 
@@ -132,8 +133,6 @@ def _tensorflow() -> str:
 
 
 def _cpu() -> str:
-    from kerastrain.models.precision import cpu_has_bfloat16
-
     return (
         f"{runtime.cores()} {platform.machine()} cores, {'with' if cpu_has_bfloat16() else 'without'} "
         f"bfloat16, and {runtime.memory_bytes() / 2**30:.1f} GiB of memory."

@@ -15,7 +15,6 @@ from kerastrain.config.inspect import InspectConfig
 from kerastrain.config.pipeline import InputConfig
 from kerastrain.errors import InputError
 from kerastrain.pipeline.training import augmented_samples
-from kerastrain.records.cache import cache_folder
 from kerastrain.records.contact_sheet import TILE, contact_sheet, in_rows, tile
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.encoding import record_image
@@ -56,7 +55,7 @@ def run(config: InspectConfig) -> Inspection:
         _require_own(config.output)
     data = open_data(config.data, config.conversion, config.given)
     data.verify()
-    output = config.output or cache_folder() / "inspections" / data.fingerprint[:20]
+    output = config.output or storage.cache_folder() / "inspections" / data.fingerprint[:20]
     settings = input_for(data, config.given_input()) if "train" in data.manifest.splits else None
     found = survey(data)
     contents = {"raw.png": _raw_sheet(data, config.sheet_images)}

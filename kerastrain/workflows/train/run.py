@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 
 from kerastrain.config.data import ConversionConfig
 from kerastrain.config.decisions import DecisionConfig
@@ -22,8 +21,6 @@ from kerastrain.workflows.train.finish import Run, finish, finished_earlier
 from kerastrain.workflows.train.plan import Plan, make_plan
 from kerastrain.workflows.train.search import judge_fine_tuning, search
 from kerastrain.workflows.train.trials import cross_validate
-
-log = logging.getLogger(__name__)
 
 _FINISHING_FLAGS = {"eval_split", "export", "folds", *DecisionConfig().values(), *ServingConfig().values()}
 

@@ -41,7 +41,7 @@ class Axis:
 
     @classmethod
     def over(cls, low: float, high: float, label: Formatter = number, *, tight: bool = False) -> "Axis":
-        """Round ticks. The axis grows to the nearest ones, unless it is `tight`."""
+        """An axis with ticks at round values. It grows to the nearest ones, unless it is `tight`."""
         if high - low <= 1e-9 * abs(high):
             low, high = (low - abs(low) / 2, high + abs(high) / 2) if high else (0, 1)
         unit = 10 ** math.floor(math.log10((high - low) / 5))
@@ -57,7 +57,7 @@ class Axis:
 
 
 def share_axis(low: float, high: float) -> Axis:
-    """An axis in percent that spans at least one point."""
+    """An axis in percent that spans at least one percentage point."""
     return Axis.over(min(low, max(high - 0.01, 0)), max(high, 0.01), percent)
 
 

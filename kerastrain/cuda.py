@@ -29,7 +29,7 @@ def preload() -> None:
 
 
 def find_library(name: str) -> str | None:
-    """Loads a library from the system's path or from pip's `nvidia` packages. Returns what loaded it."""
+    """Loads a library from the system's path or from pip's `nvidia` packages. Returns where it was."""
     packages = importlib.util.find_spec("nvidia")
     folders = (packages and packages.submodule_search_locations) or ()
     from_pip = [str(path) for folder in folders for path in Path(folder).glob(f"*/lib/{name}")]

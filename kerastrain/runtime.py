@@ -91,6 +91,7 @@ def current_folder_importable() -> Iterator[None]:
 
 @contextlib.contextmanager
 def stderr_to_log() -> Iterator[None]:
+    """Sends what is written to standard error, by C++ code too, to the debug log."""
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:

@@ -20,7 +20,7 @@ from kerastrain.errors import InputError, suggest
 from kerastrain.text import read_text
 
 RECIPES = Path(__file__).resolve().parent.parent / "recipes"
-# Flags that say the same thing in other units: the later one cancels the earlier.
+# Flags that set the same thing in different ways: the later one cancels the earlier.
 _RIVALS = {
     "epochs": ("steps",),
     "steps": ("epochs",),

@@ -22,7 +22,7 @@ _NAME = re.compile(r"step-(\d+)\.safetensors")
 
 
 class DamagedCheckpoint(InputError):
-    pass
+    """A file that can be read, but is not a whole checkpoint."""
 
 
 @dataclass(frozen=True)

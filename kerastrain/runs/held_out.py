@@ -15,7 +15,7 @@ class HeldOut:
     splits: tuple[str, ...]
     rows: np.ndarray  # ascending positions in `data.catalog(*splits)`; a sample, if all would be too large
     logits: np.ndarray
-    folds: np.ndarray  # each row's
+    folds: np.ndarray  # the fold of each row
 
     def write(self, path: Path) -> None:
         arrays = {"rows": self.rows, "logits": self.logits, "folds": self.folds}

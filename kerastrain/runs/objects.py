@@ -50,7 +50,7 @@ class Objects:
 
     @property
     def steer(self) -> bool:
-        """Whether any object is given, all of which need the training loop."""
+        """Whether any object or callback is given. Each needs the training loop."""
         return bool(self.present() or self.callbacks)
 
     def to_json(self) -> dict[str, Any]:
@@ -125,7 +125,7 @@ def save_arrays(data: Any, path: Path) -> None:
 
 
 def builder_for(folder: RunFolder, flag: str, model: Any) -> Builder | None:
-    """What builds a run's network again: its stored copy, else `model`. None when the flag itself says."""
+    """Rebuilds a run's network from its stored copy, else from `model`. None if --model names it."""
     if not flag.startswith(_GIVEN):
         if model is not None:
             raise InputError(
@@ -217,7 +217,7 @@ def _rebuilt(configuration: Any) -> Any:
 
 
 def _without_names(configuration: Any) -> Any:
-    """Keras numbers the names of objects anew in each process, and notes the shapes that it has seen."""
+    """Drops the names, which Keras numbers anew in each process, and the shapes that it has seen."""
     configuration = json.loads(json.dumps(configuration))
     for entry in list(_dictionaries(configuration)):
         for key in ("name", "build_config", "build_input_shape"):

@@ -111,7 +111,7 @@ class RunRecord:
             path, NEWEST_FORMAT, lambda fields: msgspec.convert(fields, cls), "Restore it from a copy."
         )
         record.settings.setdefault("conversion_version", 1)  # Release 0.1 had one way, and did not name it.
-        if record.folder is None:  # Its runs keep their best checkpoint and their answers.
+        if record.folder is None:  # A run of release 0.1 keeps its best checkpoint and its answers.
             record.settings.update(_AS_RELEASED | record.settings)
         return record._moved_to(path.parent.resolve())
 

@@ -120,7 +120,7 @@ def _unused_name(run: Path) -> Path:
 
 
 def _same_name(old: str | None, new: str | None) -> bool:
-    """The weights are not read again, so it does not matter if their folder has moved."""
+    """Whether two --pretrained values end alike. The weights are not read again, so they may have moved."""
     return (
         bool(old and new)
         and str(old).rstrip("/").rpartition("/")[2] == str(new).rstrip("/").rpartition("/")[2]

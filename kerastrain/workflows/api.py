@@ -167,7 +167,7 @@ def evaluate(
 
 
 def compare(runs: Sequence[PathLike] | None = None, **options: Any) -> Comparison:
-    """Sets runs side by side and tests their differences in accuracy."""
+    """Sets runs side by side and tests their differences in score."""
     from kerastrain.config.evaluation import CompareConfig
     from kerastrain.workflows.compare import run
 

@@ -142,7 +142,8 @@ def _command(name: str, data: str, conversion: ConversionConfig, **more: Any) ->
 
 
 def _require_own(table: Path, page: Path) -> None:
-    """The page holds the table's checksum, so that neither a stranger's file nor an edit is overwritten."""
+    """Refuses to overwrite files that `audit` did not write, or a table that was edited since."""
+    # The page holds the table's checksum.
     checksum = audit_page.checksum_in(page) if page.is_file() else None
     if page.exists() and checksum is None:
         raise InputError(f"--output: {page} exists and is not from `audit`. Give another folder.")

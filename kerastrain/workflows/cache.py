@@ -53,7 +53,7 @@ def run(config: CacheConfig) -> Cache:
 
 
 def _entry(path: Path, kind: str, *, prunable: bool = True) -> Entry:
-    """Whatever uses an entry touches it, so its newest time is that of its last use."""
+    """Measures an entry. Whatever uses one touches it, so its newest time is that of its last use."""
     states = [member.lstat() for member in (path, *path.rglob("*"))]
     idle = max(0.0, time.time() - max(state.st_mtime for state in states))
     return Entry(path, kind, sum(state.st_size for state in states), idle / _SECONDS_IN_A_DAY, prunable)

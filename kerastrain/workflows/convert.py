@@ -173,7 +173,7 @@ def _changes_images(conversion: ConversionConfig, data: DataSet) -> bool:
 
 
 def _list_digests(conversion: ConversionConfig) -> dict[str, str | None]:
-    """What the lists say counts, and not where they lie."""
+    """Digests of the --exclude and --relabel files, which count by their content and not their path."""
     return {
         "exclude": Exclusion(conversion.exclude).digest,
         "relabel": Relabelling(conversion.relabel).digest,

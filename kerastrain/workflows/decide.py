@@ -29,13 +29,13 @@ from kerastrain.runs.record import RunRecord
 
 log = logging.getLogger(__name__)
 
-# Shards are shuffled, so their first rows are a fair sample. These many take at most 80 MB each.
+# Shards are shuffled, so their first rows are a fair sample. This many logits take 80 MB.
 _MOST_LOGITS, _MOST_ORDINARY_IMAGES = 20_000_000, 2000
 _TARGET_FOLDS = 5
 
 
 def wants_decisions(record: RunRecord) -> bool:
-    """A run of release 0.1 does not, unless it is given the flags."""
+    """Whether the run has anything to fit. One of release 0.1 has not, unless it is given the flags."""
     config, choice = record.config.decisions, record.config.choice
     asked = config.calibrate, config.familiarity, config.positive_class, config.target
     return any((*asked, choice.folds, choice.fit_head))
@@ -135,7 +135,7 @@ class _Fitting:
         return Evidence(method, splits, logits, targets, groups, digests, dealt)
 
     def familiarity(self) -> tuple[Familiarity | None, bool]:
-        """Also returns whether the images that set the bar were new to the backbone."""
+        """Fits familiarity, and tells whether the images that set its threshold were new to the backbone."""
         if self.embedder is None and "embedding" not in self.predictor.forward.structured_outputs:
             log.info("This network has no features before a final Dense layer, so it gives no familiarity.")
             return None, False

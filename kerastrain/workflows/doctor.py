@@ -84,7 +84,7 @@ def _attempt(subject: str, check: Callable[[], str]) -> Examination:
 
 
 def _packages() -> str:
-    """Holds what is installed against what kerastrain's own metadata asks for."""
+    """Compares what is installed with what kerastrain's own metadata asks for."""
     wanted = [Requirement(line) for line in importlib.metadata.requires("kerastrain") or ()]
     unmet = [need for need in wanted if not _is_met(need)]
     if broken := [need for need in unmet if not need.marker or need.marker.evaluate({"extra": ""})]:

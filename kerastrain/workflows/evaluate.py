@@ -220,7 +220,7 @@ def _decisions(
 def _heat_maps(
     predictor: Predictor, records: Sequence[Record], mistakes: Sequence[Mistake]
 ) -> Sequence[Image.Image | None]:
-    """An export, or a network without gradients, gets its report without them."""
+    """A heat map for each mistake, or None for each if the model is an export or has no gradients."""
     images = (np.atleast_3d(np.asarray(record_image(record))) for record in records)
     try:
         return list(Explainer(predictor).pictures(images, pictures.SIDE, [x.output for x in mistakes]))

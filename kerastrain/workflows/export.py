@@ -1,4 +1,4 @@
-"""A checkpoint to a new version in each format. All are checked before any is published."""
+"""Exports a checkpoint as a new version in each format. All are checked before any is published."""
 
 import dataclasses
 import hashlib
@@ -87,7 +87,7 @@ class Export:
 
     @property
     def _frozen_weights(self) -> bool:
-        """A user's own network might compute a kernel from its input; no listed one does."""
+        """Whether every kernel is constant. A user's own network might compute one from its input."""
         return self.provenance.get("model") in MODELS
 
 
@@ -175,7 +175,7 @@ class _Writer:
                 self._description(name, check).write(folder)
 
     def _either(self, export: Callable[[Predictor], Result]) -> Result:
-        """Folding can magnify rounding where a variance is tiny. Right and slower beats no export."""
+        """Exports with BatchNorm folded, or else as it is: a tiny variance can magnify rounding."""
         if self.folded is not None:
             try:
                 return export(self.folded)
@@ -251,7 +251,7 @@ def _identity_of(version: Path) -> str | None:
 
 
 def _say_what_changed(predictor: Predictor, paths: Mapping[str, Path]) -> None:
-    """A server switches to the new version by itself, and its clients may count on the old answers."""
+    """Logs how the answers differ from the last version's, since a server switches over by itself."""
     for name, path in paths.items():
         found, number = versions.list_versions(path.parent), int(path.name)
         if number != max(found) or len(found) == 1:

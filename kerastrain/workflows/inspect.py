@@ -93,7 +93,7 @@ def _require_own(output: Path) -> None:
 
 
 def _raw_sheet(data: DataSet, count: int) -> bytes:
-    """The classes in equal shares, so that rare ones show too."""
+    """A contact sheet with the classes in equal shares, so that rare ones show too."""
     split, task = next(iter(data.manifest.splits)), data.manifest.task
     labels = data.catalog(split).labels
     strata = task.strata(labels)

@@ -47,7 +47,7 @@ def data_for_warm_start(data: DataSet, folder: RunFolder, pretrained: str | None
 
 
 def remember(folder: RunFolder, data: DataSet, pretrained: str | None, splits: tuple[str, ...]) -> None:
-    """Stores the list with a run that is about to begin."""
+    """Stores, in a run that is about to begin, the digests of its own and its ancestors' training images."""
     inherited = _inherited(folder, pretrained)
     folder.write_seen(Seen(_training_digests(data, splits), _NOTHING if inherited is None else inherited))
 

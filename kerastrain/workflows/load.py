@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def open_predictor(config: PredictorConfig, model: Any = None) -> Predictor:
-    """`model` is the object that `train` was given, for a run that could not store it."""
+    """Opens a run or an export. `model` is what `train` was given, for a run that could not store it."""
     if config.export_dir is not None:
         return open_export(config.export_dir)
     assert config.run_dir is not None

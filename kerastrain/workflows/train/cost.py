@@ -27,7 +27,7 @@ _TIMED_SIDE, _SHARE_OF_PEAK = 1024, 0.7
 def run_cost(
     plan: Plan, network: keras.Model, context: Context, times: dict[str, Any], embedder: Embedder | None
 ) -> Cost:
-    """With a frozen backbone the work is in the features, so their speed and wait for input are the run's."""
+    """The run's cost so far. With a frozen backbone, the speed and the wait are those of its features."""
     size, steps, seconds = plan.config.length.step_size, times["timed_steps"], times["step_seconds"]
     flops = _PASSES_PER_STEP * forward_flops(context.network if embedder else network) * size * context.step
     step_ms = 1000 * seconds / steps if steps else None

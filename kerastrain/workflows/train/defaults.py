@@ -30,7 +30,7 @@ from kerastrain.workflows.train.presets import Preset
 
 log = logging.getLogger(__name__)
 
-# For flags that only a convolutional network can follow, and where only these are cached.
+# Used when a flag needs a convolutional network, or when offline with only these in the cache.
 _RESNET_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")
 _LOW_EFFORT_SIZE = 126  # a third of the cost of 224
 _BLOCKS_ON_A_CPU = 4
@@ -80,7 +80,7 @@ def choose(
     replicas: int,
     picks: Mapping[str, Any] | None = None,
 ) -> Choices:
-    """`picks` are the values that the search tries, or has found best."""
+    """Fills in the flags that were not given. `picks` are what the search tries, or has found best."""
     choices = Choices(given, data.manifest.task)
     choices.offer("by the candidates' scores", **picks or {})
     if choices.values.get("precision") == "auto":
@@ -99,7 +99,7 @@ def choose(
 
 
 def fastest_precision(values: Mapping[str, Any], *, gpu: bool) -> str:
-    """Goes by the table of models and not by a timing, so that a command always makes the same choice."""
+    """Picks by the table of models and not by a timing, so that a command always makes the same choice."""
     if gpu:
         return "mixed_float16"
     least = facts.bfloat16_from if (facts := MODELS.get(values["model"])) else None

@@ -74,7 +74,11 @@ class Plan:
 
     @property
     def fitted_splits(self) -> tuple[str, ...]:
-        """A head alone picks no checkpoint, so where a test split gives the score it learns from more."""
+        """The splits that the weights learn from.
+
+        A head alone picks no checkpoint, so where a test split gives the score, it also learns from a
+        validation split that conversion cut out.
+        """
         manifest = self.data.manifest
         spare = (
             "validation" in manifest.held_out

@@ -19,7 +19,7 @@ class Preset:
         return min(max(round(self.images_seen / examples), self.epochs[0]), self.epochs[1])
 
     def optimizer_for(self, chosen: str | None) -> dict[str, Any]:
-        """A rate belongs to an optimizer, so another optimizer gets its own usual values."""
+        """The preset's optimizer settings, or the usual rate and decay of another that the user chose."""
         if chosen is None or chosen == self.optimizer["optimizer"]:
             return self.optimizer
         gentle = "backbone_rate" in self.others

@@ -26,7 +26,7 @@ _FINISHING_FLAGS = {"eval_split", "export", "folds", *DecisionConfig().values(),
 
 
 def run(request: Request) -> Run:
-    """What the request leaves open is picked here."""
+    """Plans the run, trains it as far as it goes, and finishes it on the chief."""
     config, folder = request.config, request.folder
     if config.export and not folder.has_finished():
         versions.require_usable(config.serving.export_dir or folder.export)

@@ -42,7 +42,7 @@ _MANY_SMALL_IMAGES = 10_000
 # Candidates are compared on about this many images, or this many of each class if that is more.
 _SAMPLE, _SAMPLE_PER_CLASS = 1500, 10
 _MOST_HELD_FOR_TRIAL = 500
-_SETTLED = 0.95  # Above this score, a few hundred images cannot show that another view is better.
+_SETTLED = 0.95  # Above this score, the sample can hardly show that another candidate is better.
 _POOR = 0.8  # Below it, the features may miss what matters, so photos are also tried from scratch.
 _SCRATCH = {"pretrained": None, "model": SMALL_IMAGE_MODEL}
 
@@ -214,7 +214,7 @@ def _sample(plan: Plan, splits: tuple[str, ...]) -> np.ndarray | None:
 
 
 def enlarged(data: DataSet) -> int:
-    """Up to four times the images' own size, which is all that their detail repays, in whole patches."""
+    """The side at which DINOv2 sees small images: four times their own, in patches, from 98 to 224 px."""
     return 14 * min(max(round(4 * max(data.manifest.median_size) / 14), 7), 16)
 
 

@@ -66,7 +66,6 @@ def test_resnet50_cifar10_loses_alike_in_both_precisions(shared_data, tmp_path):
             **short,
         )
         losses.append([row["loss"] for row in rows(run.run_dir) if row["kind"] == "train"])
-    print(losses)
     exact, mixed = losses
     # The two runs drift apart with each update, so only the first steps can be held tightly.
     assert len(exact) == 20 and mixed[:3] == pytest.approx(exact[:3], abs=0.005)

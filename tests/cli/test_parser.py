@@ -1,4 +1,5 @@
 import codecs
+import importlib
 from pathlib import Path
 
 import pytest
@@ -129,8 +130,6 @@ def test_a_bad_flagfile_is_explained(tmp_path, content, message):
 
 
 def test_no_command_has_two_flags_of_one_name():
-    import importlib
-
     for command in (command for command in COMMANDS.values() if command.config):
         module, name = command.config.split(".")
         names = [

@@ -110,7 +110,7 @@ def test_high_effort_fine_tunes_and_the_head_stands_unless_it_is_beaten(tiny_hub
     assert kerastrain.load(run.run_dir).provenance["step"] == 0
 
 
-def test_offline_small_images_have_no_candidates_but_one(caplog):
+def test_weights_that_cannot_be_downloaded_are_left_out_with_a_warning(caplog):
     assert not search._can_be_had("facebook/dinov2-small")
     assert "is not among the candidates" in caplog.text
 

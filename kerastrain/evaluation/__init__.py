@@ -1,1 +1,1 @@
-"""Metrics and the report, given a function that predicts."""
+"""Scores a `Predictor` on a data set, audits a data set, and writes the results as files and pages."""

@@ -48,7 +48,7 @@ class Neighbours:
     """For each image, the nearest others first."""
 
     rows: np.ndarray
-    distances: np.ndarray  # 1 less the cosine
+    distances: np.ndarray  # 1 minus the cosine
 
     @classmethod
     def of(cls, features: np.ndarray) -> "Neighbours":
@@ -156,7 +156,7 @@ def examine(data: DataSet, task: Task, features: np.ndarray, seed: int) -> Exami
     neighbours = Neighbours.of(features)
     exact = groups.by_value(catalog.digests)
     twins, _ = groups.without_scenes(strata, exact, _edited_copies(data, neighbours))
-    # A copy would vouch for its twin's label.
+    # Copies share a fold, or each would vouch for its twin's label.
     folds = splitting.folds(strata, groups.join(twins, catalog.groups), _FOLDS, seed)
     if folds.max() == 0:
         folds = splitting.folds(strata, catalog.groups, _FOLDS, seed)
@@ -181,7 +181,7 @@ def _outliers(neighbours: Neighbours, twins: np.ndarray) -> tuple[np.ndarray, np
     """How far each image is from its neighbours, and whether that is far beyond what is usual here."""
     strangers = twins[neighbours.rows] != twins[:, None]
     oddness = (neighbours.distances * strangers).sum(1) / np.maximum(strangers.sum(1), 1)
-    usual, high = np.percentile(oddness, [50, 84])  # a deviation apart, were it normal
+    usual, high = np.percentile(oddness, [50, 84])  # In a normal distribution these are one sigma apart.
     return oddness, oddness > usual + _OUTLIER_DEVIATIONS * max(high - usual, usual / 5)
 
 
@@ -210,7 +210,7 @@ def _edited_copies(data: DataSet, neighbours: Neighbours) -> np.ndarray:
 
 
 def _originals(data: DataSet, twins: np.ndarray) -> np.ndarray:
-    """Of one photo's copies, the one that is scored stays, as in `inspect`; or else the largest."""
+    """Each image's original: of one photo's copies, the scored one as in `inspect`, or else the largest."""
     rows, areas = np.flatnonzero(np.bincount(twins)[twins] > 1), np.zeros(len(twins), np.int64)
     areas[rows] = [one.height * one.width for one in data.read_records(list(data.manifest.splits), rows)]
     return groups.leaders(twins, -(data.sides().astype(np.int64) << 40) - areas, np.ones(len(twins), bool))

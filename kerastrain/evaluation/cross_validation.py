@@ -55,7 +55,7 @@ class Evidence:
 
 
 def cross_validation(evidence: Evidence, predictor: Predictor, config: DecisionConfig) -> dict[str, Any]:
-    """The value of that key in `eval.json`. Its interval allows for the likeness of a group's images."""
+    """The `cross_validation` of `eval.json`. Its interval allows for the likeness of a group's images."""
     task, (outcomes, groups) = predictor.task, evidence.cross_fitted(predictor, config)
     scores = task.score(outcomes, "train")
     if scores.yardstick.kind == "right":

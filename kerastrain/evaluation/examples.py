@@ -38,7 +38,7 @@ def computed(
 ) -> Iterator[Answered]:
     """Yields the model's outputs for a split, or its ascending `rows`. `embedder` caches its backbone."""
     if embedder is None:
-        # The marks end at the last row, so that the records after it are not read.
+        # The mask ends at the last row, so that the records after it are not read.
         wanted = None if rows is None else np.bincount(rows).astype(bool)
         size = batch_size or predictor.batch_size
         for images, targets, names in evaluation_batches(data, split, predictor.preprocessing, size, wanted):

@@ -1,4 +1,4 @@
-"""What the numbers mean, in sentences."""
+"""Says in sentences what an evaluation's scores mean, and what may have biased them."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from kerastrain.tasks.results import Finding, Scores
 
 
 def findings(scores: Scores) -> list[Finding]:
-    """Reasons for doubt first."""
+    """The findings on the scored data and the task's own, with the warnings first."""
     checks = (seen_in_training, _own_splits, _left_out)
     found = [finding for check in checks if (finding := check(scores))] + scores.findings()
     return sorted(found, key=lambda finding: not finding.warning)

@@ -16,7 +16,7 @@ _ROWS_SEARCHED = 100
 
 
 def input_files(inputs: Iterable[Path]) -> list[Path]:
-    """In the order given. A listed file need not exist: its row will say so."""
+    """The files, in the order given. A listed file need not exist: its row of answers will say so."""
     files: list[Path] = []
     for path in inputs:
         suffix = path.suffix.lower()
@@ -59,7 +59,7 @@ def _rows(text: str, delimiter: str, table: Path) -> list[list[str]]:
 
 
 def _locate(entry: str, listing: Path) -> Path:
-    """Beside the list if it is there, else from the current folder."""
+    """The file that an entry names: relative to the list's folder, or else to the current one."""
     tidy = entry.strip().strip('"')  # Windows quotes the paths that it copies.
     spellings = dict.fromkeys((entry, tidy, tidy.replace("\\", "/")))
     places = (base / spelling for spelling in spellings for base in (listing.parent, Path()))

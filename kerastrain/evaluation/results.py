@@ -1,4 +1,4 @@
-"""`eval.json` and `predictions.csv`: written once, and read back by `compare`."""
+"""Writes an evaluation's files, such as `eval.json` and `predictions.csv`, and reads them back."""
 
 import csv
 import dataclasses
@@ -24,7 +24,7 @@ SEEN_NAME = "seen_in_training.txt"
 
 
 def write_results(output: Path, scores: Scores, outcomes: Outcomes, report: str) -> None:
-    """Replaces nothing until all three files are written, and `eval.json` last."""
+    """Replaces nothing until all three files are written, and replaces `eval.json` last."""
     with (
         storage.publishing(output / SCORES_NAME) as scores_path,
         storage.publishing(output / PREDICTIONS_NAME) as predictions_path,

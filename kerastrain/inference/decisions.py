@@ -43,7 +43,7 @@ class Decisions:
 
     @classmethod
     def read(cls, folder: RunFolder, predictor: Predictor) -> "Decisions | None":
-        """Those of the predictor's weights, if the run has them."""
+        """The decisions stored for the predictor's weights, or None if their file is missing or damaged."""
         path = path_of(folder, predictor)
         if not path.is_file():
             return None

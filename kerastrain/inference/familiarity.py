@@ -46,7 +46,7 @@ class Familiarity:
 
 
 def reference_rows(strata: np.ndarray, width: int) -> np.ndarray:
-    """Which training images to keep, of shuffled ones. Strata take turns, so that rare ones stay familiar."""
+    """Picks the reference from shuffled training images. Strata take turns, so rare ones stay familiar."""
     order = np.argsort(strata, kind="stable")
     turns = np.arange(len(strata)) - np.searchsorted(strata[order], strata[order])
     most = min(_MOST_IMAGES, max(NEIGHBOURS, _MOST_NUMBERS // width))

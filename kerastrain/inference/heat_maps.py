@@ -77,7 +77,7 @@ class Explainer:
         return _scaled(heat)
 
     def _evidence(self, values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """From two `[N, rows, columns, channels]`, to `[N, H, W]` on 0..1."""
+        """Takes values and their gradients, `[N, rows, columns, channels]`, to maps `[N, H, W]` on 0..1."""
         evidence = np.maximum(((values - values.mean((1, 2), keepdims=True)) * gradients).sum(-1), 0)
         down, across = map(_spreading, evidence.shape[1:], self.preprocessing.size)
         return _scaled(down @ evidence @ across.T)

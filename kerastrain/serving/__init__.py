@@ -1,1 +1,1 @@
-"""SavedModel signatures, their export, and the check before publishing."""
+"""Exports a model as a SavedModel, an ONNX file or a LiteRT file, and checks it before it is published."""

@@ -29,7 +29,7 @@ class LosesTooMuch(KerastrainError):
 
 
 def held_out_split(data: DataSet, trained_on: Sequence[str]) -> str:
-    """The test split serves only where the weights have seen the validation split, or there is none."""
+    """The split to score on: validation, or test if there is no validation split or it was trained on."""
     for split in ("validation", "test"):
         if split in data.manifest.splits and split not in trained_on:
             return split

@@ -16,7 +16,7 @@ def tensorflow_can_open(path: Path) -> bool:
 
 @contextlib.contextmanager
 def plain_path(folder: Path) -> Iterator[Path]:
-    """Yields `folder`, or a passing link to it where TensorFlow could not open it."""
+    """Yields `folder`, or a temporary link to it where TensorFlow could not open it."""
     if tensorflow_can_open(folder):
         yield folder
         return

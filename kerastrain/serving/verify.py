@@ -55,7 +55,7 @@ def verify(folder: Path, probes: Probes) -> Check:
 
 
 def _groups(folder: Path, probes: list[Probe]) -> list[list[Probe]]:
-    """The loader prepares each signature anew, on one core. A large model repays a second process."""
+    """Splits a large model's probes between two processes, since each signature is prepared on one core."""
     if sum(path.stat().st_size for path in folder.glob("variables/*")) < _LARGE_MODEL or cores() < 2:
         return [probes]
     first = ("serving_default", "inference")
@@ -69,7 +69,7 @@ def _with_onednn(folder: Path, good: list[Probe], probes: Probes) -> list[loader
     try:
         replies = loader.run_in_cpp(folder, [*_requests(good), *malformed, *empty], onednn=True)
     except loader.LoadFailure as error:
-        loader.run_in_cpp(folder, _requests(good), onednn=True)  # If this fails too, they are not to blame.
+        loader.run_in_cpp(folder, _requests(good), onednn=True)  # If this fails too, the model is at fault.
         raise CheckFailed(f"a malformed request would stop the server: {error}") from error
     answers, others = replies[: len(good)], replies[len(good) :]
     if all(reply.error is None for reply in answers):

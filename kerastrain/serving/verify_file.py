@@ -22,7 +22,7 @@ _LARGEST_GAP, _MEAN_GAP = 2, 0.25
 
 
 def verify_file(file: ModelFile, predictor: Predictor) -> Check:
-    """Gives it a batch that must shrink and a grey image that must grow, and compares every output."""
+    """Runs a batch that must shrink and a grey image that must grow, and compares each output with Keras."""
     settings = predictor.preprocessing
     batches = textures(*settings.size)
     with tf.device("/CPU:0"):
@@ -44,7 +44,7 @@ def verify_file(file: ModelFile, predictor: Predictor) -> Check:
 
 @contextlib.contextmanager
 def explaining_failure(format_name: str) -> Iterator[None]:
-    """Converters and runtimes have exceptions of their own, some with the whole graph in the message."""
+    """Turns a converter's or runtime's exception into a short error, as some quote the whole graph."""
     try:
         yield
     except (KerastrainError, ImportError, MemoryError):

@@ -25,7 +25,7 @@ class VersionTaken(InputError):
 
 
 def folder_of(base: Path, format_name: str) -> Path:
-    """Other formats have folders of their own, or Serving would take their versions for SavedModels."""
+    """The folder of a format's versions. A model file has its own, or Serving would try to load them."""
     return base if format_name == SAVED_MODEL else base / format_name
 
 
@@ -47,7 +47,7 @@ def format_of(version: Path) -> str | None:
 
 
 def is_complete(version: Path) -> bool:
-    """Also fetches the version from a store."""
+    """Whether the folder holds a whole model. It first fetches the version, if that is in a store."""
     storage.fetch(version)
     if format_of(version) != SAVED_MODEL:
         return format_of(version) is not None

@@ -1,4 +1,4 @@
-"""What every task reports. Files, pages and commands are written from these, and assume no class."""
+"""What every task reports. Files, pages and commands are written from these, whatever the task."""
 
 import abc
 import itertools

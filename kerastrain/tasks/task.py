@@ -50,10 +50,10 @@ class Task(abc.ABC):
     centred: ClassVar[bool] = True  # whether the middle of an image usually shows all that its target needs
     scores_type: ClassVar[type[Scores]]
     nouns: ClassVar[tuple[str, str]] = ("class", "classes")  # what the `classes` are to a user
-    # Of the files that name this task. Release 0.1 refuses all but 1, and would take any task for its own.
+    # Written to the files that name this task. Release 0.1 takes every file of version 1 for single-label.
     format_version: ClassVar[int] = 1
     unused_flags: ClassVar[tuple[str, ...]] = ()
-    flag_defaults: ClassVar[Mapping[str, Any]] = {}  # in place of those that suit one class for each image
+    flag_defaults: ClassVar[Mapping[str, Any]] = {}  # these replace the single-label defaults
 
     @property
     def served_names(self) -> list[bytes]:
@@ -67,7 +67,7 @@ class Task(abc.ABC):
 
     @property
     def target_shape(self) -> tuple[int, ...]:
-        """That of one image's target: empty for an int32 class number, else that of some float32 numbers."""
+        """The shape of one image's target: empty for an int32 class number, else that of a float32 vector."""
         return ()
 
     @property
@@ -101,7 +101,7 @@ class Task(abc.ABC):
         return self.classes
 
     def marks(self, targets: np.ndarray) -> np.ndarray | None:
-        """Booleans `[N, classes]` that every split should have some of, where `strata` cannot see to it."""
+        """Which classes each image has, `[N, classes]`, where `strata` alone cannot give every split some."""
         return None
 
     @abc.abstractmethod
@@ -217,7 +217,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def read_target(self, text: str) -> np.ndarray:
-        """The target that `describe` gives these words to. Raises an `InputError` for others."""
+        """The inverse of `describe`. Raises an `InputError` for text that is no target."""
 
     @abc.abstractmethod
     def prediction(self, filename: str, outputs: Mapping[str, np.ndarray] | str, top_k: int) -> Prediction:

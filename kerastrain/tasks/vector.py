@@ -68,7 +68,7 @@ class VectorTask(Task):
 
 
 def split_known(targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The targets with 0 for NaN, which a mask would not keep from gradients, and 1 where they are known."""
+    """The targets with 0 for NaN, and a mask of the known ones. A masked NaN would still reach gradients."""
     import tensorflow as tf
 
     targets = tf.cast(targets, tf.float32)

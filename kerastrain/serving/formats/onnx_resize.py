@@ -71,7 +71,7 @@ def _resize_axis(op: _Graph, x: str, scaled: str, axis: int, settings: Preproces
 
 
 def _resize(op: _Graph, x: str, shape: str, settings: Preprocessing) -> str:
-    """These settings give Pillow's filters."""
+    """Resizes to `shape` and rounds to grey levels. The attributes give Pillow's filters."""
     mode = {"bilinear": "linear", "bicubic": "cubic"}[settings.interpolation]
     resized = op("Resize", x, "", "", shape, mode=mode, antialias=1, cubic_coeff_a=-0.5, exclude_outside=1)
     return op("Clip", _round(op, resized), np.float32(0), np.float32(255))
@@ -82,6 +82,6 @@ def _round(op: _Graph, x: str) -> str:
 
 
 def _half(op: _Graph, whole: str) -> str:
-    """Rounds to even, as `tf.round` does."""
+    """Halves whole numbers, and rounds a tie to even as `tf.round` does."""
     half = op("Div", op("Cast", whole, to=TensorProto.FLOAT), np.float32(2))
     return op("Cast", op("Round", half), to=TensorProto.INT64)

@@ -38,7 +38,7 @@ def fit_calibration(log_odds: np.ndarray, targets: np.ndarray) -> tuple[np.ndarr
 
 
 def thresholds_for_f1(log_odds: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """A calibrated probability is best cut at half the F1 that can be reached (Lipton, arXiv:1402.1892).
+    """Each tag's threshold on its probability: half the F1 that can be reached (Lipton, arXiv:1402.1892).
 
     That is far steadier than the cut that happens to score best. The F1 is the mean of the tag's own and that
     of all tags together, since a tag that cannot be learnt has its best F1 when every image gets it.

@@ -34,7 +34,7 @@ _DOUBTED_DEVIATIONS, _SUSPECT_DEVIATIONS = 2.5, 4
 
 @dataclasses.dataclass(frozen=True)
 class Regression(VectorTask):
-    # Of the training targets.
+    # Each target's mean and standard deviation over the training images.
     means: tuple[float, ...] = ()
     deviations: tuple[float, ...] = ()
     # Fitted to held-out images: each target's answers are within this of the truth 9 times in 10.
@@ -79,7 +79,7 @@ class Regression(VectorTask):
         }
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        """Bands of the first target, each with about as many images. Where it is not known, one more."""
+        """Bands of the first target, each with about as many images. Unknown values share a last band."""
         first = targets[:, 0]
         known = np.sort(first[~np.isnan(first)])
         count = min(max(len(known) // _IMAGES_PER_BAND, 1), _MOST_BANDS)

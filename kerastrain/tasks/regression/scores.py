@@ -24,7 +24,7 @@ class RegressionOutcomes(Outcomes):
 
     @property
     def errors(self) -> np.ndarray:
-        """Each image's absolute error. Several targets have several units, so each is over its deviation."""
+        """Each image's absolute error. With several targets, their mean in standard deviations."""
         errors = np.abs(self.values - self.targets)
         if errors.shape[1] > 1:
             deviations = np.sqrt(known_mean((self.targets - known_mean(self.targets, 0)) ** 2, 0))
@@ -66,7 +66,7 @@ def spelt(values: np.ndarray, digits: int = 7) -> str:
 
 
 def _cell(values: np.ndarray) -> object:
-    """A lone number stays one, so that a spreadsheet never takes its minus sign for a formula."""
+    """One value is written as a number, so that a spreadsheet never takes its minus sign for a formula."""
     return float(values[0]) if len(values) == 1 else spelt(values)
 
 

@@ -46,7 +46,7 @@ def figure(value: float) -> str:
 
 
 def findings(scores: RegressionScores) -> list[Finding]:
-    """Says each kind of thing once, of the weakest target to which it applies."""
+    """At most one finding of each kind, about the weakest target to which it applies."""
     rows = sorted(scores.per_target, key=lambda row: row.r2)
     found = (next(filter(None, map(check, rows)), None) for check in (_skill, _few, _bias, _coverage))
     return [finding for finding in found if finding]

@@ -172,7 +172,7 @@ class SingleLabel(Task):
         return tf.argmax(others + 2e4 * own * tf.cast(found, tf.float32), -1)
 
     def explained(self, logits: np.ndarray, output: int | None = None) -> np.ndarray:
-        """What raises every class alike speaks for none."""
+        """Weighs the class's logit against the mean logit, since raising all alike changes no answer."""
         answer = int(self.outputs(logits[None])["class_id"][0]) if output is None else output
         return super().explained(logits, answer) - 1 / len(logits)
 

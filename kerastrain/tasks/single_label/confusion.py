@@ -79,7 +79,7 @@ def usual_mistakes(scores: SingleLabelScores) -> dict[int, tuple[int, int]]:
 
 
 def _most_confused(scores: SingleLabelScores) -> list[int]:
-    """In pairs, so that classes that are taken for each other sit side by side."""
+    """The classes of the commonest mistakes, with those that are taken for each other side by side."""
     labels: dict[int, None] = {}
     for label, predicted, _ in scores.mistakes:
         wider = labels | {int(label): None, int(predicted): None}

@@ -21,7 +21,7 @@ class Curve:
 
 
 def log_odds(log_probabilities: np.ndarray) -> np.ndarray:
-    """These keep the order of probabilities that round to 1."""
+    """Each class's log-odds against the rest, which keep the order of probabilities that round to 1."""
     top = np.arange(len(log_probabilities)), log_probabilities.argmax(1)
     others = log_probabilities.astype(np.float64)
     others[top] = -np.inf
@@ -39,7 +39,7 @@ def class_curves(odds: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -
 
 
 def shown(curves: dict[int, Curve], labels: np.ndarray, positive: int | None) -> tuple[Curve, ...]:
-    """The positive class, or the rarer of two. Of more, their mean and the weakest."""
+    """The curves to draw: the positive class's, else the rarer of two, else the mean and the weakest."""
     if positive is not None and positive in curves:
         return (curves[positive],)
     if len(curves) <= 2:

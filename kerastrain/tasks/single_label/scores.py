@@ -1,4 +1,4 @@
-"""The metrics of one evaluation."""
+"""The metrics of one evaluation of a single-label model."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace

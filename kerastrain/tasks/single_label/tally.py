@@ -1,4 +1,4 @@
-"""Validation metrics that are no mean over the examples, from counts that replicas can add up."""
+"""Validation metrics that are not means over the examples, from counts that replicas can add up."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ _BINS, _REACH = 1000, 5.0
 
 @dataclass(frozen=True)
 class ClassTally:
-    """Gives balanced accuracy and macro F1, and the `margin` within which balanced accuracy is chance."""
+    """Gives balanced accuracy and macro F1, and the `margin` of noise in balanced accuracy."""
 
     classes: int
 

@@ -14,9 +14,9 @@ let unsaved = false;
 
 byId("classes").append(...settings.classes.map((name) => new Option(name, name)));
 
-// For each task: why a typed label is none, or "".
 const parts = (text) => text.split(";").map((part) => part.trim()).filter(Boolean);
 const unknown = (names) => names.filter((name) => !settings.classes.includes(name)).join(", ");
+// For each task: why a typed label is not valid, or "" if it is.
 const FAULTS = {
   single_label: (text) => (settings.classes.includes(text) ? "" : "Pick one of the classes."),
   multi_label: (text) => {

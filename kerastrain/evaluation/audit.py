@@ -115,7 +115,7 @@ class Examined:
         )
         doubted = self.order[(labels != suggested).any(1)[self.order]]
         # A source may list one file twice, and then dropping the copy would drop both.
-        names = [(name, digest) for name, digest in zip(catalog.filenames, catalog.digests, strict=True)]
+        names = list(zip(catalog.filenames, catalog.digests, strict=True))
         others = [row for row in self.copies if names[row] != names[self.originals[row]]]
         return {
             "labels": doubted[np.argsort(~doubts.suspect[doubted], kind="stable")],

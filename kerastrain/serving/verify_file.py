@@ -38,7 +38,8 @@ def verify_file(file: ModelFile, predictor: Predictor) -> Check:
         outputs, where = file.run(batch), f"the file, in {file.runtime} at batch size {len(batch)},"
         if outputs.keys() != reference.answers.keys():
             raise CheckFailed(f"{where} gives {sorted(outputs)}, not {sorted(reference.answers)}.")
-        differences.append(reference.compare(where, outputs, np.arange(start, start := start + len(batch))))
+        differences.append(reference.compare(where, outputs, np.arange(start, start + len(batch))))
+        start += len(batch)
     return Check(file.runtime, max(differences))
 
 

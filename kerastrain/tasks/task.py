@@ -81,8 +81,9 @@ class Task(abc.ABC):
         return logits if scaling is None else logits * scaling[0] + scaling[1]
 
     def require_flags(self, given: Collection[str]) -> None:
-        for flag in (flag for flag in self.unused_flags if flag in given):
-            raise InputError(f"--{flag} does not apply to the task {self.name}. Drop it.")
+        for flag in self.unused_flags:
+            if flag in given:
+                raise InputError(f"--{flag} does not apply to the task {self.name}. Drop it.")
 
     def measured(self, targets: np.ndarray) -> Self:
         """This task with what it needs to know of the training targets."""

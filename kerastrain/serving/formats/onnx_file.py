@@ -126,10 +126,8 @@ def _run(session: Any, pixels: np.ndarray) -> Arrays:
 
 def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
     """Keras's GELU uses Erfc, which ONNX lacks: it is 1 - Erf."""
-    one, erf = (
-        graph.make_const(f"{name}/one", np.ones((), np.float32)),
-        graph.make_node("Erf", node.input[:1]),
-    )
+    one = graph.make_const(f"{name}/one", np.ones((), np.float32))
+    erf = graph.make_node("Erf", node.input[:1])
     node.type = "Sub"
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
 

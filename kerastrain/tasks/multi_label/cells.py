@@ -71,6 +71,7 @@ def judge(texts: Collection[str], title: str) -> Verdict:
 
 def _is_hierarchy(lists: Collection[tuple[str, ...]]) -> bool:
     """Whether the cells are paths such as `animal|cat`, in which the last name settles the others."""
-    return min(map(len, lists)) > 1 and len({tags[-1] for tags in lists}) == len(lists) > len(
-        {tags[0] for tags in lists}
-    )
+    if min(map(len, lists)) <= 1:
+        return False
+    roots, leaves = {tags[0] for tags in lists}, {tags[-1] for tags in lists}
+    return len(leaves) == len(lists) > len(roots)

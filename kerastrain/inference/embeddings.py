@@ -22,7 +22,6 @@ from kerastrain.models.network import Network
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
 from kerastrain.progress import progress
-from kerastrain.records.cache import cache_folder
 from kerastrain.records.dataset import DataSet
 
 log = logging.getLogger(__name__)
@@ -71,7 +70,7 @@ class Embedder:
             digest.update(np.ascontiguousarray(weight.numpy()).data)
         height, width, _ = self.preprocessing.shape
         name = f"{self.network.model.name}-{height}x{width}-{digest.hexdigest()[:20]}.sqlite"
-        return cache_folder() / "embeddings" / name
+        return storage.cache_folder() / "embeddings" / name
 
     def of_data(self, data: DataSet, *splits: str, rows: np.ndarray | None = None) -> np.ndarray:
         """Features `[N, width]` in the order of `data.catalog(*splits)`, or of its ascending `rows` only."""

@@ -1,4 +1,4 @@
-"""The user's cache folder, and the key under which a converted source is kept there."""
+"""The key under which a converted source is kept in the cache."""
 
 import hashlib
 import json
@@ -6,10 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from kerastrain.storage import cache_folder
 from kerastrain.tasks import NEWEST_FORMAT
-
-__all__ = ["cache_folder", "listing_key"]
 
 # Raise this when the same source and settings would convert to something else.
 CONVERTER_REVISION = 2

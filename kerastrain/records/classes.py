@@ -101,8 +101,9 @@ def without_emptied(
 def _listed(numbers: list[int], source: Source) -> tuple[list[str], int]:
     """The listed names, and the label of the first."""
     names = list(source.class_names)
-    if numbers[0] >= 1 and (numbers[-1] == len(names) or names[0].lower() == "background"):
-        names = names if numbers[-1] == len(names) else names[1:]
+    from_one = source.listed_from_one or numbers[-1] == len(names)
+    if numbers[0] >= 1 and (from_one or names[0].lower() == "background"):
+        names = names if from_one else names[1:]
         if numbers[-1] <= len(names):
             source.warn("The source's labels start at 1; they now start at 0.")
             return names, 1

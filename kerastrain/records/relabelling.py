@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from kerastrain.errors import InputError
+from kerastrain.records.depth import FULL_RANGE, Range
 from kerastrain.records.encoding import store
 from kerastrain.records.example import Record
 from kerastrain.records.exclusion import ImageNames
@@ -71,8 +72,10 @@ def read_corrections(path: Path) -> list[Correction]:
 class Relabelling:
     """Applies the corrections during one conversion, and counts the images that each row matched."""
 
-    def __init__(self, path: Path | None, max_side: int | None = None) -> None:
-        self._path, self._max_side = path, max_side
+    def __init__(
+        self, path: Path | None, max_side: int | None = None, pixel_range: Range = FULL_RANGE
+    ) -> None:
+        self._path, self._max_side, self._pixel_range = path, max_side, pixel_range
         corrections = read_corrections(path) if path else []
         content = json.dumps(sorted(map(astuple, corrections))).encode()
         self.digest = hashlib.sha256(content).hexdigest() if path else None
@@ -143,7 +146,7 @@ class Relabelling:
             return None
         try:
             content = read_image_file(item.content) if isinstance(item.content, Path) else item.content
-            kept = store(content, self._max_side)
+            kept = store(content, self._max_side, self._pixel_range)
         except InputError:  # Conversion reports it.
             return None
         return as_digest(

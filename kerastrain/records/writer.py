@@ -22,6 +22,7 @@ from kerastrain.progress import Advance, progress
 from kerastrain.records import placing, splitting
 from kerastrain.records.classes import task_and_targets, without_emptied
 from kerastrain.records.dataset import DataSet
+from kerastrain.records.depth import RangeChoice
 from kerastrain.records.example import Record, serialise_record
 from kerastrain.records.exclusion import Exclusion
 from kerastrain.records.framing import frame
@@ -47,7 +48,8 @@ _BLOCKS_PER_SYNC = 8
 
 def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> None:
     """Fills `folder`, which also holds the temporary files. See `staging.staged` for making that atomic."""
-    exclusion, relabelling = Exclusion(config.exclude), Relabelling(config.relabel, config.max_side)
+    exclusion = Exclusion(config.exclude)
+    relabelling = Relabelling(config.relabel, config.max_side, RangeChoice(config, source.pixel_range).value)
     with tempfile.TemporaryFile(dir=folder) as entries, tempfile.TemporaryFile(dir=folder) as thumbnails:
         spool = Spool(entries, thumbnails)
         spool.fill(source, exclusion, relabelling, config)

@@ -1,3 +1,4 @@
+import contextlib
 import io
 import struct
 import subprocess
@@ -143,12 +144,11 @@ def test_a_jpeg_is_kept_only_if_tensorflow_can_decode_it():
         content[:middle] + fill + content[middle + 8 :]
         for fill in (bytes(8), b"\xff\xc4" * 4, b"\xff\xd8" * 4)
     ]
+    kept = []
     for variant in damaged:
-        try:
-            stored = store(variant)
-        except InputError:
-            continue
-        assert tf.io.decode_image(stored.encoded).shape == (300, 400, 3)
+        with contextlib.suppress(InputError):
+            kept.append(store(variant).encoded)
+    assert {tuple(tf.io.decode_image(content).shape) for content in kept} == {(300, 400, 3)}
 
 
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])

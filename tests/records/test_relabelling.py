@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
@@ -94,6 +95,16 @@ def test_a_digest_tells_apart_images_of_one_name(tmp_path, table):
     ]
     assert data.manifest.num_examples == 5
     assert "name several images" in warnings(convert(tmp_path / "x.tfrecord", relabel=table("same.jpg,a")))
+
+
+def test_a_digest_finds_a_12_bit_image(tmp_path, table):
+    for n in range(4):
+        (folder := tmp_path / "in" / "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture(n)[..., 0].astype(np.uint16) * 16).save(folder / f"{n}.png")
+    records = convert(tmp_path / "in", val_fraction=0).iter_records("train")
+    (digest,) = (record.digest for record in records if record.filename == "a/0.png")
+    fixes = table(f"a/0.png,b,relabel,{as_digest(digest)}", header="filename,label,action,digest")
+    assert named(convert(tmp_path / "in", relabel=fixes))["a/0.png"] == "b"
 
 
 def test_a_class_that_is_merged_or_dropped_is_gone_and_named(source, table):

@@ -138,7 +138,7 @@ def _numbered_classes(found: Evidence, classes: set[str], first: int) -> dict[st
     for name in found.ignored["naming no image"]:
         if name.lower().endswith(LISTS) and (found.tree.root / name).stat().st_size < 1 << 20:
             try:
-                listed = read_class_list(found.tree.root / name, found.config, found.source.warn)
+                listed, _ = read_class_list(found.tree.root / name, found.config, found.source.warn)
             except InputError:
                 continue
             listed = tuple(line if line in classes else line.split()[0] for line in listed)

@@ -154,6 +154,8 @@ def read_npz(tree: Tree, config: SourceConfig) -> Source:
         for name, images, labels, split in pairs:
             shape = _shape(images, config)
             read = _values(labels, task) if task else _labels(labels)
+            if set(read) == {-1} and not config.as_released:  # hidden labels; beside 1, -1 is a class
+                read = [None] * len(read)
             for index, (label, row) in enumerate(zip(read, images.rows(), strict=True)):
                 pixels = channels_last(row.reshape(shape))
                 if pixels.dtype == bool:

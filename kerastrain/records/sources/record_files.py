@@ -104,7 +104,10 @@ def read_ofrecord(tree: Tree, config: SourceConfig) -> Source:
 
 
 def _source(format: str, reader: "RecordReader", names: list[str]) -> Source:
-    return Source(format, reader.items(names), reader.tree.paths(names), label_names=reader.label_names)
+    items, paths = reader.items(names), reader.tree.paths(names)
+    source = Source(format, items, paths, label_names=reader.label_names)
+    reader.warn = source.warn
+    return source
 
 
 def ofrecord_files(tree: Tree) -> list[str]:
@@ -161,6 +164,7 @@ class RecordReader:
     def __post_init__(self) -> None:
         self._range: arrays.ValueRange | None = None
         self._has_files = False
+        self.warn: Callable[[str], None] | None = None  # the source's, until it has been used
 
     def items(self, names: Sequence[str]) -> Iterator[Item]:
         for file in names:
@@ -272,6 +276,13 @@ class RecordReader:
             raise InputError(
                 f"{name}: {cause} nor pixels of a stated shape. {arrays.shape_advice(pixels.size)}"
             )
+        if len(given) == 2 and isinstance(values[0], bytes) and shape[2] in (2, 4) and self.warn:
+            self.warn(
+                f"{key} has {shape[2]} bytes for each pixel and no stated depth, so they are read as "
+                f"channels. If they are one {8 * shape[2]}-bit grey value, pass "
+                f"--image_shape={given[0]},{given[1]},1."
+            )
+            self.warn = None
         pixels = pixels.reshape(shape)
         return (
             pixels
@@ -309,7 +320,8 @@ def _numbers(values: Sequence[bytes] | Sequence[float], shape: tuple[int, ...]) 
         return np.array(values)
     # `array.tobytes()` does not record the type, but with the whole shape known the length tells it.
     count = math.prod(shape) if len(shape) == 3 else 0
-    return np.frombuffer(values[0], {4 * count: "<f4", 8 * count: "<f8"}.get(len(values[0]), "u1"))
+    types = {2 * count: "<u2", 4 * count: "<f4", 8 * count: "<f8"}
+    return np.frombuffer(values[0], types.get(len(values[0]), "u1"))
 
 
 def _first(features: Features, keys: Sequence[str], kind: type[Value]) -> Value | None:

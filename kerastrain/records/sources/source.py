@@ -49,6 +49,7 @@ class Source:
     paths: Iterable[Path]  # the files that the items depend on; read at most once
     total: int | None = None
     class_names: tuple[str, ...] = ()  # for numbered labels, when the source lists its classes
+    listed_from_one: bool = False  # whether that list gives its names the numbers 1, 2 and so on
     label_names: dict[int, str] = field(default_factory=dict)  # names met while the items are read
     pixel_range: Range | None = None  # for 16-bit images, once one of them has been seen
     warnings: list[str] = field(default_factory=list)
@@ -65,7 +66,8 @@ class Source:
     def name_classes(self, path: Path | None, config: SourceConfig) -> "Source":
         """Takes the names of numbered labels from a class list, if there is one."""
         if path:
-            self.class_names = read_class_list(path, config, self.warn)
+            self.class_names, first = read_class_list(path, config, self.warn)
+            self.listed_from_one = first == 1 and not config.as_released
             self.paths = itertools.chain(self.paths, [path])
         return self
 
@@ -131,8 +133,10 @@ def find_class_list(folder: Path, names: tuple[str, ...] = USUAL_LISTS) -> Path 
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def read_class_list(path: Path, config: SourceConfig, warn: Callable[[str], None]) -> tuple[str, ...]:
-    """Reads one name a line in label order, or TF-Slim's `0:name`."""
+def read_class_list(
+    path: Path, config: SourceConfig, warn: Callable[[str], None]
+) -> tuple[tuple[str, ...], int]:
+    """Reads one name a line in label order, or TF-Slim's `0:name`. Also returns the first name's number."""
     text = read_text(
         path,
         "cp1252" if config.as_released else config.table_encoding,
@@ -141,9 +145,9 @@ def read_class_list(path: Path, config: SourceConfig, warn: Callable[[str], None
     lines = [canonical(line) for line in text.split("\n") if line.strip()]
     matches = [match for line in lines if (match := re.fullmatch(r"(\d{1,9})\s*[:,\t]\s*(\S.*)", line))]
     if not matches or len(matches) < len(lines):
-        return tuple(lines)
+        return tuple(lines), 0
     numbered = sorted((int(match[1]), match[2]) for match in matches)
     first = min(numbered[0][0], 1)
     if [number for number, _ in numbered] != list(range(first, first + len(numbered))):
         raise InputError(f"{path} skips or repeats a label. Give it one line for every label, or remove it.")
-    return tuple(name for _, name in numbered)
+    return tuple(name for _, name in numbered), first

@@ -1,6 +1,8 @@
 """Reads the tags in a table's cell, and judges whether a column holds tags at all."""
 
 import collections
+import contextlib
+import json
 import re
 from collections.abc import Callable, Collection, Iterable
 
@@ -37,6 +39,8 @@ def tags_in(text: str, separator: str) -> list[str]:
     """The distinct tags, in the cell's order."""
     if _LIST.fullmatch(text):
         parts = ["".join(groups) for groups in _LIST_ITEM.findall(text[1:-1])]
+        with contextlib.suppress(ValueError):  # JSON writes "café" as "caf\u00e9".
+            parts = list(map(str, json.loads(text))) if "\\" in text else parts
     else:
         parts = text.split(separator)
     return list(dict.fromkeys(filter(None, map(str.strip, parts))))

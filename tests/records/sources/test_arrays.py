@@ -152,7 +152,18 @@ def test_labels_from_one_leave_no_empty_class(tmp_path, names, classes):
     data = convert(put(tmp_path / "in", {"a.npz": npz(x=GREY, y=LABELS + 1), **names}))
     assert (data.manifest.classes, data.manifest.splits["train"].class_counts) == (classes, (1, 2, 1))
     assert labels(data)["a.npz#x/1"] == classes[0]
-    assert "now" in warnings(data)
+    assert ("they now start at 0" if names else "they are now 0 to 2") in warnings(data)
+
+
+def test_a_list_numbered_from_one_keeps_its_numbers_when_the_last_class_is_absent(tmp_path):
+    files = {"a.npz": npz(x=GREY, y=[1, 2, 2, 1]), "classes.txt": "1:a\n2:b\n3:c\n"}
+    found = labels(convert(put(tmp_path / "in", files)))
+    assert [found[f"a.npz#x/{n}"] for n in range(4)] == ["a", "b", "b", "a"]
+
+
+def test_minus_one_hides_a_whole_splits_labels_but_is_a_class_beside_one(tmp_path):
+    content = npz(x_train=GREY, y_train=[1, -1, -1, 1], x_test=GREY, y_test=[-1] * 4)
+    assert [item.label for item in items(tmp_path, {"a.npz": content})] == [1, -1, -1, 1, *[None] * 4]
 
 
 @pytest.mark.parametrize(

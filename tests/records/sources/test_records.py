@@ -79,6 +79,15 @@ def test_pixels_that_begin_like_a_jpeg(tmp_path):
     np.testing.assert_equal(in_order(convert(path, **SHAPE))[0], [image])
 
 
+@pytest.mark.parametrize(("dtype", "white"), [("<f4", 1), ("<u2", 65535)])
+def test_wide_grey_values_with_no_depth_get_advice_that_works(tmp_path, dtype, white):
+    grey = IMAGES[0][..., :1]
+    raw = (grey * (white / 255)).astype(dtype).tobytes()
+    path = write(tmp_path / "records", [{"image_raw": raw, "label": 0, "height": 6, "width": 5}])
+    assert "--image_shape=6,5,1" in warnings(convert(path))
+    np.testing.assert_equal(in_order(convert(path, image_shape="6,5,1"))[0], [grey])
+
+
 def test_one_based_labels_take_their_texts(tmp_path):
     records = [
         {"image/encoded": encoded(IMAGES[0]), "image/class/label": label, "image/class/text": text}

@@ -237,3 +237,14 @@ def test_a_rare_tag_is_on_every_side_even_if_its_images_all_have_rarer_ones(tmp_
         }
         assert all(counts["train"].values())
         assert all(counts[side][tag] for side in ("validation", "test") for tag in ("rare", "few"))
+
+
+@pytest.mark.parametrize("name", ["labels.jsonl", "labels.csv"])
+def test_json_escapes_in_lists_of_tags_are_undone(tmp_path, name):
+    tags = [["café", "thé"], ["café"], ['5" cup', "thé"], ["thé"]]
+    lines = [json.dumps({"file": f"{n}.png", "tags": row}) for n, row in enumerate(tags)]
+    if name.endswith("csv"):
+        cells = (json.dumps(row).replace('"', '""') for row in tags)
+        lines = ["file,tags", *(f'{n}.png,"{cell}"' for n, cell in enumerate(cells))]
+    source = put(put(tmp_path / "in", [f"{n}.png" for n in range(4)]), {name: "\n".join(lines)})
+    assert read(convert(source)) == ["; ".join(row) for row in tags]

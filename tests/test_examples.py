@@ -29,7 +29,7 @@ def test_custom_callback_ends_the_run(tiny_data, tmp_path, capsys):
         tmp_path,
         model="lenet5",
         epochs=50,
-        callbacks=["examples.custom_callback:StopAtLoss"],
+        callbacks="examples.custom_callback:StopAtLoss",
         eval_split="none",
         export=False,
     )

@@ -22,6 +22,7 @@ class Preprocessing(Options):
         "crop",
         "For an image of another shape: take its centre, squash it, or fit all of it and pad the rest.",
         choices=("crop", "squash", "pad"),
+        auto=True,
     )
     crop_fraction: float = option(
         1.0,

@@ -92,6 +92,7 @@ def train(
     parts = {
         name: options.pop(name) for name in ("model", "loss", "optimizer") if _is_object(options.get(name))
     }
+    callbacks = [callbacks] if isinstance(callbacks, str) else callbacks
     others = [callback for callback in callbacks if not isinstance(callback, str)]
     passed = objects.Objects(**parts, metrics=metrics, augment=augment, callbacks=others)
     named = [callback for callback in callbacks if isinstance(callback, str)]
@@ -130,7 +131,7 @@ def dataset(
     load_tensorflow()
     from kerastrain.workflows.dataset import run
 
-    return run(config, {name: value for name, value in config.input.values().items() if name in given})
+    return run(config, given)
 
 
 def load(path: PathLike, *, checkpoint: str = "auto", model: Any = None) -> Predictor:

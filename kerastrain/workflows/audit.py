@@ -90,7 +90,7 @@ def mention_suspects(plan: Plan) -> None:
     flags: dict[str, Any] = {}
     if not storage.is_remote(plan.folder.path):  # An audit is written to a local folder.
         flags["output"] = plan.folder.path / "audit"
-    if config.choice.fit_head and config.model.pretrained != DEFAULT_WEIGHTS:
+    if config.choice.fit_head and config.model.pretrained not in (None, DEFAULT_WEIGHTS):
         flags |= {"pretrained": config.model.pretrained, "model": config.model.model}
     log.info(
         "%s of %s training labels look wrong, such as that of %s: %r, where the other images suggest %r. "

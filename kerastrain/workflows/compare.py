@@ -139,7 +139,10 @@ def _difference(first: Result, baseline: dict[tuple[str, str, int], float], othe
     answers, kind = _answers(other), other.yardstick.kind
     shared = [key for key in answers if key in baseline]
     learnt = {line for run in (first, other) if run.seen_in_training for line in results.read_seen(run.path)}
-    changes = np.array([answers[key] - baseline[key] for key in shared if as_line(key[0]) not in learnt])
+    # An evaluation of training images alone does not list them.
+    all_learnt = any(run.seen_in_training == run.scores["num_examples"] for run in (first, other))
+    fair = [] if all_learnt else [key for key in shared if as_line(key[0]) not in learnt]
+    changes = np.array([answers[key] - baseline[key] for key in fair])
     gains, count = -changes if kind == "error" else changes, len(changes)
     gained, lost = int((gains > 0).sum()), int((gains < 0).sum())
     if kind == "right":

@@ -2,8 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import tensorflow as tf
 
@@ -17,7 +16,7 @@ from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.train.defaults import input_for
 
 
-def run(config: DatasetConfig, given: Mapping[str, Any]) -> tf.data.Dataset:
+def run(config: DatasetConfig, given: Collection[str]) -> tf.data.Dataset:
     """What the `given` flags leave open of the preprocessing is picked as `train` would pick it."""
     data = open_data(config.data, config.conversion, given)
     batches = _batches(data, config, given)
@@ -25,9 +24,10 @@ def run(config: DatasetConfig, given: Mapping[str, Any]) -> tf.data.Dataset:
     return batches
 
 
-def _batches(data: DataSet, config: DatasetConfig, given: Mapping[str, Any]) -> tf.data.Dataset:
+def _batches(data: DataSet, config: DatasetConfig, given: Collection[str]) -> tf.data.Dataset:
     count = data.require_split(config.split).num_examples
-    settings = input_for(data, {**given, "presets": False})
+    chosen = {name: value for name, value in config.input.values().items() if name in given}
+    settings = input_for(data, {**chosen, "presets": False})
     size = min(config.batch_size, count)
     steps = -(-count // size)
     if config.split != "train":

@@ -49,11 +49,12 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
         _writer(config, columns, predictor.verdicts, rows) as write,
         progress("Predicting", len(files)) as advance,
     ):
-        for prediction in classify(predictor, files, top_k, config.predictor.batch_size):
+        predictions = classify(predictor, files, top_k, config.predictor.batch_size)
+        for file, prediction in zip(files, predictions, strict=True):
             write(prediction)
             if prediction.error is not None:
                 errors += 1
-                heat_maps.pop(prediction.filename, None)
+                heat_maps.pop(str(file), None)
             if prediction.error and config.output and errors <= _ERRORS_LOGGED:
                 log.warning("%s: %s", prediction.filename, prediction.error)
             advance()

@@ -142,6 +142,11 @@ def test_train_mentions_suspects_with_a_command_that_works(photos, weights, tmp_
     assert main(shlex.split(match[3])[1:]) == 0
     assert (tmp_path / "run/audit/audit.html").exists()
 
+    caplog.clear()
+    with caplog.at_level(logging.INFO, "kerastrain"):
+        kerastrain.train(photos, tmp_path / "untrained", model="fastnet", image_size=32, **flags)
+    assert re.search("kerastrain audit (.*)", caplog.text)[1].split()[-1].startswith("--output=")
+
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(

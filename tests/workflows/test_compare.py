@@ -110,6 +110,13 @@ def test_training_images_are_named_first_and_left_out_of_the_test(tmp_path, pair
     assert capsys.readouterr().out.startswith("Warning: leaky was trained on 19 of the 100 images")
 
 
+def test_a_score_on_training_images_alone_is_not_tested(tmp_path, pair):
+    comparison = kerastrain.compare([pair[0], write_run(tmp_path / "leaky", [], seen=range(100))])
+    (difference,) = comparison.differences
+    assert (difference.num_examples, difference.seen_in_training, difference.significant) == (0, 100, False)
+    command.show(comparison)
+
+
 def test_evaluation_folders_bring_their_runs_flags_and_names(pair):
     comparison = kerastrain.compare([write_results(run / "evaluations" / "new-all", []) for run in pair])
     assert [run.name for run in comparison.runs] == ["full", "[red]mixed"]

@@ -142,3 +142,8 @@ def test_what_a_run_cannot_store_is_asked_for_again(arrays, tmp_path):
 def test_a_flag_that_an_object_would_override_is_refused(arrays, tmp_path):
     with pytest.raises(InputError, match="learning_rate has no effect on an object given as optimizer="):
         kerastrain.train(arrays, tmp_path, optimizer=keras.optimizers.SGD(), learning_rate=0.1)
+
+
+def test_dataset_names_a_flag_that_shards_ignore(tiny_data, caplog):
+    kerastrain.dataset(tiny_data, "train", val_fraction=0.3)
+    assert "Ignoring --val_fraction=0.3" in caplog.text

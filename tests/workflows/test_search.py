@@ -59,6 +59,13 @@ def test_a_warm_start_from_a_fitted_head_fits_another(tiny_hub, tiny_photos, tmp
     assert kerastrain.load(child.run_dir).embed(tiny_photos / "test/red/0.jpg").shape == (1, 48)
 
 
+def test_a_fitted_head_with_no_validation_split_can_be_trained_on(tiny_hub, tiny_photos, tmp_path):
+    run = kerastrain.train(tiny_photos / "train", tmp_path, val_fraction=0, **QUICK)
+    assert kept(run)
+    longer = kerastrain.train(run_dir=tmp_path, epochs=1)
+    assert (longer.state, longer.step > 0) == ("finished", True)
+
+
 def test_a_crop_is_kept_only_where_the_edges_do_not_matter(tiny_hub, tmp_path):
     random = np.random.default_rng(0)
     for place, columns in (("edge", slice(0, 10)), ("centre", slice(40, 50))):

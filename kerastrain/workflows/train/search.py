@@ -75,6 +75,8 @@ def judge_fine_tuning(plan: Plan) -> None:
     stored = folder.read_record()
     if not stored.candidates or not plan.config.choice.fit_head or plan.total_steps == 0:
         return
+    if "validation" not in plan.data.manifest.splits:
+        return
     stands = folder.checkpoints.choose("auto")[1].state["step"] == 0
     tuned = Predictor.of_run(folder, "last" if stands else "auto")
     merits = task.merit(logits_of(tuned, plan.data, "validation"), plan.data.catalog("validation").labels)

@@ -51,6 +51,13 @@ def test_a_run_in_a_store_is_scored_and_asked(bucket, server, tiny_run, tiny_pho
     assert f"{bucket.url}/new/0.jpg" in capsys.readouterr().out
 
 
+def test_an_unreadable_image_in_a_store_gets_no_heat_map(bucket, tiny_run, tiny_photos, tmp_path):
+    bucket.write("new/0.jpg", (tiny_photos / "test/red/0.jpg").read_bytes())
+    bucket.write("new/1.jpg", b"no picture")
+    assert kerastrain.predict(f"{bucket.url}/new", run_dir=tiny_run, explain=tmp_path).num_errors == 1
+    assert [path.name for path in tmp_path.glob("*.png")] == ["0.jpg.heat.png"]
+
+
 @pytest.mark.thorough
 def test_a_run_killed_during_uploads_ends_with_the_same_bits(
     bucket, server, new_machine, tiny_data, tmp_path

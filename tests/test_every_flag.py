@@ -198,7 +198,8 @@ CASES = {
         "eval", f"--export_dir=run/export --data=flat.npz --output=out/scores {ARRAYS}", "scores/eval.json"
     ),
     "eval-folders": Case("eval", f"--run_dir=run --data=photos {FOLDERS}"),
-    "eval-pattern": Case("eval", f"--run_dir=run --data=photos {PATTERN}", thorough=True),
+    # The run is of the first release, and its own source must be read as that release read it.
+    "eval-pattern": Case("eval", f"--run_dir=run --data=more_photos {PATTERN}", thorough=True),
     "compare": Case("compare", "--runs=run,run"),
     "predict-run": Case(
         "predict",
@@ -227,6 +228,7 @@ def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "fixtures/v1_photos", tmp_path / "inputs"))
     record = Path("run/run.json")
     record.write_text(record.read_text().replace("/project/photos", str(Path("photos").resolve())))
+    shutil.copytree("photos", "more_photos")
     sources.table()
     tiny_weights(Path("weights"))
     Path("exclude.txt").write_text("images/5.png\n")

@@ -3,6 +3,8 @@
 import math
 from pathlib import Path
 
+import tensorflow as tf
+
 from kerastrain.config.pipeline import InputConfig
 from kerastrain.inference.predictor import Predictor
 from kerastrain.models.build import build_network
@@ -75,8 +77,10 @@ def _set_first_weights(network: Network, plan: Plan) -> None:
         load_pretrained(network, source)
     if network.needs_whitening:
         count = max(16, _WHITENING_PIXELS // math.prod(settings.size))
-        images, _ = augmented_samples(plan.data, InputConfig(preprocessing=settings), count, plan.config.seed)
-        network.fit_whitening(normalise(images, settings).numpy())
+        plain = InputConfig(preprocessing=settings)
+        with tf.device("CPU"):  # NumPy fits it, so the images need not visit a GPU.
+            images = normalise(augmented_samples(plan.data, plain, count, plan.config.seed)[0], settings)
+        network.fit_whitening(images.numpy())
 
 
 def _build_step(network: Network, plan: Plan) -> TrainStep:

@@ -12,6 +12,7 @@ from typing import Any
 import kerastrain
 from benchmarks.timing import Figures, since_launch, throughput
 from kerastrain.config.model import ModelConfig
+from kerastrain.config.pipeline import Preprocessing
 from kerastrain.models.hardware import cpu_has_bfloat16
 from kerastrain.storage import cache_folder
 
@@ -31,12 +32,14 @@ def embeddings(seconds: float) -> Figures:
     kerastrain.load_tensorflow()
     import tensorflow as tf
 
+    from kerastrain.inference.embeddings import Embedder
     from kerastrain.models.build import build_network
 
     policy = "mixed_bfloat16" if cpu_has_bfloat16() else "float32"
-    backbone = build_network(ModelConfig(model="dinov2"), (224, 224, 3), 5, policy=policy).backbone
-    call = tf.function(lambda x: backbone(x, training=False), [tf.TensorSpec((None, 224, 224, 3))])
-    return throughput(map(call, itertools.repeat(tf.random.normal((8, 224, 224, 3)))), len, seconds)
+    model, settings = ModelConfig(model="dinov2"), Preprocessing(image_size=224)
+    embedder = Embedder(build_network(model, settings.shape, 5, policy=policy), model, settings)
+    batches = enumerate(itertools.repeat(tf.random.normal((embedder.batch_size, *settings.shape))))
+    return throughput(embedder.of_batches(batches), lambda batch: len(batch[1]), seconds)
 
 
 def first_answer(photo: str, **model: Any) -> Figures:

@@ -1,5 +1,6 @@
 """A backbone's features, kept in the cache by each image's content, so that none is computed twice."""
 
+import collections
 import contextlib
 import functools
 import hashlib
@@ -7,9 +8,11 @@ import json
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -30,8 +33,11 @@ log = logging.getLogger(__name__)
 _REVISION = 1
 # Eight images of 224 pixels. The activations of more no longer fit a CPU's cache.
 _PIXELS_PER_BATCH = 8 * 224 * 224
+# One batch alone leaves cores idle in its small ops, and at the end of each large one.
+_BATCHES_AT_ONCE = 2
 _SECONDS_FOR_OTHER_WRITERS = 600
 
+Key = TypeVar("Key")
 # Takes the positions of the images that the cache lacks. Yields some of them at a time, with their pixels.
 Loader = Callable[[np.ndarray], Iterator[tuple[np.ndarray, tf.Tensor]]]
 
@@ -117,14 +123,33 @@ class Embedder:
                     )
         return features
 
+    def of_batches(self, batches: Iterable[tuple[Key, tf.Tensor]]) -> Iterator[tuple[Key, np.ndarray]]:
+        """Yields each batch's key with its features, in order, and without the cache."""
+        backbone = self._backbone
+        running: collections.deque[tuple[Key, Future[np.ndarray]]] = collections.deque()
+
+        def oldest() -> tuple[Key, np.ndarray]:
+            key, job = running.popleft()
+            return key, job.result()
+
+        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+            asked = time.perf_counter()
+            for key, images in batches:
+                if all(job.done() for _, job in running):
+                    self.work.waited += time.perf_counter() - asked
+                running.append((key, pool.submit(lambda x: backbone(x).numpy(), images)))
+                if len(running) > _BATCHES_AT_ONCE:
+                    yield oldest()
+                asked = time.perf_counter()
+            while running:
+                yield oldest()
+
     def _compute(
         self, batches: Iterator[tuple[np.ndarray, tf.Tensor]], count: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        started = asked = time.perf_counter()
+        started = time.perf_counter()
         with progress("Features", count) as advance:
-            for positions, images in batches:
-                self.work.waited += time.perf_counter() - asked
-                features = self._backbone(images).numpy()
+            for positions, features in self.of_batches(batches):
                 if not np.isfinite(features).all():
                     raise KerastrainError(
                         "The backbone's features are not finite numbers. Check --pretrained, --mean and "
@@ -133,16 +158,14 @@ class Embedder:
                 yield positions, features
                 self.work.images += len(positions)
                 advance(len(positions))
-                asked = time.perf_counter()
         self.work.seconds += time.perf_counter() - started
 
     @functools.cached_property
     def _backbone(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        return tf.function(
-            lambda images: tf.cast(self.network.backbone(images, training=False), tf.float32),
-            [tf.TensorSpec((None, *self.preprocessing.shape))],
-            autograph=False,
+        function = tf.function(
+            lambda images: tf.cast(self.network.backbone(images, training=False), tf.float32), autograph=False
         )
+        return function.get_concrete_function(tf.TensorSpec((None, *self.preprocessing.shape)))
 
     @contextlib.contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:

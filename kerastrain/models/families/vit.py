@@ -85,8 +85,9 @@ def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2:
         images,
         logits,
         block_inputs=block_inputs,
+        # Every depth counts, since late blocks gather the image's summary in a few background patches.
         # The class token reads the patches for the last time in the last block's attention.
-        feature_maps=[*pooled, attended, x] if dinov2 else [*pooled, attended],
+        feature_maps=[*block_inputs[1:], attended],
         features=features,
         token_grid=grid,
         read_published=read,

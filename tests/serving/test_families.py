@@ -85,6 +85,15 @@ def test_tiny_networks_run_in_onnx_runtime_and_litert(model, flags, tmp_path):
     assert_files_answer_as(*stirred(model, 16, **flags)[:2], tmp_path)
 
 
+@pytest.mark.thorough
+def test_layer_norm_of_a_single_place_runs_in_onnx_runtime_and_litert(tmp_path):
+    """ConvNeXt ends so on small images."""
+    settings, layers = Preprocessing(image_size=8, mean=0.5, std=0.25), keras.layers
+    body = layers.Conv2D(8, 8), layers.DepthwiseConv2D(7, padding="same"), layers.LayerNormalization()
+    network = keras.Sequential([keras.Input(settings.shape), *body, layers.Flatten(), layers.Dense(3)])
+    assert_files_answer_as(network, settings, tmp_path)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("model", FAMILIES)
 def test_every_signature_runs_in_the_cpp_loader(model, tmp_path, caplog, monkeypatch):

@@ -36,9 +36,10 @@ class OnnxFile(ModelFile):
         # Otherwise it copies the whole graph before each of its passes, in case that pass fails.
         os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "false")
         function = from_pixels(predictor)
+        handlers: dict[str, Any] = {"Erfc": (_erfc, []), "SquaredDifference": (_squared_difference, [])}
         with _quietly():
             model, _ = tf2onnx.convert.from_function(
-                function, function.input_signature, _OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+                function, function.input_signature, _OPSET, custom_op_handlers=handlers
             )
         _add_resizing(model.graph, predictor)
         _tidy_outputs(model.graph, predictor)
@@ -130,6 +131,14 @@ def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
     erf = graph.make_node("Erf", node.input[:1])
     node.type = "Sub"
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+def _squared_difference(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """Squares with Pow. With its own Mul, tf2onnx normalises a 1 x 1 feature map along the wrong axis."""
+    two = graph.make_const(f"{name}/two", np.array(2, np.float32))
+    difference = graph.make_node("Sub", node.input[:2])
+    node.type = "Pow"
+    graph.replace_inputs(node, [difference.output[0], two.output[0]])
 
 
 def _add_resizing(graph: onnx.GraphProto, predictor: Predictor) -> None:

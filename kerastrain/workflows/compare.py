@@ -22,6 +22,7 @@ from kerastrain.tasks.results import Yardstick
 
 # These name a run's places, so they differ between any two.
 _PLACE_FLAGS = ("run_dir", "export_dir", "log_file")
+_STEP_FLAGS = ("batch_size", "log_every_steps")  # picked from the data, but a fitted head takes no steps
 # A smaller overlap of two different sets of images says nothing about either.
 _LEAST_SHARED = 30
 
@@ -166,10 +167,11 @@ def _difference(first: Result, baseline: dict[tuple[str, str, int], float], othe
 def _differing_flags(runs: Sequence[Result]) -> dict[str, list[Any]]:
     settings = [result.run.settings if result.run else {} for result in runs]
     known = [one for one in settings if one]
+    unused = _PLACE_FLAGS + _STEP_FLAGS * all(one.get("epochs") == 0 for one in known)
     return {
         flag: [one.get(flag) for one in settings]
         for flag in dict.fromkeys(flag for one in known for flag in one)
-        if flag not in _PLACE_FLAGS and any(one.get(flag) != known[0].get(flag) for one in known)
+        if flag not in unused and any(one.get(flag) != known[0].get(flag) for one in known)
     }
 
 

@@ -133,3 +133,9 @@ def test_missing_or_edited_results_are_named(tmp_path, pair):
         kerastrain.compare(pair)
     with pytest.raises(InputError, match="holds no results"):
         kerastrain.compare([pair[0], tmp_path])
+
+
+@pytest.mark.parametrize(("epochs", "shown"), [(0, []), (1, ["batch_size"])])
+def test_a_batch_size_is_shown_only_if_a_run_took_steps(tmp_path, epochs, shown):
+    runs = [write_run(tmp_path / str(n), [], settings={"epochs": epochs, "batch_size": n}) for n in (8, 16)]
+    assert list(kerastrain.compare(runs).flags) == shown

@@ -78,7 +78,10 @@ def _position(plan: Plan, checkpoint: Checkpoint | None, total_before: int) -> P
             f"--epochs or --steps asks for {total:,} steps, but {plan.folder.path} has done "
             f"{position.step:,}. Ask for more, or use a new --run_dir."
         )
-    log.info("Resuming %s at step %s.", plan.folder.path, f"{position.step:,}")
+    if total:
+        log.info("Resuming %s at step %s.", plan.folder.path, f"{position.step:,}")
+    else:
+        log.info("Resuming %s, whose head is already fitted.", plan.folder.path)
     if total != total_before:
         log.info(
             "The run now has %s steps, not %s; its schedule is replanned.", f"{total:,}", f"{total_before:,}"

@@ -116,8 +116,8 @@ def test_a_file_is_replaced_only_on_request(photos, tmp_path):
 
 
 def test_a_file_that_appears_meanwhile_is_kept(photos, tmp_path, monkeypatch):
-    output = tmp_path / "out.csv"
-    monkeypatch.setattr(predict, "classify", lambda *_: output.write_text("mine") and [])
+    output, classify = tmp_path / "out.csv", predict.classify
+    monkeypatch.setattr(predict, "classify", lambda *given: output.write_text("mine") and classify(*given))
     with pytest.raises(InputError, match="--overwrite"):
         kerastrain.predict(photos, run_dir=tmp_path, output=output)
     assert output.read_text() == "mine"

@@ -59,12 +59,11 @@ def checked_export(run_dir: str) -> Figures:
 
 
 def head_memory(data: str, width: int) -> Figures:
-    """The backbone is a cheap one with random weights, since only the width of its features matters."""
+    """The backbone is one block of the default's, with random weights: only its features' width matters."""
     flags: dict[str, Any] = {
-        "model": "fastnet",
-        "widths": (width,),
-        "block_depth": 1,
-        "image_size": 4,
+        "model": "dinov2",
+        "transformer_size": (1, width // 2, 1, width // 2),
+        "image_size": 14,
         "freeze": "backbone",
     }
     with tempfile.TemporaryDirectory() as run_dir:

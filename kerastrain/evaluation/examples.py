@@ -19,6 +19,7 @@ from kerastrain.tasks.results import VERDICTS, Outcomes
 from kerastrain.tasks.task import Answered, Task
 
 _FEATURES_PER_BATCH = 1024
+_FEATURES_HELD = 2**14  # images; a large split's features are not all in memory at once
 
 
 def splits_of(data: DataSet, split: str) -> list[str]:
@@ -46,11 +47,13 @@ def computed(
         return
     catalog = data.catalog(split)
     rows = np.arange(len(catalog)) if rows is None else rows
-    features = embedder.of_data(data, split, rows=rows)
-    for start in range(0, len(rows), _FEATURES_PER_BATCH):
-        part = slice(start, start + _FEATURES_PER_BATCH)
-        names = [catalog.filenames[row] for row in rows[part]]
-        yield predictor.compute_from(features[part]), catalog.labels[rows[part]], names
+    for first in range(0, len(rows), _FEATURES_HELD):
+        held = rows[first : first + _FEATURES_HELD]
+        features = embedder.of_data(data, split, rows=held)
+        for start in range(0, len(held), _FEATURES_PER_BATCH):
+            part = slice(start, start + _FEATURES_PER_BATCH)
+            names = [catalog.filenames[row] for row in held[part]]
+            yield predictor.compute_from(features[part]), catalog.labels[held[part]], names
 
 
 def outcomes_of(task: Task, batches: Iterable[Answered]) -> Outcomes:

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import kerastrain
+from kerastrain.evaluation import examples
 from kerastrain.main import main
 from kerastrain.runs.folder import RunFolder
 from kerastrain.workflows.train import presets, search, trials
@@ -49,6 +50,14 @@ def test_photos_get_a_fitted_head_and_more_photos_cost_only_their_own_features(
     assert main(shlex.split(str(refusal.value).splitlines()[-1])[1:]) == 0
     assert RunFolder(tmp_path / "run-2").read_record().progress.total_steps == 0
     assert re.findall(r"Computing the features of (\d+)", capsys.readouterr().err) == ["1"]
+
+
+def test_a_split_is_scored_alike_from_a_few_features_at_a_time(tiny_hub, tiny_photos, tmp_path, monkeypatch):
+    whole = kerastrain.train(tiny_photos, tmp_path / "whole", **QUICK).scores
+    monkeypatch.setattr(examples, "_FEATURES_HELD", 4)
+    parts = kerastrain.train(tiny_photos, tmp_path / "parts", **QUICK).scores
+    assert (parts.num_examples, parts.accuracy) == (15, 1)
+    assert parts.loss == pytest.approx(whole.loss, abs=1e-6)
 
 
 def test_a_warm_start_from_a_fitted_head_fits_another(tiny_hub, tiny_photos, tmp_path):

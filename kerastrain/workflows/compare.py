@@ -167,7 +167,8 @@ def _difference(first: Result, baseline: dict[tuple[str, str, int], float], othe
 def _differing_flags(runs: Sequence[Result]) -> dict[str, list[Any]]:
     settings = [result.run.settings if result.run else {} for result in runs]
     known = [one for one in settings if one]
-    unused = _PLACE_FLAGS + _STEP_FLAGS * all(one.get("epochs") == 0 for one in known)
+    stepless = all(one.get("epochs") == 0 for one in known)
+    unused = _PLACE_FLAGS + _STEP_FLAGS if stepless else _PLACE_FLAGS
     return {
         flag: [one.get(flag) for one in settings]
         for flag in dict.fromkeys(flag for one in known for flag in one)

@@ -10,17 +10,24 @@ import subprocess
 import pytest
 
 BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
+# The browser prints the page as soon as it has loaded, so nothing here may wait for a promise or a timer.
 _RUN = """
-addEventListener("load", async () => {
-  const found = [];
-  for (const frame of document.querySelectorAll("iframe")) found.push(await probe(frame));
+function textOf(blob) {
+  const request = new XMLHttpRequest();
+  request.open("GET", URL.createObjectURL(blob), false);
+  request.send();
+  return request.responseText;
+}
+addEventListener("error", (event) => (document.body.textContent = event.message));
+addEventListener("load", () => {
+  const found = [...document.querySelectorAll("iframe")].map(probe);
   document.body.textContent = "FOUND" + JSON.stringify(found) + "END";
 });
 """
 
 
 def probed(folder, pages, script):
-    """What the `script`'s `async function probe(frame)` returns for each of `pages`: a text and a width.
+    """What the `script`'s `function probe(frame)` returns for each of `pages`: a text and a width.
 
     Frames give each page a width of its own, narrower than the browser's window may be.
     """
@@ -39,9 +46,9 @@ def probed(folder, pages, script):
         *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
         f"--user-data-dir={folder / 'profile'}",
         *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-        *("--virtual-time-budget=20000", "--dump-dom", (folder / "frames.html").as_uri()),
+        *("--dump-dom", (folder / "frames.html").as_uri()),
     ]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=180)
     found = re.search(r"<body>FOUND(.*)END", done.stdout, re.DOTALL)
-    assert found, done.stderr[-2000:]
+    assert found, (done.returncode, done.stdout[-500:], done.stderr[-1000:])
     return json.loads(html.unescape(found[1]))

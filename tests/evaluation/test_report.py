@@ -20,7 +20,7 @@ METRICS = [
 ]
 
 PROBE = """
-async function probe(frame) {
+function probe(frame) {
   const view = frame.contentWindow, page = frame.contentDocument, one = (css) => page.querySelector(css);
   const rows = () => [...page.querySelectorAll("#class-table tbody tr:not([hidden])")];
   const found = {
@@ -47,7 +47,7 @@ async function probe(frame) {
   one("#tick-all").click();
   one("[data-line]").click();
   one("#save").click();
-  found.saved = await saved.text();
+  found.saved = textOf(saved);
   return found;
 }
 """

@@ -21,7 +21,7 @@ PLANTED = {"train/green/a.jpg": 0, f"train/blue/{ODD}": 1, "train/blue/b.jpg": 2
 
 # Types each of KEYS, and saves. Text in brackets goes into the field that is open.
 PROBE = """
-async function probe(frame) {
+function probe(frame) {
   const view = frame.contentWindow, page = frame.contentDocument;
   const press = (key) =>
     page.activeElement.dispatchEvent(new view.KeyboardEvent("keydown", { key, bubbles: true }));
@@ -39,7 +39,7 @@ async function probe(frame) {
   press("s");
   return {
     download,
-    saved: await saved.text(),
+    saved: textOf(saved),
     cards: [...page.querySelectorAll(".case code")].map((name) => name.textContent),
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     images: [...page.images].map((image) => image.naturalWidth),

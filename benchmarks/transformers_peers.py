@@ -43,9 +43,10 @@ def linear_probe(data: str, weights: str, bfloat16: bool, crop: bool) -> Figures
     features = _features_of(list(paths), _Features(weights, bfloat16), crop=crop)
     head = LogisticRegressionCV(Cs=np.logspace(0, 4, 5), scoring="neg_log_loss", max_iter=1000)
     if tested.any():
-        accuracy = head.fit(features[~tested], labels[~tested]).score(features[tested], labels[tested])
+        answers = head.fit(features[~tested], labels[~tested]).predict(features[tested])
+        accuracy = np.mean(answers == labels[tested])
     else:
-        accuracy = cross_val_score(head, features, labels).mean()
+        accuracy = cross_val_score(head, features, labels, scoring="accuracy").mean()
     return {"seconds": since_launch(), "accuracy": 100 * float(accuracy)}
 
 

@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerastrain.models import winograd
+from kerastrain.models import kernel_gradient, winograd
 from kerastrain.models.batch_norm import BatchNormalization
 from kerastrain.models.precision import on_cpu, widen, widen_for_sum
 
@@ -73,11 +73,14 @@ class Conv2D(keras.layers.Conv2D):
         return _affine(self, self._convolve_in_training if training else self._convolve, inputs)
 
     def _convolve_in_training(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        """Uses Winograd's method where a CPU gains by it. Inference keeps the op that fuses with the bias."""
-        form = (self.kernel_size, self.strides, self.dilation_rate, self.groups, self.padding)
-        suits = form == ((3, 3), (1, 1), (1, 1), 1, "same") and inputs.shape.rank == 4
-        on_cpu_in_float32 = inputs.dtype == tf.float32 and on_cpu()
-        if suits and on_cpu_in_float32 and (tile := winograd.best_tile(inputs.shape, self.filters)):
+        """Takes another way where a CPU gains by it. Inference keeps the op that fuses with the bias."""
+        if (self.dilation_rate, self.groups, inputs.shape.rank) != ((1, 1), 1, 4) or not on_cpu():
+            return self._convolve(inputs, kernel)
+        if inputs.dtype == tf.bfloat16 and kernel_gradient.gains(inputs.shape, self.strides):
+            return kernel_gradient.convolve(self.convolution_op, inputs, kernel, self.strides)
+        form = (self.kernel_size, self.strides, self.padding, inputs.dtype)
+        suits = form == ((3, 3), (1, 1), "same", tf.float32)
+        if suits and (tile := winograd.best_tile(inputs.shape, self.filters)):
             return winograd.convolve(inputs, kernel, tile)
         return self._convolve(inputs, kernel)
 

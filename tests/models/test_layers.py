@@ -11,6 +11,8 @@ CASES = {
     "conv": ("Conv2D", {"filters": 5, "kernel_size": 3, "activation": "relu"}, (2, 7, 6, 3)),
     "winograd": ("Conv2D", {"filters": 256, "kernel_size": 3, "padding": "same"}, (24, 7, 4, 256)),
     "strided": ("Conv2D", {"filters": 4, "kernel_size": (3, 2), "strides": (2, 1)}, (2, 8, 5, 256)),
+    "uneven": ("Conv2D", {"filters": 4, "kernel_size": 3, "strides": 2, "padding": "same"}, (3, 8, 7, 5)),
+    "skipping": ("Conv2D", {"filters": 4, "kernel_size": 1, "strides": 3, "padding": "same"}, (3, 9, 7, 5)),
     "dilated": ("Conv2D", {"filters": 4, "kernel_size": 3, "dilation_rate": 2}, (2, 6, 6, 256)),
     "grouped": ("Conv2D", {"filters": 4, "kernel_size": 3, "groups": 2}, (2, 5, 5, 6)),
     "group_per_channel": ("Conv2D", {"filters": 6, "kernel_size": 3, "groups": 3}, (2, 5, 5, 3)),
@@ -47,11 +49,15 @@ def policy(request, monkeypatch):
     """Takes the path for a CPU with bfloat16 units, and the one for a CPU without, whichever this one is."""
     if "units" in request.param and not precision.cpu_has_bfloat16():
         # oneDNN's bfloat16 convolution sums in float32. What TensorFlow falls back on here does not.
-        def as_onednn(layer, inputs, kernel):
-            wide = (tf.cast(values, tf.float32) for values in (inputs, kernel))
-            return tf.cast(keras.layers.Conv2D.convolution_op(layer, *wide), inputs.dtype)
+        def as_onednn(convolve):
+            def widened(inputs, kernel, *settings, **named):
+                wide = (tf.cast(values, tf.float32) for values in (inputs, kernel))
+                return tf.cast(convolve(*wide, *settings, **named), inputs.dtype)
 
-        monkeypatch.setattr(layers.Conv2D, "convolution_op", as_onednn)
+            return widened
+
+        for name in ("conv2d", "convolution"):
+            monkeypatch.setattr(tf.nn, name, as_onednn(getattr(tf.nn, name)))
     monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: "units" in request.param)
     return request.param.split()[0]
 
@@ -121,6 +127,17 @@ def test_small_deep_maps_train_through_matrix_products_at_any_batch_size():
     assert any_batch.structured_outputs.shape[1:] == direct.shape[1:]
     np.testing.assert_allclose(any_batch(x), direct, atol=1e-4)
     assert any_batch(x[:0]).shape == (0, *direct.shape[1:])
+
+
+@pytest.mark.parametrize(("side", "own_op"), [(4, False), (28, True)])
+def test_small_maps_avoid_the_slow_bfloat16_kernel_gradient(side, own_op, monkeypatch):
+    monkeypatch.setattr(precision, "cpu_has_bfloat16", lambda: True)
+    layer, x = layers.Conv2D(2, 3, padding="same", dtype="mixed_bfloat16"), tf.ones((2, side, side, 2))
+    layer.build(x.shape)
+    op = tf.function(lambda: outputs_and_gradients(layer, x)[2]).get_concrete_function().outputs[0].op
+    while op.type in ("Identity", "IdentityN", "Cast"):
+        op = op.inputs[0].op
+    assert (op.type == "Conv2DBackpropFilter") == own_op
 
 
 @pytest.mark.parametrize("case", ["conv", "winograd", "strided"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import logging
 import os
 import pkgutil
@@ -36,7 +37,8 @@ def _import_once() -> None:
     ours, level = "tensorflow" not in sys.modules, os.environ.get("TF_CPP_MIN_LOG_LEVEL")
     cuda.preload()
     # The banners about CUDA and oneDNN are printed before the log level is read.
-    with stderr_to_log() if ours and level != "0" else contextlib.nullcontext():
+    quiet = stderr_to_log() if ours and level != "0" else contextlib.nullcontext()
+    with quiet, _kept_for_good() if ours else contextlib.nullcontext():
         import tensorflow as tf
 
         gpus = tf.config.list_physical_devices("GPU")
@@ -45,6 +47,19 @@ def _import_once() -> None:
         logging.getLogger("absl").setLevel(logging.ERROR)
     if not gpus and (reason := cuda.why_no_gpu(built_with_cuda=tf.test.is_built_with_cuda())):
         log.warning("%s", reason)
+
+
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """Spares the garbage collector the objects of an import, on which it would spend seconds of a command."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 def cores() -> int:

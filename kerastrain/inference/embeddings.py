@@ -21,6 +21,7 @@ from kerastrain import storage
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import KerastrainError
+from kerastrain.models.flops import forward_flops
 from kerastrain.models.network import Network
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
@@ -61,6 +62,11 @@ class Embedder:
         height, width, _ = self.preprocessing.shape
         gpu_factor = 8 if tf.config.get_visible_devices("GPU") else 1
         return gpu_factor * min(max(_PIXELS_PER_BATCH // (height * width), 1), 256)
+
+    @functools.cached_property
+    def flops(self) -> int:
+        """Of one image."""
+        return forward_flops(self.network.model)
 
     @functools.cached_property
     def path(self) -> Path:

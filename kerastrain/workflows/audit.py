@@ -18,7 +18,6 @@ from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation.audit import Row, examine
 from kerastrain.evaluation.report import audit_page
-from kerastrain.models.flops import forward_flops
 from kerastrain.models.precision import on_cpu
 from kerastrain.models.pretrained import WeightsUnavailable
 from kerastrain.records.dataset import DataSet, file_sha256
@@ -57,7 +56,7 @@ def run(config: AuditConfig, given: Collection[str]) -> Audit:
     log.info(
         "Describing %s images with %s. Uncached, that costs %s.",
         *(f"{data.manifest.num_examples:,}", plan.config.model.pretrained),
-        estimate(forward_flops(embedder.network.model) * data.manifest.num_examples),
+        estimate(embedder.flops * data.manifest.num_examples),
     )
     found = examine(data, plan.task, embedder.of_data(data, *data.manifest.splits), config.seed)
     earlier = read_corrections(config.conversion.relabel) if config.conversion.relabel else []

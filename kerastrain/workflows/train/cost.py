@@ -45,7 +45,7 @@ def features_cost(embedder: Embedder, seconds: float) -> Cost:
     work = embedder.work
     if not work.images:
         return Cost(0.0, seconds)
-    pflop = forward_flops(embedder.network.model) * work.images / 1e15
+    pflop = embedder.flops * work.images / 1e15
     return Cost(pflop, seconds, None, work.images / seconds, work.waited / work.seconds)
 
 

@@ -16,7 +16,6 @@ import numpy as np
 from kerastrain.config.model import DEFAULT_WEIGHTS, SMALL_IMAGE_MODEL
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.predictor import Predictor
-from kerastrain.models.flops import forward_flops
 from kerastrain.models.precision import on_cpu
 from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained
 from kerastrain.records.dataset import DataSet
@@ -189,7 +188,7 @@ class _Search:
         passes = data.manifest.num_examples * max([1, *others]) + sample * (
             sum(others) + 1 - max([1, *others])
         )
-        flops = forward_flops(self.embedder.network.model) * passes
+        flops = self.embedder.flops * passes
         extras = ["a network from scratch"] * (small and self.free) + ["fine-tuning"] * self.tunes
         log.info(
             "--effort=%s tries up to %d frozen backbone(s) or view(s). Uncached, their features cost %s%s.",

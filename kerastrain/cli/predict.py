@@ -18,8 +18,9 @@ def run(values: dict[str, Any]) -> None:
         where = predictions.output or "The list above"
         raise InputError(f"--input: no file could be read as an image. {where} gives the reasons.")
     if predictions.output is not None:
-        failed = f", {predictions.num_errors:,} of them with an error" if predictions.num_errors else ""
-        say(f"Wrote {predictions.num_files:,} row(s) to {predictions.output}{failed}")
+        counts = {"with an error": predictions.num_errors, "not accepted": predictions.num_not_accepted}
+        notes = "".join(f", {count:,} of them {note}" for note, count in counts.items() if count)
+        say(f"Wrote {predictions.num_files:,} row(s) to {predictions.output}{notes}")
     if predictions.heat_maps:
         folders = [place.parent for place in predictions.heat_maps.values()]
         say(f"Wrote {len(predictions.heat_maps):,} heat map(s) in {os.path.commonpath(folders)}")

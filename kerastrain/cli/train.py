@@ -11,16 +11,16 @@ from kerastrain.workflows import api
 def run(values: dict[str, Any]) -> None:
     result = api.train(**values)
     folder = result.run_dir
-    if result.scores:
-        say()
-        evaluate.show(result.scores)
-    elif result.headline or result.accuracy is not None:  # Release 0.1 stored no headline.
-        say(result.headline or f"Accuracy {result.accuracy:.2%}")
     if result.export:
         say()
         export.show(result.export)
     elif result.export_path:
         say(f"Export: {result.export_path}")
+    if result.scores:
+        say()
+        evaluate.show(result.scores)
+    elif result.headline or result.accuracy is not None:  # Release 0.1 stored no headline.
+        say(result.headline or f"Accuracy {result.accuracy:.2%}")
     if result.headline or result.accuracy is not None:
         say(f"\nReport: {folder / 'report.html'}")
         say(f"Try it: kerastrain predict {shlex.quote(f'--run_dir={folder}')} YOUR_IMAGES")

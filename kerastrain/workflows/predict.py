@@ -34,6 +34,7 @@ class Predictions:
     output: Path | None
     rows: list[Prediction] = field(repr=False)  # empty when they went to `output`
     heat_maps: dict[str, Path] = field(default_factory=dict, repr=False)  # by the image's file name
+    num_not_accepted: int = 0
 
 
 def run(config: PredictConfig, model: Any = None) -> Predictions:
@@ -43,7 +44,7 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
     predictor.task.require_flags(["top_k"] if config.top_k != PredictConfig.top_k else [])
     top_k = min(config.top_k, len(predictor.classes))
     rows: list[Prediction] = []
-    errors = 0
+    errors = not_accepted = 0
     columns = predictor.task.prediction_columns(top_k)
     with (
         _writer(config, columns, predictor.verdicts, rows) as write,
@@ -52,6 +53,7 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
         predictions = classify(predictor, files, top_k, config.predictor.batch_size)
         for file, prediction in zip(files, predictions, strict=True):
             write(prediction)
+            not_accepted += prediction.accepted is False
             if prediction.error is not None:
                 errors += 1
                 heat_maps.pop(str(file), None)
@@ -60,7 +62,7 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
             advance()
     if heat_maps:
         _draw_heat_maps(predictor, heat_maps)
-    return Predictions(len(files), errors, config.output, rows, heat_maps)
+    return Predictions(len(files), errors, config.output, rows, heat_maps, not_accepted)
 
 
 def classify(

@@ -129,14 +129,16 @@ def test_cross_validation_and_new_flags_need_no_training(head_run, tmp_path, cap
     assert right[accepted].mean() > right.mean() and 0.2 < accepted.mean() < 0.9
 
 
-def test_predict_says_what_is_unfamiliar(head_run, parts, tmp_path):
+def test_predict_says_what_is_unfamiliar(head_run, parts, tmp_path, capsys):
     stripes = np.zeros((16, 16, 3), np.uint8)
     stripes[::2, :, 1] = 255
     Image.fromarray(stripes).save(tmp_path / "stripes.png")
     (tmp_path / "empty.png").touch()
     inputs, output = [tmp_path / "stripes.png", tmp_path / "empty.png", parts / "test"], tmp_path / "a.csv"
-    kerastrain.predict(inputs, run_dir=head_run[0].run_dir, output=output)
+    assert main(["predict", f"--run_dir={head_run[0].run_dir}", f"--output={output}", *map(str, inputs)]) == 0
     strange, unread, *usual = read_csv(output)
+    refused = 1 + sum(row["accepted"] == "0" for row in usual)
+    assert f"1 of them with an error, {refused} of them not accepted" in capsys.readouterr().out
     assert (strange["familiarity"], strange["accepted"], strange["error"]) == ("0", "0", "")
     assert strange["class_name"] and (unread["familiarity"], unread["accepted"]) == ("", "")
     assert 0.88 < column(usual, "accepted").mean() < 1

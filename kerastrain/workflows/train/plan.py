@@ -43,10 +43,10 @@ _REPLACED = {
     "optimizer": (*OptimizerConfig().values(), *ScheduleConfig().values()),
 }
 # The picks that a person may want to overrule. The report gives the others.
-_ANNOUNCED = {
+_ANNOUNCED = (
     *("pretrained", "model", "freeze", "train_blocks", "precision"),
     *("image_size", "resize", "crop", "flip", "epochs", "batch_size", "optimizer", "learning_rate"),
-}
+)
 
 
 @dataclass(frozen=True)
@@ -145,12 +145,9 @@ def announce(plan: Plan, cluster: Cluster) -> None:
     if plan.rows is not None:
         return
     log.info("Data: %s; images: %s.", plan.task.counted, counts)
-    if not plan.folder.has_begun():
-        shown = {name: reason for name, reason in plan.reasons.items() if reason and name in _ANNOUNCED}
-        for reason in dict.fromkeys(shown.values()):
-            picked = (name for name, why in shown.items() if why == reason)
-            flags = shlex.join(f"--{name}={as_text(values[name])}" for name in picked)
-            log.info("Picked %s: %s", reason, flags)
+    picked = [f"--{name}={as_text(values[name])}" for name in _ANNOUNCED if plan.reasons.get(name)]
+    if picked and not plan.folder.has_begun():
+        log.info("Picked (the report says why): %s", shlex.join(picked))
     if plan.changes:
         log.info("This command changes %s.", "; ".join(plan.changes.values()))
     if plan.total_steps == 0:

@@ -202,7 +202,8 @@ class _Search:
         plan = self.plan_of(picks)
         name = name or _name(plan)
         candidates = tuple(dataclasses.replace(one, kept=one.name == name) for one in self.candidates)
-        log.info("Keeping %s.", name)
+        if len(candidates) > 1:
+            log.info("Keeping %s.", name)
         seconds = time.perf_counter() - self.started
         plan = dataclasses.replace(plan, candidates=candidates, search_seconds=seconds)
         return plan, fitted if self.rows is None else None

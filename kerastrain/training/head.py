@@ -8,6 +8,7 @@ where the features vary within a class (within-class covariance normalisation).
 """
 
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
+from kerastrain.runtime import cores
 from kerastrain.significance import clearly_positive
 from kerastrain.tasks import Task
 
@@ -59,14 +61,16 @@ def fit_head(
     features: np.ndarray, targets: np.ndarray, task: Task, folds: np.ndarray, *, bias: bool = True
 ) -> Head:
     # NumPy and SciPy each have BLAS threads that spin after a call, and take the cores from the other's.
-    with threadpool_limits(1 if features.size < _VALUES_PER_CHUNK else None, "blas"):
+    # So a small problem shares the cores out among its folds instead.
+    small = features.size < _VALUES_PER_CHUNK
+    with threadpool_limits(1 if small else None, "blas"), ThreadPoolExecutor(cores() if small else 1) as pool:
         problem = _Problem(features, targets, task, bias)
-        head = _cross_validated(problem, folds)
+        head = _cross_validated(problem, folds, pool)
         few = features.size <= _MOST_VALUES_TO_WHITEN and len(folds) <= _ENOUGH_TO_PICK
-        return _whitened_if_better(problem, head) if few and head.fold_weights else head
+        return _whitened_if_better(problem, head, pool) if few and head.fold_weights else head
 
 
-def _cross_validated(problem: "_Problem", folds: np.ndarray) -> Head:
+def _cross_validated(problem: "_Problem", folds: np.ndarray, pool: Executor) -> Head:
     count = int(folds.max()) + 1
     everything = np.arange(len(folds))
     if count < 2:  # There is nothing to validate on.
@@ -77,7 +81,8 @@ def _cross_validated(problem: "_Problem", folds: np.ndarray) -> Head:
     best_loss, penalty, solutions = np.inf, 0.0, [problem.zeros] * len(pickers)
     for trial in (problem.variance / strength for strength in _STRENGTHS):
         # A fold starts from its own last solution. Another fold's has seen its held-out examples.
-        tried = [problem.solve(everything[folds != fold], trial, solutions[fold]) for fold in pickers]
+        others = (everything[folds != fold] for fold in pickers)
+        tried = list(pool.map(problem.solve, others, [trial] * len(pickers), solutions))
         loss = sum(problem.loss(everything[folds == fold], tried[fold])[0] for fold in pickers)
         if loss >= best_loss - _LEAST_GAIN * np.isin(folds, pickers).sum():
             break
@@ -87,7 +92,7 @@ def _cross_validated(problem: "_Problem", folds: np.ndarray) -> Head:
     return Head(problem.solve(everything, penalty, np.mean(solutions, 0)), penalty, folds, tuple(solutions))
 
 
-def _whitened_if_better(plain: "_Problem", head: Head) -> Head:
+def _whitened_if_better(plain: "_Problem", head: Head, pool: Executor) -> Head:
     """Refits on whitened features, and returns that head if its held-out loss is clearly lower than `head`'s.
 
     The penalty keeps its strength, to which the whitened fit is not sensitive.
@@ -105,7 +110,8 @@ def _whitened_if_better(plain: "_Problem", head: Head) -> Head:
     def losses(one: Head) -> np.ndarray:
         return np.concatenate([task.head_loss(x, targets[rows])[0] for rows, x in one.out_of_fold(features)])
 
-    fold_weights = tuple(fitted(np.flatnonzero(folds != fold))[0] for fold in range(len(head.fold_weights)))
+    others = (np.flatnonzero(folds != fold) for fold in range(len(head.fold_weights)))
+    fold_weights = tuple(weights for weights, _ in pool.map(fitted, others))
     if not clearly_positive(losses(head) - losses(replace(head, fold_weights=fold_weights))):
         return head
     return Head(*fitted(np.arange(len(folds))), folds, fold_weights, whitened=True)

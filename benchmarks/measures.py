@@ -267,7 +267,7 @@ MEASURES = {
     ),
     "resnet18": Measure(
         "ResNet-18: a step of 32 at 112 px",
-        lambda data: _resnet_step(data, model="resnet18", size=112, batch=32, steps=8),
+        lambda data: _resnet_step(data, model="resnet18", size=112, batch=32, steps=24),
         "seconds",
         _STEP_TARGETS | {"PyTorch": "at least 1.15"},
     ),

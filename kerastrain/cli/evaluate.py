@@ -3,7 +3,7 @@
 from typing import Any
 
 from kerastrain.cli.output import say, table
-from kerastrain.evaluation.findings import cross_validated, findings, seen_in_training
+from kerastrain.evaluation.findings import findings, seen_in_training, statement
 from kerastrain.evaluation.results import REPORT_NAME
 from kerastrain.tasks.results import Scores
 from kerastrain.workflows import api
@@ -22,10 +22,8 @@ def show(scores: Scores) -> None:
     summary = scores.summary()
     table(summary.headings, summary.rows)
     say()
-    for line in summary.lines:
+    for line in (statement(scores), *summary.lines[1:]):
         say(line)
-    if folded := cross_validated(scores):
-        say(folded.line)
     for text, warning in scores.decisions["notes"] if scores.decisions else ():
         say("Warning: " * warning + text.replace("\n", "\\n"))
     for finding in findings(scores):

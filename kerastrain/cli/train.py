@@ -19,8 +19,10 @@ def run(values: dict[str, Any]) -> None:
     if result.scores:
         say()
         evaluate.show(result.scores)
-    elif result.headline or result.accuracy is not None:  # Release 0.1 stored no headline.
-        say(result.headline or f"Accuracy {result.accuracy:.2%}")
+    elif result.statement:
+        say(result.statement)
+    elif result.accuracy is not None:  # Release 0.1 stored nothing else.
+        say(f"Accuracy {result.accuracy:.2%}")
     if result.headline or result.accuracy is not None:
         say(f"\nReport: {folder / 'report.html'}")
         say(f"Try it: kerastrain predict {shlex.quote(f'--run_dir={folder}')} YOUR_IMAGES")

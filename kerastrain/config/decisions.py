@@ -13,7 +13,7 @@ class DecisionConfig(Options):
     positive_class: str | None = option(None, "The class to detect: the curves and the targets are about it.")
     target_recall: float | None = option(
         None,
-        "Answer --positive_class readily enough to find this share of it. The later target wins.",
+        "Answer --positive_class readily enough to find this share of it. It replaces an earlier target.",
         above=0,
         below=1,
     )

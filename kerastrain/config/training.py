@@ -171,7 +171,8 @@ class DeviceConfig(Options):
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Options):
     data: str = option(
-        REQUIRED, "Shards, or anything that `convert` reads: class folders, an archive, a table, a name."
+        REQUIRED,
+        "Shards, or what `convert` reads: class folders, an archive, a table, or a name such as mnist.",
     )
     run_dir: Path = option(
         REQUIRED,

@@ -32,6 +32,12 @@ def cross_validated(scores: Scores) -> CrossValidated | None:
     )
 
 
+def statement(scores: Scores) -> str:
+    """The main score and the cross-validated one, a line each, with the images that they rest on."""
+    line, folded = scores.summary().lines[0], cross_validated(scores)
+    return f"{line}\n{folded.line}" if folded else line
+
+
 def seen_in_training(scores: Scores) -> Finding | None:
     if not scores.seen_in_training:
         return None

@@ -74,6 +74,7 @@ class Results:
     accuracy: float | None = None
     export: str | None = None  # the version's folder
     headline: str | None = None  # `Scores.headline`
+    statement: str | None = None  # the same, with the images that it rests on
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -78,6 +78,11 @@ def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, table,
         np.testing.assert_allclose(predictor.keras_model(images), reply.outputs["value"], 1e-4, 1e-6)
 
 
+def test_a_repeated_command_says_what_its_score_rests_on(run, capsys):
+    assert main(["train", f"--flagfile={run.run_dir / 'run.flags'}", f"--run_dir={run.run_dir}"]) == 0
+    assert f"{run.headline} on {run.scores.num_examples} test images" in capsys.readouterr().out
+
+
 def test_new_data_is_matched_by_name_and_compared(run, table, painted, tmp_path, capsys):
     rows = [row for row in rows_of(table) if row.pop("split") == "test"]
     with (tmp_path / "new.csv").open("w", newline="") as file:

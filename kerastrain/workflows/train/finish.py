@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerastrain import storage
+from kerastrain.evaluation.findings import statement
 from kerastrain.inference.decisions import path_of
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.predictor import Predictor
@@ -35,6 +36,7 @@ class Run:
     scores: Scores | None = None
     export: Export | None = None
     headline: str | None = None  # the score with its name, for any task that was evaluated
+    statement: str | None = None  # the same, with the images that it rests on
 
 
 def finish(plan: Plan, run: Run) -> Run:
@@ -49,11 +51,14 @@ def finish(plan: Plan, run: Run) -> Run:
     if plan.eval_split:
         scores = evaluate_own(folder, predictor, plan.data, plan.eval_split, folder.path, embedder)
         accuracy = getattr(scores, "accuracy", None)
-        run = dataclasses.replace(run, scores=scores, accuracy=accuracy, headline=scores.headline)
+        run = dataclasses.replace(
+            run, scores=scores, accuracy=accuracy, headline=scores.headline, statement=statement(scores)
+        )
     if config.export:
         export = _export(plan, predictor)
         run = dataclasses.replace(run, export=export, export_path=export.path)
-    results = Results(run.accuracy, str(run.export_path) if run.export_path else None, run.headline)
+    export_path = str(run.export_path) if run.export_path else None
+    results = Results(run.accuracy, export_path, run.headline, run.statement)
     folder.note_progress(run.step, run.state, results=results)
     return run
 
@@ -61,7 +66,7 @@ def finish(plan: Plan, run: Run) -> Run:
 def finished_earlier(plan: Plan) -> Run:
     """The result of a run that has nothing left to do."""
     stored = plan.folder.read_record()
-    log.info("%s has finished. To train on, raise --epochs or --steps.", plan.folder.path)
+    log.info("The run in %s has finished. To train on, raise --epochs or --steps.", plan.folder.path)
     if plan.changes:
         log.warning("Changing %s has no effect on it. Use a new --run_dir.", "; ".join(plan.changes.values()))
     export = Path(stored.results.export) if stored.results.export else None
@@ -74,6 +79,7 @@ def finished_earlier(plan: Plan) -> Run:
         accuracy,
         export,
         headline=stored.results.headline,
+        statement=stored.results.statement,
     )
 
 

@@ -191,7 +191,7 @@ class _Search:
         flops = self.embedder.flops * passes
         extras = ["a network from scratch"] * (small and self.free) + ["fine-tuning"] * self.tunes
         log.info(
-            "--effort=%s tries up to %d frozen backbone(s) or view(s). Uncached, their features cost %s%s.",
+            "--effort=%s tries up to %d set(s) of pretrained features. Uncached, they cost %s%s.",
             *(plan.config.choice.effort, 1 + len(others), estimate(flops)),
             f"; it also tries {' and '.join(extras)}" if extras else "",
         )

@@ -18,6 +18,6 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def any_loss():
-    with stub.allowing_any_loss():
+def any_values():
+    with stub.allowing_nan():
         yield

@@ -23,15 +23,19 @@ def counters():
     return {name: ctypes.c_int64.in_dll(driver, f"stub_{name}").value for name in _COUNTERS if driver}
 
 
-def allowing_any_loss():
-    """The stand-in's loss is whatever its memory held, and may be NaN."""
-    hook = "kerastrain.training.callbacks.stopping.Divergence.on_train_batch_end"
-    return mock.patch(hook, lambda self, batch, logs: None) if IN_USE else contextlib.nullcontext()
+@contextlib.contextmanager
+def allowing_nan():
+    """The stand-in's loss and updated weights are whatever its memory held, which may be NaN."""
+    guards = ("stopping.Divergence.on_train_batch_end", "saving._require_finite_weights")
+    with contextlib.ExitStack() as stack:
+        for guard in guards if IN_USE else ():
+            stack.enter_context(mock.patch(f"kerastrain.training.callbacks.{guard}", lambda *_, **__: None))
+        yield
 
 
 if __name__ == "__main__":
     kerastrain.load_tensorflow()
-    with allowing_any_loss():
+    with allowing_nan():
         status = main(sys.argv[1:])
     print(json.dumps(counters()))
     sys.exit(status)

@@ -209,6 +209,20 @@ def test_a_run_that_cannot_learn_stops_with_a_message(tiny_data, tmp_path, flags
         kerastrain.train(tiny_data.folder, tmp_path, **BARE, steps=60, **flags)
 
 
+def test_weights_that_are_not_finite_never_replace_a_checkpoint(tiny_data, tmp_path):
+    class Spoil(keras.callbacks.Callback):
+        every_steps = 1
+
+        def on_train_batch_end(self, batch, logs=None):
+            if self.model.context.step == 12:  # the second epoch's last, so no loss shows it
+                weight = self.model.network.weights[0]
+                weight.assign(weight * np.nan)
+
+    with pytest.raises(KerastrainError, match="weights are no longer finite at step 12"):
+        kerastrain.train(tiny_data.folder, tmp_path, **BARE, epochs=3, callbacks=[Spoil()])
+    assert all(np.isfinite(array).all() for array in last_arrays(tmp_path).values())
+
+
 def test_early_stopping_keeps_the_best_checkpoint(tiny_data, tmp_path):
     frozen = {"optimizer": "sgd", "learning_rate": 1e-30, "early_stopping_patience": 2}
     run = kerastrain.train(tiny_data.folder, tmp_path, **BARE | frozen | {"eval_split": "auto", "epochs": 9})

@@ -113,9 +113,13 @@ class Checkpoints(Callback):
 
     def _save(self) -> None:
         step, arrays = self.context.step, state.capture(self.network, self.model)
-        if not all(np.isfinite(array).all() for name, array in arrays.items() if name.startswith("network/")):
-            raise diverged("The weights are no longer finite", step)
+        _require_finite_weights(arrays, step)
         checkpoint = Checkpoint(arrays, dataclasses.asdict(self.context.position()))
         self.checkpoints.save(checkpoint, step, self.config.keep_checkpoints)
         self.saved, self.saved_at = self._mark(), time.monotonic()
         log.debug("Saved %s.", self.checkpoints.at(step))
+
+
+def _require_finite_weights(arrays: dict[str, np.ndarray], step: int) -> None:
+    if not all(np.isfinite(array).all() for name, array in arrays.items() if name.startswith("network/")):
+        raise diverged("The weights are no longer finite", step)

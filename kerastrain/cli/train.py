@@ -19,10 +19,8 @@ def run(values: dict[str, Any]) -> None:
     if result.scores:
         say()
         evaluate.show(result.scores)
-    elif result.statement:
-        say(result.statement)
-    elif result.accuracy is not None:  # Release 0.1 stored nothing else.
-        say(f"Accuracy {result.accuracy:.2%}")
+    elif result.headline or result.accuracy is not None:  # Release 0.1 stored only the accuracy.
+        say(result.statement or result.headline or f"Accuracy {result.accuracy:.2%}")
     if result.headline or result.accuracy is not None:
         say(f"\nReport: {folder / 'report.html'}")
         say(f"Try it: kerastrain predict {shlex.quote(f'--run_dir={folder}')} YOUR_IMAGES")

@@ -32,7 +32,7 @@ class Run:
     total_steps: int
     accuracy: float | None = None
     export_path: Path | None = None
-    # These are set only by the call that made them, not when it finds the run finished.
+    # These two are set only by the call that made them, not when it finds the run finished.
     scores: Scores | None = None
     export: Export | None = None
     headline: str | None = None  # the score with its name, for any task that was evaluated

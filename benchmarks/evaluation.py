@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from kerastrain.evaluation import results
-from kerastrain.evaluation.report import page
+from kerastrain.reports import page
 from kerastrain.tasks.single_label.scores import collect, score
 
 BATCH = 100

@@ -1,9 +1,10 @@
 """Users' text: read as their editors save it, and shown without side effects."""
 
+import itertools
 import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import chardetng_py
@@ -47,6 +48,12 @@ def read_text(path: Path, code_page: str | None = None, warn: Callable[[str], No
 def printable(text: str) -> str:
     """Spells out characters that would steer a terminal. Tabs and line feeds stay."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def some(names: Collection[object], shown: int = 3) -> str:
+    """Lists the first few names and counts the others, as in "a, b, c and 7 more"."""
+    listed = ", ".join(map(str, itertools.islice(names, shown)))
+    return f"{listed} and {len(names) - shown:,} more" if len(names) > shown else listed
 
 
 def duration(seconds: float) -> str:

@@ -19,8 +19,8 @@ from kerastrain.errors import InputError
 from kerastrain.pipeline.preprocess import fit_to_input
 from kerastrain.records import images as image_files
 from kerastrain.records.depth import Range
-from kerastrain.records.sources import arrays
 from kerastrain.runtime import cores
+from kerastrain.sources import arrays
 
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kerastrain.errors import InputError
 from kerastrain.records.names import in_natural_order
-from kerastrain.records.sources.source import Label, Source
+from kerastrain.records.source import Label, Source
 from kerastrain.tasks import Task, task_named
 from kerastrain.tasks.vector import Values, VectorTask
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kerastrain.records.names import canonical
-from kerastrain.records.sources.source import Item
+from kerastrain.records.source import Item
 from kerastrain.text import read_text
 
 

@@ -10,7 +10,7 @@ from kerastrain.records import duplicates, groups, splitting
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.example import content_digest
 from kerastrain.records.manifest import SPLITS
-from kerastrain.records.sources.source import Source, some
+from kerastrain.records.source import Source, some
 from kerastrain.records.splitting import TEST, TRAIN, VALIDATION
 from kerastrain.records.spool import NO_GROUP, Spool
 from kerastrain.tasks import Task

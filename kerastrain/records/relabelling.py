@@ -18,7 +18,7 @@ from kerastrain.records.example import Record
 from kerastrain.records.exclusion import ImageNames
 from kerastrain.records.images import read_image_file
 from kerastrain.records.names import canonical
-from kerastrain.records.sources.source import Item
+from kerastrain.records.source import Item
 from kerastrain.records.splitting import TEST
 from kerastrain.spreadsheet import restore
 from kerastrain.tasks import Task

@@ -28,7 +28,7 @@ from kerastrain.records.manifest import SPLITS, Skipped
 from kerastrain.records.names import canonical, valid_text
 from kerastrain.records.parallel import map_images
 from kerastrain.records.relabelling import Relabelling
-from kerastrain.records.sources.source import Item, Label, Source
+from kerastrain.records.source import Item, Label, Source
 
 FORMATS = ("raw", "jpeg", "png")
 NO_GROUP = -1

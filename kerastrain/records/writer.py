@@ -37,7 +37,7 @@ from kerastrain.records.manifest import (
     shard_name,
 )
 from kerastrain.records.relabelling import Relabelling
-from kerastrain.records.sources.source import Source
+from kerastrain.records.source import Source
 from kerastrain.records.spool import FORMATS, Spool
 from kerastrain.tasks import Task
 

@@ -17,11 +17,11 @@ from kerastrain.config.model import DEFAULT_WEIGHTS
 from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation.audit import Row, examine
-from kerastrain.evaluation.report import audit_page
 from kerastrain.models.precision import on_cpu
 from kerastrain.models.pretrained import WeightsUnavailable
 from kerastrain.records.dataset import DataSet, file_sha256
 from kerastrain.records.relabelling import read_corrections
+from kerastrain.reports import audit_page
 from kerastrain.runs.folder import RunFolder
 from kerastrain.spreadsheet import csv_rows
 from kerastrain.workflows.convert import open_data

@@ -24,13 +24,13 @@ from kerastrain.records.depth import OtherRangeNeeded
 from kerastrain.records.exclusion import Exclusion
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set, read_manifest
 from kerastrain.records.relabelling import Relabelling
-from kerastrain.records.sources import named
-from kerastrain.records.sources.detect import needs_unpacking, open_source, unpacked
-from kerastrain.records.sources.remote import fetch_source
-from kerastrain.records.sources.source import Source, Tree
+from kerastrain.records.source import Source, Tree
 from kerastrain.records.splitting import TRAIN
 from kerastrain.records.staging import is_unfinished, staged
 from kerastrain.records.writer import write_data_set, write_resplit
+from kerastrain.sources import named
+from kerastrain.sources.detect import needs_unpacking, open_source, unpacked
+from kerastrain.sources.remote import fetch_source
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,6 @@ from kerastrain.evaluation import results
 from kerastrain.evaluation.achieved import achieved
 from kerastrain.evaluation.examples import Examples, splits_of
 from kerastrain.evaluation.matching import match_outputs
-from kerastrain.evaluation.report import page, pictures
 from kerastrain.inference.decisions import Decisions
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.heat_maps import Explainer
@@ -28,6 +27,7 @@ from kerastrain.pipeline.training import augmented_samples
 from kerastrain.records.dataset import DataSet, Record
 from kerastrain.records.encoding import record_image
 from kerastrain.records.manifest import SPLITS
+from kerastrain.reports import page, pictures
 from kerastrain.runs.folder import RunFolder
 from kerastrain.tasks.results import Mistake, Outcomes, Scores
 from kerastrain.workflows.convert import open_data

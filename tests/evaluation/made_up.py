@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from kerastrain.evaluation.report import pictures
-from kerastrain.evaluation.report.page import Training, render
+from kerastrain.reports import pictures
+from kerastrain.reports.page import Training, render
 from kerastrain.runs.record import RunData, RunRecord
 from kerastrain.tasks.results import Mistake
 from kerastrain.tasks.single_label.scores import collect, score

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy.special import softmax
+from tests.evaluation.test_report import Tags
 
 from kerastrain.errors import InputError
 from kerastrain.evaluation.audit import examine
-from kerastrain.evaluation.report import audit_page
 from kerastrain.records.relabelling import Correction
+from kerastrain.reports import audit_page
 from kerastrain.tasks import MultiLabel, Regression, SingleLabel
 from tests.evaluation.made_up import AWKWARD_NAMES
-from tests.evaluation.test_report import Tags
 from tests.records.making import convert, detailed, encoded, picture, put
 
 WIDTH = 24

@@ -16,6 +16,7 @@ from kerastrain.errors import InputError
 from kerastrain.records.depth import Range
 from kerastrain.records.listing import has_image_suffix, is_image, walk
 from kerastrain.records.names import canonical, valid_text
+from kerastrain.tasks import Task
 from kerastrain.tasks.vector import Values, VectorTask
 from kerastrain.text import read_text
 
@@ -56,6 +57,11 @@ class Source:
     task: VectorTask | None = None  # where the labels are `Values`; it has classes if the source lists them
     # Where the labels and splits came from, and what was ignored.
     reading: list[str] = field(default_factory=list)
+    # Given the distinct labels once all items are read, returns the task and each label's target.
+    targets_of: Callable[[Sequence[Any]], tuple[Task, np.ndarray]] = field(default=None)  # type: ignore[arg-type]
+    excluded: int = 0  # images that were found and left out of `items`; final once those are read
+    relabelled: int = 0  # final once `targets_of` has been called
+    list_digests: dict[str, str | None] = field(default_factory=dict)  # of --exclude and --relabel
 
     def warn(self, message: str) -> None:
         self.warnings.append(valid_text(message))

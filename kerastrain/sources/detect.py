@@ -10,6 +10,7 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.config.flagfile import as_text
 from kerastrain.errors import InputError
 from kerastrain.records import dicom
+from kerastrain.records.classes import task_and_targets
 from kerastrain.records.listing import foreign_images, head_of
 from kerastrain.records.source import Source, Tree, Undecided, some
 from kerastrain.sources import (
@@ -71,7 +72,9 @@ def unpacked(tree: Tree, config: SourceConfig, scratch: Path) -> Tree:
 
 def open_source(tree: Tree, config: SourceConfig) -> Source:
     try:
-        return _read(tree, config)
+        source = _read(tree, config)
+        source.targets_of = lambda labels: task_and_targets(labels, source, config.task)
+        return source
     except Undecided as doubt:
         ways = [
             (meaning, flags) for meaning, choice in doubt.choices if (flags := _tried(tree, config, choice))

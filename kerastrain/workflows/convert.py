@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,20 +17,20 @@ from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, ConvertConfig, is_named, require_source
 from kerastrain.config.flagfile import as_text
 from kerastrain.errors import InputError
-from kerastrain.records import placing
+from kerastrain.records import placing, writer
 from kerastrain.records.cache import listing_key
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.depth import OtherRangeNeeded
-from kerastrain.records.exclusion import Exclusion
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set, read_manifest
-from kerastrain.records.relabelling import Relabelling
-from kerastrain.records.source import Source, Tree
+from kerastrain.records.source import Source
 from kerastrain.records.splitting import TRAIN
 from kerastrain.records.staging import is_unfinished, staged
 from kerastrain.records.writer import write_data_set, write_resplit
 from kerastrain.sources import named
-from kerastrain.sources.detect import needs_unpacking, open_source, unpacked
+from kerastrain.sources.corrections import corrected, list_digests
+from kerastrain.sources.opening import needs_unpacking, open_source, unpacked
 from kerastrain.sources.remote import fetch_source
+from kerastrain.sources.tree import Tree
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +48,13 @@ def run(config: ConvertConfig) -> DataSet:
     return _warned(_convert(tree, None, config.output, config.conversion))
 
 
-def open_data(source: str, conversion: ConversionConfig, given: Collection[str] = ()) -> DataSet:
+def open_data(
+    source: str, conversion: ConversionConfig, given: Collection[str] = (), known: Sequence[str] = ()
+) -> DataSet:
     """Opens shards as they are. Anything else is converted into the cache, unless it is there already.
 
     `given` names the flags that the user gave, so that those with no effect on shards are reported.
+    `known` are a model's classes or tags, which are matched before a table's cell is cut.
     """
     require_source("data", source)
     path = _locate("data", source, conversion)
@@ -74,7 +77,7 @@ def open_data(source: str, conversion: ConversionConfig, given: Collection[str] 
     opened = None if needs_unpacking(tree, conversion.source) else open_source(tree, conversion.source)
     settings = {
         **conversion.values(),
-        **_list_digests(conversion),
+        **list_digests(conversion),
         "source": str(path.resolve()),
     }
     key = listing_key(opened.paths if opened else tree.paths(tree.names), settings)
@@ -168,16 +171,8 @@ def _locate(flag: str, source: str, conversion: ConversionConfig) -> Path:
 
 def _changes_images(conversion: ConversionConfig, data: DataSet) -> bool:
     done = data.manifest.conversion.settings
-    asked = {"max_side": conversion.max_side, **_list_digests(conversion)}
+    asked = {"max_side": conversion.max_side, **list_digests(conversion)}
     return any(value is not None and value != done.get(name) for name, value in asked.items())
-
-
-def _list_digests(conversion: ConversionConfig) -> dict[str, str | None]:
-    """Digests of the --exclude and --relabel files, which count by their content and not their path."""
-    return {
-        "exclude": Exclusion(conversion.exclude).digest,
-        "relabel": Relabelling(conversion.relabel).digest,
-    }
 
 
 def _once_into_cache(name: str, write: Callable[[Path], None]) -> DataSet:
@@ -215,7 +210,8 @@ def _convert(tree: Tree, source: Source | None, output: Path, conversion: Conver
             source.pixel_range = read_manifest(tree.root).pixel_range
         while True:
             try:
-                write_data_set(source, stage, conversion)
+                plain = hasattr(writer, "Exclusion")  # until the writer leaves the corrections to the source
+                write_data_set(source if plain else corrected(source, conversion), stage, conversion)
                 break
             except OtherRangeNeeded as other:  # Nearly always at the first image, and five times at most.
                 source = open_source(tree, conversion.source)

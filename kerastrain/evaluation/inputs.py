@@ -15,7 +15,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv")
 _ROWS_SEARCHED = 100
 
 
-def input_files(inputs: Iterable[Path]) -> list[Path]:
+def input_files(inputs: Iterable[Path], image_dir: Path | None = None) -> list[Path]:
     """The files, in the order given. A listed file need not exist: its row of answers will say so."""
     files: list[Path] = []
     for path in inputs:

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import io
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
+from kerastrain.parallel import ordered_map
 from kerastrain.pipeline.preprocess import fit_to_input
 from kerastrain.records import images as image_files
 from kerastrain.records.depth import Range
@@ -101,12 +102,10 @@ def read_batches(
             return str(error)
         return fit[pixels.shape[-1]](tf.constant(pixels)).numpy()
 
-    with ThreadPoolExecutor(min(cores(), 8)) as pool:
-        upcoming = pool.map(load, images[:size])
-        for end in range(size, len(images) + size, size):
-            loaded = list(upcoming)
-            upcoming = pool.map(load, images[end : end + size])  # decoded while the network runs
-            yield loaded
+    # The next batch is decoded while the network runs.
+    loaded = ordered_map(load, images, threads=min(cores(), 8), ahead=size)
+    while batch := list(itertools.islice(loaded, size)):
+        yield batch
 
 
 @functools.lru_cache(maxsize=16)
@@ -130,7 +129,9 @@ def _as_file(image: Image.Image) -> bytes:
     """Lossless bytes, so that every mode follows the rules for files. PNG lacks CMYK and floats."""
     file = io.BytesIO()
     try:
-        ImageOps.exif_transpose(image).save(file, "PNG" if image.has_transparency_data else "TIFF")
+        # Pillow would otherwise reuse the compression of the file that the image came from.
+        format = "PNG" if image.has_transparency_data else "TIFF"
+        ImageOps.exif_transpose(image).save(file, format, compression="raw")
     except OSError as error:
         raise InputError(str(error)) from error
     return file.getvalue()

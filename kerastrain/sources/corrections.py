@@ -16,7 +16,7 @@ from kerastrain.records.source import Item, Source
 from kerastrain.records.splitting import TEST, TRAIN
 from kerastrain.tasks import Task
 
-__all__ = ["Correction", "as_digest", "as_line", "corrected", "list_digests", "read_corrections"]
+__all__ = ["Correction", "Exclusion", "as_digest", "as_line", "corrected", "list_digests", "read_corrections"]
 
 
 def list_digests(config: ConversionConfig) -> dict[str, str | None]:

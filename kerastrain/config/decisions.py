@@ -11,9 +11,16 @@ class DecisionConfig(Options):
 
     calibrate: bool = option(True, "Fit the probabilities to held-out images, so that 0.9 is right 9 in 10.")
     positive_class: str | None = option(None, "The class to detect: the curves and the targets are about it.")
+    good_class: str | None = option(None, "The class that passes a gate. Every other class is a reject.")
+    threshold: float | None = option(
+        None,
+        "The probability from which an image is --positive_class, is rejected, gets a tag, or is accepted.",
+        above=0,
+        below=1,
+    )
     target_recall: float | None = option(
         None,
-        "Answer --positive_class readily enough to find this share of it. It replaces an earlier target.",
+        "The share of --positive_class, or of the rejects, to catch. It replaces an earlier target.",
         above=0,
         below=1,
     )
@@ -23,12 +30,16 @@ class DecisionConfig(Options):
         above=0,
         below=1,
     )
-    familiarity: bool = option(
-        True, "Say how familiar each image is. The export then holds features of some training images."
-    )
+    familiarity: bool = option(True, "Say how familiar each image is.")
     false_alarm_rate: float = option(
         0.05, "The share of ordinary images that are not accepted, for being unfamiliar.", minimum=0, below=1
     )
+
+    @property
+    def asked(self) -> bool:
+        """Whether there is anything to fit or to set."""
+        wishes = self.positive_class, self.good_class, self.threshold, self.target
+        return any((self.calibrate, self.familiarity, *wishes))
 
     @property
     def target(self) -> tuple[str, float] | None:

@@ -12,6 +12,12 @@ from kerastrain.tasks.task import Task
 TASKS: dict[str, type[Task]] = {task.name: task for task in (SingleLabel, MultiLabel, Regression)}
 NEWEST_FORMAT = max(task.format_version for task in TASKS.values())
 
+Targets, Classes, Tags, Numbers = Task, SingleLabel, MultiLabel, Regression
+
+
+def task_for(targets: Any) -> Task:
+    return targets
+
 
 def read_task(classes: Sequence[str], stored: Mapping[str, Any]) -> Task:
     """The task that `Task.to_json` stored. A file that names no task is single-label."""

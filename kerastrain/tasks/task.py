@@ -55,6 +55,75 @@ class Task(abc.ABC):
     unused_flags: ClassVar[tuple[str, ...]] = ()
     flag_defaults: ClassVar[Mapping[str, Any]] = {}  # these replace the single-label defaults
 
+    shape = property(lambda self: self.target_shape)
+    classifies = property(lambda self: self.served[0] == "probabilities")
+    takes_any_name = property(lambda self: self.name == "regression" and len(self.classes) == 1)
+    dtype = property(lambda self: np.float32 if self.target_shape else np.int32)
+    record_key = property(lambda self: "image/targets" if self.target_shape else "image/class/label")
+
+    @property
+    def targets(self) -> Any:
+        return self
+
+    @property
+    def objective(self) -> Any:
+        return self
+
+    @property
+    def decision(self) -> Any:
+        return self
+
+    @property
+    def task(self) -> str:
+        return self.name
+
+    @property
+    def cuts(self) -> dict[str, float]:
+        return {}
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return self.to_json() if self.target_shape else {}
+
+    def parse(self, text: str) -> np.ndarray:
+        return self.read_target(text)
+
+    def presence(self, targets: np.ndarray) -> np.ndarray | None:
+        return self.marks(targets)
+
+    def require(self, config: DecisionConfig) -> None:
+        self.require_decisions(config)
+
+    def require_learnable(self) -> None:
+        if len(self.classes) < 2 and not self.target_shape:
+            raise InputError(
+                f"--data has only one class, {self.classes[0]!r}, so there is nothing to tell apart. "
+                "Name the folder that holds one folder for each class."
+            )
+
+    def adds_up(self, counts: Sequence[int], num_examples: int) -> bool:
+        return bool(self.target_shape) or sum(counts) == num_examples
+
+    def without_emptied(self, targets: np.ndarray, before: np.ndarray) -> tuple[Self, np.ndarray]:
+        if self.target_shape:
+            return self, targets
+        emptied = np.setdiff1d(before, targets)
+        kept = tuple(name for label, name in enumerate(self.classes) if label not in emptied)
+        return type(self)(kept), targets - np.searchsorted(emptied, targets)
+
+    def dense(self, targets: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:
+        import tensorflow as tf
+
+        if targets.shape.rank == 1:
+            return tf.one_hot(targets, len(self.classes))
+        return tf.where(tf.math.is_nan(targets), tf.stop_gradient(answers), targets)
+
+    def skill(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        constant = np.zeros_like(logits)
+        if not self.target_shape:
+            constant += np.log(self.counts(targets) + 1e-9)
+        return 1 - self.head_loss(logits, targets)[0] / max(self.head_loss(constant, targets)[0].mean(), 1e-9)
+
     @property
     def served_names(self) -> list[bytes]:
         """The classes as valid UTF-8, whatever a folder was called, since REST replies are JSON."""
@@ -213,7 +282,7 @@ class Task(abc.ABC):
         """One image's target, in words."""
 
     @abc.abstractmethod
-    def doubts(self, logits: np.ndarray, targets: np.ndarray) -> Doubts:
+    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: Any = None) -> Doubts:
         """Judges the targets by logits from weights that were not fitted to them."""
 
     @abc.abstractmethod

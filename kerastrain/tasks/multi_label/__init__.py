@@ -191,7 +191,7 @@ class MultiLabel(VectorTask):
             target[self.classes.index(tag)] = 1 if tag == word else np.nan
         return target
 
-    def doubts(self, logits: np.ndarray, targets: np.ndarray) -> Doubts:
+    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: Any = None) -> Doubts:
         """The doubt is the probability that the image's worst tag, given or left out, is the other way."""
         from scipy.special import expit
 

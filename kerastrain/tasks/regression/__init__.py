@@ -165,7 +165,7 @@ class Regression(VectorTask):
         values = [math.nan if word == "?" else cells.number_reader([word], refuse)(word) for word in words]
         return np.array(values, np.float32)
 
-    def doubts(self, logits: np.ndarray, targets: np.ndarray) -> Doubts:
+    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: Any = None) -> Doubts:
         """The doubt is the image's largest error, in standard deviations of the usual error."""
         answers = self.unscaled(logits).astype(float)
         errors = np.abs(answers - targets)

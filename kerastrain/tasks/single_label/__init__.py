@@ -190,7 +190,7 @@ class SingleLabel(Task):
     def describe(self, target: np.ndarray) -> str:
         return self.classes[int(target)]
 
-    def doubts(self, logits: np.ndarray, targets: np.ndarray) -> Doubts:
+    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: Any = None) -> Doubts:
         """The doubt is the probability of all the other classes together."""
         doubt = -np.expm1(-self.head_loss(logits, targets)[0].astype(float))
         lead = logits.max(1) - logits[np.arange(len(targets)), targets]

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from kerastrain.evaluation.audit import Examined, Row
-from kerastrain.records.relabelling import Correction, as_digest
 from kerastrain.reports import page, pictures
 from kerastrain.reports.pictures import Picture
+from kerastrain.sources.corrections import Correction, as_digest
 from kerastrain.spreadsheet import inert
 
 _SIDE, _NEIGHBOUR_SIDE = 320, 128

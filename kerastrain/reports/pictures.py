@@ -1,7 +1,8 @@
-"""Small pictures that live inside the report."""
+"""Pictures that live inside a page, with enough pixels to be enlarged there."""
 
 import base64
 import io
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,10 @@ from PIL import Image
 from kerastrain.records.dataset import Record
 from kerastrain.records.encoding import record_image
 
-SIDE = 192
+SIDE = 768
+_LEAST_SIDE, _MOST_SIDE = 512, 1600
+_PAGE_PIXELS = 40_000_000  # Photos take about 10 MB at this.
+_QUALITY = 85
 # Up to this size every pixel matters, so it is kept exactly and drawn as a square.
 _TINY_SIDE = 64
 
@@ -20,6 +24,11 @@ class Picture:
     url: str
     tiny: bool
     heat_map: "Picture | None" = None
+
+
+def side_for(count: int) -> int:
+    """The longer side for each of a page's `count` pictures: the fewer, the more detail each keeps."""
+    return min(max(math.isqrt(_PAGE_PIXELS // max(count, 1)), _LEAST_SIDE), _MOST_SIDE)
 
 
 def of_pixels(pixels: np.ndarray) -> Picture:
@@ -34,7 +43,7 @@ def of_record(record: Record, side: int = SIDE, heat_map: Image.Image | None = N
 
 def data_url(image: Image.Image, format: str) -> str:
     content = io.BytesIO()
-    image.save(content, format)
+    image.save(content, format, quality=_QUALITY, optimize=True)
     return f"data:image/{format};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 

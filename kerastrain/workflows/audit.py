@@ -20,9 +20,9 @@ from kerastrain.evaluation.audit import Row, examine
 from kerastrain.models.precision import on_cpu
 from kerastrain.models.pretrained import WeightsUnavailable
 from kerastrain.records.dataset import DataSet, file_sha256
-from kerastrain.records.relabelling import read_corrections
 from kerastrain.reports import audit_page
 from kerastrain.runs.folder import RunFolder
+from kerastrain.sources.corrections import read_corrections
 from kerastrain.spreadsheet import csv_rows
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.lineage import trained_images

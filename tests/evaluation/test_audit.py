@@ -10,8 +10,8 @@ from tests.evaluation.test_report import Tags
 
 from kerastrain.errors import InputError
 from kerastrain.evaluation.audit import examine
-from kerastrain.records.relabelling import Correction
 from kerastrain.reports import audit_page
+from kerastrain.sources.corrections import Correction
 from kerastrain.tasks import MultiLabel, Regression, SingleLabel
 from tests.evaluation.made_up import AWKWARD_NAMES
 from tests.records.making import convert, detailed, encoded, picture, put

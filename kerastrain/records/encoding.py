@@ -10,7 +10,7 @@ from PIL import Image
 
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.errors import InputError
-from kerastrain.records.depth import Range
+from kerastrain.records.depth import Range, Spread
 from kerastrain.records.example import Record
 from kerastrain.records.images import Decoded, declared_pixels, decode, from_pixels, reaches_end_marker
 
@@ -33,7 +33,7 @@ class Encoded:
     width: int
     preview: Image.Image  # the picture, at full scale or for a large JPEG at a smaller one
     changes: tuple[str, ...]
-    extremes: Range | None = None  # of samples that had more than 8 bits
+    extremes: Spread | None = None  # of the samples, if `pixel_range` applied to them
 
     @property
     def channels(self) -> int:
@@ -46,6 +46,7 @@ def store(
     pixel_range: Range = FULL_RANGE,
     *,
     mend: bool = True,
+    basic_dicom: bool = False,
 ) -> Encoded:
     """Encodes an image file's bytes, or `[H, W, C]`. Unless `mend`, a JPEG keeps a faulty ending."""
     large = isinstance(content, bytes) and declared_pixels(content) > _LARGE_PIXELS
@@ -55,7 +56,11 @@ def store(
                 decoded = from_pixels(content, pixel_range)
             else:
                 decoded = decode(
-                    content, preview_side=PREVIEW_SIDE, max_side=max_side, pixel_range=pixel_range
+                    content,
+                    preview_side=PREVIEW_SIDE,
+                    max_side=max_side,
+                    pixel_range=pixel_range,
+                    basic_dicom=basic_dicom,
                 )
                 if mend and decoded.format == "JPEG" and decoded.portable and not reaches_end_marker(content):
                     decoded = _mended(content, max_side)

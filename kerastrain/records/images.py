@@ -18,7 +18,7 @@ from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.errors import InputError
 from kerastrain.records import depth, dicom, limits
-from kerastrain.records.depth import Range
+from kerastrain.records.depth import Range, Spread
 
 # Only these decoders run. Some of Pillow's others start outside programs.
 _SIGNATURES = {
@@ -70,7 +70,7 @@ class Decoded:
     format: str
     changes: tuple[str, ...] = ()
     portable: bool = False  # TensorFlow decodes the file itself to these same pixels
-    extremes: Range | None = None  # the least and greatest sample, if they had more than 8 bits
+    extremes: Spread | None = None  # of the samples, if `pixel_range` applies to them
 
 
 def image_format(head: bytes) -> str | None:
@@ -93,9 +93,11 @@ def read_image_file(path: Path) -> bytes:
         raise InputError(f"cannot be read ({error.strerror})") from error
 
 
-def decode_pixels(content: bytes, pixel_range: Range = FULL_RANGE) -> np.ndarray:
+def decode_pixels(
+    content: bytes, pixel_range: Range = FULL_RANGE, *, basic_dicom: bool = False
+) -> np.ndarray:
     """Returns uint8 `[H, W, 1 or 3]`: upright, with any transparency over white."""
-    return np.atleast_3d(np.array(decode(content, pixel_range=pixel_range).image))
+    return np.atleast_3d(np.array(decode(content, pixel_range=pixel_range, basic_dicom=basic_dicom).image))
 
 
 def decode(
@@ -104,11 +106,13 @@ def decode(
     preview_side: int | None = None,
     max_side: int | None = None,
     pixel_range: Range = FULL_RANGE,
+    basic_dicom: bool = False,
 ) -> Decoded:
     """Decodes the whole file, or its first frame.
 
     A JPEG is read to its end but may come back at a smaller scale, which is much faster: down to
     `preview_side` if its bytes can be kept, and to twice `max_side` if it will be shrunk to that.
+    For `basic_dicom`, see `dicom.read`.
     """
     if not content:
         raise InputError("the file is empty")
@@ -118,9 +122,12 @@ def decode(
         raise InputError(next(kinds, "not an image in a format that we read"))
     with _explained(format):
         changes: list[str] = []
+        if format == "DICOM":
+            image, extremes = dicom.read(content, pixel_range, changes, basic=basic_dicom)
+            return Decoded(image, image.size, format, tuple(changes), extremes=extremes)
         if format == "PNG":
             content = _without_large_chunks(content, changes)
-        image = dicom.read(content, changes) if format == "DICOM" else _open(content, format)
+        image = _open(content, format)
         limits.require_size(*image.size)
         if format == "JPEG":
             return _decode_jpeg(image, content, preview_side, max_side)
@@ -134,8 +141,7 @@ def decode(
         portable = format == "PNG" and content[24:26] in (b"\x08\x00", b"\x08\x02")
         portable = portable and "icc_profile" not in image.info
         if deep_colour:
-            bounds = np.array(image.getextrema())[:3]
-            extremes = int(bounds.min()) << 8, int(bounds.max()) << 8 | 255
+            extremes = depth.colour_spread(image)
             changes.append("rescaled to 8 bits")
         elif image.mode.startswith(("I", "F")):
             image, extremes = _from_deep_grey(image, pixel_range, changes)
@@ -156,7 +162,7 @@ def from_pixels(pixels: np.ndarray, pixel_range: Range = FULL_RANGE) -> Decoded:
     if pixels.dtype == np.uint16:
         colour, alpha = np.split(pixels, [1 if channels < 3 else 3], 2)
         pixels = np.dstack([depth.narrowed(colour, pixel_range), depth.narrowed(alpha, FULL_RANGE)])
-        changes, extremes = ["rescaled to 8 bits"], (int(colour.min()), int(colour.max()))
+        changes, extremes = ["rescaled to 8 bits"], depth.spread_of(colour)
     image = Image.frombytes(("L", "LA", "RGB", "RGBA")[channels - 1], (width, height), pixels.tobytes())
     return Decoded(_opaque(image, changes), (width, height), "pixels", tuple(changes), extremes=extremes)
 
@@ -207,6 +213,8 @@ def _open(content: bytes, format: str) -> Image.Image:
         return heif.to_pillow()
     if format == "TIFF":
         return _open_tiff(content)
+    if format == "JPEG" and (bits := _jpeg_frame(content)[1]) > 8:
+        raise InputError(f"a {bits}-bit JPEG, which we do not read; save it as a 16-bit PNG or TIFF")
     return Image.open(io.BytesIO(content), formats=[format])
 
 
@@ -254,8 +262,10 @@ def _decode_jpeg(
 ) -> Decoded:
     width, height = image.size
     turn = _turn(image)
+    # Not every decoder reads arithmetic or lossless coding.
+    is_huffman_dct = _jpeg_frame(content)[0] in (0xC0, 0xC1, 0xC2)
     # Without Adobe's marker, Pillow and TensorFlow disagree on whether the inks are inverted.
-    portable = turn is None and _is_huffman_dct(content) and (image.mode != "CMYK" or "adobe" in image.info)
+    portable = turn is None and is_huffman_dct and (image.mode != "CMYK" or "adobe" in image.info)
     if max_side and max(width, height) > max_side:
         scale = 2 * max_side / max(width, height)
         image.draft(None, (max(1, int(width * scale)), max(1, int(height * scale))))
@@ -272,15 +282,15 @@ def _decode_jpeg(
     )
 
 
-def _is_huffman_dct(content: bytes) -> bool:
-    """Whether a JPEG is baseline or progressive. Not every decoder reads arithmetic or lossless coding."""
+def _jpeg_frame(content: bytes) -> tuple[int, int]:
+    """The marker that says how a JPEG is coded, and the bits of a sample. Both are 0 if it has none."""
     position = 2
     while content[position : position + 1] == b"\xff" and position + 4 <= len(content):
         marker = content[position + 1]
         if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xCC):
-            return marker <= 0xC2
+            return marker, int.from_bytes(content[position + 4 : position + 5])
         position += 1 if marker == 0xFF else 2 + int.from_bytes(content[position + 2 : position + 4], "big")
-    return False
+    return 0, 0
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -323,7 +333,7 @@ def _opaque(image: Image.Image, changes: list[str]) -> Image.Image:
 
 def _from_deep_grey(
     image: Image.Image, pixel_range: Range, changes: list[str]
-) -> tuple[Image.Image, Range | None]:
+) -> tuple[Image.Image, Spread | None]:
     samples = np.asarray(image)
     low, high = samples.min(), samples.max()
     if image.mode == "F":
@@ -334,8 +344,8 @@ def _from_deep_grey(
         pixels = depth.narrowed(samples, pixel_range)
     else:
         raise InputError(f"samples from {low} to {high}; give those for black and white as --pixel_range")
-    changes.append("rescaled to 8 bits" if pixels.max() >= 16 else "rescaled to 8 bits and nearly black")
+    changes.append("rescaled to 8 bits")
     if (key := image.info.get("transparency")) is not None:
         changes.append("transparency put over white")
         pixels[samples == key] = 255
-    return Image.fromarray(pixels), None if image.mode == "F" else (int(low), int(high))
+    return Image.fromarray(pixels), None if image.mode == "F" else depth.spread_of(samples)

@@ -1,5 +1,4 @@
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ import kerastrain
 from kerastrain.errors import InputError
 from kerastrain.records.images import decode_pixels
 from kerastrain.serving.decoding.files import decoder
-from tests.records.making import convert, dicom, encoded, picture, pixels, png, put, warnings
+from tests.records.making import convert, encoded, picture, pixels, png, put, warnings
 
 RAMP = np.arange(256, dtype=np.uint16).reshape(16, 16, 1)
 
@@ -38,18 +37,48 @@ def test_the_bits_in_use_keep_all_256_levels(tmp_path, form, bits):
         assert f"{2**bits - 1} is white" in " ".join(data.manifest.conversion.reading)
 
 
-def test_a_narrow_band_is_pointed_out_with_the_range_that_suits_it(tmp_path):
-    source = put(tmp_path / "in", {"a/thermal.png": deep_png(RAMP + 7000)})
-    advice = re.search(r"--pixel_range=(\d+,\d+)", warnings(convert(source)))[1]
-    data = convert(source, pixel_range=advice)
+def test_a_narrow_band_fills_the_grey_levels(tmp_path):
+    data = convert(put(tmp_path / "in", {"a/thermal.png": deep_png(RAMP + 7000)}))
     np.testing.assert_equal(pixels(data)["a/thermal.png"], RAMP)
     assert not warnings(data)
     assert convert(data.folder).manifest.pixel_range == (7000, 7255)
 
 
-def test_the_first_release_keeps_the_high_byte(tmp_path):
-    data = convert(put(tmp_path / "in", {"a/1.png": deep_png(RAMP * 16)}), conversion_version=1)
-    np.testing.assert_equal(pixels(data)["a/1.png"], RAMP // 16)
+def stuck(samples, value):
+    samples = samples.copy()
+    samples[3, 3] = value
+    return samples
+
+
+@pytest.mark.parametrize(
+    "images",
+    [
+        pytest.param([stuck(RAMP * 15 + n, 65535) for n in range(4)], id="a hot pixel"),
+        pytest.param([stuck(RAMP + 7000 + n, 0) for n in range(4)], id="a dead pixel"),
+        pytest.param([RAMP * 15, RAMP * 15 + 1, RAMP * 15 + 2, RAMP * 256], id="two cameras"),
+        pytest.param([np.repeat(stuck(RAMP * 15 + n, 65535), 3, 2) for n in range(4)], id="in colour"),
+    ],
+)
+def test_images_that_come_out_black_or_flat_are_a_question_whose_answers_work(tmp_path, images):
+    source = put(tmp_path / "in", {f"a/{n}.png": deep_png(image) for n, image in enumerate(images)})
+    with pytest.raises(InputError, match=r"[34] of 4 16-bit images come out nearly black or flat") as error:
+        convert(source)
+    close, whole = re.findall(r"--pixel_range=(\d+,\d+)", str(error.value))
+    shown = convert(source, pixel_range=close)
+    assert pixels(shown)["a/0.png"].std() > 60 and "nearly black" not in warnings(shown)
+    assert "nearly black" in warnings(convert(source, pixel_range=whole))
+
+
+def test_one_dark_frame_is_pointed_out_and_blank_ones_are_not(tmp_path):
+    images = [RAMP, RAMP * 0, RAMP * 0, RAMP * 256]
+    data = convert(put(tmp_path / "in", {f"a/{n}.png": deep_png(x) for n, x in enumerate(images)}))
+    assert "1 of 4 16-bit images come out nearly black" in warnings(data)
+
+
+def test_a_12_bit_jpeg_is_not_called_damaged():
+    jpeg = encoded(picture(0, 8, 8, 1), "JPEG").replace(b"\xff\xc0\x00\x0b\x08", b"\xff\xc1\x00\x0b\x0c")
+    with pytest.raises(InputError, match=r"^a 12-bit JPEG.*16-bit PNG"):
+        decode_pixels(jpeg)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
@@ -88,37 +117,3 @@ def test_a_run_and_its_export_read_12_bits_as_training_did(tmp_path):
         for name, content in (("deep", deep_png(dark.astype(np.uint16) * 16)), ("shallow", encoded(dark)))
     )
     assert deep == pytest.approx(shallow)
-
-
-SCAN = np.array([[0, 864, 1064, 1263, 3000]], np.uint16)
-CT = {"RescaleSlope": 1, "RescaleIntercept": -1024, "WindowCenter": 40, "WindowWidth": 400}
-
-
-@pytest.mark.parametrize(
-    ("tags", "wanted"),
-    [
-        (CT, [0, 0, 128, 255, 255]),
-        (CT | {"WindowCenter": [40, -600], "WindowWidth": [400, 1500]}, [0, 0, 128, 255, 255]),
-        (CT | {"PhotometricInterpretation": "MONOCHROME1"}, [255, 255, 127, 0, 0]),
-        (CT | {"VOILUTFunction": "SIGMOID"}, [0, 30, 128, 224, 255]),
-        ({}, [0, 73, 90, 107, 255]),
-    ],
-)
-def test_dicom_is_shown_through_its_window(tags, wanted):
-    assert decode_pixels(dicom(SCAN, **tags)).ravel().tolist() == wanted
-
-
-def test_dicom_needs_no_extension_and_gives_its_first_frame(tmp_path):
-    source = put(
-        tmp_path / "in", {"a/IM0001": dicom(np.stack([SCAN, SCAN * 0]), **CT), "DICOMDIR": dicom(SCAN)}
-    )
-    assert {name: image.ravel().tolist() for name, image in pixels(convert(source)).items()} == {
-        "a/IM0001": [0, 0, 128, 255, 255]
-    }
-
-
-def test_the_missing_extra_is_named_even_when_errors_are_skipped(tmp_path, monkeypatch):
-    source = put(put(tmp_path / "in", ["a/1.png"]), {"b/1.dcm": dicom(SCAN)})
-    monkeypatch.setitem(sys.modules, "pydicom", None)
-    with pytest.raises(InputError, match=r"b/1.dcm needs pydicom.*kerastrain\[dicom\]"):
-        convert(source, on_error="skip")

@@ -31,7 +31,7 @@ COMMANDS = {
         "Train, evaluate, export and report. Repeat it to resume.",
         "training.TrainConfig",
         main="effort model pretrained epochs max_minutes batch_size learning_rate image_size export_dir "
-        "val_fraction test_fraction group_pattern relabel on_error positive_class target_recall",
+        "val_fraction test_fraction group_pattern relabel on_error positive_class good_class target_recall",
     ),
     "convert": Command(
         "convert",

@@ -15,7 +15,7 @@ from absl import flags as absl_flags
 from kerastrain import storage
 from kerastrain.config.commands import COMMANDS, flags_of
 from kerastrain.config.logging import LoggingConfig
-from kerastrain.config.options import Flag, Options, require_path
+from kerastrain.config.options import Flag, Options
 from kerastrain.errors import InputError, suggest
 from kerastrain.text import read_text
 
@@ -24,8 +24,11 @@ RECIPES = Path(__file__).resolve().parent.parent / "recipes"
 _RIVALS = {
     "epochs": ("steps",),
     "steps": ("epochs",),
-    "target_recall": ("target_precision",),
-    "target_precision": ("target_recall",),
+    "target_recall": ("target_precision", "threshold"),
+    "target_precision": ("target_recall", "threshold"),
+    "threshold": ("target_recall", "target_precision"),
+    "positive_class": ("good_class",),
+    "good_class": ("positive_class",),
     "warmup_fraction": ("warmup_epochs", "warmup_steps"),
     "warmup_epochs": ("warmup_steps",),
     "warmup_steps": ("warmup_epochs",),
@@ -100,7 +103,7 @@ def as_text(value: Any) -> str:
         return ",".join(map(as_text, value))
     if isinstance(value, float):
         return str(value).removesuffix(".0")
-    return "" if value is None else str(value)
+    return "" if value is None else f"{value}"
 
 
 def as_flagfile(values: Mapping[str, Any]) -> str:
@@ -209,8 +212,8 @@ def _recipe(name: str, place: str) -> Path:
 
 def _locate(name: str, parents: Sequence[Path]) -> Path:
     """Finds a flagfile from the current folder, or else beside the flagfile that names it."""
-    path = Path(storage.local_place("flagfile", name)).expanduser()
+    path = storage.locate("flagfile", name)
     if parents and not path.exists() and (parents[-1].parent / path).exists():
         return parents[-1].parent / path
-    require_path("flagfile", path)
+    storage.require_path("flagfile", path)
     return path

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 
 from kerastrain import storage
 from kerastrain.errors import InputError, suggest
+from kerastrain.storage import Location, require_path
 
 REQUIRED: Any = dataclasses.MISSING
 _type_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
@@ -76,11 +77,19 @@ class Flag:
             )
         return items
 
+    @property
+    def _takes_address(self) -> bool:
+        return self.rules.exists or self.rules.in_store
+
     def _read_one(self, kind: type, value: Any) -> Any:
-        if (kind is Path or self.name in _PATHS_OR_NAMES) and isinstance(value, str | os.PathLike):
-            value = self._local_place(os.fspath(value))
         try:
+            if kind is Path and value != "":
+                return storage.locate(self.name, os.fspath(value), on_disk=not self._takes_address)
+            if self.name in _PATHS_OR_NAMES and isinstance(value, str | os.PathLike):
+                value = storage.local_place(self.name, os.fspath(value))
             result = _convert(kind, value)
+        except InputError:
+            raise
         except (KeyError, TypeError, ValueError, RuntimeError):
             raise InputError(f"--{self.name} must be {_KINDS[kind]}, not {value!r}.") from None
         rules = self.rules
@@ -100,18 +109,10 @@ class Flag:
                 raise InputError(f"--{self.name} must be {words} {limit}, not {value}.")
         return result
 
-    def _local_place(self, text: str) -> str:
-        place = storage.local_place(self.name, text)
-        if place != text and not (self.rules.exists or self.rules.in_store or self.name in _PATHS_OR_NAMES):
-            raise InputError(f"--{self.name} cannot be in an object store. Give a local path.")
-        return place
-
 
 def _convert(kind: type, value: Any) -> Any:
     if kind is bool:
         return _BOOLEANS[str(value).lower()]
-    if kind is Path and value != "":
-        return Path(value).expanduser()
     if kind is str:
         return str(value).lower() if isinstance(value, numbers.Real) else os.fspath(value)
     if kind is int and isinstance(value, str | numbers.Integral) and not isinstance(value, bool):
@@ -144,7 +145,7 @@ class Options:
                 value.require_paths()
             elif member.rules.exists and value is not None:
                 for path in value if isinstance(value, tuple) else [value]:
-                    require_path(name, Path(path))
+                    require_path(name, Location.of(path))
 
     @classmethod
     def flags(cls) -> Iterator[Flag]:
@@ -186,27 +187,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [plain(item) for item in value]
     return str(value) if isinstance(value, Path) else value
-
-
-def require_path(flag: str, path: Path, *, fetch: bool = True) -> None:
-    """Refuses a missing path. What is in a store is downloaded, unless the caller will `fetch` it later."""
-    if storage.is_remote(path):
-        if not (storage.fetch(path) if fetch else storage.exists(path)):
-            unfinished = fetch and storage.exists(path)
-            raise InputError(
-                f"--{flag}: nothing whole has been uploaded to {path}. Repeat the command that writes it."
-                if unfinished
-                else f"--{flag}: {path} does not exist. Check the address."
-            )
-        return
-    try:
-        if path.exists():
-            return
-        siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-    except OSError as error:
-        raise InputError(f"--{flag}: cannot open {path}: {error.strerror}. Check the path.") from error
-    hint = suggest(path.name, siblings, f"{path.parent}{os.sep}") or " Check the path."
-    raise InputError(f"--{flag}: {path} does not exist.{hint}")
 
 
 def _members(cls: type[Options]) -> dict[str, Flag | type[Options]]:

@@ -1,12 +1,13 @@
-"""Durable writes and locks, and the only code that sees a URL.
+"""Durable writes and locks, and the only code that knows of object stores.
 
-The rest of the package works on local paths. A place in an object store is known to it by the path of its
-copy in the cache (see `mirror`): `fetch` brings that copy up to date, and what is written there with these
-functions is uploaded. Every function here takes an ordinary path too.
+The rest of the package works on paths. A `Location` is a path that may be the copy of a place in a store.
+A command pulls on entry: `require_path` and `fetch` bring the copy up to date. It pushes on commit: what is
+written with `publishing`, or under `locked`, is uploaded. Every function here takes an ordinary path too.
 """
 
 import contextlib
 import json
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,28 +17,34 @@ from kerastrain.storage import disk, mirror, store
 from kerastrain.storage.disk import (
     DISK_FULL,
     PARTIAL_PREFIX,
-    cache_folder,
     explain_write_errors,
     remove_partials,
     sync,
 )
-from kerastrain.storage.store import is_remote, local_place, with_urls
+from kerastrain.storage.holds import hold, holding
+from kerastrain.storage.location import SCHEMES, Location, cache_folder, copies_folder, is_remote, url_parts
 
 __all__ = [
     "DISK_FULL",
     "PARTIAL_PREFIX",
+    "Location",
     "cache_folder",
     "exists",
     "explain_write_errors",
     "fetch",
+    "fetch_around",
+    "hold",
+    "holding",
     "is_remote",
     "local_place",
+    "locate",
     "locked",
     "names",
     "publishing",
     "read_versioned",
     "remove",
     "remove_partials",
+    "require_path",
     "require_writable",
     "sync",
     "with_urls",
@@ -49,9 +56,51 @@ __all__ = [
 Parsed = TypeVar("Parsed")
 
 
+def locate(flag: str, text: str, *, on_disk: bool = False) -> Location:
+    """Reads the value of a flag that names a place. With `on_disk`, an address in a store is refused."""
+    try:
+        location = Location.of(text)
+    except InputError as error:
+        raise InputError(f"--{flag}: {error}") from None
+    if on_disk and is_remote(location) and not is_remote(Path(text)):
+        raise InputError(f"--{flag} cannot be in an object store. Give a local path.")
+    return location
+
+
+def require_path(flag: str, path: Path, *, fetch: bool = True) -> None:
+    """Refuses a missing input. What is in a store is downloaded, unless the caller will `fetch` it later."""
+    if not is_remote(path):
+        disk.require_path(flag, path)
+    elif not (fetch and _pull(path)):
+        if not exists(path):
+            raise InputError(f"--{flag}: {Location(path)} does not exist. Check the address.")
+        if fetch:
+            raise InputError(
+                f"--{flag}: nothing whole has been uploaded to {Location(path)}. "
+                "Repeat the command that writes it."
+            )
+
+
 def fetch(path: Path) -> bool:
     """Returns whether anything whole is at `path`, after bringing a store's copy up to date."""
-    return mirror.fetch(path) if is_remote(path) else path.exists()
+    return _pull(path) if is_remote(path) else path.exists()
+
+
+def fetch_around(file: Path, *places: str) -> None:
+    """Fetches the `places` that may belong to `file`, given from its folder, such as "." or "../images"."""
+    for place in places:
+        path = Location(os.path.normpath(file.parent / place))
+        if is_remote(file) and url_parts(path)[:2] == url_parts(file)[:2]:
+            try:
+                _pull(path)
+            except store.Denied:  # The rights may end at the file's own folder.
+                if path == file.parent:
+                    raise
+
+
+def _pull(path: Path) -> bool:
+    hold(copies_folder())
+    return mirror.fetch(Location(path))
 
 
 def exists(path: Path) -> bool:
@@ -90,9 +139,11 @@ def locked(
     changes in a store's folder is uploaded by the end. Files that an earlier command on this machine could
     not upload are dropped, unless `keep_unsent` says that the caller goes on from them.
     """
+    if is_remote(path):
+        hold(copies_folder())
     with disk.locked(path, when_busy), contextlib.ExitStack() as stack:
         if is_remote(path):
-            stack.enter_context(mirror.writing(path.parent, when_busy, keep_unsent))
+            stack.enter_context(mirror.writing(Location(path.parent), when_busy, keep_unsent))
         yield
 
 
@@ -126,7 +177,9 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+    """Writes JSON, in which each path stands as its address."""
+    text = json.dumps(value, indent=2, ensure_ascii=False, default=lambda place: Location(place).address)
+    write_text(path, text + "\n")
 
 
 def read_versioned(path: Path, known: int, parse: Callable[[dict[str, Any]], Parsed], fix: str) -> Parsed:
@@ -142,4 +195,22 @@ def read_versioned(path: Path, known: int, parse: Callable[[dict[str, Any]], Par
 
 
 def _with_paths(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {name: store.with_path(text) for name, text in fields.items() if isinstance(text, str)}
+    return fields | {name: _with_path(text) for name, text in fields.items() if isinstance(text, str)}
+
+
+def _with_path(text: str) -> str:
+    with contextlib.suppress(InputError):
+        if text.startswith(("s3://", "gs://")):
+            return str(Location.of(text))
+    return text
+
+
+def local_place(flag: str, text: str) -> str:
+    location = locate(flag, text)
+    return str(location) if is_remote(location) else text
+
+
+def with_urls(text: str) -> str:
+    for scheme in SCHEMES:
+        text = text.replace(str(copies_folder() / scheme) + os.sep, f"{scheme}://")
+    return text

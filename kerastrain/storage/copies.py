@@ -9,7 +9,8 @@ import hashlib
 import json
 from pathlib import Path
 
-from kerastrain.storage import claims, disk, store
+from kerastrain.storage import claims, disk
+from kerastrain.storage.location import Location, copies_folder, is_remote
 
 JOURNAL = ".uploading"
 
@@ -56,16 +57,16 @@ def drop(file: Path) -> None:
     file.unlink(missing_ok=True)
     _note("receipts", file).unlink(missing_ok=True)
     with contextlib.suppress(OSError):
-        for folder in filter(store.is_remote, file.parents):
+        for folder in filter(is_remote, file.parents):
             folder.rmdir()
 
 
 def tokens() -> dict[Path, str]:
-    found = {}
-    for file in (store.root() / "tokens").glob("*/[!.]*"):
+    found: dict[Path, str] = {}
+    for file in (copies_folder() / "tokens").glob("*/[!.]*"):
         with contextlib.suppress(FileNotFoundError):
             folder, token = json.loads(file.read_text())
-            found[Path(folder)] = token
+            found[Location(folder)] = token
     return found
 
 
@@ -93,4 +94,4 @@ def _receipt(file: Path) -> tuple[str, str]:
 
 def _note(kind: str, path: Path) -> Path:
     digest = hashlib.sha256(bytes(path)).hexdigest()
-    return store.root() / kind / digest[:2] / digest[:32]
+    return copies_folder() / kind / digest[:2] / digest[:32]

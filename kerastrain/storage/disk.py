@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
-import platformdirs
 
-from kerastrain.errors import InputError, KerastrainError
+from kerastrain.errors import InputError, KerastrainError, suggest
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +23,6 @@ LEASE_SECONDS = 40.0
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 # The folders whose lease another process took while this one believed that it held it.
 _lost: set[Path] = set()
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("KERASTRAIN_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("kerastrain")
 
 
 @contextlib.contextmanager
@@ -45,6 +39,18 @@ def explain_write_errors(path: Path) -> Iterator[None]:
         if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST):
             raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
         raise
+
+
+def require_path(flag: str, path: Path) -> None:
+    """Refuses a missing path, and suggests the neighbour with the nearest name."""
+    try:
+        if path.exists():
+            return
+        siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    except OSError as error:
+        raise InputError(f"--{flag}: cannot open {path}: {error.strerror}. Check the path.") from error
+    hint = suggest(path.name, siblings, f"{path.parent}{os.sep}") or " Check the path."
+    raise InputError(f"--{flag}: {path} does not exist.{hint}")
 
 
 def require_writable(flag: str, folder: Path) -> None:
@@ -68,7 +74,7 @@ def locked(path: Path, when_busy: Callable[[], None] = lambda: None) -> Iterator
     Where the file system has no locks, it holds a lease instead: a file that its holder keeps touching.
     """
     # The library's own fallback is a marker that a holder killed on another host would leave for ever.
-    lock: filelock.BaseFileLock = filelock.FileLock(path, fallback_to_soft=False)
+    lock: filelock.BaseFileLock = filelock.FileLock(path, fallback_to_soft=False, thread_local=False)
     with explain_write_errors(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -77,7 +83,9 @@ def locked(path: Path, when_busy: Callable[[], None] = lambda: None) -> Iterator
             if error.errno not in (*_UNSUPPORTED, errno.ENOLCK):
                 raise
             lock = filelock.SoftFileLease(
-                f"{path}.lease", lease_duration=LEASE_SECONDS, on_compromise=lambda _: _lost.add(path.parent)
+                path.with_name(f"{path.name}.lease"),
+                lease_duration=LEASE_SECONDS,
+                on_compromise=lambda _: _lost.add(path.parent),
             )
             if not (got := _acquire(lock, 0)):
                 log_waiting(path.parent)

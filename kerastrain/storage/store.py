@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import logging
-import os
 import re
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.storage import disk
+from kerastrain.storage.location import Location, copies_folder, url_parts
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,6 @@ class _Scheme(NamedTuple):
 
 
 _SCHEMES = {"s3": _Scheme("s3fs", "s3"), "gs": _Scheme("gcsfs", "gcs")}
-# One slash is enough, because pathlib drops the second. One letter would be a Windows drive.
-_URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+):(?P<slashes>/+)(?P<rest>.*)", re.DOTALL)
 # Faults that waiting does not cure, as the clients name them.
 _REFUSAL = re.compile("Credentials|ParamValidation|ProfileNotFound|Forbidden|Anonymous caller")
 
@@ -35,53 +33,13 @@ class StoreError(KerastrainError):
     """A store kept failing."""
 
 
+class Denied(InputError):
+    """A store refused a request, and would again."""
+
+
 class StoredObject(NamedTuple):
     size: int
     tag: str  # changes whenever the content does
-
-
-def root() -> Path:
-    """Returns the folder that holds the copies, as SCHEME/BUCKET/KEY."""
-    return (disk.cache_folder() / "remote").resolve()
-
-
-def local_place(flag: str, text: str) -> str:
-    """Returns the path of the copy for a URL that we can use, and any other text as it is."""
-    match = _URL.fullmatch(text)
-    if not match:
-        return text
-    scheme = _SCHEMES.get(match["scheme"].lower())
-    if not scheme and match["slashes"] == "/" and os.path.lexists(text):
-        return text  # a folder whose name ends in a colon
-    if not scheme:
-        raise InputError(
-            f"--{flag}: {match['scheme']}:// is not supported. Give a local path, s3://BUCKET/PATH or "
-            "gs://BUCKET/PATH."
-        )
-    if (path := with_path(text)) == text:
-        raise InputError(f"--{flag}: {text} needs the name of a bucket, and may not hold '..'.")
-    return path
-
-
-def with_path(text: str) -> str:
-    match = _URL.fullmatch(text)
-    if match and match["scheme"].lower() in _SCHEMES and match["rest"] and ".." not in Path(text).parts:
-        return str(root() / match["scheme"].lower() / match["rest"])
-    return text
-
-
-def with_urls(text: str) -> str:
-    """Replaces the paths of copies in `text` by their URLs."""
-    copies = root()
-    for scheme in _SCHEMES:
-        text = text.replace(f"{copies / scheme}{os.sep}", f"{scheme}://")
-    return text
-
-
-def is_remote(path: Path) -> bool:
-    """Whether `path` is the copy of a place in a store."""
-    copies = root()
-    return any(copies / scheme in path.parents for scheme in _SCHEMES)
 
 
 def kind(path: Path) -> str | None:
@@ -98,7 +56,7 @@ def listing(path: Path) -> dict[Path, StoredObject]:
         found = _request(path, "list", lambda system, url: system.find(url, detail=True))
     except FileNotFoundError:
         return {}
-    scheme = root() / path.relative_to(root()).parts[0]
+    scheme = copies_folder() / url_parts(path)[0]
     # Other tools mark a folder with an empty object, and a key may hold what no file's name can.
     entries = {
         scheme / key: _entry(details)
@@ -145,8 +103,8 @@ def _entry(details: dict[str, Any]) -> StoredObject:
 
 def _request(path: Path, verb: str, attempt: Callable[[Any, str], Answer]) -> Answer:
     """Repeats an attempt, with growing pauses, until it succeeds or the fault is seen to last."""
-    name, *key = path.relative_to(root()).parts
-    url, scheme = f"{name}://{'/'.join(key)}", _SCHEMES[name]
+    name = url_parts(path)[0]
+    url, scheme = Location(path).address, _SCHEMES[name]
     if importlib.util.find_spec(scheme.module) is None:
         raise InputError(
             f"{url} needs {scheme.module}. Install it with: pip install 'kerastrain[{scheme.extra}]'"
@@ -168,7 +126,7 @@ def _request(path: Path, verb: str, attempt: Callable[[Any, str], Answer]) -> An
                 raise
             cause = str(error).rstrip(".") or type(error).__name__
             if isinstance(error, PermissionError) or _REFUSAL.search(repr(error)):
-                raise InputError(
+                raise Denied(
                     f"Cannot {verb} {url}: {cause}. Check the address, the credentials and their rights."
                 ) from error
             if time.monotonic() + pause > deadline:

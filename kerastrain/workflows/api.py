@@ -9,13 +9,14 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kerastrain import storage
 from kerastrain.config.flagfile import with_files
-from kerastrain.config.options import Options, require_path
+from kerastrain.config.options import Options
 from kerastrain.runtime import load_tensorflow
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ PathLike = str | os.PathLike[str]
 Config = TypeVar("Config", bound=Options)
 
 
+@storage.holding()
 def convert(input: PathLike | None = None, output: PathLike | None = None, **options: Any) -> DataSet:
     """Converts any supported source to a folder of shards."""
     from kerastrain.config.data import ConvertConfig
@@ -47,6 +49,7 @@ def convert(input: PathLike | None = None, output: PathLike | None = None, **opt
     return run(_checked(ConvertConfig, options, input=input, output=output))
 
 
+@storage.holding()
 def inspect(data: PathLike | None = None, **options: Any) -> Inspection:
     """Counts, checks and pictures a data set."""
     from kerastrain.config.inspect import InspectConfig
@@ -58,6 +61,7 @@ def inspect(data: PathLike | None = None, **options: Any) -> Inspection:
     return run(config)
 
 
+@storage.holding()
 def audit(data: PathLike | DataSet | None = None, output: PathLike | None = None, **options: Any) -> Audit:
     """Looks for wrong labels, copies and outliers, and writes audit.csv and audit.html."""
     from kerastrain.config.audit import AuditConfig
@@ -70,6 +74,7 @@ def audit(data: PathLike | DataSet | None = None, output: PathLike | None = None
     return run(config, given)
 
 
+@storage.holding()
 def train(
     data: Any = None,
     run_dir: PathLike | None = None,
@@ -131,16 +136,20 @@ def dataset(
     load_tensorflow()
     from kerastrain.workflows.dataset import run
 
-    return run(config, given)
+    with storage.holding() as holds:
+        batches = run(config, given)
+        weakref.finalize(batches, holds.pop_all().close)  # It reads the cache for as long as it lives.
+    return batches
 
 
+@storage.holding()
 def load(path: PathLike, *, checkpoint: str = "auto", model: Any = None) -> Predictor:
     """Opens a run or an export, to predict and embed. `model` is only for a run that could not store it."""
     from kerastrain.config.evaluation import PredictorConfig
     from kerastrain.runs.folder import RunFolder
 
-    place = Path(storage.local_place("run_dir", os.fspath(path))).expanduser()
-    require_path("run_dir", place, fetch=False)
+    place = storage.locate("run_dir", os.fspath(path))
+    storage.require_path("run_dir", place, fetch=False)
     flag = "run_dir" if storage.exists(RunFolder(place).record) else "export_dir"
     config = _checked(PredictorConfig, {flag: place, "checkpoint": checkpoint})
     load_tensorflow()
@@ -149,6 +158,7 @@ def load(path: PathLike, *, checkpoint: str = "auto", model: Any = None) -> Pred
     return open_predictor(config, model)
 
 
+@storage.holding()
 def evaluate(
     run_dir: PathLike | None = None, *, data: Any = None, model: Any = None, **options: Any
 ) -> Scores:
@@ -167,6 +177,7 @@ def evaluate(
         return run(config, model)
 
 
+@storage.holding()
 def compare(runs: Sequence[PathLike] | None = None, **options: Any) -> Comparison:
     """Sets runs side by side and tests their differences in score."""
     from kerastrain.config.evaluation import CompareConfig
@@ -175,6 +186,7 @@ def compare(runs: Sequence[PathLike] | None = None, **options: Any) -> Compariso
     return run(_checked(CompareConfig, options, runs=runs))
 
 
+@storage.holding()
 def predict(
     input: PathLike | Sequence[PathLike] | None = None, *, model: Any = None, **options: Any
 ) -> Predictions:
@@ -188,6 +200,7 @@ def predict(
     return run(config, model)
 
 
+@storage.holding()
 def embed(
     input: PathLike | Sequence[PathLike] | None = None, *, model: Any = None, **options: Any
 ) -> Embeddings:
@@ -209,6 +222,7 @@ def cache(**options: Any) -> Cache:
     return run(_checked(CacheConfig, options))
 
 
+@storage.holding()
 def export(run_dir: PathLike | None = None, *, model: Any = None, **options: Any) -> Export:
     """Publishes a checkpoint as a new, checked version in each `export_format`."""
     from kerastrain.config.serving import ExportConfig

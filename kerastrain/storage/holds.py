@@ -1,0 +1,74 @@
+"""Marks the entries of the cache that a running command uses, so that `kerastrain cache` spares them.
+
+A hold is a lock of its own in the cache's `.in_use/`, so commands can share an entry, and a kill frees it.
+"""
+
+import contextlib
+import contextvars
+import glob
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kerastrain.errors import KerastrainError
+from kerastrain.storage import disk
+from kerastrain.storage.location import cache_folder
+
+
+@dataclass
+class _Command:
+    releases: contextlib.ExitStack
+    entries: set[Path] = field(default_factory=set)
+
+
+_command: contextvars.ContextVar[_Command | None] = contextvars.ContextVar("command", default=None)
+
+
+@contextlib.contextmanager
+def holding() -> Iterator[contextlib.ExitStack]:
+    """Spans one command. Its holds end with the stack that this yields, so `pop_all` makes them last."""
+    with contextlib.ExitStack() as releases:
+        token = _command.set(_Command(releases))
+        try:
+            yield releases
+        finally:
+            _command.reset(token)
+
+
+def hold(entry: Path) -> None:
+    """Notes that a file or folder of the cache is in use, until the command ends. It need not exist yet."""
+    command = _command.get()
+    if command and entry not in command.entries:
+        command.entries.add(entry)
+        lock = _folder() / f"{entry.name}.{uuid.uuid4().hex}.lock"
+        with contextlib.suppress(KerastrainError), disk.locked(_folder() / ".lock"):  # It may be read-only.
+            command.releases.callback(disk.remove, lock)
+            command.releases.enter_context(disk.locked(lock))
+    with contextlib.suppress(OSError):
+        os.utime(entry)
+
+
+@contextlib.contextmanager
+def if_unheld(entry: Path) -> Iterator[bool]:
+    """Yields whether no command holds `entry`. None can begin to meanwhile, so it may then be deleted."""
+    with disk.locked(_folder() / ".lock"):
+        yield all(map(_has_lapsed, _folder().glob(f"{glob.escape(entry.name)}.*.lock")))
+
+
+def _has_lapsed(lock: Path) -> bool:
+    def refuse() -> None:
+        raise TimeoutError
+
+    try:
+        with disk.locked(lock, refuse):
+            pass
+    except TimeoutError:
+        return False
+    disk.remove(lock)
+    return True
+
+
+def _folder() -> Path:
+    return cache_folder() / ".in_use"

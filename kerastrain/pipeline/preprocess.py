@@ -31,8 +31,8 @@ def fit_to_input(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
 def size_within(height: tf.Tensor, width: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     """Returns the largest int32 `[height, width]` of this image's proportions that fits in the input."""
     sides = tf.cast(tf.stack([height, width]), tf.float64)
-    scale = tf.reduce_min(tf.constant(settings.size, tf.float64) / sides)
-    return tf.maximum(tf.cast(tf.round(sides * scale), tf.int32), 1)
+    scaled = sides[:, None] * settings.size / sides  # Multiplying first keeps a tie, such as 150.5, exact.
+    return tf.maximum(tf.cast(tf.round(tf.reduce_min(scaled, 1)), tf.int32), 1)
 
 
 def pad_to_input(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:

@@ -12,7 +12,7 @@ from kerastrain.errors import InputError
 from kerastrain.pipeline import tuning
 from kerastrain.pipeline.order import Order, Span
 from kerastrain.records.dataset import DataSet
-from kerastrain.records.example import KEYS, TARGETS_KEY, Record
+from kerastrain.records.example import KEYS, Record
 from kerastrain.runtime import cores
 
 _LOAD_BATCH = 1024
@@ -40,8 +40,8 @@ def parse(records: tf.Tensor, data: DataSet) -> Fields:
         name: (KEYS[name], (), tf.string if Record.__annotations__[name] in texts else tf.int64)
         for name in Fields._fields
     }
-    if shape := data.manifest.task.target_shape:
-        features["label"] = (TARGETS_KEY, shape, tf.float32)
+    targets = data.manifest.task.targets
+    features["label"] = (targets.record_key, targets.shape, tf.as_dtype(targets.dtype))
     parsed = tf.io.parse_example(
         records, {key: tf.io.FixedLenFeature(*spec) for key, *spec in features.values()}
     )

@@ -25,7 +25,7 @@ def mirror_changes_labels(data: DataSet, task: Task) -> bool:
     thumbnails = np.stack(pictures)
     thumbnails -= thumbnails.mean((1, 2), keepdims=True)
     thumbnails /= np.maximum(np.linalg.norm(thumbnails, axis=(1, 2), keepdims=True), 1)
-    strata, related = task.strata(np.array(targets)), np.equal.outer(groups, groups)
+    strata, related = task.targets.strata(np.array(targets)), np.equal.outer(groups, groups)
 
     def finds_own_class(asked: np.ndarray) -> np.ndarray:
         likeness = np.tensordot(asked, thumbnails, ((1, 2), (1, 2)))

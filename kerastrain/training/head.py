@@ -1,7 +1,7 @@
 """Fits a linear head to fixed features until it converges, and picks its penalty by cross-validation.
 
 scikit-learn's linear models copy the features for every fold and hold all the logits at once. This works
-through the rows in chunks, and serves every task through `Task.head_loss`.
+through the rows in chunks, and serves every task through `Objective.head_loss`.
 
 The penalty is first the same in every direction. With few examples a second one is tried, which is stronger
 where the features vary within a class (within-class covariance normalisation).
@@ -98,7 +98,7 @@ def _whitened_if_better(plain: "_Problem", head: Head, pool: Executor) -> Head:
     The penalty keeps its strength, to which the whitened fit is not sensitive.
     """
     features, targets, task, folds = plain.features, plain.targets, plain.task, head.folds
-    strata = task.strata(targets)
+    strata = task.targets.strata(targets)
 
     def fitted(rows: np.ndarray) -> tuple[np.ndarray, float]:
         basis = _whitening(features[rows], strata[rows])  # It reads the targets, so each fold has its own.
@@ -108,7 +108,8 @@ def _whitened_if_better(plain: "_Problem", head: Head, pool: Executor) -> Head:
         return np.vstack([basis @ weights[:-1], weights[-1]]), penalty
 
     def losses(one: Head) -> np.ndarray:
-        return np.concatenate([task.head_loss(x, targets[rows])[0] for rows, x in one.out_of_fold(features)])
+        folded = one.out_of_fold(features)
+        return np.concatenate([task.objective.head_loss(logits, targets[rows])[0] for rows, logits in folded])
 
     others = (np.flatnonzero(folds != fold) for fold in range(len(head.fold_weights)))
     fold_weights = tuple(weights for weights, _ in pool.map(fitted, others))
@@ -146,7 +147,7 @@ class _Problem:
         for chunk in _chunks(rows, max(weights.shape)):
             features = self.features[chunk]
             logits = (features @ weights[:-1] + weights[-1]).astype(np.float64)  # or small losses round to 0
-            losses, slopes = self.task.head_loss(logits, self.targets[chunk])
+            losses, slopes = self.task.objective.head_loss(logits, self.targets[chunk])
             total += float(losses.sum(dtype=np.float64))
             gradient[:-1] += features.T @ slopes.astype(np.float32)
             gradient[-1] += slopes.sum(0)

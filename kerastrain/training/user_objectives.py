@@ -13,25 +13,24 @@ from kerastrain.tasks import Task
 def for_logits(objective: Any, task: Task) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
     """Makes a loss or metric a function of our targets and logits.
 
-    The user's own function gets the targets and `Task.unscaled` logits. One of Keras's gets what it expects.
+    The user's own function gets the targets and unscaled logits. One of Keras's gets what it expects.
     """
     name, function = _name_of(objective), _as_function(objective)
+    unscaled = task.targets.unscaled
     if not getattr(objective, "__module__", "").startswith("keras."):
-        return function if task.scaling is None else lambda y, logits: function(y, task.unscaled(logits))
+        return lambda targets, logits: function(targets, unscaled(logits))
     wants_logits = hasattr(objective, "get_config") and objective.get_config().get("from_logits")
 
     def measure(targets: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        if "sparse" in name and task.target_shape:
-            raise InputError(f"{name} is for one class an image, and the task is {task.name}. Give another.")
-        if "sparse" in name and targets.shape.rank > 1:
-            raise InputError(f"{name} cannot take mixed labels. Drop mixup and cutmix, or its `sparse` form.")
-        if "sparse" not in name and targets.shape.rank == 1:
-            targets = tf.one_hot(targets, len(task.classes))
-        answers = task.outputs(logits)[task.served[0]]
-        if task.target_shape:
-            # Keras cannot mask one output. An unknown target is set to the answer, which gives no gradient.
-            targets = tf.where(tf.math.is_nan(targets), tf.stop_gradient(answers), targets)
-        return function(targets, task.unscaled(logits) if wants_logits else answers)
+        answers = task.decision.outputs(logits)[task.decision.served[0]]
+        if "sparse" not in name:
+            targets = task.objective.dense(targets, answers)
+        elif targets.shape.rank > 1:
+            raise InputError(
+                f"{name} is for one class an image, so it cannot take tags, numbers, or labels mixed by "
+                "mixup or cutmix. Give one that is not `sparse`."
+            )
+        return function(targets, unscaled(logits) if wants_logits else answers)
 
     return measure
 
@@ -41,8 +40,8 @@ def metrics_for_logits(metrics: Any, task: Task) -> dict[str, Any]:
     if not isinstance(metrics, Mapping):
         listed = metrics if isinstance(metrics, list | tuple) else [metrics]
         metrics = {_label_of(metric): metric for metric in listed}
-    added = {name: for_logits(_known(one), task) for name, one in metrics.items() if name not in task.metrics}
-    return task.measures() | added
+    own = task.objective.measures()
+    return own | {name: for_logits(_known(one), task) for name, one in metrics.items() if name not in own}
 
 
 def _known(metric: Any) -> Any:

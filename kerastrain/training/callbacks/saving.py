@@ -36,8 +36,8 @@ class Best(Callback):
     ) -> None:
         super().__init__()
         self.checkpoints, self.network, self.patience = checkpoints, network, patience
-        self.forgiving, self.metric = metric == "auto" and not patience, task.best_metric(metric)
-        self.sign = task.best_metrics[self.metric]
+        self.forgiving, self.metric = metric == "auto" and not patience, task.objective.best_metric(metric)
+        self.sign = task.objective.best_metrics[self.metric]
         # The peak: the signed metric, then minus the loss to break ties.
         self.score: list[float] | None = None
         self.margin: float | None = None

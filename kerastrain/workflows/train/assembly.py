@@ -100,7 +100,7 @@ def _build_step(network: Network, plan: Plan) -> TrainStep:
     if step.clip_norm or step.clip_value:
         optimizer.global_clipnorm, optimizer.clipvalue = step.clip_norm, step.clip_value
     if objects.loss is None:
-        loss = task.loss(config.loss, plan.data.manifest.splits["train"].class_counts)
+        loss = task.objective.loss(config.loss, plan.data.manifest.splits["train"].class_counts)
     else:
         loss = for_logits(objects.loss, task)
     # A watched twin may list the variables in another order, and checkpoints go by position.
@@ -111,7 +111,7 @@ def _build_step(network: Network, plan: Plan) -> TrainStep:
         loss,
         optimizer,
         metrics=metrics_for_logits(objects.metrics or (), task),
-        tally=task.tally(task.best_metric(config.checkpoints.best_metric)),
+        tally=task.objective.tally(task.objective.best_metric(config.checkpoints.best_metric)),
         schedule=schedule,
         averagers=build_averagers(config.averaging, trained, plan.total_steps, plan.steps_per_epoch),
         loss_scale=(step.fixed_loss_scale or "dynamic") if step.policy == "mixed_float16" else None,

@@ -113,11 +113,7 @@ def make_plan(
     folder, objects = request.folder, request.objects
     values, examples = resuming.inherited(folder, request.given), data.require_split("train").num_examples
     data.manifest.task.require_flags(request.given)
-    if len(data.manifest.classes) < 2 and not data.manifest.task.target_shape:
-        raise InputError(
-            f"--data has only one class, {data.manifest.classes[0]!r}, so there is nothing to tell apart. "
-            "Name the folder that holds one folder for each class."
-        )
+    data.manifest.task.objective.require_learnable()
     replaced = {flag: name for name in objects.present() for flag in _REPLACED.get(name, ())}
     for flag in replaced.keys() & request.given.keys():
         raise InputError(
@@ -144,7 +140,7 @@ def announce(plan: Plan, cluster: Cluster) -> None:
     counts = ", ".join(f"{split.num_examples:,} {name}" for name, split in manifest.splits.items())
     if plan.rows is not None:
         return
-    log.info("Data: %s; images: %s.", plan.task.counted, counts)
+    log.info("Data: %s; images: %s.", plan.task.targets.counted, counts)
     picked = [f"--{name}={as_text(values[name])}" for name in _ANNOUNCED if plan.reasons.get(name)]
     if picked and not plan.folder.has_begun():
         log.info("Picked (the report says why): %s", shlex.join(picked))
@@ -170,9 +166,8 @@ def record_request(request: resuming.Request, plan: Plan) -> None:
 
 
 def record(plan: Plan, cluster: Cluster, step: int) -> None:
-    settings = {
-        name: value for name, value in plan.config.values().items() if name not in plan.task.unused_flags
-    }
+    unused = plan.task.objective.unused_flags
+    settings = {name: value for name, value in plan.config.values().items() if name not in unused}
     data = plan.data
     libraries = {name: importlib.metadata.version(name) for name in ("keras", "numpy")}
     versions = {"kerastrain": VERSION, "python": platform.python_version(), "tensorflow": tf.__version__}
@@ -240,8 +235,8 @@ def _check(plan: Plan, cluster: Cluster) -> None:
             f"--batch_size={length.batch_size} does not divide among {replicas} devices. "
             f"Use --batch_size={max(1, length.batch_size // replicas) * replicas}."
         )
-    plan.task.require_decisions(config.decisions)
-    metric = plan.task.best_metric(config.checkpoints.best_metric)
+    plan.task.decision.require(config.decisions)
+    metric = plan.task.objective.best_metric(config.checkpoints.best_metric)
     picks = plan.total_steps and "validation" in plan.data.manifest.splits
     if config.checkpoints.best_metric != "auto" and not picks and not plan.folder.holds_run():
         log.warning("--best_metric=%s has no effect: this run validates no checkpoints.", metric)

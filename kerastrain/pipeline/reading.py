@@ -41,7 +41,8 @@ def parse(records: tf.Tensor, data: DataSet) -> Fields:
         for name in Fields._fields
     }
     targets = data.manifest.task.targets
-    features["label"] = (targets.record_key, targets.shape, tf.as_dtype(targets.dtype))
+    stored = tf.int64 if tf.as_dtype(targets.dtype).is_integer else tf.float32  # An Example has no int32.
+    features["label"] = (targets.record_key, targets.shape, stored)
     parsed = tf.io.parse_example(
         records, {key: tf.io.FixedLenFeature(*spec) for key, *spec in features.values()}
     )

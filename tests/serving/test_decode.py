@@ -69,7 +69,8 @@ def bmp(bits, *, masks=(), header=40, top_down=False, trailing=b"", compression=
     ("file_format", "mode", "options"),
     [
         *[("JPEG", mode, {}) for mode in ("RGB", "L")],
-        ("JPEG", "RGB", {"progressive": True}),
+        *[("JPEG", "RGB", {name: True}) for name in ("progressive", "keep_rgb", "restart_marker_rows")],
+        *[("JPEG", "RGB", {"subsampling": kind}) for kind in ("4:4:4", "4:2:2")],
         *[("PNG", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")],
         ("PNG", "P", {"transparency": bytes(range(256))}),
         *[("BMP", mode, {}) for mode in ("1", "L", "P", "RGB", "RGBA")],
@@ -104,6 +105,7 @@ def test_cmyk_with_and_without_adobes_segment():
         bmp(24, top_down=True),
         bmp(24, trailing=b"\0\0"),
         bmp(8, header=124),
+        bmp(8)[:46] + struct.pack("<I", 100) + bmp(8)[50:],  # with fewer colours than its pixels use
         bmp(16, masks=(0xF800, 0x07E0, 0x001F)),
         bmp(32, masks=(0xFF0000, 0xFF00, 0xFF)),
         bmp(32, masks=(0xFF0000, 0xFF00, 0xFF, 0xFF000000), header=124),
@@ -142,6 +144,11 @@ def test_an_embedded_picture_does_not_turn_the_main_one():
     inner = encode(noise(), "JPEG", exif=exif(6))
     for content in (encode(noise(), "JPEG", comment=inner), encode(noise(), "JPEG") + inner):
         assert served(content).shape == (HEIGHT, WIDTH, 3)
+
+
+def test_exif_that_a_webp_does_not_declare_turns_nothing():
+    content = encode(noise(), "WEBP", exif=exif(6))
+    assert difference(content[:20] + b"\0" + content[21:]) == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*(EXIF|Truncated)")
@@ -189,6 +196,7 @@ def test_sides_whose_product_overflows_are_refused():
         (b"\xff\x0a" + bytes(40), "JPEG XL files cannot be served"),
         (bmp(8, compression=1), "Run-length"),
         (bmp(24)[:-1], "cut short"),
+        (bmp(8)[:10] + struct.pack("<I", 54) + bmp(8)[14:], "header is damaged"),
         (b"GIF89a", "holds no picture"),
         (b"", "not an image"),
         (b"<html>", "not an image"),
@@ -233,16 +241,80 @@ def test_real_files_equal_the_converter(shared_data):
     assert len(gaps) > 190
     assert {name for name in refused if ".tif" not in name} == {"hopper_rle8.bmp"}
     assert gaps.pop("pil_sample_cmyk.jpg") <= 1
-    colour_keyed = {"tbbn0g04.png", "tbbn2c16.png", "tbgn2c16.png", "tbrn2c08.png"}
-    assert {name for name, gap in gaps.items() if gap} <= colour_keyed | {"transparent.gif", "iss634.gif"}
+    assert {name for name, gap in gaps.items() if gap} == set()
 
 
-def test_the_documented_limits():
-    keyed = encode(Image.new("RGB", (2, 2), (9, 8, 7)), "PNG", transparency=(9, 8, 7))
-    assert (served(keyed)[0, 0].tolist(), decode_pixels(keyed)[0, 0].tolist()) == ([9, 8, 7], [255] * 3)
-    gif = encode(noise(), "GIF")
-    on_a_canvas = gif[:6] + struct.pack("<HH", 20, 20) + gif[10:]
-    assert (served(on_a_canvas).shape[:2], decode_pixels(on_a_canvas).shape[:2]) == (
-        (HEIGHT, WIDTH),
-        (20, 20),
-    )
+@pytest.mark.shared
+def test_real_deep_files_equal_the_converter_in_a_narrow_range(shared_data):
+    files = [path.read_bytes() for path in (shared_data / "formats/pngsuite/valid").glob("*16.png")]
+    assert len(files) > 30
+    for content in files:
+        ours = decoder(LIMIT, (5000, 40000))(tf.constant(content)).numpy()
+        assert (ours == decode_pixels(content, (5000, 40000))).all()
+
+
+def keyed_png(samples, bits, key):
+    """Pillow cannot write most of these depths."""
+    height, width, channels = samples.shape
+    digits = (samples.reshape(height, -1, 1) >> np.arange(bits)[::-1] & 1).reshape(height, -1)
+    rows = np.pad(np.packbits(digits, 1), [(0, 0), (1, 0)])
+    chunks = {
+        b"IHDR": struct.pack(">IIBB3x", width, height, bits, channels - 1),
+        b"tEXt": b"Comment\0tRNS",
+        b"tRNS": struct.pack(f">{channels}H", *key),
+        b"IDAT": zlib.compress(rows.tobytes()),
+        b"IEND": b"",
+    }
+    return b"\x89PNG\r\n\x1a\n" + b"".join(png_chunk(*chunk) for chunk in chunks.items())
+
+
+@pytest.mark.parametrize(("channels", "bits"), [(1, 1), (1, 2), (1, 4), (1, 8), (1, 16), (3, 8), (3, 16)])
+def test_a_pngs_transparent_colour_is_white(channels, bits):
+    values = np.array([0, 1, 2**bits // 3, 2**bits - 1])
+    samples = np.random.default_rng(0).choice(values, (HEIGHT, WIDTH, channels))
+    for key in samples[0, :6]:
+        content, is_key = keyed_png(samples, bits, key), (samples == key).all(-1)
+        assert (served(content)[is_key] == 255).all()
+        assert difference(content) == 0
+
+
+def gif_on_a_canvas(frame, screen, corner, **options):
+    content = encode(frame, "GIF", **options)
+    start = content.index(b"," + struct.pack("<4H", 0, 0, *frame.size))
+    parts = content[:6], struct.pack("<HH", *screen), content[10 : start + 1], struct.pack("<HH", *corner)
+    return b"".join(parts) + content[start + 5 :]
+
+
+def test_a_gifs_canvas_is_kept_and_its_transparent_pixels_are_white():
+    frame = Image.frombytes("P", (2, 1), bytes([1, 2]))
+    frame.putpalette([10, 11, 12, 20, 21, 22, 30, 31, 32])
+    first, second, third, white = [10, 11, 12], [20, 21, 22], [30, 31, 32], [255] * 3
+    opaque = gif_on_a_canvas(frame, (3, 2), (1, 0), optimize=False)
+    assert served(opaque).tolist() == [[first, second, third], [first] * 3]
+    transparent = gif_on_a_canvas(frame, (3, 2), (1, 0), optimize=False, transparency=2)
+    assert served(transparent).tolist() == [[white, second, white], [white] * 3]
+
+
+@settings(max_examples=120)
+@given(
+    mode=st.sampled_from(["1", "L", "P"]),
+    colours=st.sampled_from([2, 5, 256]),
+    screen=st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    corner=st.tuples(st.integers(0, 9), st.integers(0, 9)),
+    transparency=st.sampled_from([{}, {"transparency": 0}, {"transparency": 1}, {"transparency": 200}]),
+    switches=st.fixed_dictionaries(
+        dict.fromkeys(["interlace", "optimize", "include_color_table"], st.booleans())
+    ),
+)
+def test_any_gif_equals_the_converter(mode, colours, screen, corner, transparency, switches):
+    frame = noise(size=(17, 19)).quantize(colours).convert(mode)
+    assert difference(gif_on_a_canvas(frame, screen, corner, **transparency, **switches)) == 0
+
+
+@pytest.mark.parametrize("declares_alpha", [False, True])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_an_animated_webp_whose_frame_is_smaller_than_its_canvas(mode, declares_alpha):
+    content = bytearray(encode(noise(mode), "WEBP", save_all=True, append_images=[noise(mode, seed=1)]))
+    content[20], content[24], content[27] = 0x12 if declares_alpha else 0x02, 29, 19
+    assert served(bytes(content)).shape == (20, 30, 3)
+    assert difference(bytes(content)) == 0

@@ -6,8 +6,6 @@ from PIL import Image
 
 from benchmarks.served_parity import TOLERANCE, measure
 
-KNOWN_LIMITS = {"transparent.gif"}
-
 
 def test_files_that_conversion_changes(trained, export, tmp_path):
     random = np.random.default_rng(0)
@@ -37,6 +35,6 @@ def test_files_that_conversion_changes(trained, export, tmp_path):
 def test_real_files(trained, export, shared_data, folder, least):
     gaps = measure(trained, export.path, shared_data / folder)
     assert len(gaps.exact) >= least
-    assert {name for name, gap in gaps.exact.items() if gap > TOLERANCE} <= KNOWN_LIMITS
+    assert {name for name, gap in gaps.exact.items() if gap > TOLERANCE} == set()
     assert {name for name in gaps.refused if ".tif" not in name} <= {"hopper_rle8.bmp"}
     assert max(gaps.recompressed.values(), default=0) < 0.01

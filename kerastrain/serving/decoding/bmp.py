@@ -17,8 +17,8 @@ _REFUSAL = "Run-length, compressed and OS/2 BMP files cannot be served. Save the
 def decode_bmp(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     """uint8 `[H, W, 3 or 4]`."""
     head = byte_values(content, 0, 70)
-    fields = [(10, 4), (14, 4), (18, 4), (22, 4), (28, 2), (30, 4)]
-    start, header, width, height, bits, compression = tf.unstack(numbers(head, fields))
+    fields = [(10, 4), (14, 4), (18, 4), (22, 4), (28, 2), (30, 4), (46, 4)]
+    start, header, width, height, bits, compression, colours = tf.unstack(numbers(head, fields))
     top_down = height >= 2**31
     height = tf.where(top_down, 2**32 - height, height)
     has_masks = tf.equal(compression, _BIT_FIELDS)
@@ -26,13 +26,17 @@ def decode_bmp(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     supported = (header >= 40) & known_depth & (has_masks | tf.equal(compression, _UNCOMPRESSED))
     width = require_size(height, require(supported, _REFUSAL, width), max_pixels, width)
 
+    palette = _FILE_HEADER + header
+    least_start = palette + tf.cast(bits <= 8, tf.int64)
+    start = require(start >= least_start, "The BMP file's header is damaged. Save the image as PNG.", start)
     stride = (width * bits + 31) // 32 * 4
     body = part(content, start, stride * height)
     body = require(tf.equal(length(body), stride * height), "The BMP file is cut short.", body)
     rows = tf.reshape(tf.io.decode_raw(body, tf.uint8), [height, stride])
 
     def paletted() -> tf.Tensor:
-        table = tf.cast(tf.reshape(byte_values(content, _FILE_HEADER + header, 1024), [256, 4]), tf.uint8)
+        stored = part(content, palette, 4 * tf.where(colours > 0, colours, 256))
+        table = tf.cast(tf.reshape(byte_values(stored, 0, 1024), [256, 4]), tf.uint8)
         shifts = tf.cast(tf.range(8 - bits, -1, -bits), tf.uint8)
         shifted = tf.bitwise.right_shift(tf.expand_dims(rows, -1), shifts)
         indices = tf.bitwise.bitwise_and(shifted, tf.cast(2**bits - 1, tf.uint8))

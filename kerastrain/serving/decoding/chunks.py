@@ -15,14 +15,21 @@ _MOST_CHUNKS = 20_000
 def find_chunk(
     content: tf.Tensor,
     first: tf.Tensor,
-    name: tf.Tensor,
+    names: tf.Tensor,
     name_offset: tf.Tensor | int,
     chunk_size: Callable[[tf.Tensor], tf.Tensor],
 ) -> tf.Tensor:
-    """Where the first chunk called `name` starts, else the end. `chunk_size` gets a chunk's first 8 bytes."""
-    end, name_length = length(content), length(name)
+    """Returns where the first chunk with one of the equally long `names` starts, or else the file's end.
+
+    `chunk_size` gets a chunk's first 8 bytes.
+    """
+    end, name_length = length(content), tf.reduce_max(length(names))
+
+    def is_other(start: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_all(tf.not_equal(part(content, start + name_offset, name_length), names))
+
     (start,) = tf.while_loop(
-        lambda start: (start < end) & tf.not_equal(part(content, start + name_offset, name_length), name),
+        lambda start: (start < end) & is_other(start),
         lambda start: [start + chunk_size(byte_values(content, start, 8))],
         [first],
         maximum_iterations=_MOST_CHUNKS,

@@ -7,14 +7,15 @@ import tensorflow as tf
 
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.records.depth import Range
-from kerastrain.serving.decoding.binary import byte_values, length, numbers, part, require, require_size
+from kerastrain.serving.decoding.binary import byte_values, numbers, part, require, require_size
 from kerastrain.serving.decoding.bmp import decode_bmp
+from kerastrain.serving.decoding.gif import decode_gif
 from kerastrain.serving.decoding.orientation import find_exif, read_orientation, turn_upright
+from kerastrain.serving.decoding.png import decode_png
 
 # An APP14 segment that names no colour transform.
 _ADOBE_SEGMENT = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"
 _WEBP_ANIMATION, _WEBP_ALPHA = 0x02, 0x10
-_GIF_EXTENSION, _GIF_FRAME, _GIF_END = 0x21, 0x2C, b";"
 
 
 @functools.lru_cache(maxsize=4)
@@ -25,10 +26,16 @@ def decoder(max_pixels: int, pixel_range: Range = FULL_RANGE) -> Callable[[tf.Te
 
 
 def _decode(content: tf.Tensor, max_pixels: int, pixel_range: Range) -> tf.Tensor:
-    branches = [functools.partial(decode, content, max_pixels) for _, _, decode in _FORMATS]
-    branches[_PNG] = functools.partial(_png, content, max_pixels, pixel_range)
-    index = _match(content, [(offset, magic) for offset, magic, _ in _FORMATS])
-    pixels = tf.switch_case(index, [*branches, lambda: _refuse(content)])
+    decoders = [
+        lambda: _jpeg(content, max_pixels),
+        lambda: decode_png(content, max_pixels, pixel_range),
+        lambda: _webp(content, max_pixels),
+        lambda: decode_gif(content, max_pixels),
+        lambda: decode_bmp(content, max_pixels),
+        lambda: _refuse(content),
+    ]
+    index = _match(content, _SERVED)
+    pixels = tf.switch_case(index, decoders)
     return turn_upright(flatten_alpha(pixels), read_orientation(find_exif(content, index)))
 
 
@@ -50,28 +57,6 @@ def _jpeg(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     return tf.io.decode_jpeg(marked + tf.strings.substr(content, 2, -1), dct_method="INTEGER_ACCURATE")
 
 
-def _png(content: tf.Tensor, max_pixels: int, pixel_range: Range = FULL_RANGE) -> tf.Tensor:
-    width, height = tf.unstack(numbers(byte_values(content, 16, 8), [(0, 4), (4, 4)], big_endian=True))
-    content = require(tf.equal(part(content, 12, 4), "IHDR"), "The PNG file has no header.", content)
-    content = require_size(height, width, max_pixels, content)
-    # Asking for a channel count would change colours, or erase images of fewer than 8 bits.
-    if pixel_range == FULL_RANGE:
-        return tf.io.decode_png(content, channels=0)
-    return tf.cond(
-        tf.equal(part(content, 24, 1), b"\x10"),
-        lambda: _narrowed(tf.io.decode_png(content, channels=0, dtype=tf.uint16), pixel_range),
-        lambda: tf.io.decode_png(content, channels=0),
-    )
-
-
-def _narrowed(samples: tf.Tensor, pixel_range: Range) -> tf.Tensor:
-    """As `records.depth.narrowed`. Alpha always has all 16 bits."""
-    (low, high), colours = pixel_range, tf.where(tf.shape(samples)[-1] < 3, 1, 3)
-    colour, alpha = tf.split(tf.cast(samples, tf.int32), [colours, -1], -1, num=2)
-    steps = (tf.clip_by_value(colour, low, high) - low) * 256 // (high - low + 1)
-    return tf.ensure_shape(tf.cast(tf.concat([steps, alpha // 256], -1), tf.uint8), [None, None, None])
-
-
 def _webp(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     head = byte_values(content, 0, 30)
     packed = tf.squeeze(numbers(head, [(21, 4)]))
@@ -89,37 +74,9 @@ def _webp(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
     flags = tf.where(is_animation, bytes([_WEBP_ANIMATION | _WEBP_ALPHA]), part(content, 20, 1))
     content = tf.strings.join(["RIFF", part(content, 4, 16), flags, part(content, 21, -1)])
     pixels = tf.raw_ops.DecodeImage(contents=content, channels=0, expand_animations=False)
-    return tf.ensure_shape(pixels, [None, None, None])
-
-
-def _gif(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
-    """TensorFlow unpacks every frame, whatever its size, so the file is cut after the first."""
-    end = length(content)
-    width, height, flags = tf.unstack(numbers(byte_values(content, 6, 5), [(0, 2), (2, 2), (4, 1)]))
-
-    def advance(start: tf.Tensor, in_data: tf.Tensor, frame: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        lead, flags = tf.unstack(numbers(byte_values(content, start, 10), [(0, 1), (9, 1)]))
-        is_frame, is_extension = tf.equal(lead, _GIF_FRAME), tf.equal(lead, _GIF_EXTENSION)
-        header = tf.where(is_frame, 11 + _gif_palette_size(flags), 1 + tf.cast(is_extension, tf.int64))
-        return (
-            start + tf.where(in_data, lead + 1, header),
-            tf.where(in_data, lead > 0, is_frame | is_extension),
-            tf.where(is_frame & ~in_data, start, frame),
-        )
-
-    stop, _, frame = tf.while_loop(
-        lambda start, in_data, frame: (start < end) & (in_data | tf.equal(frame, 0)),
-        advance,
-        (13 + _gif_palette_size(flags), tf.constant(False), tf.constant(0, tf.int64)),
-    )
-    frame_size = numbers(byte_values(content, frame, 9), [(5, 2), (7, 2)])
-    width, height = tf.unstack(tf.maximum(frame_size, [width, height]))
-    still = require(frame > 0, "The GIF file holds no picture.", part(content, 0, stop) + _GIF_END)
-    return tf.io.decode_gif(require_size(height, width, max_pixels, still))[0]
-
-
-def _gif_palette_size(flags: tf.Tensor) -> tf.Tensor:
-    return flags // 128 * 6 * 2 ** (flags % 8)
+    # Evaluation believes an animation that declares no alpha, even where its frame leaves the canvas bare.
+    is_opaque = is_animation & tf.equal(tf.bitwise.bitwise_and(head[20], _WEBP_ALPHA), 0)
+    return tf.ensure_shape(pixels, [None, None, None])[..., : tf.where(is_opaque, 3, 4)]
 
 
 def _refuse(content: tf.Tensor) -> tf.Tensor:
@@ -138,15 +95,8 @@ def _match(content: tf.Tensor, magics: list[tuple[int, bytes]]) -> tf.Tensor:
     return tf.reduce_min(tf.where(found, list(range(len(texts))), len(magics)))
 
 
-# The first three are in the order that `find_exif` expects.
-_FORMATS: list[tuple[int, bytes, Callable[[tf.Tensor, int], tf.Tensor]]] = [
-    (0, b"\xff\xd8\xff", _jpeg),
-    (0, b"\x89PNG\r\n\x1a\n", _png),
-    (8, b"WEBPVP8", _webp),
-    (0, b"GIF8", _gif),
-    (0, b"BM", decode_bmp),
-]
-_PNG = 1
+# JPEG, PNG, WebP, GIF and BMP. The first three are in the order that `find_exif` expects.
+_SERVED = [(0, b"\xff\xd8\xff"), (0, b"\x89PNG\r\n\x1a\n"), (8, b"WEBPVP8"), (0, b"GIF8"), (0, b"BM")]
 _REFUSED = [
     (128, b"DICM", "DICOM"),
     (0, b"II*\0", "TIFF"),

@@ -15,6 +15,7 @@ _CONTAINERS: list[tuple[bytes, tuple[int, int, int], Callable[[tf.Tensor], tf.Te
     (b"EXIF", (12, 0, 8), chunks.webp_chunk_size),
     (b"", (chunks.PAST_THE_END, 0, 0), chunks.webp_chunk_size),  # any other format
 ]
+_WEBP, _WEBP_EXIF = 2, 0x08
 _ORIENTATION_TAG = 0x0112
 _TIFF_LONG = 4
 
@@ -30,7 +31,10 @@ def find_exif(content: tf.Tensor, container: tf.Tensor) -> tf.Tensor:
         return tf.gather([size(head) for size in sizes[:-1]], row)
 
     start = chunks.find_chunk(content, first, tf.gather(names, row), name_offset, chunk_size)
-    return part(content, start + block_offset, -1)
+    # A WebP's block counts only where the file's flags declare it.
+    flag = tf.bitwise.bitwise_and(byte_values(content, 20, 1)[0], _WEBP_EXIF)
+    counts = tf.not_equal(container, _WEBP) | (tf.equal(part(content, 12, 4), "VP8X") & (flag > 0))
+    return tf.where(counts, part(content, start + block_offset, -1), "")
 
 
 def read_orientation(exif: tf.Tensor) -> tf.Tensor:

@@ -18,7 +18,7 @@ from kerastrain.serving.formats.model_file import INPUT, ModelFile, from_pixels
 from kerastrain.serving.formats.onnx_int8 import quantize
 from kerastrain.serving.formats.onnx_resize import resizing_nodes
 
-_OPSET = 18  # the first whose Resize antialiases
+_OPSET = 18
 _FITTED = "fitted"  # the tensor between the resizing and the network
 
 
@@ -153,7 +153,7 @@ def _add_resizing(graph: onnx.GraphProto, predictor: Predictor) -> None:
 
 def _tidy_outputs(graph: onnx.GraphProto, predictor: Predictor) -> None:
     """Puts the main answer first, for clients that read outputs by position."""
-    first = predictor.task.served
+    first = predictor.task.decision.served
     graph.output.sort(key=lambda output: (*first, output.name).index(output.name))
     for output in graph.output:
         output.type.tensor_type.shape.dim[0].dim_param = "N"

@@ -1,4 +1,8 @@
-"""`fit_to_input` in ONNX's own operators. No converter knows TensorFlow's antialiased resizing."""
+"""`fit_to_input` as two matrix products, which every ONNX runtime computes alike.
+
+`Resize` will not do: some runtimes refuse its antialiasing, and others pass over it in silence. Sizes and
+distances are whole numbers here, so a runtime that lowers the precision of floats moves no pixel.
+"""
 
 from typing import Any
 
@@ -7,8 +11,6 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.pipeline.preprocess import LUMA
-
-_ROWS, _COLUMNS = 2, 3  # The image is resized as [N, C, H, W], which every runtime takes.
 
 
 class _Graph:
@@ -28,60 +30,86 @@ class _Graph:
 
 
 def resizing_nodes(pixels: str, fitted: str, settings: Preprocessing) -> list[NodeProto]:
-    """From uint8 `[N, H, W, 1 or 3]` to uint8 of the network's size and channels."""
-    op, size = _Graph(), np.array(settings.size, np.int64)
-    sides = op("Shape", pixels, start=1, end=3)
-    x = op("Cast", op("Transpose", pixels, perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
-    if settings.resize == "squash":
-        x = _resize(op, x, op("Concat", op("Shape", x, end=2), size, axis=0), settings)
-    elif settings.resize == "pad":
-        scaled = _size_within(op, sides, size)
-        x = _resize_axis(op, _resize_axis(op, x, scaled, _COLUMNS, settings), scaled, _ROWS, settings)
-    else:
-        cover = np.array([int(side / settings.crop_fraction) for side in settings.size], np.int64)
-        candidates = op("Div", op("Mul", op("Unsqueeze", sides, [1]), cover), sides)
-        scaled = op("ReduceMax", candidates, [1], keepdims=0)
-        first = _half(op, op("Sub", scaled, size))
-        for axis in (_COLUMNS, _ROWS):
-            start, end = (op("Gather", edge, [axis - _ROWS]) for edge in (first, op("Add", first, size)))
-            x = op("Slice", _resize_axis(op, x, scaled, axis, settings), start, end, [axis])
+    """Takes uint8 `[N, H, W, 1 or 3]` to uint8 of the network's size and channels."""
+    op = _Graph()
+    sides = op("Slice", op("Shape", pixels), [1], [3])
+    scaled, first = _placement(op, sides, settings)
+    (down, inside_rows), (across, inside_columns) = (
+        _weights(op, *(op("Gather", x, axis) for x in (sides, scaled, first)), size, settings.interpolation)
+        for axis, size in enumerate(settings.size)
+    )
+    x = op("Transpose", op("Cast", pixels, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
+    x = op("MatMul", x, op("Transpose", across))
+    # Evaluation rounds between the two passes as Pillow does, except where it squashes.
+    x = _grey_levels(op, op("MatMul", down, x if settings.resize == "squash" else _grey_levels(op, x)))
     x = op("Expand", x, [1, 3, 1, 1])  # Repeats grey, and fails on two or four channels.
     if settings.channels == 1:
-        weights = np.reshape(LUMA, (3, 1, 1)).astype(np.float32) / 2**16
-        x = _round(op, op("ReduceSum", op("Mul", x, weights), [1]))
+        luma = np.reshape(LUMA, (3, 1, 1)).astype(np.float32) / 2**16
+        x = _grey_levels(op, op("ReduceSum", op("Mul", x, luma), [1]))
     if settings.resize == "pad":
         fill = np.clip(np.round(np.multiply(settings.mean, 255)), 0, 255).astype(np.float32)[:, None, None]
-        room = op("Sub", size, scaled)
-        before = _half(op, room)
-        pads = op("Concat", [0, 0], before, [0, 0], op("Sub", room, before), axis=0)
-        x = op("Add", op("Pad", op("Sub", x, fill), pads), fill)
+        x = op("Where", op("And", inside_rows, op("Transpose", inside_columns)), x, fill)
     op("Cast", op("Transpose", x, perm=[0, 2, 3, 1]), to=TensorProto.UINT8, output=fitted)
     return op.nodes
 
 
-def _size_within(op: _Graph, sides: str, size: np.ndarray) -> str:
-    sides = op("Cast", sides, to=TensorProto.DOUBLE)
-    scale = op("ReduceMin", op("Div", size.astype(np.float64), sides))
-    return op("Max", op("Cast", op("Round", op("Mul", sides, scale)), to=TensorProto.INT64), 1)
+def _placement(op: _Graph, sides: str, settings: Preprocessing) -> tuple[Any, Any]:
+    """Returns the resized image's height and width, and its row and column at the input's top left."""
+    size = np.array(settings.size, np.int64)
+    if settings.resize == "squash":
+        return size, 0 * size
+    column = op("Unsqueeze", sides, [1])
+    if settings.resize == "pad":
+        candidates = _nearest_quotient(op, op("Mul", column, size), sides)
+        scaled = op("Max", op("ReduceMin", candidates, [1], keepdims=0), 1)
+        return scaled, op("Neg", _nearest_quotient(op, op("Sub", size, scaled), 2))
+    cover = np.array([int(side / settings.crop_fraction) for side in settings.size], np.int64)
+    scaled = op("ReduceMax", op("Div", op("Mul", column, cover), sides), [1], keepdims=0)
+    return scaled, _nearest_quotient(op, op("Sub", scaled, size), 2)
 
 
-def _resize_axis(op: _Graph, x: str, scaled: str, axis: int, settings: Preprocessing) -> str:
-    wanted = op("Concat", [0, 0], scaled, axis=0)
-    return _resize(op, x, op("Where", np.arange(4) == axis, wanted, op("Shape", x)), settings)
+def _weights(
+    op: _Graph, side: str, scaled: str, first: str, size: int, interpolation: str
+) -> tuple[str, str]:
+    """Returns the `[size, side]` matrix that resizes one axis, and which of its rows lie within the image."""
+    lines = op("Add", np.arange(size, dtype=np.int64)[:, None], first)
+    # Each pixel's centre, in units of which the image has 2 * side * scaled.
+    sources = op("Mul", op("Range", 1, op("Mul", side, 2), 2), scaled)
+    targets = op("Mul", op("Add", op("Mul", lines, 2), 1), side)
+    gaps = op("Cast", op("Abs", op("Sub", sources, targets)), to=TensorProto.FLOAT)
+    # The filter is as wide as the larger of the two kinds of pixel, which is what antialiases.
+    distances = op("Div", gaps, op("Cast", op("Mul", op("Max", side, scaled), 2), to=TensorProto.FLOAT))
+    weights = _FILTERS[interpolation](op, distances)
+    totals = op("Max", op("ReduceSum", weights, [1]), np.float32(1e-3))
+    return op("Div", weights, totals), op("And", op("Greater", lines, -1), op("Less", lines, scaled))
 
 
-def _resize(op: _Graph, x: str, shape: str, settings: Preprocessing) -> str:
-    """Resizes to `shape` and rounds to grey levels. The attributes give Pillow's filters."""
-    mode = {"bilinear": "linear", "bicubic": "cubic"}[settings.interpolation]
-    resized = op("Resize", x, "", "", shape, mode=mode, antialias=1, cubic_coeff_a=-0.5, exclude_outside=1)
-    return op("Clip", _round(op, resized), np.float32(0), np.float32(255))
+def _triangle(op: _Graph, distances: str) -> str:
+    return op("Max", op("Sub", np.float32(1), distances), np.float32(0))
 
 
-def _round(op: _Graph, x: str) -> str:
-    return op("Floor", op("Add", x, np.float32(0.5)))
+def _cubic(op: _Graph, distances: str) -> str:
+    """Keys's filter with a = -0.5, which is Pillow's. Each of its two pieces is 0 from its outer end on."""
+    near, far = op("Min", distances, np.float32(1)), op("Clip", distances, np.float32(1), np.float32(2))
+    return op("Add", _polynomial(op, near, 1.5, -2.5, 0, 1), _polynomial(op, far, -0.5, 2.5, -4, 2))
 
 
-def _half(op: _Graph, whole: str) -> str:
-    """Halves whole numbers, and rounds a tie to even as `tf.round` does."""
-    half = op("Div", op("Cast", whole, to=TensorProto.FLOAT), np.float32(2))
-    return op("Cast", op("Round", half), to=TensorProto.INT64)
+_FILTERS = {"bilinear": _triangle, "bicubic": _cubic}
+
+
+def _polynomial(op: _Graph, x: str, *coefficients: float) -> str:
+    value: Any = np.float32(coefficients[0])
+    for coefficient in coefficients[1:]:
+        value = op("Add", op("Mul", value, x), np.float32(coefficient))
+    return value
+
+
+def _grey_levels(op: _Graph, x: str) -> str:
+    return op("Clip", op("Floor", op("Add", x, np.float32(0.5))), np.float32(0), np.float32(255))
+
+
+def _nearest_quotient(op: _Graph, dividend: str, divisor: str | int) -> str:
+    """Divides whole numbers that are not negative, and rounds a tie to even as `tf.round` does."""
+    twice, raised = op("Mul", divisor, 2), op("Add", op("Mul", dividend, 2), divisor)
+    is_tie_at_odd = op("Equal", op("Mod", raised, op("Mul", twice, 2)), twice)
+    return op("Sub", op("Div", raised, twice), op("Cast", is_tie_at_odd, to=TensorProto.INT64))

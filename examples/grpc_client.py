@@ -1,4 +1,4 @@
-"""Classifies image files through TensorFlow Serving's gRPC API. Needs `tensorflow-serving-api`.
+"""Asks about image files through TensorFlow Serving's gRPC API. Needs `tensorflow-serving-api`.
 
 python examples/grpc_client.py --model_name=flowers photo.jpg
 """
@@ -7,6 +7,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import grpc
 import tensorflow as tf
@@ -14,29 +15,44 @@ from tensorflow_serving.apis.predict_pb2 import PredictRequest
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 
-def classify(service: PredictionServiceStub, model_name: str, image: bytes) -> tuple[str, float]:
-    """The best class and its probability. More files in `image_bytes` make a batch."""
+def ask(service: PredictionServiceStub, model_name: str, image: bytes) -> dict[str, Any]:
+    """Returns every answer for one image, by name. More files in `image_bytes` make a batch."""
     request = PredictRequest()
     request.model_spec.name = model_name
     request.inputs["image_bytes"].CopyFrom(tf.make_tensor_proto([image], tf.string))
     outputs = service.Predict(request, timeout=60).outputs
-    answer = {key: tf.make_ndarray(value)[0] for key, value in outputs.items()}
-    return answer["class_name"].decode(), float(answer["probabilities"][answer["class_id"]])
+    answer = {key: tf.make_ndarray(value).tolist()[0] for key, value in outputs.items()}
+    return {key: value.decode() if isinstance(value, bytes) else value for key, value in answer.items()}
+
+
+def in_brief(answer: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """Keeps the class, the tags or the numbers, and the verdicts. Without `names`, tags go by number."""
+    brief = {key: answer[key] for key in ("value", "low", "high", "familiarity", "accepted") if key in answer}
+    if "class_name" in answer:
+        brief |= {
+            "class_name": answer["class_name"],
+            "probability": answer["probabilities"][answer["class_id"]],
+        }
+    if "selected" in answer:
+        brief["tags"] = [names[tag] if names else tag for tag, on in enumerate(answer["selected"]) if on]
+    return brief
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", nargs="+", type=Path)
     parser.add_argument("--model_name", required=True)
-    parser.add_argument("--address", default="localhost:8500", help="host:port")
+    parser.add_argument("--address", default="127.0.0.1:8500", help="host:port")
+    parser.add_argument("--labels", type=Path, help="the version's assets.extra/labels.txt, to name tags")
     flags = parser.parse_args()
+    names = flags.labels.read_text(encoding="utf-8").splitlines() if flags.labels else []
     failures = []
     with grpc.insecure_channel(flags.address) as channel:
         service = PredictionServiceStub(channel)
         for path in flags.images:  # One request each, since a bad image fails its whole batch.
             try:
-                name, probability = classify(service, flags.model_name, path.read_bytes())
-                print(json.dumps({"file": str(path), "class_name": name, "probability": probability}))
+                answer = ask(service, flags.model_name, path.read_bytes())
+                print(json.dumps({"file": str(path), **in_brief(answer, names)}))
             except grpc.RpcError as error:
                 if error.code() == grpc.StatusCode.UNAVAILABLE:
                     failures.append(f"No server answers at {flags.address}: {error.details()}")

@@ -30,7 +30,7 @@ def fit(image: Image.Image, settings: dict[str, Any]) -> np.ndarray:
         cover = (size / settings["crop_fraction"]).astype(int)
         scaled = np.maximum(sides * cover[0] // sides[0], sides * cover[1] // sides[1])
     elif settings["resize"] == "pad":
-        scaled = np.maximum(np.round(sides * (size / sides).min()), 1).astype(int)
+        scaled = np.maximum(np.round((sides[:, None] * size / sides).min(1)), 1).astype(int)
     else:
         scaled = size
     mode = "RGB" if settings["channels"] == 3 else "L"
@@ -43,7 +43,10 @@ def fit(image: Image.Image, settings: dict[str, Any]) -> np.ndarray:
 def in_words(outputs: dict[str, np.ndarray], classes: list[str]) -> dict[str, Any]:
     """The first image's numbers, tags or class."""
     if "value" in outputs:
-        return {"values": dict(zip(classes, outputs["value"][0].tolist(), strict=True))}
+        given = {"values": "value"} | {key: key for key in ("low", "high") if key in outputs}
+        return {
+            word: dict(zip(classes, outputs[key][0].tolist(), strict=True)) for word, key in given.items()
+        }
     if "selected" in outputs:
         return {"tags": [classes[tag] for tag in np.flatnonzero(outputs["selected"][0])]}
     best = outputs["class_id"][0]

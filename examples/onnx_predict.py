@@ -25,7 +25,10 @@ def read_pixels(path: Path) -> np.ndarray:
 def in_words(outputs: dict[str, np.ndarray], classes: list[str]) -> dict[str, Any]:
     """The first image's numbers, tags or class."""
     if "value" in outputs:
-        return {"values": dict(zip(classes, outputs["value"][0].tolist(), strict=True))}
+        given = {"values": "value"} | {key: key for key in ("low", "high") if key in outputs}
+        return {
+            word: dict(zip(classes, outputs[key][0].tolist(), strict=True)) for word, key in given.items()
+        }
     if "selected" in outputs:
         return {"tags": [classes[tag] for tag in np.flatnonzero(outputs["selected"][0])]}
     best = outputs["class_id"][0]

@@ -19,7 +19,7 @@ from kerastrain.models.build import build_network
 from kerastrain.models.layers import REPLACEMENTS
 from kerastrain.models.network import Network
 from kerastrain.serving.loader import Reply, Request, run_in_cpp
-from kerastrain.tasks.single_label import SingleLabel
+from kerastrain.tasks import Classes, task_for
 from kerastrain.workflows.export import publish
 
 _SETTINGS = Preprocessing(image_size=224, crop_fraction=0.875, interpolation="bicubic")
@@ -32,7 +32,7 @@ def write_both(folder: str, photo: str) -> Figures:
     for weight in network.trainable_weights:
         if weight.name == "gamma":
             weight.assign(np.ones(weight.shape))
-    trained = Predictor(Network(network), _SETTINGS, SingleLabel(tuple(map(str, range(1000)))))
+    trained = Predictor(Network(network), _SETTINGS, task_for(Classes(tuple(map(str, range(1000))))))
     ours, plain = publish(trained, ServingConfig(), Path(folder, "ours")).path, Path(folder, "plain", "1")
     _write_plain(network, plain)
     one, other = (np.log(_ask(export, photo, 1)[0].outputs["probabilities"]) for export in (ours, plain))

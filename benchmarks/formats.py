@@ -14,7 +14,7 @@ from kerastrain.models.build import build_network
 from kerastrain.serving.formats.model_file import file_type
 from kerastrain.serving.int8 import seconds_for_one
 from kerastrain.serving.loader import Request, run_in_cpp
-from kerastrain.tasks.single_label import SingleLabel
+from kerastrain.tasks import Classes, task_for
 from kerastrain.workflows.export import publish
 
 _SETTINGS = Preprocessing(image_size=224, resize="squash")
@@ -28,7 +28,7 @@ def write_all(folder: str, model: str) -> Figures:
     for weight in network.model.trainable_weights:
         if weight.name == "gamma":  # A converter might drop a residual branch that is scaled to zero.
             weight.assign(np.ones(weight.shape))
-    predictor = Predictor(network, _SETTINGS, SingleLabel(tuple("abcde")))
+    predictor = Predictor(network, _SETTINGS, task_for(Classes(tuple("abcde"))))
     for name, file in publish(predictor, ServingConfig(export_format=FORMATS), Path(folder)).files.items():
         exact = file_type(name)(file.path.read_bytes(), _SETTINGS)
         Path(folder, f"{name}.float32").write_bytes(exact.content)

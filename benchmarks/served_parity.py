@@ -78,13 +78,13 @@ def pretrained_model(source: str) -> Predictor:
     from kerastrain.inference.predictor import Predictor
     from kerastrain.models.build import build_network
     from kerastrain.models.pretrained import describe_pretrained, load_pretrained
-    from kerastrain.tasks.single_label import SingleLabel
+    from kerastrain.tasks import Classes, task_for
 
     settings = describe_pretrained(source).settings
     preprocessing = Preprocessing.pick(settings)
     network = build_network(ModelConfig.pick(settings), preprocessing.shape, 1000)
     load_pretrained(network, source)
-    return Predictor(network, preprocessing, SingleLabel(tuple(map(str, range(1000)))))
+    return Predictor(network, preprocessing, task_for(Classes(tuple(map(str, range(1000))))))
 
 
 def main() -> None:

@@ -31,16 +31,17 @@ def _show_saved_model(export: Export) -> None:
     loader = "TensorFlow's C++ loader" if export.check.loader == "c++" else "Python only (no C++ loader here)"
     say(f"Checked in {loader}: every signature is within {export.check.largest_difference:.1e} of Keras.")
     say()
-    say("Serve it with either of:")
-    say(f"  {export.docker_command}", local_paths=True)
-    say(f"  {export.server_command}", local_paths=True)
+    say("Serve it to this machine alone:")
+    say(f"  {export.docker_command}")
+    say("Or behind a firewall, since without Docker the server is open to the network, with no password:")
+    say(f"  {export.server_command}")
     say("Then ask it, with your own image in place of example.jpg:")
-    say(f"  {export.curl_command}", local_paths=True)
+    say(f"  {export.curl_command}")
 
 
 def _show_file(file: ExportedFile) -> None:
     check, trial = file.check, file.check.trial
-    say(str(file.path))
+    say(f"{file.path}")
     say(f"Checked in {check.loader}: in float32 it is within {check.largest_difference:.1e} of Keras.")
     if trial:
         say(f"Published in int8, after scoring {trial.images}:")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kerastrain import storage
 from kerastrain.config.extras import require_extra
-from kerastrain.config.options import REQUIRED, Options, option, require_path
+from kerastrain.config.options import REQUIRED, Options, option
 from kerastrain.errors import InputError, suggest
 
 NAMED_CHECKPOINTS = ("auto", "best", "last")
@@ -40,10 +40,7 @@ class ServingConfig(Options):
         None, "Folder of the numbered versions. By default, export/ in the run.", in_store=True
     )
     export_format: tuple[str, ...] = option(
-        (SAVED_MODEL,),
-        "What to publish: any of these, with commas between.",
-        choices=FORMATS,
-        aliases={"tflite": "litert", "savedmodel": SAVED_MODEL},
+        (SAVED_MODEL,), "What to publish: any of these, with commas between.", choices=FORMATS
     )
     quantize: str = option(
         "none", "Store the ONNX and LiteRT files' weights in 8 bits.", choices=("none", "int8")
@@ -59,6 +56,7 @@ class ServingConfig(Options):
     model_version: int | None = option(
         None, "Version number, which must be unused. By default, the next.", minimum=1, maximum=_LAST_VERSION
     )
+    force: bool = option(False, "Publish even over a version whose classes or task would be lost.")
     checkpoint: str = option(
         "auto", "Weights to export: best, last, a step, a path, or auto (best if validated, else last)."
     )
@@ -96,13 +94,13 @@ class ServingConfig(Options):
             storage.require_writable("export_dir", self.export_dir)
         if self.checkpoint in NAMED_CHECKPOINTS or self.checkpoint.isdecimal():
             return
-        path = Path(self.checkpoint).expanduser()
+        path = storage.Location.of(self.checkpoint)
         if len(path.parts) <= 1 and not (self.checkpoint and path.exists()):
             raise InputError(
                 f"--checkpoint must be auto, best, last, a step or a path, not {self.checkpoint!r}."
                 + suggest(self.checkpoint, NAMED_CHECKPOINTS)
             )
-        require_path("checkpoint", path)
+        storage.require_path("checkpoint", path)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,12 +12,12 @@ from kerastrain import storage
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
-from kerastrain.tasks import NEWEST_FORMAT, Task, read_task
+from kerastrain.tasks import Task, read_task
 
 EXTRAS = Path("assets.extra")
 EXAMPLE = EXTRAS / "example.jpg"
 PROVENANCE, LABELS = "provenance.json", "labels.txt"
-_NAMES_SHOWN = 8
+_SCHEMA_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ class Description:
     def write(self, version: Path) -> None:
         fields = {"classes": self.task.classes, **vars(self), "check": msgspec.to_builtins(self.check)}
         fields |= {"task": self.task.to_json(), "preprocessing": self.preprocessing.values()}
-        text = json.dumps({"format_version": self.task.format_version, **fields}, indent=2)
-        (_folder(version) / PROVENANCE).write_text(storage.with_urls(text) + "\n", encoding="utf-8")
+        text = json.dumps({"format_version": _SCHEMA_VERSION, **fields}, indent=2)
+        (_folder(version) / PROVENANCE).write_text(text + "\n", encoding="utf-8")
         # Line N is class N, so a line break within a name becomes a space.
         lines = "".join(" ".join(name.splitlines()) + "\n" for name in self.task.classes)
         (_folder(version) / LABELS).write_bytes(lines.encode("utf-8", "backslashreplace"))
@@ -83,7 +83,7 @@ class Description:
                 f"{version} has no {path.relative_to(version)}, so its classes and preprocessing are "
                 "unknown. Give a whole version folder that `kerastrain export` wrote."
             )
-        return storage.read_versioned(path, NEWEST_FORMAT, cls._parse, "Export the run again.")
+        return storage.read_versioned(path, _SCHEMA_VERSION, cls._parse, "Export the run again.")
 
     @classmethod
     def _parse(cls, fields: dict[str, Any]) -> "Description":
@@ -96,22 +96,6 @@ class Description:
             check=msgspec.convert(fields["check"], Check),
             pixel_range=tuple(fields.get("pixel_range", FULL_RANGE)),
         )
-
-
-def changes(old: Task, new: Task) -> tuple[list[str], bool]:
-    """How the answers' meaning differs, in phrases, and whether a client loses any that it had."""
-    before, after = ({name: index for index, name in enumerate(task.classes)} for task in (old, new))
-    lost = [name for name in before if name not in after]
-    named = {
-        "no longer knows": lost,
-        "adds": [name for name in after if name not in before],
-        "gives another number to": [name for name in after if before.get(name, after[name]) != after[name]],
-    }
-    phrases = [f"is {new.name}, not {old.name}"] if old.name != new.name else []
-    for verb, names in named.items():
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-        phrases += [f"{verb} {', '.join(map(repr, names[:_NAMES_SHOWN]))}{more}"] if names else []
-    return phrases, bool(lost) or old.name != new.name
 
 
 def _folder(version: Path, exists: Callable[[Path], bool] = Path.exists) -> Path:

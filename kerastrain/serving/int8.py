@@ -85,16 +85,18 @@ class Quantizer:
             stored = evaluation_batches(self.data, self.split, predictor.preprocessing, predictor.batch_size)
             for images, targets, filenames in stored:
                 outputs = {key: np.asarray(values) for key, values in predictor.forward(images).items()}
-                if not np.isfinite(outputs[task.served[0]]).all():
+                if not np.isfinite(outputs[task.decision.served[0]]).all():
                     raise LosesTooMuch(f"In {name}, the answers are not finite, so nothing was published.")
-                keys = [key for key in task.served if outputs[key].dtype.kind != "f"] or task.served
+                keys = [
+                    key for key in task.decision.served if outputs[key].dtype.kind != "f"
+                ] or task.decision.served
                 kept.append({key: outputs[key] for key in (*keys, "accepted") if key in outputs})
                 yield outputs, targets.numpy(), [filename.decode() for filename in filenames.numpy()]
                 advance(len(targets))
 
         count = self.data.manifest.splits[self.split].num_examples
         with progress(f"Scoring {name}", count) as advance, naming_damage(self.data):
-            scores = task.score(task.collect(batches()), self.split)
+            scores = task.score(task.decision.collect(batches()), self.split)
         return scores, {key: np.concatenate([batch[key] for batch in kept]) for key in kept[0]}
 
     def _measured(self, file: ModelFile, scores: Scores, answers: Arrays) -> Measured:

@@ -52,7 +52,7 @@ class Reference:
             if not close and not self._agrees(key, values, rows):
                 gap = f" by {np.abs(values - expected).max():.2g}" if values.dtype.kind == "f" else ""
                 raise AnswersDiffer(f"{where} differs from Keras{gap} in {key}.")
-        main = self.predictor.task.served[0]
+        main = self.predictor.task.decision.served[0]
         return float(np.abs(served[main] - self.answers[main][rows]).max())
 
     def _agrees(self, key: str, values: np.ndarray, rows: np.ndarray) -> bool:

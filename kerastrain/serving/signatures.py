@@ -27,7 +27,7 @@ def input_specs(predictor: Predictor, config: ServingConfig) -> dict[str, tf.Ten
         "pixels": tf.TensorSpec([None] * 4, tf.uint8, "pixels"),
         "inference": tf.TensorSpec([config.inference_batch_size, *layout], name="image"),
     }
-    if predictor.task.served[0] == "probabilities":
+    if predictor.task.decision.classifies:
         specs["classify"] = tf.TensorSpec([None], tf.string, "inputs")
     return specs
 
@@ -53,11 +53,11 @@ def trace_signatures(predictor: Predictor, config: ServingConfig) -> dict[str, A
 
     def from_normalised(image: tf.Tensor) -> Outputs:
         channels_last = tf.transpose(image, [0, 2, 3, 1]) if config.inference_channels_first else image
-        return {"output": predictor.forward(_never_empty(channels_last))[task.served[0]]}
+        return {"output": predictor.forward(_never_empty(channels_last))[task.decision.served[0]]}
 
     def from_examples(inputs: tf.Tensor) -> Outputs:
-        scores = predictor.forward(prepare(*_parse_examples(inputs)))[task.served[0]]
-        return {"classes": tf.tile([task.served_names], [tf.shape(scores)[0], 1]), "scores": scores}
+        scores = predictor.forward(prepare(*_parse_examples(inputs)))[task.decision.served[0]]
+        return {"classes": tf.tile([task.decision.served_names], [tf.shape(scores)[0], 1]), "scores": scores}
 
     functions = {
         "serving_default": (from_files, "[N]: a list of image files, even for one"),
@@ -70,7 +70,7 @@ def trace_signatures(predictor: Predictor, config: ServingConfig) -> dict[str, A
 
 def _guarded(function: Callable[[tf.Tensor], Outputs], wanted: str | None, spec: tf.TensorSpec) -> Any:
     """Traces `function` behind a check of its input's shape, which `wanted` may put in words."""
-    # The batch stays open even where the signature fixes it, because batching merges requests.
+    # The batch stays open even where the signature fixes it, since the network takes any.
     sides = [None, *spec.shape[1:]]
     wanted = wanted or f"[{', '.join(str(side or 'N') for side in sides)}]"
 

@@ -96,11 +96,13 @@ def _compare(probe: Probe, reply: loader.Reply, reference: Reference) -> float:
         raise CheckFailed(f"{where} gives {sorted(reply.outputs)}, not {sorted(wanted)}.")
     served = reply.outputs
     if signature == "inference":
-        served = {task.served[0]: served["output"]}
+        served = {task.decision.served[0]: served["output"]}
     elif signature == "classify":
-        if not np.array_equal(served["classes"], np.array([task.served_names] * len(probe.rows), object)):
+        if not np.array_equal(
+            served["classes"], np.array([task.decision.served_names] * len(probe.rows), object)
+        ):
             raise CheckFailed(f"{where} gives wrong classes.")
-        served = {task.served[0]: served["scores"]}
+        served = {task.decision.served[0]: served["scores"]}
     return reference.compare(where, served, probe.rows)
 
 

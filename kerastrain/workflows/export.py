@@ -5,7 +5,6 @@ import hashlib
 import json
 import logging
 import re
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,7 +24,8 @@ from kerastrain.models.network import Network
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
 from kerastrain.serving import launch, server_config, versions
-from kerastrain.serving.description import EXAMPLE, EXTRAS, Check, Description, changes
+from kerastrain.serving.changes import Replacement
+from kerastrain.serving.description import EXAMPLE, EXTRAS, Check, Description
 from kerastrain.serving.formats.model_file import ModelFile, file_type
 from kerastrain.serving.formats.saved_model import write_saved_model
 from kerastrain.serving.int8 import Quantizer, held_out_split
@@ -121,11 +121,15 @@ def publish(
             paths = {name: folder / str(number) for name, folder in folders.items()}
         missing = {name: path for name, path in paths.items() if not path.exists()}
         if missing:
+            replaced = [x for path in missing.values() if (x := Replacement.find(path, predictor.task))]
+            for replacement in [] if config.force else replaced:
+                replacement.require_harmless()
             _Writer(predictor, config, identities, held_out).write(missing)
-            _say_what_changed(predictor, missing)
+            for replacement in replaced:
+                replacement.announce()
         name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
         if SAVED_MODEL in paths:
-            server_config.write_configs(base, name, config.inference_batch_size)
+            server_config.write_config(base, name)
     if SAVED_MODEL in paths and not tensorflow_can_open(base):
         log.warning(
             "tensorflow_model_server cannot read a path with '[', '\\' or bytes that are not UTF-8. "
@@ -248,30 +252,6 @@ def _identity_of(version: Path) -> str | None:
         return Description.read(version).identity if whole else None
     except InputError:  # somebody else's version, or a damaged one
         return None
-
-
-def _say_what_changed(predictor: Predictor, paths: Mapping[str, Path]) -> None:
-    """Logs how the answers differ from the last version's, since a server switches over by itself."""
-    for name, path in paths.items():
-        found, number = versions.list_versions(path.parent), int(path.name)
-        if number != max(found) or len(found) == 1:
-            continue
-        before = sorted(found)[-2]
-        try:
-            phrases, loses = changes(Description.read(found[before]).task, predictor.task)
-        except InputError:
-            continue
-        if phrases:
-            switch = " A server that watches the folder switches to it." if name == SAVED_MODEL else ""
-            aside = f"{path}{versions.WITHDRAWN}"
-            log.log(
-                logging.WARNING if loses else logging.INFO,
-                "Compared with version %d in %s, version %d %s.%s To go back: %s",
-                *(before, path.parent, number, "; it ".join(phrases), switch),
-                f"move {path} to {aside}"
-                if storage.is_remote(path)
-                else shlex.join(["mv", str(path), aside]),
-            )
 
 
 def _identities(predictor: Predictor, config: ServingConfig) -> dict[str, str]:

@@ -1,10 +1,13 @@
+import shutil
+
 import keras
 import numpy as np
 import pytest
 
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
-from kerastrain.workflows.export import publish
+from kerastrain.serving.description import Check
+from kerastrain.workflows import export as workflow
 from tests.stand_ins import predictor_of
 
 
@@ -37,4 +40,21 @@ def trained(make_trained):
 def export(trained, tmp_path_factory):
     """Published under a path and a name that need quoting. Tests copy it before they change it."""
     base = tmp_path_factory.mktemp("serving") / 'it\'s a, "b" $HOME' / "export"
-    return publish(trained, ServingConfig(model_name='my "model" ü'), base)
+    return workflow.publish(trained, ServingConfig(model_name='my "model" ü'), base)
+
+
+@pytest.fixture
+def publish(export, trained, tmp_path, monkeypatch):
+    """Publishes into tmp_path/my run/export. A copy stands in for the slow tracing and checking."""
+
+    def write(trained, config, folder):
+        shutil.copy(export.path / "saved_model.pb", folder)
+        shutil.copytree(export.path / "variables", folder / "variables")
+
+    monkeypatch.setattr(workflow, "write_saved_model", write)
+    monkeypatch.setattr(workflow, "verify", lambda *arguments: Check("c++", 0.0))
+
+    def publish(model=trained, reuse=False, **flags):
+        return workflow.publish(model, ServingConfig(**flags), tmp_path / "my run" / "export", reuse=reuse)
+
+    return publish

@@ -5,6 +5,7 @@ import contextlib
 import csv
 import dataclasses
 import http.server
+import itertools
 import json
 import shlex
 import shutil
@@ -26,9 +27,12 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from examples import grpc_client, rest_client
 from kerastrain.cli.export import show
+from kerastrain.config.serving import ServingConfig
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.images import decode_pixels
 from kerastrain.serving import launch
+from kerastrain.tasks import read_task
+from kerastrain.workflows.export import publish
 
 
 @pytest.fixture(autouse=True)
@@ -49,12 +53,18 @@ def photo(tmp_path_factory):
 def expected(trained, photo):
     pixels = fit_to_input(tf.constant(decode_pixels(photo.read_bytes())), trained.preprocessing)
     scores = tf.nn.softmax(trained.keras_model(normalise(pixels[None], trained.preprocessing))).numpy()[0]
-    name = trained.task.served_names[scores.argmax()].decode()
+    name = trained.task.decision.served_names[scores.argmax()].decode()
     return {"file": str(photo), "class_name": name, "probability": pytest.approx(scores.max(), abs=1e-4)}
 
 
 @pytest.fixture(scope="module")
 def mocks(export):
+    with serving_mocks(export) as addresses:
+        yield addresses
+
+
+@contextlib.contextmanager
+def serving_mocks(export):
     """Addresses by client. Each speaks Serving's predict protocol and runs the export."""
     model = tf.saved_model.load(str(export.path))
     signature = model.signatures["serving_default"]
@@ -69,9 +79,8 @@ def mocks(export):
                 outputs = {key: x.numpy().tolist() for key, x in signature(tf.constant(files)).items()}
             except tf.errors.InvalidArgumentError as error:
                 return self.reply(400, error=error.message)
-            self.reply(
-                200, predictions=[{key: x[i] for key, x in outputs.items()} for i in range(len(files))]
-            )
+            rows = [{key: x[i] for key, x in outputs.items()} for i in range(len(files))]
+            self.reply(200, predictions=rows if len(outputs) > 1 else next(iter(outputs.values())))
 
         def reply(self, status, **body):
             self.send_response(status)
@@ -151,6 +160,36 @@ class TestAgainstAMock:
             assert "No server answers" in ask(client, f"127.0.0.1:{closed.getsockname()[1]}", "m", photo)[2]
 
 
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"name": "multi_label", "thresholds": [1e-7, 1 - 1e-7, 1e-7]},
+        {"name": "regression", "means": [10, 20, 30], "deviations": [2, 2, 2]},
+    ],
+    ids=["tags", "numbers"],
+)
+def test_both_clients_give_tags_and_numbers(stored, trained, ask, photo, tmp_path):
+    model = dataclasses.replace(trained, task=read_task(("sea", "sky", "sand"), stored))
+    export = publish(model, ServingConfig(), tmp_path / "export")
+    values = model.predict(photo).get("value")
+    wanted = {"tags": ["sea", "sand"]} if values is None else {"value": pytest.approx(values[0], abs=1e-3)}
+    with serving_mocks(export) as addresses:
+        for client, address in addresses.items():
+            labels = f"--labels={export.path / 'assets.extra/labels.txt'}"
+            assert ask(client, address, export.name, labels, photo) == (
+                0,
+                [{"file": str(photo), **wanted}],
+                "",
+            )
+
+
+@pytest.mark.parametrize("client", [rest_client, grpc_client], ids=["rest", "grpc"])
+def test_the_clients_keep_intervals_and_verdicts_and_number_unnamed_tags(client):
+    numbers = {"value": [2.0], "low": [1.5], "high": [2.5], "familiarity": 0.01, "accepted": False}
+    assert client.in_brief(numbers, []) == numbers
+    assert client.in_brief({"probabilities": [0.1, 0.9], "selected": [False, True]}, []) == {"tags": [1]}
+
+
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH")
 def test_the_curl_line_against_a_mock(mocks, export, photo, expected):
     assert curl(export.name, photo, mocks[rest_client]) == expected
@@ -170,6 +209,12 @@ def test_printed_commands_survive_a_shell(export, capsys):
     assert name == f"--model_name={export.name}"
     body = subprocess.check_output(["sh", "-c", request.partition(" | curl")[0]])
     assert base64.b64decode(json.loads(body, strict=False)["instances"][0]["b64"]).startswith(b"\xff\xd8")
+
+
+def test_docker_opens_its_ports_to_this_machine_alone(export):
+    words = shlex.split(export.docker_command)
+    ports = [value for flag, value in itertools.pairwise(words) if flag == "-p"]
+    assert ports == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
 
 
 def test_a_plain_name_uses_the_images_own_variable():
@@ -215,14 +260,13 @@ def real_server(words, name):
 @pytest.mark.skipif(
     not shutil.which("tensorflow_model_server"), reason="tensorflow_model_server is not on PATH"
 )
-@pytest.mark.parametrize("use_configs", [False, True], ids=["printed command", "config files and batching"])
+@pytest.mark.parametrize("use_configs", [False, True], ids=["printed command", "models.config"])
 def test_the_real_server(use_configs, ask, export, photo, expected):
     base, name = export.path.parent, "tiny"
     words = shlex.split(launch.server_command(base, name, frozen_weights=True))
     if use_configs:
         name = export.name
-        batching = ["--enable_batching", f"--batching_parameters_file={base / 'batching.config'}"]
-        words = [*words[:3], f"--model_config_file={base / 'models.config'}", *batching]
+        words = [*words[:3], f"--model_config_file={base / 'models.config'}"]
     with real_server(words, urllib.parse.quote(name)) as addresses:
         for client, address in addresses.items():
             status, answers, errors = ask(client, address, name, __file__, photo)

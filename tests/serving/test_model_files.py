@@ -28,8 +28,7 @@ from kerastrain.serving.formats.model_file import file_type
 from kerastrain.serving.formats.onnx_resize import resizing_nodes
 from kerastrain.serving.reference import AnswersDiffer, CheckFailed
 from kerastrain.serving.verify_file import verify_file
-from kerastrain.tasks.multi_label import MultiLabel
-from kerastrain.tasks.regression import Regression
+from kerastrain.tasks import read_task
 from kerastrain.workflows.export import publish
 from tests.stand_ins import predictor_of
 
@@ -49,7 +48,7 @@ def decided(trained, photos):
     features = trained.embed(photos)
     known = unit_length(features[:6])
     familiarity = Familiarity(known, likeness(features[3:], known), 0.3)
-    task = dataclasses.replace(trained.task, temperature=0.5)
+    task = read_task(trained.classes, {"temperature": 0.5})
     return dataclasses.replace(trained, task=task, familiarity=familiarity)
 
 
@@ -76,6 +75,10 @@ def test_onnx_is_standard_and_describes_itself(exported, decided):
     model = onnx.load(exported.files["onnx"].path)
     onnx.checker.check_model(model, full_check=True)
     assert {node.domain for node in model.graph.node} == {""}
+    # Runtimes differ in how they resize, and several have no float64.
+    assert "Resize" not in {node.op_type for node in model.graph.node}
+    typed = onnx.shape_inference.infer_shapes(model).graph.value_info
+    assert onnx.TensorProto.DOUBLE not in {value.type.tensor_type.elem_type for value in typed}
     assert [output.name for output in model.graph.output[:2]] == ["probabilities", "class_id"]
     facts = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
     assert tuple(facts["classes"]) == decided.classes
@@ -115,6 +118,7 @@ def test_onnx_resizes_as_evaluation_does(resize, interpolation, channels):
         (1, 1, 1, 3),
         (1, 1, 300, 1),
         (1, 99, 2, 3),
+        *((1, rows, 320, 1) for rows in range(15, 240, 30)),  # Each is a tie when it is padded.
     ]:
         pixels = random.integers(0, 256, shape, np.uint8)
         expected = fit_to_input(tf.constant(pixels), settings).numpy()
@@ -162,15 +166,18 @@ def test_the_examples_give_tags(trained, photos, tmp_path):
     # Only the last tag's threshold can be reached.
     thresholds = (*[1 - 1e-7] * (len(trained.classes) - 1), 1e-7)
     export = publish(
-        dataclasses.replace(trained, task=MultiLabel(trained.classes, thresholds=thresholds)), BOTH, tmp_path
+        dataclasses.replace(
+            trained, task=read_task(trained.classes, {"name": "multi_label", "thresholds": thresholds})
+        ),
+        BOTH,
+        tmp_path,
     )
     for name in FILE_FORMATS:
         assert [x["tags"] for x in example_answers(name, export, photos[:2])] == [[trained.classes[-1]]] * 2
 
 
 def test_the_examples_give_numbers(trained, photos, tmp_path):
-    count = len(trained.classes)
-    task = Regression(trained.classes, means=tuple(range(10, 10 + count)), deviations=(2.0,) * count)
+    task = read_task(trained.classes, {"name": "regression", "means": [10, 11, 12], "deviations": [2.0] * 3})
     model = dataclasses.replace(trained, task=task)
     export = publish(model, BOTH, tmp_path)
     expected = dict(zip(model.classes, model.predict(photos[0])["value"][0], strict=True))
@@ -236,7 +243,9 @@ def test_loading_a_damaged_or_lonely_file(name, exported, tmp_path):
         ({"export_format": "onxx"}, "Did you mean onnx"),
         ({"export_format": ""}, "is empty"),
         ({"quantize": "int8"}, "Add --export_format=onnx"),
-        ({"export_format": "tflite"}, r"needs ai_edge_litert.*pip install 'kerastrain\[litert\]'"),
+        ({"export_format": "tflite"}, "Did you mean litert"),
+        ({"export_format": "savedmodel"}, "Did you mean saved_model"),
+        ({"export_format": "litert"}, r"needs ai_edge_litert.*pip install 'kerastrain\[litert\]'"),
     ],
 )
 def test_bad_flags_and_a_missing_extra(flags, message, tmp_path, monkeypatch):

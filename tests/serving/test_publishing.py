@@ -2,13 +2,11 @@
 
 import dataclasses
 import json
-import shlex
 import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,29 +15,13 @@ from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import kerastrain
-from kerastrain.config.serving import ExportConfig, ServingConfig
+from kerastrain import storage
+from kerastrain.config.serving import ExportConfig
 from kerastrain.errors import InputError, KerastrainError
-from kerastrain.serving.description import Check
-from kerastrain.tasks.single_label import SingleLabel
+from kerastrain.serving import server_config
+from kerastrain.tasks import Classes, task_for
 from kerastrain.workflows import export as workflow
 from kerastrain.workflows.load import open_export
-
-
-@pytest.fixture
-def publish(export, trained, tmp_path, monkeypatch):
-    """Publishes into tmp_path/my run/export. A copy stands in for the slow tracing and checking."""
-
-    def write(trained, config, folder):
-        shutil.copy(export.path / "saved_model.pb", folder)
-        shutil.copytree(export.path / "variables", folder / "variables")
-
-    monkeypatch.setattr(workflow, "write_saved_model", write)
-    monkeypatch.setattr(workflow, "verify", lambda *arguments: Check("c++", 0.0))
-
-    def publish(model=trained, reuse=False, **flags):
-        return workflow.publish(model, ServingConfig(**flags), tmp_path / "my run" / "export", reuse=reuse)
-
-    return publish
 
 
 def served_models(base):
@@ -49,6 +31,7 @@ def served_models(base):
 
 def test_the_files_of_an_export(export):
     assert served_models(export.path.parent) == [('my "model" ü', str(export.path.parent))]
+    assert {path.name for path in export.path.parent.iterdir()} == {"1", "models.config", ".export.lock"}
     extras = export.path / "assets.extra"
     assert (extras / "labels.txt").read_text("utf-8") == 'a "cat"\nHünd chen\ncaf\\udce9\n'
     assert json.loads((extras / "provenance.json").read_text())["provenance"] == {"step": 1200}
@@ -73,8 +56,8 @@ def test_reuse_needs_the_same_weights_and_settings(publish, make_trained, traine
     assert publish(reuse=True, serving_max_pixels=5000).version == 2
     assert publish(reuse=True, model_version=1).reused
     assert publish(make_trained(seed=1), reuse=True).version == 3
-    renamed = dataclasses.replace(make_trained(seed=1), task=SingleLabel(("x", "y", "z")))
-    assert publish(renamed, reuse=True).version == 4
+    renamed = dataclasses.replace(make_trained(seed=1), task=task_for(Classes(("x", "y", "z"))))
+    assert publish(renamed, reuse=True, force=True).version == 4
     shutil.rmtree(first.path.parent / "4" / "variables")
     assert publish(renamed, reuse=True).version == 5
 
@@ -93,47 +76,24 @@ def test_a_moved_folder_gets_its_new_path(publish, tmp_path):
     assert served_models(moved) == [("flowers", str(moved))]
 
 
-def test_edited_configs_are_kept(publish, caplog):
-    base = publish().path.parent
-    edited = {}
-    for name in ("models.config", "batching.config"):
-        edited[name] = "# mine\n" + (base / name).read_text()
-        (base / name).write_text(edited[name])
-    publish(model_name="other", inference_batch_size=2000)
-    assert {name: (base / name).read_text() for name in edited} == edited
+def test_an_edited_config_is_kept(publish, caplog):
+    path = publish().path.with_name("models.config")
+    path.write_text(edited := "# mine\n" + path.read_text())
+    publish(model_name="other")
+    assert path.read_text() == edited
     assert "does not serve other" in caplog.text
-    assert "Raise max_batch_size" in caplog.text
 
 
-def test_batching_takes_large_requests_and_an_old_file_is_brought_up_to_date(publish):
-    path = publish().path.with_name("batching.config")
-    lines = path.read_text().splitlines()
-    assert {
-        "max_batch_size { value: 1024 }",
-        "enable_large_batch_splitting { value: true }",
-        "max_execution_batch_size { value: 32 }",
-    } <= set(lines)
-    shutil.copy(Path(__file__).parents[1] / "fixtures/v1_photos/run/export/batching.config", path)
-    publish()
-    assert path.read_text().splitlines() == lines
-
-
-def test_a_change_of_classes_is_said_with_the_way_back(publish, trained, caplog):
-    def said(*classes):
-        caplog.clear()
-        with caplog.at_level("INFO", "kerastrain"):
-            publish(dataclasses.replace(trained, task=SingleLabel(classes)))
-        return [(x.levelname, x.getMessage()) for x in caplog.records if "Compared" in x.msg]
-
-    assert said("a", "b", "c") == said("a", "b", "c") == []
-    ((level, text),) = said("a", "c", "b")
-    assert level == "INFO" and "version 3 gives another number to 'c', 'b'." in text
-    ((level, text),) = said("a", "c", "d")
-    assert level == "WARNING" and "version 4 no longer knows 'b'; it adds 'd'." in text
-    subprocess.run(text.partition("To go back: ")[2], shell=True, check=True)
-    base = Path(shlex.split(text.partition("To go back: ")[2])[1]).parent
-    assert open_export(base).classes == ("a", "c", "b")
-    assert publish().version == 5
+@pytest.mark.parametrize(
+    ("address", "base_path"), [("s3://bucket/models", "/models/flowers"), ("gs://bucket/m", "gs://bucket/m")]
+)
+def test_the_config_names_only_a_place_that_the_server_can_read(address, base_path, monkeypatch):
+    written = []
+    monkeypatch.setattr(storage, "fetch", lambda path: False)
+    monkeypatch.setattr(storage, "write_text", lambda path, text: written.append(text))
+    server_config.write_config(storage.Location.of(address), "flowers")
+    (model,) = text_format.Parse(written[0], ModelServerConfig()).model_config_list.config
+    assert model.base_path == base_path
 
 
 def test_exports_at_once_get_a_number_each(publish):

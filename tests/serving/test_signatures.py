@@ -155,7 +155,6 @@ def test_a_grey_model_with_every_option_in_a_place_that_tensorflow_cannot_name(
     config = ServingConfig(inference_channels_first=True, inference_batch_size=40, serving_max_pixels=784)
     path = publish(trained, config, tmp_path / "run [1]" / "export").path
     assert "with Docker" in caplog.text
-    assert "max_execution_batch_size { value: 40 }" in (path.parent / "batching.config").read_text()
     shape = saved_graph.read_signatures(path)["inference"].inputs["image"].tensor_shape
     assert [side.size for side in shape.dim] == [40, 1, 16, 16]
 

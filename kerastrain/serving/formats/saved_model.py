@@ -46,7 +46,7 @@ def open_saved_model(path: Path) -> Predictor:
     def forward(images: tf.Tensor) -> Outputs:
         if hasattr(module, "forward"):
             return module.forward(images)
-        return description.task.outputs(_through_inference(module, description, np.asarray(images)))
+        return description.task.decision.outputs(_through_inference(module, description, np.asarray(images)))
 
     provenance = description.provenance | {"export_dir": str(path.resolve())}
     return Predictor(

@@ -1,10 +1,10 @@
 """Fetches files from the Hugging Face Hub into its cache, where later runs find them without a network."""
 
 import logging
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+
+import tenacity
 
 from kerastrain.errors import InputError
 from kerastrain.models.published import CONFIG, WEIGHTS
@@ -17,6 +17,8 @@ class Pin(NamedTuple):
     licence: str
 
 
+# By name, since huggingface_hub changes the library that they come from. The last is a proxy's own page.
+_NO_NETWORK = ("OfflineModeIsEnabled", "ConnectError", "ConnectTimeout", "ProxyError", "FileMetadataError")
 _FROM_IMAGENET = "Apache-2.0; trained on ImageNet, whose terms are for research"
 # The weights that we pick or advise. Their owners may change `main`, so a name without @REVISION means these.
 PINNED = {
@@ -28,14 +30,21 @@ PINNED = {
     "timm/resnet50.a1_in1k": Pin("767268603ca0cb0bfe326fa87277f19c419566ef", _FROM_IMAGENET),
 }
 
-_PATIENCE_SECONDS = 10
-_BUSY = (429, 503)
-_WAITS = (1, 4, 15)  # seconds before each new try, unless the Hub names a wait
-_LONGEST_WAIT = 60
-
 
 class WeightsUnavailable(InputError):
     """The weights are not in the cache and cannot be downloaded."""
+
+    def __init__(self, reason: str) -> None:
+        """`reason` gives the cause and its fix, for a caller that offers other ways out than training's."""
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.reason} Or train from scratch with --pretrained=none."
+
+
+class HubBusy(WeightsUnavailable):
+    """A fault that will pass. No other weights may stand in, or one command would give two models."""
 
 
 def cached(name: str, file: str, revision: str | None) -> Path | None:
@@ -47,54 +56,54 @@ def cached(name: str, file: str, revision: str | None) -> Path | None:
 
 def fetch(name: str, file: str, revision: str | None) -> Path:
     """Returns the file's place in the cache, downloading it on first use."""
+    try:
+        return cached(name, file, revision) or _download(name, file, revision)
+    except Exception as error:  # The HTTP library's errors differ between versions of huggingface_hub.
+        raise _explained(error, name, file, revision) from error
+
+
+def _status(error: BaseException) -> int:
+    return getattr(getattr(error, "response", None), "status_code", 0)
+
+
+# The library waits out rate limits and retries all else, but for a server's error on the file itself.
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda error: _status(error) >= 500),
+    stop=tenacity.stop_after_attempt(3),
+    wait=tenacity.wait_fixed(2),
+    reraise=True,
+)
+def _download(name: str, file: str, revision: str | None) -> Path:
     import huggingface_hub
 
-    def download() -> Path:
-        # One request first: the download itself retries for minutes when there is no network.
-        url = huggingface_hub.hf_hub_url(name, file, revision=revision)
-        size = huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS).size or 0
-        if file == WEIGHTS:
-            licence = PINNED[name].licence if name in PINNED else "see its page on Hugging Face"
-            log.info("Downloading %s (%.0f MB; licence: %s).", name, size / 1e6, licence)
-        return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
-
-    try:
-        return cached(name, file, revision) or _patiently(download)
-    except Exception as error:  # the HTTP library's errors differ between versions of huggingface_hub
-        raise WeightsUnavailable(
-            f"Cannot download --pretrained={name}: {_cause(error, file, revision)}, give a local folder with "
-            f"{CONFIG} and {WEIGHTS}, or train from scratch with --pretrained=none."
-        ) from error
+    if file == WEIGHTS:
+        licence = PINNED[name].licence if name in PINNED else "see its page on Hugging Face"
+        log.info("Downloading %s (licence: %s).", name, licence)
+    return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
 
 
-def _patiently(download: Callable[[], Path]) -> Path:
-    for wait in _WAITS:
-        try:
-            return download()
-        except Exception as error:
-            if _status(error) not in _BUSY:
-                raise
-            asked = vars(error)["response"].headers.get("Retry-After", "")
-            seconds = min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else wait
-            log.info("Hugging Face is busy (HTTP %d). Trying again in %d s.", _status(error), seconds)
-            time.sleep(seconds)
-    return download()
+def _explained(error: BaseException, name: str, file: str, revision: str | None) -> WeightsUnavailable:
+    from huggingface_hub import constants, errors
 
-
-def _status(error: Exception) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _cause(error: Exception, file: str, revision: str | None) -> str:
-    status = _status(error)
-    if status in _BUSY:
-        return f"Hugging Face is busy (HTTP {status}). Try later, set HF_TOKEN for a higher limit"
-    if status not in (401, 403, 404):
-        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        return f"{reason}. Check the network"
-    at = f" at revision {revision}" if revision else ""
-    token = "" if status == 404 else " (for a gated or private model, accept its terms and set HF_TOKEN)"
-    return (
-        f"there is no such local path, and Hugging Face has no {file} under that name{at} that you may read "
-        f"(HTTP {status}). Check the name{token}"
+    cause = (error.__cause__ or error) if isinstance(error, errors.LocalEntryNotFoundError) else error
+    said = str(cause).strip().partition("\n")[0].rstrip(".") or type(cause).__name__
+    if (status := _status(cause)) in (401, 403, 404):
+        at = f" at revision {revision}" if revision else ""
+        token = "" if status == 404 else " (for a gated or private model, accept its terms and set HF_TOKEN)"
+        lasts = True
+        text = (
+            f"there is no such local path, and Hugging Face has no {file} under that name{at} that you may "
+            f"read (HTTP {status}). Check the name{token}"
+        )
+    elif status:
+        lasts = False
+        text = f"Hugging Face is busy (HTTP {status}). Try later, set HF_TOKEN for a higher limit"
+    elif type(cause).__name__ in _NO_NETWORK:
+        lasts = file == CONFIG or constants.HF_HUB_OFFLINE  # A network that gave the first file will return.
+        text = f"{said}. Check the network (without one, HF_HUB_OFFLINE=1 spares the wait)"
+    else:
+        lasts = False
+        text = f"{said}. Repeat the command when that is mended"
+    return (WeightsUnavailable if lasts else HubBusy)(
+        f"Cannot download --pretrained={name}: {text}, or give a local folder with {CONFIG} and {WEIGHTS}."
     )

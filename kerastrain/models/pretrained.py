@@ -5,16 +5,12 @@ Only loading imports TensorFlow, so a bad source is answered at once.
 
 from __future__ import annotations
 
-import hashlib
-import importlib.metadata
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kerastrain import storage
 from kerastrain.config.model import IMAGENET, MODELS, hub_name, is_path
-from kerastrain.config.options import require_path
 from kerastrain.errors import InputError
 from kerastrain.models import hub, keras_files, published
 from kerastrain.models.hub import WeightsUnavailable
@@ -40,16 +36,6 @@ class Pretrained:
     source: str
     path: Path | None  # the local file that holds the weights; None for `imagenet`, whose file Keras keeps
     settings: dict[str, Any]  # values by flag name: the model and its preprocessing, as far as known
-    licence: str | None = None  # known for the pinned Hugging Face names
-
-    @cached_property
-    def digest(self) -> str:
-        """The SHA-256 of the weights' file, so it is the same wherever they are kept."""
-        if self.path is None:  # A version of Keras names one file for each model.
-            name = f"{self.source} {self.settings['model']} {importlib.metadata.version('keras')}"
-            return hashlib.sha256(name.encode()).hexdigest()
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def describe_pretrained(source: str | Path, model: str | None = None) -> Pretrained:
@@ -80,7 +66,7 @@ def is_at_hand(source: str | Path) -> bool:
     if name := hub_name(source):
         files = published.CONFIG, published.WEIGHTS
         return all(hub.cached(name, file, _revision(source, name)) for file in files)
-    return is_path(source) and Path(source).expanduser().exists()
+    return is_path(source) and storage.Location.of(source).exists()
 
 
 def load_pretrained(network: Network, source: str | Path) -> bool:
@@ -106,8 +92,7 @@ def _describe_on_hub(source: str, name: str) -> Pretrained:
     settings = published.read_settings(
         config, source, lambda: hub.fetch(name, published.PREPROCESSOR, commit)
     )
-    licence = hub.PINNED[name].licence if name in hub.PINNED else None
-    return Pretrained(source, hub.fetch(name, published.WEIGHTS, commit), settings, licence)
+    return Pretrained(source, hub.fetch(name, published.WEIGHTS, commit), settings)
 
 
 def _imagenet_settings(model: str | None) -> dict[str, Any]:
@@ -132,13 +117,13 @@ def _imagenet_weights(model: str) -> list[Any]:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise WeightsUnavailable(
             f"Keras cannot get --pretrained={IMAGENET} for --model={model}: {reason}. Check the network, "
-            "put a whole copy of the file in ~/.keras/models, or train from scratch with --pretrained=none."
+            "or put a whole copy of the file in ~/.keras/models."
         ) from error
 
 
 def _local_file(source: str) -> Path:
-    path = Path(source).expanduser()
-    require_path("pretrained", path)
+    path = storage.Location.of(source)
+    storage.require_path("pretrained", path)
     if path.is_dir():
         files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
         usable = [file for file in files if _is_usable(file)]

@@ -48,7 +48,7 @@ def read_settings(path: Path, source: str, find_preprocessor: Callable[[], Path 
     transformers keeps the preprocessing in a second file, which is looked for only when it is needed.
     """
     try:
-        config = json.loads(read_text(path))
+        config = _read_json(path)
         if "architecture" in config or "model_type" not in config:
             model, preprocessing = _timm_model(config), _timm_preprocessing(config)
         else:
@@ -61,7 +61,7 @@ def read_settings(path: Path, source: str, find_preprocessor: Callable[[], Path 
                 preprocessing |= _transformers_preprocessing(_USUAL_PREPROCESSORS[config["model_type"]])
             else:
                 path = found
-                preprocessing |= _transformers_preprocessing(json.loads(read_text(path)))
+                preprocessing |= _transformers_preprocessing(_read_json(path))
     except _Unsupported as error:
         raise InputError(f"--pretrained={source} {error}, which we do not build. {_ADVICE}") from None
     except InputError:
@@ -77,6 +77,14 @@ def read_settings(path: Path, source: str, find_preprocessor: Callable[[], Path 
     except InputError as error:
         raise InputError(f"--pretrained={source} brings a setting that we cannot use: {error}") from error
     return {name: checked[name] for name in model | preprocessing}
+
+
+def _read_json(path: Path) -> Any:
+    """Reads a configuration, in which null means the same as a setting that is left out."""
+    return json.loads(
+        read_text(path),
+        object_pairs_hook=lambda pairs: {key: value for key, value in pairs if value is not None},
+    )
 
 
 def _require(config: Mapping[str, Any], **supported: Any) -> None:
@@ -164,6 +172,8 @@ def _transformers_preprocessing(config: Mapping[str, Any]) -> Settings:
         size, resize, fraction = crop, "crop", crop / size
     elif config.get("crop_pct") and size < 384:  # ConvNeXt's processor, which the ResNets use
         resize, fraction = "crop", config["crop_pct"]
+    if _sets_both_sides(config):
+        resize = "squash"
     normalises = config.get("do_normalize", True)
     return {
         "image_size": size,
@@ -175,9 +185,17 @@ def _transformers_preprocessing(config: Mapping[str, Any]) -> Settings:
     }
 
 
-def _side(size: int | Mapping[str, int | None]) -> int:
+def _sets_both_sides(config: Mapping[str, Any]) -> bool:
+    """Whether a preprocessor resizes to a height and a width, and not by the shortest edge."""
+    if isinstance(config["size"], int):
+        processor = config.get("image_processor_type") or config.get("feature_extractor_type", "")
+        return processor.startswith(("DeiT", "ViT"))
+    return "height" in config["size"]
+
+
+def _side(size: int | Mapping[str, int]) -> int:
     """Reads a square's side from a number, a `shortest_edge`, or a height and a width."""
-    sides = {size} if isinstance(size, int) else {side for side in size.values() if side}
+    sides = {size} if isinstance(size, int) else set(size.values())
     if len(sides) != 1:
         raise _Unsupported(f"asks for the size {json.dumps(size)}")
     return sides.pop()

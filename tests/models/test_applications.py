@@ -75,7 +75,6 @@ def test_imagenet_weights_come_from_the_cache_of_keras(tmp_path, monkeypatch):
 
     found = describe_pretrained("imagenet", "mobilenet")
     assert (found.settings["image_size"], found.settings["mean"]) == (224, (0.5,))
-    assert found.digest != describe_pretrained("imagenet", "mobilenet_v2").digest
     network = network_of("mobilenet", 64)
     assert load_pretrained(network, "imagenet") is True
     for ours, published in zip(network.model.weights[:-2], stock.weights[:-2], strict=True):

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from kerastrain.errors import InputError
 from kerastrain.models.network import Network
-from kerastrain.models.pretrained import describe_pretrained, is_at_hand, load_pretrained, transfer_weights
+from kerastrain.models.pretrained import describe_pretrained, load_pretrained, transfer_weights
 from tests.models.networks import as_if_trained, assert_same_answers, build, images, network_of
 
 CONFIG = {
@@ -144,14 +144,6 @@ def test_a_transformer_starts_from_a_run_of_another_size():
     assert transfer_weights(earlier, network) is False
     resized = network.model.get_layer("tokens").positions
     np.testing.assert_allclose(resized, np.ones((2, 6, 1)) * np.arange(16), atol=1e-5)
-
-
-def test_the_digest_follows_the_content_and_not_the_place(tmp_path):
-    for name, content in (("a", "one"), ("b", "one"), ("c", "two")):
-        (tmp_path / f"{name}.safetensors").write_text(content)
-    a, b, c = (describe_pretrained(tmp_path / f"{name}.safetensors").digest for name in "abc")
-    assert a == b != c
-    assert is_at_hand(tmp_path / "a.safetensors") and not is_at_hand(tmp_path / "d.safetensors")
 
 
 def test_a_file_without_a_head_gives_the_backbone(tmp_path):

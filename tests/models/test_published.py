@@ -91,6 +91,18 @@ def test_a_download_answers_as_transformers_does(name, tmp_path):
             {"size": 160, "crop_pct": 0.9, "resample": 3, **IMAGENET},
             (160, "crop", 0.9, "bicubic", (0.229, 0.224, 0.225)),
         ),
+        (
+            "vit",
+            {"size": {"height": 64, "width": 64, "shortest_edge": None}, "do_center_crop": True}
+            | {"crop_size": {"height": 56, "width": 56}, "do_normalize": False},
+            (56, "squash", 0.875, "bilinear", (1.0,)),
+        ),
+        (
+            "vit",
+            {"size": 64, "do_center_crop": True, "crop_size": 56, "do_normalize": False}
+            | {"feature_extractor_type": "DeiTFeatureExtractor"},
+            (56, "squash", 0.875, "bilinear", (1.0,)),
+        ),
         ("dinov2", None, (224, "crop", 0.875, "bicubic", (0.229, 0.224, 0.225))),
     ],
 )
@@ -121,6 +133,15 @@ def test_each_brings_its_own_preprocessing(name, preprocessor, expected, tmp_pat
 def test_what_we_would_ignore_is_refused(name, config, preprocessor, message, tmp_path):
     with pytest.raises(InputError, match=message):
         describe_pretrained(publish(tmp_path, recorded(name)["config"] | config, preprocessor))
+
+
+def test_null_is_a_setting_left_out(tmp_path):
+    config = recorded("timm_vit")["config"]
+    plain = describe_pretrained(publish(tmp_path, config)).settings
+    assert (
+        describe_pretrained(publish(tmp_path, config | {"model_args": None, "global_pool": None})).settings
+        == plain
+    )
 
 
 def test_a_size_that_is_not_whole_patches_is_pointed_out(caplog):

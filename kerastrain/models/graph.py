@@ -1,7 +1,7 @@
 """Reads and rewrites networks that others wrote, through Keras's public `clone_model`."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -154,6 +154,19 @@ def with_fast_layers(network: keras.Model, edit: Edit) -> keras.Model:
     `edit(layer, config)` is called for every layer, and may return another layer to use. For a layer that
     we replace it may instead change `config`, the new layer's settings. A subclassed model is kept as it is.
     """
+    return _with_classes(network, layers.REPLACEMENTS, edit)
+
+
+def with_stock_layers(network: keras.Model) -> keras.Model:
+    """Undoes `with_fast_layers`, so that the network's file loads where kerastrain is not installed."""
+
+    def edit(layer: keras.Layer, config: dict[str, Any]) -> None:
+        config.pop("round_parameters", None)
+
+    return _with_classes(network, {ours: stock for stock, ours in layers.REPLACEMENTS.items()}, edit)
+
+
+def _with_classes(network: keras.Model, classes: Mapping[type, type[keras.Layer]], edit: Edit) -> keras.Model:
     chosen: dict[keras.Layer, keras.Layer] = {}  # one for all levels, so that shared layers stay shared
     copies = []
 
@@ -165,22 +178,25 @@ def with_fast_layers(network: keras.Model, edit: Edit) -> keras.Model:
     def replacement(layer: keras.Layer) -> keras.Layer:
         if isinstance(layer, keras.Model):
             return keras.models.clone_model(layer, clone_function=replace) if is_functional(layer) else layer
-        ours = layers.REPLACEMENTS.get(type(layer))
-        config = _settings(layer) if ours else {}
+        kind = classes.get(type(layer))
+        config = _settings(layer) if kind else {}
         if (other := edit(layer, config)) is not None:
             return other
-        if ours is None or getattr(layer, "lora_enabled", False) or layer.quantization_mode:
+        if kind is None or getattr(layer, "lora_enabled", False) or layer.quantization_mode:
             return layer
-        copy = ours.from_config(config)
+        copy = kind.from_config(config)
         copies.append((layer, copy))
         return copy
 
-    faster = replace(network)
+    result = replace(network)
     for old, new in copies:
         for source, target in zip(old.weights, new.weights, strict=True):
             target.assign(source)
             target.trainable = source.trainable
-    return faster
+        for name, initializer in vars(old).items():
+            if name.endswith("_initializer"):
+                setattr(new, name, initializer)
+    return result
 
 
 def _settings(layer: keras.Layer) -> dict[str, Any]:

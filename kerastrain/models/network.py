@@ -72,6 +72,11 @@ class Network:
         return self.known_parts or graph.trace_parts(self.model)
 
     @cached_property
+    def stock_model(self) -> keras.Model:
+        """The model for users. One that others wrote is a copy with Keras's own layers back in place."""
+        return self.model if self.known_parts else graph.with_stock_layers(self.model)
+
+    @cached_property
     def backbone(self) -> keras.Model:
         """Takes images to the features that the head reads, one vector for each image."""
         features = self.parts.features

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import keras
@@ -9,6 +10,7 @@ from kerastrain.config.model import ModelConfig
 from kerastrain.errors import InputError
 from kerastrain.models.batch_norm import BatchNormalization
 from kerastrain.models.build import build_network
+from kerastrain.models.graph import every_layer
 from kerastrain.models.pretrained import load_pretrained
 from tests.models.networks import assert_same_answers, build, images, network_of
 
@@ -185,3 +187,40 @@ def test_a_function_or_a_model_may_be_given_as_an_object():
         assert_same_answers(from_object(builder), named, images(named))
     with pytest.raises(InputError, match="The `model` argument cannot be called"):
         from_object(lambda: None)
+
+
+LOAD_ELSEWHERE = """
+import sys
+sys.modules["kerastrain"] = None
+import keras, numpy as np
+for path in sys.argv[2:]:
+    np.save(path, keras.saving.load_model(path)(np.load(sys.argv[1])))
+"""
+
+
+def test_a_stock_network_is_given_back_in_stock_layers_that_load_elsewhere(tmp_path):
+    def stock(ending):
+        inner = keras.Sequential([keras.layers.DepthwiseConv2D(3), keras.layers.BatchNormalization()])
+        x = images = keras.Input((8, 8, 3))
+        x = keras.layers.MaxPooling2D()(
+            inner(keras.layers.Conv2D(4, 3, kernel_initializer="he_normal", name="first")(x))
+        )
+        x = keras.layers.Dropout(0.5)(
+            keras.layers.GlobalAveragePooling2D()(keras.layers.Activation("gelu")(x))
+        )
+        inner.layers[1].moving_mean.assign([1, 2, 3, 4])
+        return keras.Model(images, ending(keras.layers.Dense(3)(x)))
+
+    images, wanted = np.random.default_rng(0).normal(size=(2, 8, 8, 3)).astype("float32"), {}
+    np.save(tmp_path / "images.npy", images)
+    for name, ending in {"layer": keras.layers.Softmax(), "operation": keras.ops.softmax}.items():
+        network = build_network(ModelConfig(), (8, 8, 3), 3, builder=stock(ending))
+        assert all(type(x).__module__.startswith("keras.") for x in every_layer(network.stock_model))
+        assert isinstance(
+            network.stock_model.get_layer("first").kernel_initializer, keras.initializers.HeNormal
+        )
+        network.stock_model.save(tmp_path / f"{name}.keras")
+        wanted[tmp_path / f"{name}.keras"] = network.model(images)
+    subprocess.run([sys.executable, "-c", LOAD_ELSEWHERE, tmp_path / "images.npy", *wanted], check=True)
+    for path, logits in wanted.items():
+        np.testing.assert_allclose(np.load(f"{path}.npy"), logits, atol=1e-5)

@@ -87,7 +87,7 @@ def _as_logits(network: keras.Model, shape: tuple[int, ...], scores: np.ndarray,
         log.info("%s ends in softmax or sigmoid. It is left out, as the loss and export add softmax.", flag)
     elif scores.shape[1] > 1 and scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=0.01):
         log.warning("%s returns probabilities, so their logarithm is used. Logits would train better.", flag)
-        outputs = Logarithm(dtype="float32", name="probabilities_to_logits")(outputs)
+        outputs = keras.ops.log(keras.ops.cast(outputs, "float32") + 1e-12)
     elif 0 <= scores.min() <= scores.max() <= 1 and _ends_in_sigmoid(keras.Model(images, outputs)):
         log.warning(
             "%s ends in a sigmoid that cannot be left out. Its outputs are taken for logits, so it will "
@@ -106,14 +106,6 @@ def _ends_in_sigmoid(network: keras.Model) -> bool:
     while op.type in ("Identity", "Cast"):
         op = op.inputs[0].op
     return op.type == "Sigmoid"
-
-
-@layers.serializable
-class Logarithm(keras.Layer):
-    """Turns probabilities into logits that have the same softmax."""
-
-    def call(self, inputs: Any) -> Any:
-        return keras.ops.log(inputs + 1e-12)
 
 
 def _find(target: str, flag: str) -> Callable[..., Any]:

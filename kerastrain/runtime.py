@@ -14,10 +14,12 @@ from typing import Any
 
 import psutil
 
-from kerastrain import cuda
-from kerastrain.errors import InputError
+from kerastrain import cuda, requirements
+from kerastrain.errors import InputError, KerastrainError
 
 log = logging.getLogger(__name__)
+
+_REINSTALL = "Install kerastrain in a new virtual environment."
 
 
 def load_tensorflow() -> None:
@@ -38,9 +40,14 @@ def _import_once() -> None:
     cuda.preload()
     # The banners about CUDA and oneDNN are printed before the log level is read.
     quiet = stderr_to_log() if ours and level != "0" else contextlib.nullcontext()
-    with quiet, _kept_for_good() if ours else contextlib.nullcontext():
-        import tensorflow as tf
-
+    with quiet, _freeze_gc() if ours else contextlib.nullcontext():
+        try:
+            import tensorflow as tf
+        except Exception as error:  # Beside the wrong NumPy or protobuf, it fails in any way.
+            fix = requirements.why_unmet("kerastrain", "tensorflow") or _REINSTALL
+            raise KerastrainError(
+                f"TensorFlow cannot be imported ({type(error).__name__}: {error}). {fix}"
+            ) from error
         gpus = tf.config.list_physical_devices("GPU")
     if ours and level == "3":
         tf.get_logger().setLevel(logging.ERROR)
@@ -50,7 +57,7 @@ def _import_once() -> None:
 
 
 @contextlib.contextmanager
-def _kept_for_good() -> Iterator[None]:
+def _freeze_gc() -> Iterator[None]:
     """Spares the garbage collector the objects of an import, on which it would spend seconds of a command."""
     collecting = gc.isenabled()
     gc.disable()

@@ -4,11 +4,9 @@ TensorFlow is imported inside the checks, since importing it is one of them.
 """
 
 import contextlib
-import importlib.metadata
 import logging
 import os
 import platform
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -17,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from packaging.requirements import Requirement
 
-from kerastrain import cuda, runtime
+from kerastrain import cuda, requirements, runtime
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.training import DeviceConfig
 from kerastrain.errors import KerastrainError
@@ -35,6 +32,7 @@ _MOST_DIFFERENCE = 0.15
 _LEAST_ACCURACY = 0.9
 _LEAST_FREE_BYTES = 10**9
 _FIRST_TENSOR_CORES = (7, 0)
+_FIRST_IN_NEW_CUDNN = (7, 5)
 
 
 @dataclass(frozen=True)
@@ -84,29 +82,12 @@ def _attempt(subject: str, check: Callable[[], str]) -> Examination:
 
 
 def _packages() -> str:
-    """Compares what is installed with what kerastrain's own metadata asks for."""
-    wanted = [Requirement(line) for line in importlib.metadata.requires("kerastrain") or ()]
-    unmet = [need for need in wanted if not _is_met(need)]
-    if broken := [need for need in unmet if not need.marker or need.marker.evaluate({"extra": ""})]:
-        found = ", ".join(f"{need.name} is {_version(need.name) or 'missing'}" for need in broken)
-        arguments = " ".join(f"'{need.name}{need.specifier}'" for need in broken)
-        raise KerastrainError(f"{found}. Run: pip install {arguments}")
-    lacking = {extra for need in unmet for extra in re.findall(r'extra == "(\w+)"', str(need.marker))}
-    extras = ", ".join(sorted(lacking - {"dev", "gpu"}))
+    if fault := requirements.why_unmet("kerastrain"):
+        raise KerastrainError(fault)
+    extras = ", ".join(sorted(requirements.missing_extras() - {"dev", "gpu"}))
     return f"kerastrain {VERSION} on Python {platform.python_version()}." + (
         f" Extras that are not installed: {extras}." if extras else ""
     )
-
-
-def _is_met(need: Requirement) -> bool:
-    version = _version(need.name)
-    return version is not None and need.specifier.contains(version, prereleases=True)
-
-
-def _version(package: str) -> str | None:
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(package)
-    return None
 
 
 def _cache() -> str:
@@ -154,7 +135,14 @@ def _gpus() -> str:
     text = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names)) + "."
     if driver:
         text += f" The driver supports CUDA {driver[0]}.{driver[1]}, and the libraries load."
-    if any(entry.get("compute_capability", _FIRST_TENSOR_CORES) < _FIRST_TENSOR_CORES for entry in details):
+    oldest = min(entry.get("compute_capability", _FIRST_IN_NEW_CUDNN) for entry in details)
+    cudnn = requirements.installed("nvidia-cudnn-cu12")
+    if oldest < _FIRST_IN_NEW_CUDNN and cudnn and cudnn.release >= (9, 11):
+        raise KerastrainError(
+            f"cuDNN {cudnn} has dropped cards below compute capability 7.5, and one here has {oldest[0]}."
+            f"{oldest[1]}. Run: pip install 'nvidia-cudnn-cu12>=9.3,<9.11'"
+        )
+    if oldest < _FIRST_TENSOR_CORES:
         text += " Without tensor cores, --precision=float32 may be faster than the default."
     return text
 

@@ -1,6 +1,12 @@
 """Each check's failure. A healthy CPU is in tests/test_every_flag.py, and GPUs are in tests/gpu."""
 
+import importlib.metadata
+import os
+import subprocess
+import sys
+
 import pytest
+import tensorflow as tf
 
 import kerastrain
 from kerastrain.main import main
@@ -57,10 +63,34 @@ def test_a_wrong_step_is_a_fault(monkeypatch, found, words):
     assert words in failures()["Mixed precision"]
 
 
-def test_a_tensorflow_that_does_not_import_ends_the_checks(monkeypatch):
-    def load():
-        raise ImportError("undefined symbol: x")
+@pytest.mark.parametrize(
+    ("capability", "cudnn", "fails"),
+    [((7, 0), "9.11.0.98", True), ((6, 1), "9.10.2.21", False), ((7, 5), "9.17.1.4", False)],
+)
+def test_a_card_that_cudnn_has_dropped_gets_the_pin(monkeypatch, capability, cudnn, fails):
+    version = importlib.metadata.version
+    monkeypatch.setattr(
+        importlib.metadata, "version", lambda name: cudnn if "cudnn" in name else version(name)
+    )
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["card"])
+    monkeypatch.setattr(
+        tf.config.experimental, "get_device_details", lambda _: {"compute_capability": capability}
+    )
+    check = next(check for check in doctor.examine() if check.subject == "GPU")
+    assert (not check.passed, "pip install 'nvidia-cudnn-cu12>=9.3,<9.11'" in check.text) == (fails, fails)
 
-    monkeypatch.setattr(doctor.runtime, "load_tensorflow", load)
-    diagnosis = kerastrain.doctor()
-    assert not diagnosis.passed and "ImportError: undefined symbol: x" in diagnosis.checks[-1].text
+
+def test_a_tensorflow_that_does_not_import_is_traced_to_the_package_at_fault(tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise AttributeError('no _tf_api_names')")
+    for name, metadata in {
+        "numpy": "Version: 2.6.0",
+        "kerastrain": "Version: 1\nRequires-Dist: numpy<2.6",
+    }.items():
+        (tmp_path / f"{name}-1.dist-info").mkdir()
+        (tmp_path / f"{name}-1.dist-info/METADATA").write_text(f"Name: {name}\n{metadata}\n")
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    command = [sys.executable, "-P", "-m", "kerastrain.main", "doctor"]
+    result = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
+    last = " ".join(result.stdout.split()).partition("FAILED TensorFlow")[2]
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "no _tf_api_names" in last and last.endswith("numpy is 2.6.0. Run: pip install 'numpy<2.6'")

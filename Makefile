@@ -1,19 +1,22 @@
 PYTHON ?= python3
 # TensorFlow Addons needs TensorFlow 2.15, which needs Python 3.11.
 ADDONS_PYTHON ?= $(PYTHON)
+FRESH_PYTHON ?= python3.13
 BIN := .venv/bin
 RUNTIME := .venv/.runtime
 DEV := .venv/.dev
 ADDONS := .venv-addons/.installed
 PEERS := .venv-peers/.installed
+FRESH := .venv-fresh
 CUDA := .venv/.cuda
 # The tests outside tests/gpu compare bits, and expect the defaults of a CPU.
 ON_CPU := CUDA_VISIBLE_DEVICES=-1
 # Idle BLAS threads spin, and would take the cores from the other test processes.
 PYTEST := $(ON_CPU) OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=loadfile --ignore=tests/addons
 PIP := -m pip install --quiet --disable-pip-version-check
+PINNED := $(PIP) --constraint=constraints.txt
 
-.PHONY: demo test test-thorough test-slow test-gpu test-addons lint docs bench bench-peers wheel
+.PHONY: demo test test-thorough test-slow test-gpu test-addons test-fresh constraints lint docs bench bench-peers wheel
 
 demo: $(RUNTIME)
 	@test -f runs/sample/manifest.json || $(BIN)/python tools/make_tfrecords.py --input=sample --output=runs/sample
@@ -36,6 +39,22 @@ test-gpu: $(DEV) $(if $(shell command -v nvidia-smi),$(CUDA))
 test-addons: $(DEV) $(ADDONS)
 	KERASTRAIN_ADDONS_PYTHON=$(CURDIR)/.venv-addons/bin/python $(BIN)/pytest --quiet tests/addons
 
+# What a user gets today: the plain package with the newest libraries, run outside the checkout.
+test-fresh:
+	rm -rf build $(FRESH)
+	$(FRESH_PYTHON) -m venv $(FRESH)
+	$(FRESH)/bin/python $(PIP) --no-compile .
+	diff -r -x __pycache__ -x sample kerastrain $(FRESH)/lib/*/site-packages/kerastrain
+	cd $(FRESH) && $(ON_CPU) KERASTRAIN_CACHE=$$PWD/cache bin/kerastrain train --recipe=quickstart --epochs=1 --run_dir=run
+	test -f $(FRESH)/run/export/1/saved_model.pb
+
+constraints:
+	rm -rf build $(FRESH)
+	$(PYTHON) -m venv $(FRESH)
+	$(FRESH)/bin/python $(PIP) --no-compile '.[dev]'
+	{ echo '# The versions that the tests pass with. `make constraints` writes this file.'; \
+	  $(FRESH)/bin/python -m pip freeze --exclude=kerastrain; } > constraints.txt
+
 lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -50,23 +69,25 @@ bench: $(DEV)
 
 bench-peers: $(PEERS)
 
+# setuptools would pack whatever an earlier build left.
 wheel: $(RUNTIME)
+	rm -rf build
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir=dist .
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-$(RUNTIME): setup.cfg | $(BIN)/python
+$(RUNTIME): setup.cfg constraints.txt | $(BIN)/python
 	@echo "Installing kerastrain into .venv; the first time takes a few minutes."
-	@$(BIN)/python $(PIP) -e .
+	@$(BIN)/python $(PINNED) -e .
 	@touch $@
 
-$(DEV): setup.cfg | $(BIN)/python
-	$(BIN)/python $(PIP) -e '.[dev]'
+$(DEV): setup.cfg constraints.txt | $(BIN)/python
+	$(BIN)/python $(PINNED) -e '.[dev]'
 	@touch $(RUNTIME) $@
 
 $(CUDA): $(DEV)
-	$(BIN)/python $(PIP) -e '.[gpu]'
+	$(BIN)/python $(PINNED) -e '.[gpu]'
 	@touch $@
 
 $(ADDONS): tests/addons/requirements.txt

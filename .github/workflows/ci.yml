@@ -11,12 +11,15 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          # The last one is `python3`. The other is for `make test-fresh`.
+          python-version: |
+            3.13
+            3.11
       - name: Install TensorFlow Serving
         run: |
           container=$(docker create tensorflow/serving:2.21.0)

@@ -98,9 +98,9 @@ def _lift_display_tags(file: Any) -> None:
 def _padding(samples: np.ndarray, file: Any) -> np.ndarray:
     """Marks the pixels that are no part of the picture, such as the corners around a CT's circle."""
     prefix = {"float32": "Float", "float64": "DoubleFloat"}.get(samples.dtype.name, "")
-    ends = [file.get(f"{prefix}PixelPadding{tag}") for tag in ("Value", "RangeLimit")]
+    given = [file.get(f"{prefix}PixelPadding{tag}") for tag in ("Value", "RangeLimit")]
     # Writers store -2000 as 63536 too.
-    ends = np.array([end for end in ends if end is not None]).astype(samples.dtype)
+    ends = np.array([end for end in given if end is not None]).astype(samples.dtype)
     padding = ~np.isfinite(samples)
     return padding | ((samples >= min(ends)) & (samples <= max(ends))) if len(ends) else padding
 

@@ -18,6 +18,7 @@ from kerastrain.records import groups
 from kerastrain.records.example import Record, parse_record
 from kerastrain.records.framing import read_tfrecords
 from kerastrain.records.manifest import SPLITS, Manifest, Split, offsets_name, read_manifest
+from kerastrain.storage import Location
 
 __all__ = ["Catalog", "DataSet", "Record"]
 
@@ -27,10 +28,34 @@ class Catalog:
     """What is known of some records apart from their pixels. Each field is in the records' order."""
 
     labels: np.ndarray  # the task's targets
-    groups: np.ndarray  # equal for the records that no split or fold may divide
+    group_names: list[str]  # each `Record.group`
     filenames: list[str]
     digests: np.ndarray  # uint64: each `Record.digest`
     originals: np.ndarray  # uint64: each `Record.original`, or the digest where there is none
+
+    @classmethod
+    def joined(cls, parts: Sequence["Catalog"]) -> "Catalog":
+        return cls(
+            np.concatenate([part.labels for part in parts]),
+            [name for part in parts for name in part.group_names],
+            [name for part in parts for name in part.filenames],
+            np.concatenate([part.digests for part in parts]),
+            np.concatenate([part.originals for part in parts]),
+        )
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """Numbers that are equal for the records that no split or fold may divide."""
+        numbers = {"": -1}
+        named = np.array([numbers.setdefault(name, len(numbers)) for name in self.group_names])
+        return groups.join(groups.by_value(named), groups.by_value(self.digests))
+
+    @property
+    def named(self) -> np.ndarray:
+        """Marks the records whose group the source named. The other groups were found by their looks."""
+        return np.array(
+            [bool(name) and not name.startswith(groups.COPIES_PREFIX) for name in self.group_names]
+        )
 
     def __len__(self) -> int:
         return len(self.filenames)
@@ -49,7 +74,7 @@ class DataSet:
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "DataSet":
         """Reads the manifest and checks that each shard is there at its size. `verify` reads them too."""
-        path = Path(folder).absolute()
+        path = Location.of(folder).absolute()
         data = cls(path, read_manifest(path))
         data._require_intact(read=False)
         return data
@@ -111,7 +136,11 @@ class DataSet:
     def catalog(self, *splits: str) -> Catalog:
         """Describes the records of these splits, one split after the other. The first call reads them all."""
         if splits not in self._catalogs:
-            self._catalogs[splits] = self._read_catalog(splits)
+            self._catalogs[splits] = (
+                Catalog.joined([self.catalog(split) for split in splits])
+                if len(splits) > 1
+                else self._read_catalog(*splits)
+            )
         return self._catalogs[splits]
 
     def verify(self) -> None:
@@ -131,24 +160,19 @@ class DataSet:
         except (InputError, OSError) as error:
             raise self._damaged([f"{path.name}: {error}"]) from error
 
-    def _read_catalog(self, splits: tuple[str, ...]) -> Catalog:
-        labels: list[object] = []
-        filenames, numbers = [], array.array("q")
+    def _read_catalog(self, split: str) -> Catalog:
+        labels, group_names, filenames = [], [], []
         digests, originals = array.array("Q"), array.array("Q")
-        names, several = {"": -1}, bool(self.manifest.task.target_shape)
-        total = sum(self.require_split(split).num_examples for split in splits)
-        with progress("Listing images", total) as advance:
-            for split in splits:
-                for record in self.iter_records(split):
-                    labels.append(np.array(record.label, np.float32) if several else record.label)
-                    filenames.append(record.filename)
-                    numbers.append(names.setdefault(record.group, len(names)))
-                    digests.append(record.digest)
-                    originals.append(record.original or digests[-1])
-                    advance()
-        # Shards of conversion version 1 store no groups, but their exact copies can still be told.
-        joined = groups.join(groups.by_value(np.asarray(numbers)), groups.by_value(np.asarray(digests)))
-        return Catalog(np.array(labels), joined, filenames, np.asarray(digests), np.asarray(originals))
+        with progress("Listing images", self.require_split(split).num_examples) as advance:
+            for record in self.iter_records(split):
+                label = record.label
+                labels.append(np.array(label, np.float32) if isinstance(label, tuple) else label)
+                group_names.append(record.group)
+                filenames.append(record.filename)
+                digests.append(record.digest)
+                originals.append(record.original or digests[-1])
+                advance()
+        return Catalog(np.array(labels), group_names, filenames, np.asarray(digests), np.asarray(originals))
 
     def _require_intact(self, *, read: bool) -> None:
         faults = []

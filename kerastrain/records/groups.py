@@ -31,7 +31,7 @@ def join(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return by_value(sparse.csgraph.connected_components(graph, directed=False)[1])
 
 
-def without_scenes(
+def join_unless_dominant(
     strata: np.ndarray, exact: np.ndarray, near: np.ndarray, given: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Joins the partitions, except for look-alikes that make up most of a stratum.
@@ -50,6 +50,9 @@ def without_scenes(
     distinct = np.bincount(np.unique([pair.ravel(), exact[guessed]], axis=1)[0])
     crowded = (2 * sizes > np.bincount(strata)[kinds]) & (distinct >= _MIN_SCENE_IMAGES)
     return np.where(np.isin(likely, groups[crowded]), certain, likely), np.unique(kinds[crowded])
+
+
+without_scenes = join_unless_dominant
 
 
 def leaders(partition: np.ndarray, keys: np.ndarray, named: np.ndarray) -> np.ndarray:

@@ -2,15 +2,18 @@
 
 import dataclasses
 import functools
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from kerastrain import storage
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.errors import InputError
-from kerastrain.tasks import NEWEST_FORMAT, Task, read_task
+from kerastrain.tasks import Task, read_task
 
+FORMAT_VERSION = 3
 MANIFEST_NAME = "manifest.json"
 SPLITS = ("train", "validation", "test")
 
@@ -64,6 +67,9 @@ class Manifest:
     conversion: ConversionReport = field(default_factory=ConversionReport)
     held_out: tuple[str, ...] = ()  # the splits that conversion cut from the source's training images
     pixel_range: tuple[int, int] = FULL_RANGE  # the samples of 16-bit images that became black and white
+    num_deep: int = 0  # how many images had such samples
+    basic_dicom: bool = False  # whether DICOM files were shown as `encoding.store` does with this option
+    twins_grouped: bool = True  # whether the groups join the shots of one object
     stored_task: dict[str, Any] = field(default_factory=dict)  # from `Task.to_json`; empty for single-label
 
     @functools.cached_property
@@ -76,9 +82,28 @@ class Manifest:
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
-        if stored := fields.pop("stored_task"):
-            fields["task"] = stored
-        return {"format_version": self.task.format_version, **fields}
+        return {"format_version": FORMAT_VERSION, "task": fields.pop("stored_task"), **fields}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Manifest":
+        """Reads every version. Up to 2, the number told the task and not the layout."""
+        if fields["format_version"] < 3:
+            changed = fields["conversion"]["changed"]
+            fields = fields | {
+                "num_deep": sum(changed[change] for change in changed if "rescaled" in change),
+                "basic_dicom": any(change.startswith("DICOM") for change in changed),
+                "twins_grouped": False,
+            }
+        manifest = msgspec.convert(fields | {"stored_task": fields.get("task", {})}, cls)
+        for name, split in manifest.splits.items():
+            if name not in SPLITS or any(Path(shard.file).name != shard.file for shard in split.shards):
+                raise ValueError(f"the split {name!r} or its shards have names that we do not write")
+            in_shards, counts = sum(shard.num_examples for shard in split.shards), split.class_counts
+            if in_shards != split.num_examples or not manifest.task.targets.adds_up(counts, in_shards):
+                raise ValueError(f"the counts of {name} do not add up")
+            if len(counts) != len(manifest.classes):
+                raise ValueError(f"{name} has another number of classes")
+        return manifest
 
 
 def shard_name(split: str, index: int, count: int) -> str:
@@ -106,62 +131,6 @@ def holds_data_set(folder: Path) -> bool:
 
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_NAME
-    try:
-        fields = json.loads(path.read_bytes())
-        version = fields["format_version"]
-        if version in range(1, NEWEST_FORMAT + 1):
-            return _parse(fields)
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}. Give a folder that `kerastrain convert` finished."
-        ) from error
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is damaged ({type(error).__name__}: {error}). Convert the source again."
-        ) from error
-    raise InputError(
-        f"{path} has format version {version}, and this kerastrain reads up to {NEWEST_FORMAT}. "
-        "Upgrade kerastrain, or convert the source again."
-    )
-
-
-def _parse(fields: dict[str, Any]) -> Manifest:
-    report = fields["conversion"]
-    manifest = Manifest(
-        classes=tuple(map(str, fields["classes"])),
-        splits={
-            name: Split(
-                split["num_examples"],
-                tuple(split["class_counts"]),
-                tuple(Shard(**shard) for shard in split["shards"]),
-                split["offsets_sha256"],
-            )
-            for name, split in fields["splits"].items()
-        },
-        channels=int(fields["channels"]),
-        mean=tuple(map(float, fields["mean"])),
-        std=tuple(map(float, fields["std"])),
-        median_size=tuple(fields["median_size"]),
-        raw_shape=tuple(fields["raw_shape"]) if fields["raw_shape"] else None,
-        conversion=ConversionReport(
-            **{
-                **report,
-                "skipped": tuple(Skipped(**skipped) for skipped in report["skipped"]),
-                "warnings": tuple(report["warnings"]),
-                "reading": tuple(report.get("reading", ())),
-            }
-        ),
-        held_out=tuple(fields.get("held_out", ())),
-        pixel_range=tuple(fields.get("pixel_range", FULL_RANGE)),
-        stored_task=dict(fields.get("task", {})),
-    )
-    for name, split in manifest.splits.items():
-        if name not in SPLITS or any(Path(shard.file).name != shard.file for shard in split.shards):
-            raise ValueError(f"the split {name!r} or its shards have names that we do not write")
-        in_shards = sum(shard.num_examples for shard in split.shards)
-        one_each = manifest.task.target_shape or split.num_examples == sum(split.class_counts)
-        if in_shards != split.num_examples or not one_each:
-            raise ValueError(f"the counts of {name} do not add up")
-        if len(split.class_counts) != len(manifest.classes):
-            raise ValueError(f"{name} has another number of classes")
-    return manifest
+    if not path.is_file():
+        raise InputError(f"{folder} has no {MANIFEST_NAME}. Give a folder that `convert` finished.")
+    return storage.read_versioned(path, FORMAT_VERSION, Manifest.from_json, "Convert the source again.")

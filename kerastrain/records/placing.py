@@ -6,14 +6,15 @@ import numpy as np
 
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
-from kerastrain.records import duplicates, groups, splitting
+from kerastrain.records import duplicates, groups, splitting, twins
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.example import content_digest
 from kerastrain.records.manifest import SPLITS
-from kerastrain.records.source import Source, some
+from kerastrain.records.source import Source
 from kerastrain.records.splitting import TEST, TRAIN, VALIDATION
 from kerastrain.records.spool import NO_GROUP, Spool
 from kerastrain.tasks import Task
+from kerastrain.text import some
 
 _FLAGS = {VALIDATION: "val_fraction", TEST: "test_fraction"}
 # A held-out split may miss its share by this factor, and by this many images, without a warning.
@@ -25,38 +26,61 @@ def place(
     spool: Spool, targets: np.ndarray, task: Task, source: Source, config: ConversionConfig
 ) -> tuple[str, ...]:
     """Sets the groups and splits in `spool`, and returns the splits that it held out of training."""
-    rows, strata, names = spool.rows, task.strata(targets), task.strata_names
-    fractions = _fractions(rows["split"], source, config)
-    if config.source.as_released:
-        if fractions:
-            _hold_out_as_released(spool, strata, source, config)
-        return tuple(SPLITS[side] for side in fractions if side in rows["split"])
     _check_given_groups(spool, source, config)
-    exact = groups.by_value(rows["checksum"])
-    near = duplicates.near_groups(exact, spool.thumbnails)
-    partition, scenes = groups.without_scenes(strata, exact, near, groups.by_value(rows["group"]))
+    copies, scenes = alike(spool, targets, task, copies_in(spool))
+    shots, _ = alike(spool, targets, task, twins.link(spool.signatures()))
+    held_out = hold_out(spool, groups.join(copies, shots), targets, task, source, config)
+    if held_out and len(scenes):
+        names = [task.targets.strata_names[scene] for scene in scenes]
+        source.warn(
+            f"Most images of {listed(names)} look nearly the same, "
+            "so look-alikes are not all kept on one side of the split. If they show the same parts, the "
+            "score will be too good: name the groups with --group_pattern or --group_column."
+        )
+    return held_out
+
+
+def copies_in(spool: Spool) -> np.ndarray:
+    """The partition that joins each picture with its resized or recompressed copies."""
+    return duplicates.near_groups(groups.by_value(spool.rows["checksum"]), spool.thumbnails)
+
+
+def alike(spool: Spool, targets: np.ndarray, task: Task, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Joins the partition `found` with the source's groups, as `groups.join_unless_dominant` does."""
+    exact, given = groups.by_value(spool.rows["checksum"]), groups.by_value(spool.rows["group"])
+    return groups.join_unless_dominant(task.targets.strata(targets), exact, found, given)
+
+
+def hold_out(
+    spool: Spool,
+    partition: np.ndarray,
+    targets: np.ndarray,
+    task: Task,
+    source: Source,
+    config: ConversionConfig,
+) -> tuple[str, ...]:
+    """Names the groups of `partition`, and cuts the splits that the source lacks. Returns their names.
+
+    `runs.upgrade` splits the data of earlier runs with this, so it needs a copy before the result changes.
+    """
+    rows = spool.rows
+    fractions = _fractions(rows["split"], source, config)
     keys = _name_groups(spool, partition)
     if not fractions:
         return ()
-    if len(scenes):
-        source.warn(
-            f"Most images of {listed([names[scene] for scene in scenes])} look nearly the same, so "
-            "look-alikes are not kept on one side of the split. If they show the same parts or are frames of "
-            "one film, the score will be too good: name the groups with --group_pattern or --group_column."
-        )
     training = np.flatnonzero(rows["split"] == TRAIN)
     draws = splitting.draw(keys[training], config.split_seed)
     shares = fractions.get(VALIDATION, 0), fractions.get(TEST, 0)
-    sides = splitting.assign(task.strata(targets[training]), partition[training], draws, *shares)
-    if (marks := task.marks(targets[training])) is not None:
-        sides = splitting.cover(sides, marks, partition[training], draws, list(fractions))
+    sides = splitting.assign(task.targets.strata(targets[training]), partition[training], draws, *shares)
+    if (presence := task.targets.presence(targets[training])) is not None:
+        sides = splitting.cover(sides, presence, partition[training], draws, list(fractions))
     rows["split"][training] = sides
     for side, fraction in fractions.items():
         _check_held_out(side, fraction, sides == side, targets[training], task, source)
     return tuple(SPLITS[side] for side in fractions if side in sides)
 
 
-def sides_avoiding(data: DataSet, seen: np.ndarray) -> np.ndarray:
+def splits_without_seen(data: DataSet, seen: np.ndarray) -> np.ndarray:
     """New `data.sides()` under which the groups with an image among the digests `seen` are not held out.
 
     They move to training, and other images replace them in the splits that conversion cut. A test split
@@ -72,7 +96,7 @@ def sides_avoiding(data: DataSet, seen: np.ndarray) -> np.ndarray:
         draws = splitting.draw(catalog.digests[catalog.groups[pool]], 0) + np.array([1, 0, 2])[sides[pool]]
         val_fraction, test_fraction = (float(np.mean(sides[pool] == side)) for side in (VALIDATION, TEST))
         sides[pool] = splitting.assign(
-            data.manifest.task.strata(catalog.labels[pool]),
+            data.manifest.task.targets.strata(catalog.labels[pool]),
             catalog.groups[pool],
             draws / 3,
             val_fraction,
@@ -85,7 +109,7 @@ def sides_avoiding(data: DataSet, seen: np.ndarray) -> np.ndarray:
 
 def listed(names: Sequence[str]) -> str:
     """A few of `names`, quoted, for a message."""
-    return some(map(repr, names), _NAMES_SHOWN)
+    return some(list(map(repr, names)), _NAMES_SHOWN)
 
 
 def _fractions(splits: np.ndarray, source: Source, config: ConversionConfig) -> dict[int, float]:
@@ -103,7 +127,7 @@ def _fractions(splits: np.ndarray, source: Source, config: ConversionConfig) -> 
 def _check_given_groups(spool: Spool, source: Source, config: ConversionConfig) -> None:
     rows, pattern = spool.rows, config.group_pattern
     named = rows["group"] != NO_GROUP
-    if (pattern or config.source.group_column) and not named.all():
+    if (pattern or named.any()) and not named.all():
         example = spool.record(int(np.argmin(named))).filename
         if pattern and not named.any():
             raise InputError(
@@ -150,7 +174,11 @@ def _check_held_out(
     if not count:
         source.warn(f"There are too few distinct images to hold out a {split} split.")
         return
-    if len(absent := np.flatnonzero((task.counts(targets) > 0) & (task.counts(targets[held]) == 0))):
+    if len(
+        absent := np.flatnonzero(
+            (task.targets.counts(targets) > 0) & (task.targets.counts(targets[held]) == 0)
+        )
+    ):
         source.warn(
             f"The {split} split has no image of {listed([task.classes[n] for n in absent])}, so its "
             "score says nothing of them. They have too few distinct images or groups to spare one."
@@ -163,23 +191,3 @@ def _check_held_out(
             f"The {split} split has {count / len(held):.0%} of the images, though --{_FLAGS[side]}="
             f"{fraction}: groups stay whole, and every class that can spare an image gives one."
         )
-
-
-def _hold_out_as_released(spool: Spool, strata: np.ndarray, source: Source, config: ConversionConfig) -> None:
-    training = np.flatnonzero(spool.rows["split"] == TRAIN)
-    labels = strata[training]
-    wanted = splitting.quotas(labels, config.val_fraction)
-    exact = groups.by_value(spool.rows["checksum"])
-    near = duplicates.near_groups(exact, spool.thumbnails)
-    held = splitting.hold_out(labels, near[training], wanted, config.split_seed)
-    if held.sum() < wanted.sum() / 2:
-        # A fixed camera makes most pictures alike, and keeping those together would leave nothing.
-        loose = splitting.hold_out(labels, exact[training], wanted, config.split_seed)
-        if loose.sum() > held.sum():
-            held = loose
-            source.warn(
-                "Most images look nearly the same, so the validation split keeps only exact copies together."
-            )
-    if not held.any():
-        source.warn("There are too few distinct images to hold out a validation split.")
-    spool.rows["split"][training[held]] = VALIDATION

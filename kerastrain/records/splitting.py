@@ -45,33 +45,33 @@ def assign(
     if must_train is not None:
         free[units.of_image[must_train]] = False
     middle = np.abs(draws - (1 + val_fraction - test_fraction) / 2)
-    bulk = units.bulk(max(val_fraction, test_fraction))
-    for holders in units.holders(np.lexsort((middle, -bulk, free))):
+    oversize = units.oversize(max(val_fraction, test_fraction))
+    for holders in units.holders(np.lexsort((middle, -oversize, free))):
         free[holders[0]] = False  # Every stratum stays in training.
     for side, fraction, ranks in ((VALIDATION, val_fraction, draws), (TEST, test_fraction, -draws)):
         if fraction:
             sides[_fill_shares(units, ranks, fraction, free & (sides == TRAIN))] = side
-            _cover_strata(units, sides, side, np.lexsort((ranks, units.bulk(fraction))), free)
+            _cover_strata(units, sides, side, np.lexsort((ranks, units.oversize(fraction))), free)
     return sides[units.of_image]
 
 
 def cover(
-    sides: np.ndarray, marks: np.ndarray, groups: np.ndarray, draws: np.ndarray, held_out: list[int]
+    sides: np.ndarray, presence: np.ndarray, groups: np.ndarray, draws: np.ndarray, held_out: list[int]
 ) -> np.ndarray:
-    """Moves groups so that training has each column of `marks`, and so has each side in `held_out` if it can.
+    """Moves groups so that training has each column of `presence`, as does each of `held_out` if it can.
 
     Strata alone miss a tag whose few images all have rarer tags too.
     """
     sides = sides.copy()
-    columns = np.argsort(marks.sum(0), kind="stable")
+    columns = np.argsort(presence.sum(0), kind="stable")
     for side in (TRAIN, *held_out):
-        for holders in (np.flatnonzero(marks[:, column]) for column in columns):
+        for holders in (np.flatnonzero(presence[:, column]) for column in columns):
             if (sides[holders] == side).any():
                 continue
             holders = holders if side == TRAIN else holders[sides[holders] == TRAIN]
             for group in groups[holders[np.argsort(draws[holders], kind="stable")]]:
                 moved = groups == group
-                left = marks[:, marks[moved].any(0)][(sides == TRAIN) & ~moved].sum(0)
+                left = presence[:, presence[moved].any(0)][(sides == TRAIN) & ~moved].sum(0)
                 if side == TRAIN or left.min() >= _KEPT_FOR_TRAINING:
                     sides[moved] = side
                     break
@@ -130,7 +130,7 @@ class _Groups:
         """How many images each stratum's groups should give to a split."""
         return np.bincount(self.strata, self.sizes) * fraction
 
-    def bulk(self, fraction: float) -> np.ndarray:
+    def oversize(self, fraction: float) -> np.ndarray:
         """The size of each group that would far overfill its stratum's share, and 0 for the others."""
         return np.where(self.sizes > np.maximum(1, 2 * self.shares(fraction)[self.strata]), self.sizes, 0)
 
@@ -143,7 +143,7 @@ class _Groups:
 def _fill_shares(units: _Groups, ranks: np.ndarray, fraction: float, free: np.ndarray) -> np.ndarray:
     """Picks the groups of lowest rank in each stratum, up to its share."""
     shares = units.shares(fraction)
-    order = np.flatnonzero(free & (units.bulk(fraction) == 0))
+    order = np.flatnonzero(free & (units.oversize(fraction) == 0))
     order = order[np.lexsort((ranks[order], units.strata[order]))]
     strata, sizes = units.strata[order], units.sizes[order]
     before = np.cumsum(sizes) - sizes
@@ -169,37 +169,3 @@ def _cover_strata(units: _Groups, sides: np.ndarray, side: int, order: np.ndarra
             if (training != group).sum() >= _KEPT_FOR_TRAINING:
                 sides[group] = side
                 break
-
-
-# The rule of `--conversion_version=1`. Runs find their data again through it, so it must never change.
-
-
-def quotas(labels: np.ndarray, fraction: float) -> np.ndarray:
-    """Images to hold out from each class. Rounding goes to the largest remainders; a class keeps one."""
-    counts = np.bincount(labels)
-    shares = counts * fraction
-    wanted = np.minimum(np.floor(shares + 1e-9).astype(np.int64), np.maximum(counts - 1, 0))
-    order = np.argsort(wanted - shares, kind="stable")
-    order = order[(wanted < np.minimum(shares, counts - 1))[order]]
-    wanted[order[: max(0, max(1, round(shares.sum())) - wanted.sum())]] += 1
-    return wanted
-
-
-def hold_out(labels: np.ndarray, groups: np.ndarray, wanted: np.ndarray, seed: int) -> np.ndarray:
-    """Marks up to `wanted[label]` images of each class. Images of one group are all marked or all not."""
-    members = np.argsort(groups, kind="stable")
-    bounds = np.append(np.unique(groups[members], return_index=True)[1], len(members))
-    left = wanted.tolist()
-    missing = sum(left)
-    held = np.zeros(len(labels), bool)
-    for group in shuffled(len(bounds) - 1, seed, 0):
-        if not missing:
-            break
-        indices = members[bounds[group] : bounds[group + 1]]
-        classes = labels[indices].tolist()
-        if all(classes.count(label) <= left[label] for label in set(classes)):
-            held[indices] = True
-            missing -= len(classes)
-            for label in classes:
-                left[label] -= 1
-    return held

@@ -1,11 +1,15 @@
 """Conversion's first pass: each image decoded once and kept on disk, until the order is known."""
 
 import collections
+import contextlib
 import functools
+import itertools
 import os
 import re
 import struct
-from collections.abc import Iterator
+import tempfile
+import warnings
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -16,19 +20,21 @@ from PIL import Image
 
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
+from kerastrain.parallel import ordered_map
 from kerastrain.progress import progress
-from kerastrain.records import duplicates
-from kerastrain.records.depth import Range, RangeChoice
-from kerastrain.records.encoding import RAW_SIDE, record_image, store
+from kerastrain.records import duplicates, twins
+from kerastrain.records.depth import Range, RangeChoice, Spread
+from kerastrain.records.encoding import RAW_SIDE, Encoded, record_image
 from kerastrain.records.example import Record, content_digest
-from kerastrain.records.exclusion import Exclusion
 from kerastrain.records.groups import COPIES_PREFIX
 from kerastrain.records.images import read_image_file
 from kerastrain.records.manifest import SPLITS, Skipped
 from kerastrain.records.names import canonical, valid_text
-from kerastrain.records.parallel import map_images
-from kerastrain.records.relabelling import Relabelling
 from kerastrain.records.source import Item, Label, Source
+from kerastrain.runtime import cores
+
+# Encodes an image file's bytes or its pixels, given --max_side and the range of 16-bit samples.
+Store = Callable[[bytes | np.ndarray, int | None, Range], Encoded]
 
 FORMATS = ("raw", "jpeg", "png")
 NO_GROUP = -1
@@ -53,6 +59,7 @@ _PLACE, _FACTS = struct.Struct("<qiBi"), struct.Struct("<IQiiiBB6f")
 # Sizes of the name and the content; whether the content is a path; that file's checksum; `Record.original`.
 _ENTRY = struct.Struct("<ii?IQ")
 _DETAIL_IMAGES, _DETAIL_SIDE = 32, 512
+_MAX_THREADS, _IMAGES_PER_JOB = 16, 8
 _POWERS = np.stack([np.linspace(0, 1, 256), np.linspace(0, 1, 256) ** 2])
 
 
@@ -62,37 +69,45 @@ class _Prepared:
     entry: bytes
     facts: bytes
     thumbnail: bytes
+    signature: bytes
     changes: tuple[str, ...]
-    extremes: Range | None
+    extremes: Spread | None
 
 
 class Spool:
-    """Holds a source's images in two temporary files, and a row of facts about each in memory."""
+    """Holds a source's images in temporary files, and a row of facts about each in memory."""
 
-    def __init__(self, entries: IO[bytes], thumbnails: IO[bytes]) -> None:
-        self._entries, self.thumbnails = entries, thumbnails
+    def __init__(self, entries: IO[bytes], thumbnails: IO[bytes], signatures: IO[bytes]) -> None:
+        self._entries, self.thumbnails, self._signatures = entries, thumbnails, signatures
         self.rows = np.empty(0, ROW)
         self.labels: dict[Label, int] = {}  # numbered as they appear, which is what `rows` holds
         self.groups: dict[str, int] = {}  # likewise
         self._group_names: list[str] = []
-        self.excluded_labels: set[Label] = set()
         self.changed: collections.Counter[str] = collections.Counter()
         self.skipped: list[Skipped] = []
-        self.found = self.excluded = 0
-        self.unlabelled = 0
+        self.found = self.unlabelled = 0
         self.first_unlabelled = ""
 
-    def fill(
-        self, source: Source, exclusion: Exclusion, relabelling: Relabelling, config: ConversionConfig
-    ) -> None:
+    @classmethod
+    @contextlib.contextmanager
+    def within(cls, folder: Path) -> Iterator["Spool"]:
+        with contextlib.ExitStack() as files:
+            yield cls(*(files.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(3)))
+
+    def fill(self, source: Source, config: ConversionConfig, store: Store) -> None:
         rows, offset = bytearray(), 0
         self.depth = RangeChoice(config, source.pixel_range)
-        prepare = functools.partial(_prepare, config=config, pixel_range=self.depth.value)
+        prepare = functools.partial(
+            _prepare, store=store, max_side=config.max_side, pixel_range=self.depth.value
+        )
         pattern = re.compile(config.group_pattern) if config.group_pattern else None
         with (
             progress("Reading images", source.total) as advance,
-            map_images(prepare, self._wanted(source, exclusion, relabelling), _is_light) as results,
+            contextlib.closing(_each(prepare, self._wanted(source))) as results,
+            warnings.catch_warnings(),
         ):
+            # Pillow warns of odd metadata and large photos without naming the file.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
             shown = 0
             for result in results:
                 advance(self.found - shown)
@@ -101,18 +116,24 @@ class Spool:
                     self.skipped.append(result)
                     continue
                 assert result.item.label is not None
-                relabelling.note(result.item, len(rows) // ROW.itemsize)
                 label = self.labels.setdefault(result.item.label, len(self.labels))
                 split = SPLITS.index(result.item.split or "train")
-                group = "" if config.source.as_released else _group_of(result.item, pattern)
+                group = _group_of(result.item, pattern)
                 rows += _PLACE.pack(offset, label, split, self.group_number(group)) + result.facts
                 if result.extremes:
-                    self.depth.note(*result.extremes)
+                    self.depth.note(result.extremes)
                 offset += self._entries.write(result.entry)
                 self.thumbnails.write(result.thumbnail)
+                self._signatures.write(result.signature)
                 for change in result.changes:
                     self.changed[change] += 1
+        self.depth.settle()
         self.rows = np.frombuffer(rows, ROW)
+
+    def signatures(self) -> np.ndarray:
+        """Maps the file that holds each image's `twins.signature`."""
+        self._signatures.flush()
+        return np.memmap(self._signatures, np.uint8, "r", shape=(len(self.rows), twins.SIGNATURE_BYTES))
 
     def group_number(self, name: str) -> int:
         if name and name not in self.groups:
@@ -138,19 +159,15 @@ class Spool:
         jpegs = indices[self.rows["format"][indices] == FORMATS.index("jpeg")]
         if len(jpegs):
             sample = jpegs[np.linspace(0, len(jpegs) - 1, min(len(jpegs), _DETAIL_IMAGES)).astype(int)]
-            with map_images(_detailed_moments, map(self.record, sample), lambda _: False) as detailed:
-                hidden = np.reshape(list(detailed), (-1, 2, 3)) - self.rows["moments"][sample]
+            detailed = ordered_map(_detailed_moments, map(self.record, sample), threads=2, ahead=4)
+            hidden = np.reshape(list(detailed), (-1, 2, 3)) - self.rows["moments"][sample]
             total += hidden.mean(0) * len(jpegs)
         return total / len(indices)
 
-    def _wanted(self, source: Source, exclusion: Exclusion, relabelling: Relabelling) -> Iterator[Item]:
+    def _wanted(self, source: Source) -> Iterator[Item]:
         for item in source.items:
             self.found += 1
-            if exclusion.drops(item) | relabelling.drops(item):  # `|`, so that both count their match
-                self.excluded += 1
-                if item.label is not None:
-                    self.excluded_labels.add(item.label)
-            elif item.label is None and not isinstance(item.content, InputError):
+            if item.label is None and not isinstance(item.content, InputError):
                 self.unlabelled += 1
                 self.first_unlabelled = self.first_unlabelled or valid_text(item.name)
             else:
@@ -167,8 +184,19 @@ def _detailed_moments(record: Record) -> list[float]:
     return moments(record_image(record, _DETAIL_SIDE))
 
 
-def _is_light(item: Item) -> bool:
-    return isinstance(item.content, np.ndarray) and max(item.content.shape) <= RAW_SIDE
+def _each(
+    prepare: Callable[[Item], _Prepared | Skipped], items: Iterator[Item]
+) -> Generator[_Prepared | Skipped, None, None]:
+    """Prepares the images in order, on threads, since decoders and hashes release the interpreter's lock."""
+    for item in items:
+        yield prepare(item)
+        # Handing a small array to a thread costs more than its work.
+        if not isinstance(item.content, np.ndarray) or max(item.content.shape) > RAW_SIDE:
+            break
+    threads = min(cores(), _MAX_THREADS)
+    jobs = iter(lambda: list(itertools.islice(items, _IMAGES_PER_JOB)), [])
+    for results in ordered_map(lambda job: list(map(prepare, job)), jobs, threads=threads, ahead=2 * threads):
+        yield from results
 
 
 def _group_of(item: Item, pattern: re.Pattern[str] | None) -> str:
@@ -179,13 +207,13 @@ def _group_of(item: Item, pattern: re.Pattern[str] | None) -> str:
     return ("/".join(filter(None, match.groups())) if pattern.groups else match[0]) if match else ""
 
 
-def _prepare(item: Item, config: ConversionConfig, pixel_range: Range) -> _Prepared | Skipped:
+def _prepare(item: Item, store: Store, max_side: int | None, pixel_range: Range) -> _Prepared | Skipped:
     name = valid_text(item.name)
     if isinstance(item.content, InputError):
         return Skipped(name, valid_text(str(item.content)))
     try:
         content = read_image_file(item.content) if isinstance(item.content, Path) else item.content
-        stored = store(content, config.max_side, pixel_range, mend=not config.source.as_released)
+        stored = store(content, max_side, pixel_range)
     except InputError as error:
         return Skipped(name, str(error))
     # A file that keeps its bytes is read again later, so the disk never holds a second copy.
@@ -193,7 +221,7 @@ def _prepare(item: Item, config: ConversionConfig, pixel_range: Range) -> _Prepa
         kept, is_path, checksum = os.fsencode(item.content), True, google_crc32c.value(stored.encoded)
     else:
         kept, is_path, checksum = stored.encoded, False, 0
-    original = content_digest(content) if stored.changes and not config.source.as_released else 0
+    original = content_digest(content) if stored.changes else 0
     entry = _ENTRY.pack(len(name.encode()), len(kept), is_path, checksum, original) + name.encode() + kept
     thumbnail = duplicates.thumbnail(stored.preview, stored.width, stored.height)
     facts = _FACTS.pack(
@@ -206,7 +234,8 @@ def _prepare(item: Item, config: ConversionConfig, pixel_range: Range) -> _Prepa
         FORMATS.index(stored.format),
         *moments(stored.preview),
     )
-    return _Prepared(item, entry, facts, thumbnail, stored.changes, stored.extremes)
+    signature = twins.signature(stored.preview, stored.width, stored.height)
+    return _Prepared(item, entry, facts, thumbnail, signature, stored.changes, stored.extremes)
 
 
 def _read_again(path: Path, checksum: int) -> bytes:

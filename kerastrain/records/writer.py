@@ -3,13 +3,13 @@
 import array
 import collections
 import dataclasses
+import functools
 import hashlib
 import io
 import itertools
 import math
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,11 +20,9 @@ from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.progress import Advance, progress
 from kerastrain.records import placing, splitting
-from kerastrain.records.classes import task_and_targets, without_emptied
 from kerastrain.records.dataset import DataSet
-from kerastrain.records.depth import RangeChoice
+from kerastrain.records.encoding import Encoded, store
 from kerastrain.records.example import Record, serialise_record
-from kerastrain.records.exclusion import Exclusion
 from kerastrain.records.framing import frame
 from kerastrain.records.manifest import (
     MANIFEST_NAME,
@@ -36,33 +34,41 @@ from kerastrain.records.manifest import (
     offsets_name,
     shard_name,
 )
-from kerastrain.records.relabelling import Relabelling
 from kerastrain.records.source import Source
 from kerastrain.records.spool import FORMATS, Spool
-from kerastrain.tasks import Task
+from kerastrain.tasks import Task, task_for
 
 SHARD_BYTES = 128 << 20
 _BLOCK_BYTES = 1 << 20
 _BLOCKS_PER_SYNC = 8
+_FAULTS_SHOWN = 20
 
 
-def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> None:
+@dataclasses.dataclass(frozen=True)
+class Converter:
+    """The rules that a data set's bytes depend on. `runs.upgrade` has those of earlier releases."""
+
+    store: Callable[..., Encoded] = store
+    place: Callable[[Spool, np.ndarray, Task, Source, ConversionConfig], tuple[str, ...]] = placing.place
+    basic_dicom: bool = False
+
+
+_TODAY = Converter()
+
+
+def write_data_set(
+    source: Source, folder: Path, config: ConversionConfig, converter: Converter = _TODAY
+) -> None:
     """Fills `folder`, which also holds the temporary files. See `staging.staged` for making that atomic."""
-    exclusion = Exclusion(config.exclude)
-    relabelling = Relabelling(config.relabel, config.max_side, RangeChoice(config, source.pixel_range).value)
-    with tempfile.TemporaryFile(dir=folder) as entries, tempfile.TemporaryFile(dir=folder) as thumbnails:
-        spool = Spool(entries, thumbnails)
-        spool.fill(source, exclusion, relabelling, config)
-        _require_usable(spool, config.on_error)
+    with Spool.within(folder) as spool:
+        spool.fill(source, config, functools.partial(converter.store, basic_dicom=converter.basic_dicom))
+        _require_usable(spool, source, config.on_error)
         rows = spool.rows
-        task, distinct = task_and_targets(spool.labels, source, config.source.task)
+        task, distinct = source.targets_of(list(spool.labels))
         targets = distinct[rows["label"]]
-        relabelled = relabelling.apply(targets, task)
-        if not task.target_shape:
-            task = dataclasses.replace(task, classes=without_emptied(task.classes, targets, distinct, source))
-        held_out = placing.place(spool, targets, task, source, config)
+        held_out = converter.place(spool, targets, task, source, config)
         measured = np.flatnonzero(rows["split"] == rows["split"].min())  # training, when there is any
-        task = task.measured(targets[measured])
+        task = task_for(task.targets.measured(targets[measured]))
         moments = spool.mean_moments(measured)
         with progress("Writing shards", len(rows)) as advance:
             splits = {
@@ -70,16 +76,14 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
                 for number, name in enumerate(SPLITS)
                 if number in rows["split"]
             }
-    _warn_of_gaps(source, spool, exclusion, relabelling, task, splits)
-    relabelling.report(rows["split"][relabelled], source.warn)
-    spool.changed += collections.Counter(relabelled=len(relabelled))
-    lists = {"exclude": exclusion.digest, "relabel": relabelling.digest}
+    _warn_of_gaps(source, spool, task, splits)
+    spool.changed += collections.Counter(relabelled=source.relabelled)
     report = ConversionReport(
         source_format=source.format,
-        settings={**config.values(), **lists, "image_dir": None},  # no paths
-        found=spool.found,
+        settings={**config.values(), **source.list_digests, "image_dir": None},  # no paths
+        found=spool.found + source.excluded,
         skipped=tuple(spool.skipped),
-        excluded=spool.excluded,
+        excluded=source.excluded,
         unlabelled=spool.unlabelled,
         changed=dict(sorted(spool.changed.items())),
         warnings=tuple(source.warnings),
@@ -90,28 +94,42 @@ def write_data_set(source: Source, folder: Path, config: ConversionConfig) -> No
         conversion=report,
         held_out=held_out,
         pixel_range=spool.depth.value,
+        num_deep=spool.depth.count,
+        basic_dicom=converter.basic_dicom,
+        twins_grouped=converter.place is placing.place,
     )
     storage.write_json(folder / MANIFEST_NAME, manifest.to_json())
 
 
 def write_resplit(data: DataSet, sides: np.ndarray, folder: Path) -> None:
     """Fills `folder` with the records of `data`, each in the split that `sides` gives. Decodes nothing."""
-    old, splits = data.manifest, {}
-    labels = data.catalog(*old.splits).labels
-    with progress("Writing shards", len(sides)) as advance:
-        for side in np.unique(sides).tolist():
-            name, members = SPLITS[side], np.flatnonzero(sides == side)
-            members = members[splitting.shuffled(len(members), 0, 1 + side)]
-            records, count = data.read_records(list(old.splits), members), len(old.splits[name].shards)
-            splits[name] = _write_split(folder, name, records, labels[members], old.task, count, advance)
+    members, splits = {}, list(data.manifest.splits)
+    for side in np.unique(sides).tolist():
+        rows = np.flatnonzero(sides == side)
+        members[SPLITS[side]] = rows[splitting.shuffled(len(rows), 0, 1 + side)]
+    order, counts = np.concatenate(list(members.values())), {name: len(members[name]) for name in members}
+    records, labels = data.read_records(splits, order), data.catalog(*splits).labels[order]
+    write_like(data.manifest, counts, records, labels, folder)
+
+
+def write_like(
+    old: Manifest, counts: dict[str, int], records: Iterator[Record], labels: np.ndarray, folder: Path
+) -> None:
+    """Fills `folder` with a data set like `old`. Each split in turn takes its count of `records`."""
+    splits, parts = {}, np.split(labels, np.cumsum(list(counts.values()))[:-1])
+    with progress("Writing shards", len(labels)) as advance:
+        for name, part in zip(counts, parts, strict=True):
+            shards = len(old.splits[name].shards)
+            splits[name] = _write_split(folder, name, records, part, old.task, shards, advance)
     held_out = tuple(name for name in old.held_out if name in splits)
     manifest = dataclasses.replace(old, splits=splits, held_out=held_out)
     storage.write_json(folder / MANIFEST_NAME, manifest.to_json())
 
 
-def _require_usable(spool: Spool, on_error: str) -> None:
+def _require_usable(spool: Spool, source: Source, on_error: str) -> None:
     if spool.skipped and (on_error == "fail" or not len(spool.rows)):
-        listed = "".join(f"\n  {skipped.file}: {skipped.reason}" for skipped in spool.skipped)
+        listed = "".join(f"\n  {one.file}: {one.reason}" for one in spool.skipped[:_FAULTS_SHOWN])
+        listed += "\n  ..." * (len(spool.skipped) > _FAULTS_SHOWN)
         fix = "Repair or remove them, or pass --on_error=skip." if len(spool.rows) else "Check the source."
         raise InputError(
             f"{len(spool.skipped):,} of {spool.found:,} images cannot be used:{listed}\n"
@@ -119,8 +137,9 @@ def _require_usable(spool: Spool, on_error: str) -> None:
         )
     if not len(spool.rows):
         raise InputError(
-            f"No image is left to convert: {spool.found:,} found, {spool.excluded:,} excluded, "
-            f"{spool.unlabelled:,} without a label. Check the source, and --exclude or --label_key if given."
+            f"No image is left to convert: {spool.found + source.excluded:,} found, {source.excluded:,} "
+            f"excluded, {spool.unlabelled:,} without a label. Check the source, and --exclude or --label_key "
+            "if given."
         )
 
 
@@ -166,7 +185,7 @@ def _write_split(
     table = io.BytesIO()
     np.save(table, np.array(offsets, "<i8"))
     (folder / offsets_name(split)).write_bytes(table.getbuffer())
-    counts = task.counts(labels)
+    counts = task.targets.counts(labels)
     return Split(
         len(labels), tuple(counts.tolist()), tuple(shards), hashlib.sha256(table.getbuffer()).hexdigest()
     )
@@ -207,41 +226,18 @@ def _blocks(frames: Iterable[bytes], offsets: MutableSequence[int]) -> Iterator[
     yield b"".join(block)
 
 
-def _warn_of_gaps(
-    source: Source,
-    spool: Spool,
-    exclusion: Exclusion,
-    relabelling: Relabelling,
-    task: Task,
-    splits: dict[str, Split],
-) -> None:
+def _warn_of_gaps(source: Source, spool: Spool, task: Task, splits: dict[str, Split]) -> None:
     if spool.unlabelled:
         source.warn(
             f"Left out {spool.unlabelled:,} image(s) with no label, such as {spool.first_unlabelled}."
         )
-    if unused := exclusion.unused:
-        source.warn(f"{len(unused):,} line(s) of --exclude match no image, such as {unused[0]!r}.")
-    if not task.target_shape and (emptied := spool.excluded_labels - spool.labels.keys()):
-        known = dict(enumerate(source.class_names)) | source.label_names
-        names = sorted(
-            (known.get(label) if isinstance(label, int) else None) or str(label) for label in emptied
-        )
-        flags = ["--exclude"] * (spool.excluded > relabelling.dropped) + ["--relabel"] * bool(
-            relabelling.dropped
-        )
-        source.warn(f"{' with '.join(flags)} leaves out every image of {placing.listed(names)}.")
     spool.depth.explain(source.note, source.warn)
-    if dark := spool.changed["rescaled to 8 bits and nearly black"]:
-        source.warn(
-            f"{dark:,} image(s) are nearly black at 8 bits. If they should not be, see --pixel_range."
-        )
     if "train" in splits:
         absent = [
             name for name, count in zip(task.classes, splits["train"].class_counts, strict=True) if not count
         ]
         if absent:
-            noun = f"{task.nouns[0]}({task.nouns[1].removeprefix(task.nouns[0])})"
-            source.warn(f"{len(absent):,} {noun} have no training image, such as {absent[0]!r}.")
+            source.warn(f"These {task.targets.nouns[1]} have no training image: {placing.listed(absent)}.")
 
 
 def _manifest(rows: np.ndarray, moments: np.ndarray, task: Task, splits: dict[str, Split]) -> Manifest:
@@ -260,5 +256,5 @@ def _manifest(rows: np.ndarray, moments: np.ndarray, task: Task, splits: dict[st
         std=tuple(std.round(6).tolist()),
         median_size=(int(np.median(sides[0])), int(np.median(sides[1]))),
         raw_shape=(int(sides[0][0]), int(sides[1][0]), channels) if uniform else None,
-        stored_task=task.to_json() if task.target_shape else {},
+        stored_task=task.targets.stored,
     )

@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from kerastrain import storage
 from kerastrain.errors import InputError
+from kerastrain.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +113,7 @@ class CheckpointFolder:
             path = self.at(int(wanted))
             fix = f"The saved steps are: {', '.join(map(str, self.steps())) or 'none'}."
         else:
-            path, fix = Path(wanted).expanduser(), "Check the path."
+            path, fix = Location.of(wanted), "Check the path."
         if not path.is_file():
             raise InputError(f"--checkpoint={wanted}: there is no checkpoint {path}. {fix}")
         return path, Checkpoint.read(path)

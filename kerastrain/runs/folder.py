@@ -75,6 +75,10 @@ class RunFolder:
         return self.path / "seen.npz"
 
     @property
+    def index(self) -> Path:
+        return self.path / "index.safetensors"
+
+    @property
     def held_out(self) -> Path:
         return self.path / "held_out.safetensors"
 
@@ -94,11 +98,8 @@ class RunFolder:
     def found(self) -> bool:
         """Like `holds_run`, for a place that no flag names: a run in a store is fetched if it can be."""
         with contextlib.suppress(InputError):
-            if storage.is_remote(self.path) and not (
-                storage.exists(self.record) and storage.fetch(self.path)
-            ):
-                return False
-        return self.holds_run()
+            return storage.exists(self.record) and storage.fetch(self.path) and self.holds_run()
+        return False
 
     def has_begun(self) -> bool:
         """Whether there is anything to lose. A run that never saved may start again with any flags."""
@@ -123,7 +124,7 @@ class RunFolder:
         self.update_record(progress=progress, **changes)
 
     def read_seen(self) -> Seen | None:
-        """None for a run of release 0.1, which kept no list."""
+        """None where the run has no list, as when it was deleted."""
         if not self.seen.exists():
             return None
         try:

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 import msgspec
@@ -11,11 +11,14 @@ import msgspec
 from kerastrain import storage
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.training import TrainConfig
-from kerastrain.tasks import NEWEST_FORMAT, Task, read_task
+from kerastrain.records.cache import CONVERTER_REVISION
+from kerastrain.runs import upgrade
+from kerastrain.storage import Location
+from kerastrain.tasks import Task, read_task
 
+FORMAT_VERSION = 3
 # `trained` means that the evaluation and the export are still to do.
 State = Literal["training", "paused", "trained", "finished"]
-_AS_RELEASED = {"best_metric": "accuracy", "calibrate": False, "familiarity": False}
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,12 @@ class RunData:
     task: dict[str, Any] = field(default_factory=dict)  # from `Task.to_json`
     trained_on: tuple[str, ...] = ("train",)  # the splits that the weights are fitted to
     pixel_range: tuple[int, int] = FULL_RANGE  # the manifest's, which prediction and the export apply too
+    basic_dicom: bool = False  # likewise
+    converter: int = CONVERTER_REVISION  # the rules by which a source became these shards
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Trial:
     """A model that the run tried, with its mean `Task.merit` on images that it was not fitted to."""
 
     name: str
@@ -39,6 +44,10 @@ class Candidate:
     num_examples: int
     method: str
     kept: bool = False
+    relative_loss: float | None = None  # its loss over that of a constant answer; the search compares these
+
+
+Candidate = Trial
 
 
 @dataclass(frozen=True)
@@ -84,8 +93,9 @@ class RunRecord:
     versions: dict[str, str] = field(default_factory=dict)
     devices: Devices = Devices()
     choices: dict[str, str] = field(default_factory=dict)  # why each flag that we picked has its value
-    candidates: tuple[Candidate, ...] = ()
+    candidates: tuple[Trial, ...] = ()
     objects: dict[str, Any] = field(default_factory=dict)  # see `runs.objects`
+    object_digests: dict[str, str] = field(default_factory=dict)
     progress: Progress = Progress()
     cost: Cost = Cost()
     results: Results = Results()
@@ -100,36 +110,33 @@ class RunRecord:
         return read_task(self.data.classes, self.data.task).trained_with(self.config.loss)
 
     def to_json(self) -> dict[str, Any]:
-        version = read_task(self.data.classes, self.data.task).format_version
-        return {"format_version": version, **dataclasses.asdict(self)}
+        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
 
     def write(self, path: Path) -> None:
-        storage.write_json(path, self.to_json() | {"folder": str(path.parent.resolve())})
+        storage.write_json(path, self.to_json() | {"folder": Location.of(path).parent.resolve().address})
 
     @classmethod
     def read(cls, path: Path) -> "RunRecord":
-        record = storage.read_versioned(
-            path, NEWEST_FORMAT, lambda fields: msgspec.convert(fields, cls), "Restore it from a copy."
-        )
-        record.settings.setdefault("conversion_version", 1)  # Release 0.1 had one way, and did not name it.
-        if record.folder is None:  # A run of release 0.1 keeps its best checkpoint and its answers.
-            record.settings.update(_AS_RELEASED | record.settings)
-        return record._moved_to(path.parent.resolve())
+        def parse(fields: dict[str, Any]) -> "RunRecord":
+            return msgspec.convert(upgrade.run_record(fields), cls)
 
-    def _moved_to(self, folder: Path) -> "RunRecord":
+        record = storage.read_versioned(path, FORMAT_VERSION, parse, "Restore it from a copy.")
+        return record._moved_to(Location.of(path).parent.resolve())
+
+    def _moved_to(self, folder: Location) -> "RunRecord":
         """Makes the paths that lay inside the run follow it, when it has been moved or copied."""
         old, export = self.folder, self.results.export
-        if old is None and export and not self.settings.get("export_dir"):  # Release 0.1 stored no folder.
-            old = str(Path(export).parents[1])
+        if old is None:
+            return self
 
         def moved(path: Any) -> Any:
-            inside = old and isinstance(path, str) and Path(path).is_relative_to(old)
-            return str(folder / Path(path).relative_to(str(old))) if inside else path
+            inside = isinstance(path, str) and PurePath(path).is_relative_to(old)
+            return (folder / PurePath(path).relative_to(old)).address if inside else path
 
         return dataclasses.replace(
             self,
             settings={name: moved(value) for name, value in self.settings.items()},
             data=dataclasses.replace(self.data, path=moved(self.data.path)),
             results=dataclasses.replace(self.results, export=moved(export)),
-            folder=str(folder),
+            folder=folder.address,
         )

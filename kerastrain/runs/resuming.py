@@ -19,7 +19,7 @@ from kerastrain.runs.objects import Objects
 from kerastrain.runs.record import RunData
 
 # These describe one process, not the run.
-NOT_INHERITED = (*DeviceConfig().values(), *DebugConfig().values(), "max_minutes", "model_version")
+NOT_INHERITED = (*DeviceConfig().values(), *DebugConfig().values(), "max_minutes", "model_version", "force")
 _FIXED = (
     *(name for name in ModelConfig().values() if name not in ("pretrained", "synchronized_batch_norm")),
     *Preprocessing().values(),

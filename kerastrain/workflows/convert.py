@@ -1,63 +1,61 @@
 """Converts any source to a data set: into a folder of the user's choice, or once into the cache."""
 
-import contextlib
-import hashlib
 import itertools
 import logging
-import os
 import re
 import shlex
-import shutil
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, ConvertConfig, is_named, require_source
 from kerastrain.config.flagfile import as_text
 from kerastrain.errors import InputError
-from kerastrain.records import placing, writer
-from kerastrain.records.cache import listing_key
+from kerastrain.records.cache import cached, listing_key
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.depth import OtherRangeNeeded
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set, read_manifest
 from kerastrain.records.source import Source
-from kerastrain.records.splitting import TRAIN
 from kerastrain.records.staging import is_unfinished, staged
-from kerastrain.records.writer import write_data_set, write_resplit
+from kerastrain.records.writer import Converter, write_data_set
 from kerastrain.sources import named
 from kerastrain.sources.corrections import corrected, list_digests
 from kerastrain.sources.opening import needs_unpacking, open_source, unpacked
 from kerastrain.sources.remote import fetch_source
 from kerastrain.sources.tree import Tree
+from kerastrain.storage import Location
 
 log = logging.getLogger(__name__)
 
 # These do their work on shards too, or have nothing to do there.
-_FLAGS_FOR_SHARDS = ("exclude", "relabel", "max_side", "on_error", "conversion_version", "task")
+_FLAGS_FOR_SHARDS = ("exclude", "relabel", "max_side", "on_error", "task")
 _FRACTIONS = {"val_fraction": "validation", "test_fraction": "test"}
 
 
 def run(config: ConvertConfig) -> DataSet:
-    if storage.is_remote(config.output):  # A local folder is tried at once, but a store only at the end.
-        storage.require_writable("output", config.output)
-    tree = Tree.at(_locate("input", config.input, config.conversion)).without(
+    storage.require_writable("output", config.output)
+    tree = Tree.at(locate("input", config.input, config.conversion)).without(
         config.conversion.exclude, config.conversion.relabel
     )
     return _warned(_convert(tree, None, config.output, config.conversion))
 
 
 def open_data(
-    source: str, conversion: ConversionConfig, given: Collection[str] = (), known: Sequence[str] = ()
+    source: str,
+    conversion: ConversionConfig,
+    given: Collection[str] = (),
+    known: Sequence[str] = (),
+    *,
+    basic_dicom: bool = False,
 ) -> DataSet:
     """Opens shards as they are. Anything else is converted into the cache, unless it is there already.
 
     `given` names the flags that the user gave, so that those with no effect on shards are reported.
     `known` are a model's classes or tags, which are matched before a table's cell is cut.
+    `basic_dicom` is that of the model that will see the images.
     """
     require_source("data", source)
-    path = _locate("data", source, conversion)
+    path = locate("data", source, conversion)
     if path.name == MANIFEST_NAME and holds_data_set(path.parent):
         path = path.parent
     if holds_data_set(path):
@@ -79,47 +77,24 @@ def open_data(
         **conversion.values(),
         **list_digests(conversion),
         "source": str(path.resolve()),
+        "known": list(known),
+        "basic_dicom": basic_dicom,
     }
     key = listing_key(opened.paths if opened else tree.paths(tree.names), settings)
     title = re.sub(r"[^\w-]+", "_", source if is_named(source) else path.resolve().stem, flags=re.ASCII)[:40]
 
     def convert(folder: Path) -> None:
         log.info("Converting %s into %s, where later commands will find it.", source, folder)
-        data = _convert(tree, opened, folder, conversion)
+        data = _convert(tree, opened, folder, conversion, basic_dicom)
         for line in data.manifest.conversion.reading:
             log.info("%s", line)
 
-    return _warned(_once_into_cache(f"{title}-{key}", convert))
-
-
-def with_unseen_held_out(data: DataSet, seen: np.ndarray) -> DataSet:
-    """`data`, or a copy in the cache that validates on no image whose digest is in `seen`."""
-    if not len(seen) or "train" not in data.manifest.splits:
-        return data
-    before, sides = data.sides(), placing.sides_avoiding(data, seen)
-    if np.array_equal(before, sides):
-        return data
-
-    def write(folder: Path) -> None:
-        with staged(folder) as stage:
-            write_resplit(data, sides, stage)
-
-    key = hashlib.sha256(data.fingerprint.encode() + sides.astype(np.uint8).tobytes()).hexdigest()[:20]
-    resplit = _once_into_cache(f"resplit-{key}", write)
-    lost = [name for name in data.manifest.splits if name not in resplit.manifest.splits]
-    log.warning(
-        "The starting weights know %d held-out image(s) or their groups, so those are trained on instead. %s",
-        ((before != TRAIN) & (sides == TRAIN)).sum(),
-        f"That leaves no {' or '.join(lost)} split: add new images for a score that holds."
-        if lost
-        else f"{((before == TRAIN) & (sides != TRAIN)).sum()} unseen image(s) take their place.",
-    )
-    return resplit
+    return _warned(cached(f"{title}-{key}", convert))
 
 
 def advice_for_validation(source: str) -> str:
     """Tells how to give `source` a validation split, as a sentence without its full stop."""
-    path = Path(source).expanduser()
+    path = Location.of(source)
     path = path.parent if path.name == MANIFEST_NAME else path
     if holds_data_set(path):
         return f"These shards have none: {_converting_again(path, {'val_fraction': 0.1})}"
@@ -161,8 +136,9 @@ def _warn_of_ignored_flags(data: DataSet, conversion: ConversionConfig, given: C
     )
 
 
-def _locate(flag: str, source: str, conversion: ConversionConfig) -> Path:
-    path = named.fetch(source) if is_named(source) else Path(source).expanduser()
+def locate(flag: str, source: str, conversion: ConversionConfig) -> Path:
+    """The local path of a source, after any download."""
+    path = named.fetch(source) if is_named(source) else Location.of(source)
     fetch_source(flag, path, conversion)
     if path.is_dir() and is_unfinished(path):
         raise InputError(f"{path} holds a conversion that has not finished. Repeat the convert command.")
@@ -175,43 +151,21 @@ def _changes_images(conversion: ConversionConfig, data: DataSet) -> bool:
     return any(value is not None and value != done.get(name) for name, value in asked.items())
 
 
-def _once_into_cache(name: str, write: Callable[[Path], None]) -> DataSet:
-    folder = storage.cache_folder() / "data" / name
-    if data := _cached(folder):
-        # `kerastrain cache` prunes by the folder's time. A cache may be read-only.
-        with contextlib.suppress(OSError):
-            os.utime(folder)
-        return data
-    with contextlib.ExitStack() as held:
-        try:  # Workers that start together convert once.
-            held.enter_context(storage.locked(folder.with_name(f".{name}.lock")))
-        except InputError as error:
-            raise InputError(f"{error} The variable KERASTRAIN_CACHE names the cache folder.") from error
-        if data := _cached(folder):
-            return data
-        shutil.rmtree(folder, ignore_errors=True)
-        write(folder)
-        return DataSet.open(folder)
-
-
-def _cached(folder: Path) -> DataSet | None:
-    try:
-        return DataSet.open(folder)
-    except InputError:  # Not there yet, or a cleaner took part of it.
-        return None
-
-
-def _convert(tree: Tree, source: Source | None, output: Path, conversion: ConversionConfig) -> DataSet:
+def _convert(
+    tree: Tree, source: Source | None, output: Path, conversion: ConversionConfig, basic_dicom: bool = False
+) -> DataSet:
     with staged(output) as stage:
         if source is None:
             tree = unpacked(tree, conversion.source, stage)
             source = open_source(tree, conversion.source)
         if holds_data_set(tree.root) and not tree.single:
-            source.pixel_range = read_manifest(tree.root).pixel_range
+            earlier = read_manifest(tree.root)
+            source.pixel_range, basic_dicom = earlier.pixel_range, earlier.basic_dicom
         while True:
             try:
-                plain = hasattr(writer, "Exclusion")  # until the writer leaves the corrections to the source
-                write_data_set(source if plain else corrected(source, conversion), stage, conversion)
+                write_data_set(
+                    corrected(source, conversion), stage, conversion, Converter(basic_dicom=basic_dicom)
+                )
                 break
             except OtherRangeNeeded as other:  # Nearly always at the first image, and five times at most.
                 source = open_source(tree, conversion.source)

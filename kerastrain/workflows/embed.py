@@ -25,6 +25,7 @@ from kerastrain.pipeline.preprocess import normalise
 from kerastrain.records.example import content_digest
 from kerastrain.records.images import FULL_RANGE, Range, read_image_file
 from kerastrain.runs.folder import RunFolder
+from kerastrain.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ def run(config: EmbedConfig, model: Any = None) -> Embeddings:
 
 def _of_weights(config: EmbedConfig) -> Embedder:
     source = config.pretrained or DEFAULT_WEIGHTS
-    if RunFolder(Path(source).expanduser()).holds_run():
+    if RunFolder(Location.of(source)).holds_run():
         raise InputError(f"--pretrained={source} is a run. Give it as --run_dir.")
     brought = describe_pretrained(source).settings
     if "model" not in brought:
@@ -89,17 +90,21 @@ def _of_files(
         try:
             digests[path] = content_digest(read_image_file(path) + salt)
         except ValueError as error:
-            errors[str(path)] = str(error)
+            errors[f"{path}"] = str(error)
     found, settings = [path for path in files if path in digests], embedder.preprocessing
 
     def load(missing: np.ndarray) -> Iterator[tuple[np.ndarray, tf.Tensor]]:
         positions = iter(missing)
         for batch in read_batches([found[at] for at in missing], settings, pixel_range, embedder.batch_size):
             loaded = {next(positions): image for image in batch}
-            errors.update({str(found[at]): why for at, why in loaded.items() if isinstance(why, str)})
+            errors.update({f"{found[at]}": why for at, why in loaded.items() if isinstance(why, str)})
             if readable := {at: image for at, image in loaded.items() if not isinstance(image, str)}:
                 yield np.array(list(readable)), normalise(np.stack(list(readable.values())), settings)
 
     features = embedder.of_digests(np.array([digests[path] for path in found], np.uint64), load)
     kept = ~np.isnan(features[:, 0])
-    return np.array(list(map(str, found)), str)[kept], features if kept.all() else features[kept], errors
+    return (
+        np.array([f"{path}" for path in found], str)[kept],
+        features if kept.all() else features[kept],
+        errors,
+    )

@@ -1,22 +1,53 @@
 """Tells which images a run's weights have been trained on, by content, its ancestors' included."""
 
+import contextlib
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from kerastrain.config.data import ConversionConfig
 from kerastrain.config.model import hub_name
 from kerastrain.errors import InputError
-from kerastrain.records.dataset import DataSet
+from kerastrain.parallel import ordered_map
+from kerastrain.progress import progress
+from kerastrain.records import twins
+from kerastrain.records.dataset import DataSet, Record
+from kerastrain.records.encoding import PREVIEW_SIDE, record_image
+from kerastrain.records.manifest import SPLITS
 from kerastrain.runs.folder import RunFolder, Seen
-from kerastrain.workflows.convert import with_unseen_held_out
-from kerastrain.workflows.load import run_data
+from kerastrain.runs.index import Index
+from kerastrain.runs.resuming import Request
+from kerastrain.runtime import cores
+from kerastrain.storage import Location
+from kerastrain.workflows.convert import open_data
+from kerastrain.workflows.run_data import run_data, split_as_run, with_unseen_held_out
 
 log = logging.getLogger(__name__)
 
 _NOTHING = np.zeros(0, np.uint64)
 # How deep in a run its weights lie, as in RUN/checkpoints/best.safetensors and RUN/export/1.
 _WEIGHTS_DEPTH = 2
+
+
+def seen_by(folder: RunFolder, data: DataSet, splits: Sequence[str]) -> np.ndarray | None:
+    """Marks the images of `data.catalog(*splits)` that the run was trained on, their twins and their groups.
+
+    Gives None if the run's images are not known. Without the run's data, only exact copies can be told.
+    """
+    if (digests := trained_images(folder)) is None:
+        return None
+    whole, sides = data.catalog(*data.manifest.splits), data.sides()
+    rows = np.concatenate([np.flatnonzero(sides == SPLITS.index(split)) for split in splits])
+    seen, is_own = whole.among(digests), data.fingerprint == folder.read_record().data.fingerprint
+    grouped = is_own and data.manifest.twins_grouped
+    if not grouped and len(unknown := rows[~seen[rows]]):
+        with contextlib.suppress(InputError):
+            own = data if is_own else run_data(folder)
+            learnt = np.flatnonzero(own.catalog(*own.manifest.splits).among(digests))
+            seen[unknown] = twins.have_twins(_signatures(data, unknown), _signatures(own, learnt))
+    return np.isin(whole.groups[rows], whole.groups[seen])
 
 
 def trained_images(folder: RunFolder, _descendants: tuple[Path, ...] = ()) -> np.ndarray | None:
@@ -33,6 +64,16 @@ def trained_images(folder: RunFolder, _descendants: tuple[Path, ...] = ()) -> np
     return own if inherited is None else np.union1d(own, inherited)
 
 
+def training_data(request: Request) -> DataSet:
+    """The data of a `train` command. It validates on nothing that the starting weights were trained on."""
+    folder, config = request.folder, request.config
+    named = {"data", *ConversionConfig().values()} & request.given.keys()
+    if folder.has_begun():
+        return split_as_run(folder, config.data, config.conversion, named) if named else run_data(folder)
+    data = open_data(config.data, config.conversion, named)
+    return data_for_warm_start(data, folder, config.model.pretrained)
+
+
 def data_for_warm_start(data: DataSet, folder: RunFolder, pretrained: str | None) -> DataSet:
     """`data`, split again if it would validate on images that the starting weights were trained on."""
     inherited = _inherited(folder, pretrained)
@@ -47,7 +88,8 @@ def data_for_warm_start(data: DataSet, folder: RunFolder, pretrained: str | None
 
 
 def remember(folder: RunFolder, data: DataSet, pretrained: str | None, splits: tuple[str, ...]) -> None:
-    """Stores, in a run that is about to begin, the digests of its own and its ancestors' training images."""
+    """Stores, in a run that is about to begin, its index and the digests of all that it will know."""
+    Index.of(data).write(folder.index)
     inherited = _inherited(folder, pretrained)
     folder.write_seen(Seen(_training_digests(data, splits), _NOTHING if inherited is None else inherited))
 
@@ -63,10 +105,22 @@ def _inherited(folder: RunFolder, pretrained: str | None) -> np.ndarray | None:
 def _run_holding(pretrained: str | None) -> RunFolder | None:
     if not pretrained or hub_name(pretrained):
         return None
-    path = Path(pretrained).expanduser().resolve()
+    path = Location.of(pretrained).resolve()
     return next(filter(RunFolder.found, map(RunFolder, (path, *path.parents[:_WEIGHTS_DEPTH]))), None)
 
 
 def _training_digests(data: DataSet, splits: tuple[str, ...]) -> np.ndarray:
     catalog = data.catalog(*splits)
     return np.union1d(catalog.digests, catalog.originals)
+
+
+def _signatures(data: DataSet, rows: np.ndarray) -> np.ndarray:
+    def sign(record: Record) -> bytes:
+        return twins.signature(record_image(record, PREVIEW_SIDE), record.width, record.height)
+
+    records, signatures = data.read_records(list(data.manifest.splits), rows), bytearray()
+    with progress("Looking for twins", len(rows)) as advance:
+        for signature in ordered_map(sign, records, threads=cores(), ahead=4 * cores()):
+            signatures += signature
+            advance()
+    return np.frombuffer(signatures, np.uint8).reshape(-1, twins.SIGNATURE_BYTES)

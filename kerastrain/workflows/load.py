@@ -1,23 +1,21 @@
-"""Opens what a run left behind: its model, from a checkpoint or an export, and its data."""
+"""Opens what a run left behind: its model, from a checkpoint or an export."""
 
 import logging
 from pathlib import Path
 from typing import Any
 
 from kerastrain import storage
-from kerastrain.config.data import ConversionConfig
 from kerastrain.config.evaluation import PredictorConfig
 from kerastrain.config.serving import FILE_FORMATS, FORMAT_BY_SUFFIX, FORMATS, SAVED_MODEL
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.inference.decisions import Decisions, path_of
 from kerastrain.inference.predictor import Predictor
-from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
 from kerastrain.serving import versions
 from kerastrain.serving.formats.model_file import open_model_file
 from kerastrain.serving.formats.saved_model import open_saved_model
-from kerastrain.workflows.convert import open_data, with_unseen_held_out
 from kerastrain.workflows.decide import cached_features, decide, wants_decisions
+from kerastrain.workflows.run_data import run_data, split_as_run  # noqa: F401
 
 log = logging.getLogger(__name__)
 
@@ -84,27 +82,3 @@ def _newest_version(place: Path) -> Path:
         f"--export_dir: {place} holds no exported model. Give a run, a version folder such as RUN/export/1, "
         "or the folder above it."
     )
-
-
-def split_as_run(folder: RunFolder, source: str, conversion: ConversionConfig) -> DataSet:
-    """Opens `source`, and keeps what the run's ancestors trained on out of its held-out splits."""
-    data, seen = open_data(source, conversion), folder.read_seen()
-    return with_unseen_held_out(data, seen.inherited) if seen else data
-
-
-def run_data(folder: RunFolder) -> DataSet:
-    """The run's shards; converted again from their source if the cache has been cleared."""
-    record = folder.read_record()
-    config, stored = record.config, record.data
-    try:
-        if storage.fetch(Path(stored.path)):
-            data = DataSet.open(stored.path)
-        else:
-            data = split_as_run(folder, config.data, config.conversion)
-    except InputError as error:
-        raise InputError(f"Cannot open the data of {folder.path}; give it with --data. {error}") from error
-    if data.fingerprint != stored.fingerprint:
-        raise InputError(
-            f"{config.data} has changed since {folder.path} was trained on it. Give the data as --data."
-        )
-    return data

@@ -23,7 +23,7 @@ def test_layout_and_features(data):
         *(f"train-0000{n}-of-00003.tfrecord" for n in range(3)),
     ]
     manifest = json.loads((data.folder / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["classes"]) == (1, ["0", "1", "2"])
+    assert (manifest["format_version"], manifest["classes"]) == (3, ["0", "1", "2"])
     assert manifest["splits"]["train"]["num_examples"] == 60
     assert next(f for _, f in examples(data) if f["image/filename"] == b"2/41.png") == {
         "image/encoded": picture(41).tobytes(),
@@ -90,7 +90,7 @@ def test_damaged_shards_are_named(data):
     ("change", "message"),
     [
         (lambda text: text[:50], "damaged"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 9'), "format version 9"),
+        (lambda text: text.replace('"format_version": 3', '"format_version": 9'), "format version 9"),
         (lambda text: text.replace('"num_examples": 60', '"num_examples": 61'), "do not add up"),
         (lambda text: text.replace('"train-00000', '"../train-00000'), "names that we do not write"),
     ],

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kerastrain.errors import InputError
-from kerastrain.records.splitting import TEST, TRAIN, VALIDATION, assign, draw, folds, hold_out, quotas
+from kerastrain.records.splitting import TEST, TRAIN, VALIDATION, assign, draw, folds
 from tests.records.making import (
     convert,
     encoded,
@@ -21,18 +21,6 @@ from tests.records.making import (
 )
 
 images = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=1)  # (stratum, group)
-
-
-def test_quotas_by_hand():
-    assert quotas(np.repeat([0, 1, 2, 3], [100, 27, 12, 1]), 0.1).tolist() == [10, 3, 1, 0]
-
-
-@given(images, st.floats(0.01, 0.99))
-def test_groups_stay_whole_and_classes_keep_an_image(images, fraction):
-    labels, groups = np.array(images).T
-    held = hold_out(labels, groups, quotas(labels, fraction), seed=0)
-    assert not set(groups[held]) & set(groups[~held])
-    assert set(labels[~held]) == set(labels)
 
 
 def test_the_split_is_stratified_and_follows_the_seed(tmp_path):

@@ -1,0 +1,140 @@
+"""Finds the shards that a run trains on, and writes them again from their source when they are gone."""
+
+import contextlib
+import dataclasses
+import hashlib
+import logging
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from kerastrain import storage
+from kerastrain.config.data import ConversionConfig
+from kerastrain.errors import InputError
+from kerastrain.records import cache, placing
+from kerastrain.records.dataset import DataSet
+from kerastrain.records.manifest import holds_data_set
+from kerastrain.records.splitting import TRAIN
+from kerastrain.records.staging import staged
+from kerastrain.records.writer import Converter, write_data_set, write_resplit
+from kerastrain.runs import upgrade
+from kerastrain.runs.folder import RunFolder
+from kerastrain.runs.index import Index
+from kerastrain.sources.corrections import corrected
+from kerastrain.sources.opening import every_image, readings, unpacked
+from kerastrain.sources.tree import Tree
+from kerastrain.storage import Location
+from kerastrain.workflows.convert import locate, open_data
+
+log = logging.getLogger(__name__)
+
+
+def run_data(folder: RunFolder) -> DataSet:
+    """The run's own shards, wherever they can be had."""
+    record = folder.read_record()
+    stored, config = Location.of(record.data.path), record.config
+    with contextlib.suppress(InputError):
+        if stored.parent == cache.data_folder():
+            data = cache.find(stored.name)
+        else:
+            data = DataSet.open(stored) if storage.fetch(stored) else None
+        if data and data.fingerprint == record.data.fingerprint:
+            return data
+    try:
+        return cache.find(_entry(folder)) or _written_again(folder, config.data, config.conversion)
+    except InputError as error:
+        raise InputError(
+            f"Cannot make the shards of {folder.path} again from {config.data}. {error} If the data has "
+            "moved, give it with --data. Without it the run still predicts and exports, `eval --data=IMAGES` "
+            f"scores it, and `train --pretrained={folder.path}` goes on from its weights in a new --run_dir."
+        ) from error
+
+
+def split_as_run(
+    folder: RunFolder, source: str, conversion: ConversionConfig, given: Collection[str] = ()
+) -> DataSet:
+    """Opens `source` for a run that has begun. If it has not changed, these are the run's own shards."""
+    record = folder.read_record()
+    other_rules = record.data.converter != cache.CONVERTER_REVISION
+    if other_rules and not folder.index.exists():
+        with contextlib.suppress(InputError):
+            return _written_again(folder, source, conversion)
+    data, seen = open_data(source, conversion, given, basic_dicom=record.data.basic_dicom), folder.read_seen()
+    if other_rules and folder.index.exists() and conversion == record.config.conversion:
+        same_classes = data.manifest.classes == record.data.classes
+        if same_classes and Index.of(data).examples() == Index.read(folder.index).examples():
+            return cache.find(_entry(folder)) or _written_again(folder, source, conversion)
+    return with_unseen_held_out(data, seen.inherited) if seen else data
+
+
+def with_unseen_held_out(data: DataSet, seen: np.ndarray) -> DataSet:
+    """`data`, or a copy in the cache that validates on no image whose digest is in `seen`."""
+    if not len(seen) or "train" not in data.manifest.splits:
+        return data
+    before, sides = data.sides(), placing.splits_without_seen(data, seen)
+    if np.array_equal(before, sides):
+        return data
+
+    def write(folder: Path) -> None:
+        with staged(folder) as stage:
+            write_resplit(data, sides, stage)
+
+    key = hashlib.sha256(data.fingerprint.encode() + sides.astype(np.uint8).tobytes()).hexdigest()[:20]
+    resplit = cache.cached(f"resplit-{key}", write)
+    lost = [name for name in data.manifest.splits if name not in resplit.manifest.splits]
+    log.warning(
+        "The starting weights know %d held-out image(s) or their groups, so those are trained on instead. %s",
+        ((before != TRAIN) & (sides == TRAIN)).sum(),
+        f"That leaves no {' or '.join(lost)} split: add new images for a score that holds."
+        if lost
+        else f"{((before == TRAIN) & (sides != TRAIN)).sum()} unseen image(s) take their place.",
+    )
+    return resplit
+
+
+def _entry(folder: RunFolder) -> str:
+    return f"run-{folder.read_record().data.fingerprint[:20]}"
+
+
+def _written_again(folder: RunFolder, source: str, conversion: ConversionConfig) -> DataSet:
+    """Puts the shards that have the run's fingerprint in the cache. Raises if `source` cannot give them."""
+    path, wanted = locate("data", source, conversion), folder.read_record().data.fingerprint
+    if holds_data_set(path) and (data := DataSet.open(path)).fingerprint == wanted:
+        return data
+    log.info("Looking for the images of %s in %s.", folder.path, source)
+    with storage.explain_write_errors(cache.data_folder()):
+        cache.data_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=storage.PARTIAL_PREFIX, dir=cache.data_folder()) as scratch:
+            tree = Tree.at(path).without(conversion.exclude, conversion.relabel)
+            tree = unpacked(tree, conversion.source, Path(scratch))
+            for data in _attempts(folder, tree, conversion, Path(scratch, "shards")):
+                if data.fingerprint == wanted:
+                    if data.folder.parent == cache.data_folder():
+                        return data
+                    return cache.cached(_entry(folder), data.folder.rename)
+    raise InputError("It has changed since, or an earlier release misread it.")
+
+
+def _attempts(folder: RunFolder, tree: Tree, conversion: ConversionConfig, place: Path) -> Iterator[DataSet]:
+    """Yields each data set that may be the run's. Each takes the `place` of the one before."""
+    if folder.index.exists():
+        place.mkdir()
+        images = every_image(tree, conversion.source)
+        Index.read(folder.index).write_shards(images, conversion.max_side, place)
+        yield DataSet.open(place)
+        return
+    stored, seen = folder.read_record().data, folder.read_seen()
+    converter = upgrade.CONVERTERS.get(stored.converter, Converter())
+    conversion = dataclasses.replace(conversion, pixel_range=stored.pixel_range)
+    for reading in readings(tree, conversion.source):
+        shutil.rmtree(place, ignore_errors=True)
+        place.mkdir()
+        try:
+            write_data_set(corrected(reading.open(), conversion), place, conversion, converter)
+        except InputError as error:
+            log.debug("%s", error)
+            continue
+        yield with_unseen_held_out(DataSet.open(place), seen.inherited) if seen else DataSet.open(place)

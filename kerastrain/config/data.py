@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerastrain.config.options import REQUIRED, Options, option, require_path
+from kerastrain import storage
+from kerastrain.config.options import REQUIRED, Options, option
 from kerastrain.errors import InputError
+from kerastrain.storage import Location
 
 # `sample` ships with the package; the others are downloaded.
 NAMED_SOURCES = ("sample", "mnist", "fashion_mnist", "cifar10", "cifar100")
@@ -25,7 +27,7 @@ def require_source(flag: str, source: str) -> None:
     if not source:
         raise InputError(f"--{flag} is empty. Give a path, or one of {', '.join(NAMED_SOURCES)}.")
     if not is_named(source):
-        require_path(flag, Path(source).expanduser(), fetch=False)
+        storage.require_path(flag, Location.of(source), fetch=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,10 +128,10 @@ class ConversionConfig(Options):
     max_side: int | None = option(None, "Shrink images whose longer side is above this.", minimum=1)
     pixel_range: tuple[int, int] | None = option(
         None,
-        "LOW,HIGH: the samples of 16-bit images that become black and white, also in the export. "
-        "By default, all of the 8, 10, 12, 14 or 16 bits that the images use.",
-        minimum=-(1 << 20),
-        maximum=1 << 20,
+        "LOW,HIGH: the samples of 16-bit images, and of DICOM files with no window, that become black and "
+        "white, also in the export. By default, one range that holds the whole source.",
+        minimum=-(1 << 22),
+        maximum=(1 << 31) - 1,
     )
     on_error: str = option("fail", "What to do about unreadable images.", choices=("fail", "skip"))
     exclude: Path | None = option(None, "A text file that lists images to leave out.", exists=True)
@@ -174,4 +176,5 @@ class ConvertConfig(Options):
 
     def require_paths(self) -> None:
         require_source("input", self.input)
+        storage.require_writable("output", self.output)
         super().require_paths()

@@ -6,7 +6,6 @@ import io
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +21,7 @@ from kerastrain.records import images as image_files
 from kerastrain.records.depth import Range
 from kerastrain.runtime import cores
 from kerastrain.sources import arrays
+from kerastrain.storage import Location
 
 ImageLike: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -68,7 +68,9 @@ def as_images(given: Any, pixel_range: Range, channels: int) -> list[ImageLike]:
     return images
 
 
-def read_pixels(image: ImageLike, pixel_range: Range = FULL_RANGE) -> np.ndarray:
+def read_pixels(
+    image: ImageLike, pixel_range: Range = FULL_RANGE, *, basic_dicom: bool = False
+) -> np.ndarray:
     """Returns uint8 `[H, W, 1 or 3]`, upright and opaque. An error states only the cause."""
     if isinstance(image, np.ndarray):
         if image.ndim not in (2, 3) or np.atleast_3d(image).shape[2] > 4:
@@ -77,10 +79,10 @@ def read_pixels(image: ImageLike, pixel_range: Range = FULL_RANGE) -> np.ndarray
     if isinstance(image, Image.Image):
         return image_files.decode_pixels(_as_file(image), pixel_range)
     if isinstance(image, str | os.PathLike):
-        image = image_files.read_image_file(Path(image))
+        image = image_files.read_image_file(Location.of(os.fspath(image)))
     if not isinstance(image, bytes):
         raise InputError(f"it is a {type(image).__name__}, not a path, bytes, a PIL image or an array")
-    pixels = image_files.decode_pixels(image, pixel_range)
+    pixels = image_files.decode_pixels(image, pixel_range, basic_dicom=basic_dicom)
     # Shards keep a CMYK JPEG's bytes, and TensorFlow rounds its colours one level apart from Pillow.
     cmyk = image_files.image_format(image) == "JPEG" and Image.open(io.BytesIO(image)).mode == "CMYK"
     if cmyk and image_files.decode(image, preview_side=1).portable:
@@ -90,14 +92,19 @@ def read_pixels(image: ImageLike, pixel_range: Range = FULL_RANGE) -> np.ndarray
 
 
 def read_batches(
-    images: Sequence[ImageLike], preprocessing: Preprocessing, pixel_range: Range, size: int
+    images: Sequence[ImageLike],
+    preprocessing: Preprocessing,
+    pixel_range: Range,
+    size: int,
+    *,
+    basic_dicom: bool = False,
 ) -> Iterator[list[np.ndarray | str]]:
     """Yields `size` images at a time: each one's pixels at the input's size, or why it cannot be read."""
     fit = _fit_by_channels(preprocessing)
 
     def load(image: ImageLike) -> np.ndarray | str:
         try:
-            pixels = read_pixels(image, pixel_range)
+            pixels = read_pixels(image, pixel_range, basic_dicom=basic_dicom)
         except ValueError as error:  # an InputError, or a name that no file can have
             return str(error)
         return fit[pixels.shape[-1]](tf.constant(pixels)).numpy()

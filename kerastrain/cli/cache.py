@@ -5,6 +5,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from kerastrain.cli.output import say, table
+from kerastrain.text import some
 from kerastrain.workflows import api
 
 
@@ -12,6 +13,10 @@ def run(values: dict[str, Any]) -> None:
     cache = api.cache(**values)
     if values.get("prune_days") is not None:
         say(f"Deleted {len(cache.pruned)} item(s): {decimal(sum(one.num_bytes for one in cache.pruned))}.")
+    if cache.in_use:
+        say(
+            f"Kept what a command is using or has yet to upload: {some([x.path.name for x in cache.in_use])}."
+        )
     if cache.entries:
         rows = [(x.path.name, x.kind, decimal(x.num_bytes), f"{x.idle_days:.0f}") for x in cache.entries]
         table(("Name", "Kind", "Size", "Days unused"), rows, text_columns=2)

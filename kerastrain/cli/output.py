@@ -49,4 +49,4 @@ def _explaining_errors() -> Iterator[None]:
 
 
 def _cell(value: object) -> Text:
-    return Text(printable(storage.with_urls(str(value))).replace("\n", "\\n"))
+    return Text(printable(storage.with_urls(f"{value}")).replace("\n", "\\n"))

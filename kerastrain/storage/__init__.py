@@ -21,7 +21,7 @@ from kerastrain.storage.disk import (
     remove_partials,
     sync,
 )
-from kerastrain.storage.holds import hold, holding
+from kerastrain.storage.holds import hold, holding, if_unused, own_cache_entries
 from kerastrain.storage.location import SCHEMES, Location, cache_folder, copies_folder, is_remote, url_parts
 
 __all__ = [
@@ -35,11 +35,13 @@ __all__ = [
     "fetch_around",
     "hold",
     "holding",
+    "if_unused",
     "is_remote",
     "local_place",
     "locate",
     "locked",
     "names",
+    "own_cache_entries",
     "publishing",
     "read_versioned",
     "remove",
@@ -73,7 +75,7 @@ def require_path(flag: str, path: Path, *, fetch: bool = True) -> None:
         disk.require_path(flag, path)
     elif not (fetch and _pull(path)):
         if not exists(path):
-            raise InputError(f"--{flag}: {Location(path)} does not exist. Check the address.")
+            raise InputError(f"--{flag}: {Location(path)} does not exist. Check the address and the rights.")
         if fetch:
             raise InputError(
                 f"--{flag}: nothing whole has been uploaded to {Location(path)}. "

@@ -20,8 +20,9 @@ PARTIAL_PREFIX = ".partial-"
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # A holder that cannot be seen to die counts as dead after this long without a sign of life.
 LEASE_SECONDS = 40.0
-_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
-# The folders whose lease another process took while this one believed that it held it.
+_ENOTSUPP = 524  # Linux's own code, which some network file systems let out. `errno` has no name for it.
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, _ENOTSUPP)
+# The locks whose lease another process took while this one believed that it held it.
 _lost: set[Path] = set()
 
 
@@ -69,42 +70,57 @@ def require_writable(flag: str, folder: Path) -> None:
 
 @contextlib.contextmanager
 def locked(path: Path, when_busy: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Holds the lock file `path`, which the system frees when a process dies.
+    """Holds the lock file `path`, and beside it a lease: a file that its holder keeps touching.
 
-    Where the file system has no locks, it holds a lease instead: a file that its holder keeps touching.
+    The lock also protects a holder that is suspended. But a network mount may have no locks, or grant them on
+    each host separately with no sign of it, and then only the lease keeps another host out.
     """
     # The library's own fallback is a marker that a holder killed on another host would leave for ever.
-    lock: filelock.BaseFileLock = filelock.FileLock(path, fallback_to_soft=False, thread_local=False)
-    with explain_write_errors(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            got = _acquire(lock, 0)
-        except OSError as error:
-            if error.errno not in (*_UNSUPPORTED, errno.ENOLCK):
-                raise
-            lock = filelock.SoftFileLease(
-                path.with_name(f"{path.name}.lease"),
-                lease_duration=LEASE_SECONDS,
-                on_compromise=lambda _: _lost.add(path.parent),
-            )
-            if not (got := _acquire(lock, 0)):
-                log_waiting(path.parent)
-                got = _acquire(lock, LEASE_SECONDS + 1)
-        if not got:
-            when_busy()
-            lock.acquire()
+    lock = filelock.FileLock(path, fallback_to_soft=False, thread_local=False)
+    marker = path.with_name(f"{path.name}.lease")
+    lease = filelock.SoftFileLease(
+        marker,
+        lease_duration=LEASE_SECONDS,
+        on_compromise=lambda _: _lost.add(path),
+        thread_local=False,
+    )
     try:
+        with explain_write_errors(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not _acquire(lock, 0):
+                when_busy()
+                lock.acquire()
+            if not _acquire(lease, 0):
+                log_waiting(path.parent)
+                if not _acquire(lease, LEASE_SECONDS + 1):
+                    if not _remove_if_empty(marker):
+                        when_busy()
+                    lease.acquire()
         yield
     finally:
+        lease.release()
         lock.release()
-        _lost.discard(path.parent)
+        _lost.discard(path)
 
 
 def _acquire(lock: filelock.BaseFileLock, seconds: float) -> bool:
+    """Returns False if another process holds the lock. Where there are no locks, none does."""
     try:
         lock.acquire(timeout=seconds)
     except filelock.Timeout:
         return False
+    except OSError as error:
+        if not isinstance(lock, filelock.FileLock) or error.errno not in (*_UNSUPPORTED, errno.ENOLCK):
+            raise
+    return True
+
+
+def _remove_if_empty(marker: Path) -> bool:
+    """A power cut can leave a lease with no content, which the library would honour for ever."""
+    with contextlib.suppress(FileNotFoundError):
+        if marker.stat().st_size:
+            return False
+        marker.unlink()
     return True
 
 
@@ -129,7 +145,7 @@ def publishing(path: Path) -> Iterator[Path]:
             yield partial
             for written in [*partial.rglob("*"), partial]:
                 sync(written)
-            for folder in _lost.intersection(path.parents):
+            for folder in {lock.parent for lock in _lost.copy()}.intersection(path.parents):
                 raise taken_over(folder)
             partial.replace(path)
             sync(path.parent)

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerastrain.errors import KerastrainError
-from kerastrain.storage import disk
-from kerastrain.storage.location import cache_folder
+from kerastrain.storage import copies, disk
+from kerastrain.storage.location import cache_folder, copies_folder
 
 
 @dataclass
@@ -38,7 +38,12 @@ def holding() -> Iterator[contextlib.ExitStack]:
 
 
 def hold(entry: Path) -> None:
-    """Notes that a file or folder of the cache is in use, until the command ends. It need not exist yet."""
+    """Notes that an entry of the cache is in use until the command ends. It need not exist yet.
+
+    A path that is no entry of the cache is left alone.
+    """
+    if cache_folder().resolve() not in entry.resolve().parents[:2]:
+        return
     command = _command.get()
     if command and entry not in command.entries:
         command.entries.add(entry)
@@ -51,10 +56,16 @@ def hold(entry: Path) -> None:
 
 
 @contextlib.contextmanager
-def if_unheld(entry: Path) -> Iterator[bool]:
-    """Yields whether no command holds `entry`. None can begin to meanwhile, so it may then be deleted."""
+def if_unused(entry: Path) -> Iterator[bool]:
+    """Yields whether `entry` may be deleted. No command can begin to use it meanwhile."""
     with disk.locked(_folder() / ".lock"):
-        yield all(map(_has_lapsed, _folder().glob(f"{glob.escape(entry.name)}.*.lock")))
+        unsent = entry.resolve() == copies_folder() and copies.tokens()
+        yield not unsent and all(map(_has_lapsed, _folder().glob(f"{glob.escape(entry.name)}.*.lock")))
+
+
+def own_cache_entries() -> list[Path]:
+    """Returns what this package keeps in the cache: the copies of stores, if there are any."""
+    return [copies_folder()] if (copies_folder() / "receipts").is_dir() else []
 
 
 def _has_lapsed(lock: Path) -> bool:

@@ -4,10 +4,11 @@ import contextlib
 import importlib.util
 import logging
 import re
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import tenacity
 
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.storage import disk
@@ -25,6 +26,8 @@ class _Scheme(NamedTuple):
 
 
 _SCHEMES = {"s3": _Scheme("s3fs", "s3"), "gs": _Scheme("gcsfs", "gcs")}
+# Errors that tell the caller something, and are no fault of the store.
+_ANSWERS = (KerastrainError, FileExistsError, FileNotFoundError)
 # Faults that waiting does not cure, as the clients name them.
 _REFUSAL = re.compile("Credentials|ParamValidation|ProfileNotFound|Forbidden|Anonymous caller")
 
@@ -42,27 +45,43 @@ class StoredObject(NamedTuple):
     tag: str  # changes whenever the content does
 
 
-def kind(path: Path) -> str | None:
+def kind(path: Path) -> Literal["file", "directory"] | None:
     """Returns "file" for an object, "directory" for a prefix of some, and otherwise None."""
     try:
         return _request(path, "read", lambda system, url: system.info(url))["type"]
     except FileNotFoundError:
         return None
+    except Denied:  # Rights to what is under a prefix do not cover an object of the prefix's own name.
+        return "directory" if listing(path) else None
 
 
 def listing(path: Path) -> dict[Path, StoredObject]:
     """Returns the object `path`, or all those under it."""
+
+    def find(system: Any, url: str) -> dict[str, Any]:
+        try:
+            return system.find(url, detail=True)
+        except PermissionError as error:
+            # Once s3fs has listed an empty prefix, it asks for an object of that name.
+            if getattr(error.__cause__, "operation_name", None) == "HeadObject":
+                return {}
+            raise
+
     try:
-        found = _request(path, "list", lambda system, url: system.find(url, detail=True))
+        found = _request(path, "list", find)
     except FileNotFoundError:
         return {}
     scheme = copies_folder() / url_parts(path)[0]
-    # Other tools mark a folder with an empty object, and a key may hold what no file's name can.
+    # What is listed may be deleted, so a client that also gives the neighbours of `path` is not believed.
+    # A listing that races with a first write gives a folder. A key may hold what no file's name can.
     entries = {
         scheme / key: _entry(details)
         for key, details in found.items()
-        if not {"", ".", ".."} & set(key.split("/"))
+        if details["type"] == "file"
+        and not {"", ".", ".."} & set(key.split("/"))
+        and (scheme / key).is_relative_to(path)
     }
+    # Other tools mark a folder with an empty object.
     folders = {folder for file in entries for folder in file.parents}
     return {file: entry for file, entry in entries.items() if file not in folders}
 
@@ -77,8 +96,17 @@ def download(path: Path, file: Path) -> None:
 
 def write(path: Path, content: bytes, *, exclusive: bool = False) -> None:
     """With `exclusive`, raises `FileExistsError` instead of replacing an object."""
-    mode = "create" if exclusive else "overwrite"
-    _request(path, "write", lambda system, url: system.pipe_file(url, content, mode=mode))
+
+    def attempt(system: Any, url: str) -> None:
+        try:
+            system.pipe_file(url, content, mode="create" if exclusive else "overwrite")
+        except OSError as error:  # s3fs knows this refusal only by a detail that MinIO leaves out.
+            answer = getattr(error.__cause__, "response", None)
+            if isinstance(answer, dict) and answer["ResponseMetadata"]["HTTPStatusCode"] == 412:
+                raise FileExistsError(url) from error
+            raise
+
+    _request(path, "write", attempt)
 
 
 def upload(path: Path, check: Callable[[], None]) -> StoredObject:
@@ -111,29 +139,46 @@ def _request(path: Path, verb: str, attempt: Callable[[Any, str], Answer]) -> An
         )
     import fsspec
 
-    deadline, pause = time.monotonic() + RETRY_SECONDS, RETRY_SECONDS / 120
-    while True:
-        try:
-            return attempt(fsspec.filesystem(name, use_listings_cache=False), url)
-        except (KerastrainError, FileExistsError):
-            raise
-        except FileNotFoundError as error:
-            if verb == "write":
-                raise InputError(f"Cannot write {url}: {error}. Check the bucket's name.") from error
-            raise
-        except Exception as error:  # The clients' errors have no other base in common.
-            if getattr(error, "errno", None) in disk.DISK_FULL:
-                raise
-            cause = str(error).rstrip(".") or type(error).__name__
-            if isinstance(error, PermissionError) or _REFUSAL.search(repr(error)):
-                raise Denied(
-                    f"Cannot {verb} {url}: {cause}. Check the address, the credentials and their rights."
-                ) from error
-            if time.monotonic() + pause > deadline:
-                raise StoreError(
-                    f"Cannot {verb} {url}: {cause}. What was saved earlier is intact. "
-                    "Repeat the command when the store answers again."
-                ) from error
-            log.warning("Cannot %s %s: %s. Trying again in %.0f s.", verb, url, cause, pause)
-            time.sleep(pause)
-            pause = min(2 * pause, RETRY_SECONDS / 4)
+    def warn(state: tenacity.RetryCallState) -> None:
+        cause = _cause(state.outcome.exception() if state.outcome else None)
+        log.warning("Cannot %s %s: %s. Trying again in %.0f s.", verb, url, cause, state.upcoming_sleep)
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        wait=tenacity.wait_exponential(RETRY_SECONDS / 120, max=RETRY_SECONDS / 4),
+        stop=tenacity.stop_before_delay(RETRY_SECONDS),
+        before_sleep=warn,
+        reraise=True,
+    )
+    try:
+        return retrying(lambda: attempt(fsspec.filesystem(name, use_listings_cache=False), url))
+    except Exception as error:  # The clients' errors have no other base in common.
+        failed = f"Cannot {verb} {url}: {_cause(error)}."
+        if _may_pass(error):
+            raise StoreError(
+                f"{failed} What was saved earlier is intact. Repeat the command when the store answers again."
+            ) from error
+        if _is_refusal(error):
+            raise Denied(f"{failed} Check the address, the credentials and their rights.") from error
+        if isinstance(error, FileNotFoundError) and verb == "write":
+            raise InputError(f"{failed} Check the bucket's name.") from error
+        raise
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether waiting may cure a fault, as it does a timeout or a server's error."""
+    return (
+        isinstance(error, Exception)
+        and not isinstance(error, _ANSWERS)
+        and getattr(error, "errno", None) not in disk.DISK_FULL
+        and not _is_refusal(error)
+    )
+
+
+def _is_refusal(error: Exception) -> bool:
+    named = not isinstance(error, _ANSWERS) and _REFUSAL.search(repr(error))
+    return bool(named) or isinstance(error, PermissionError)
+
+
+def _cause(error: BaseException | None) -> str:
+    return str(error).rstrip(".") or type(error).__name__

@@ -1,5 +1,7 @@
 """Lists what the cache folder holds, and deletes what has not been used for a while."""
 
+import contextlib
+import math
 import re
 import shutil
 import time
@@ -8,7 +10,6 @@ from pathlib import Path
 
 from kerastrain import storage
 from kerastrain.config.cache import CacheConfig
-from kerastrain.storage import copies
 
 _SECONDS_IN_A_DAY = 86_400
 # KERASTRAIN_CACHE may name a folder that also holds other things. Only names with our keys are ours.
@@ -17,7 +18,7 @@ _KINDS = {"data": "converted data", "embeddings": "features", "inspections": "co
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     path: Path
     kind: str
     num_bytes: int
@@ -28,8 +29,9 @@ class Entry:
 @dataclass(frozen=True)
 class Cache:
     folder: Path
-    entries: list[Entry]  # those that remain
-    pruned: list[Entry]
+    entries: list[CacheEntry]  # those that remain
+    pruned: list[CacheEntry]
+    in_use: list[CacheEntry]  # those that were old enough to go, but that a command needs
 
 
 def run(config: CacheConfig) -> Cache:
@@ -42,26 +44,29 @@ def run(config: CacheConfig) -> Cache:
     ]
     # These may have been fetched by hand, on a machine that cannot download them again.
     entries += [_entry(path, "download", prunable=False) for path in sorted((folder / "downloads").glob("*"))]
-    if (folder / "remote/receipts").is_dir():
-        entries.append(_entry(folder / "remote", "copies of object stores", prunable=not copies.tokens()))
+    entries += [_entry(path, "copies of object stores") for path in storage.own_cache_entries()]
     days = config.prune_days
-    pruned = [entry for entry in entries if days is not None and entry.prunable and entry.idle_days >= days]
-    for entry in pruned:
-        with storage.explain_write_errors(entry.path):
-            _delete(entry.path)
-    return Cache(folder, [entry for entry in entries if entry not in pruned], pruned)
+    idle = [entry for entry in entries if days is not None and entry.prunable and entry.idle_days >= days]
+    pruned = [entry for entry in idle if _delete_if_unused(entry.path)]
+    in_use = [entry for entry in idle if entry not in pruned]
+    return Cache(folder, [entry for entry in entries if entry not in pruned], pruned, in_use)
 
 
-def _entry(path: Path, kind: str, *, prunable: bool = True) -> Entry:
+def _entry(path: Path, kind: str, *, prunable: bool = True) -> CacheEntry:
     """Measures an entry. Whatever uses one touches it, so its newest time is that of its last use."""
-    states = [member.lstat() for member in (path, *path.rglob("*"))]
-    idle = max(0.0, time.time() - max(state.st_mtime for state in states))
-    return Entry(path, kind, sum(state.st_size for state in states), idle / _SECONDS_IN_A_DAY, prunable)
+    states = []
+    for member in (path, *path.rglob("*")):
+        with contextlib.suppress(FileNotFoundError):  # A running command may be writing there.
+            states.append(member.lstat())
+    idle = max(0.0, time.time() - max((state.st_mtime for state in states), default=math.inf))
+    return CacheEntry(path, kind, sum(state.st_size for state in states), idle / _SECONDS_IN_A_DAY, prunable)
 
 
-def _delete(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
-        path.with_name(f"{path.name}-journal").unlink(missing_ok=True)  # SQLite leaves one when it is killed.
+def _delete_if_unused(path: Path) -> bool:
+    with storage.if_unused(path) as unused, storage.explain_write_errors(path):
+        if unused and path.is_dir():
+            shutil.rmtree(path)
+        elif unused:
+            path.unlink(missing_ok=True)
+            path.with_name(f"{path.name}-journal").unlink(missing_ok=True)  # A killed SQLite leaves one.
+    return unused

@@ -19,7 +19,7 @@ def running_server():
 def server(running_server, monkeypatch):
     loopback.close_environment(monkeypatch, running_server.address)
     loopback.shorten_waits(monkeypatch.setattr)
-    running_server.meddle, running_server.requests = None, []
+    running_server.meddle, running_server.requests, running_server.allowed_prefix = None, [], ""
     return running_server
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import threading
+from urllib.parse import parse_qs
 
 import boto3
 from moto.moto_server.werkzeug_app import create_backend_app
@@ -17,6 +18,7 @@ class Server:
 
     def __init__(self):
         self.meddle, self.requests = None, []
+        self.allowed_prefix = ""  # The client may list, read and write only the keys that start so.
         self._s3, self._one_at_a_time = create_backend_app("s3"), threading.Lock()
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self._server = make_server("127.0.0.1", 0, self._answer, threaded=True)
@@ -40,11 +42,14 @@ class Server:
     def _answer(self, environment, respond):
         method, key = environment["REQUEST_METHOD"], environment["PATH_INFO"][1:].partition("/")[2]
         self.requests.append((method, key))
-        if status := self.meddle and self.meddle(method, key):
+        asked = key or parse_qs(environment["QUERY_STRING"]).get("prefix", [""])[0]
+        denied = not asked.startswith(self.allowed_prefix)
+        if status := 403 if denied else self.meddle and self.meddle(method, key):
             environment["wsgi.input"].read(int(environment.get("CONTENT_LENGTH") or 0))
-            code = "AccessDenied" if status == 403 else "InternalError"
+            code = {403: "AccessDenied", 412: "PreconditionFailed"}.get(status, "InternalError")
             respond(f"{status} {code}", [])
-            return [f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()]
+            body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
+            return [] if method == "HEAD" else [body.encode()]
         with self._one_at_a_time:  # Moto's conditional write is not atomic, as S3's is.
             return list(self._s3(environment, respond))
 

@@ -16,17 +16,20 @@ from kerastrain.errors import InputError, KerastrainError
 from kerastrain.runs.folder import RunFolder
 from kerastrain.storage import disk
 
+ALWAYS_GRANTED = "local_lock"  # On such an NFS mount, a lock does not see those of other hosts.
 
-@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP], ids=errno.errorcode.get)
+
+@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524, ALWAYS_GRANTED])
 def no_flock(request, monkeypatch):
     def flock(descriptor, operation):
-        raise OSError(request.param, os.strerror(request.param))
+        if request.param != ALWAYS_GRANTED:
+            raise OSError(request.param, os.strerror(request.param))
 
     monkeypatch.setattr(fcntl, "flock", flock)
     monkeypatch.setattr(disk, "LEASE_SECONDS", 0.5)
 
 
-one_cause = pytest.mark.parametrize("no_flock", [errno.ENOSYS], indirect=True)
+both_kinds = pytest.mark.parametrize("no_flock", [errno.ENOSYS, ALWAYS_GRANTED], indirect=True)
 
 
 def marker_of_another_host(folder):
@@ -51,7 +54,7 @@ def test_the_marker_of_a_run_killed_on_another_host_lapses(no_flock, tmp_path, c
     assert re.search("Waiting .* is alive", caplog.text)
 
 
-@one_cause
+@both_kinds
 def test_a_living_run_keeps_a_second_out_without_flock(no_flock, tmp_path, monkeypatch):
     monkeypatch.setattr(disk, "LEASE_SECONDS", 2.0)
     with RunFolder(tmp_path).locked():
@@ -60,7 +63,7 @@ def test_a_living_run_keeps_a_second_out_without_flock(no_flock, tmp_path, monke
         storage.write_text(tmp_path / "still.txt", "ours")
 
 
-@one_cause
+@both_kinds
 def test_a_run_that_lost_its_lease_writes_no_more(no_flock, tmp_path):
     rival = marker_of_another_host(tmp_path)
     with RunFolder(tmp_path).locked():
@@ -71,6 +74,13 @@ def test_a_run_that_lost_its_lease_writes_no_more(no_flock, tmp_path):
                 storage.write_text(tmp_path / "checkpoints/next", "ours")
                 threading.Event().wait(0.05)
     assert (tmp_path / ".lock.lease").read_text() == rival
+
+
+def test_an_empty_lease_after_a_power_cut_lapses(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "LEASE_SECONDS", 0.1)
+    (tmp_path / ".lock.lease").touch()
+    with RunFolder(tmp_path).locked():
+        assert socket.gethostname() in (tmp_path / ".lock.lease").read_text()
 
 
 def failing_for_folders(monkeypatch, number):

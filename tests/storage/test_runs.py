@@ -110,7 +110,7 @@ def test_an_export_neither_replaces_nor_downloads_older_versions(
     assert main(["export", f"--run_dir={tiny_run}", f"--export_dir={bucket.url}/models", formats]) == 0
     shown = capsys.readouterr().out
     assert f": {bucket.url}/models/8\n" in shown and "source=s3:" not in shown
-    assert f'base_path: "{bucket.url}/models"' in bucket.read("models/models.config").decode()
+    assert 'base_path: "/models/tiny"' in bucket.read("models/models.config").decode()
     uploads = [key for method, key in server.requests if method == "PUT" and key.startswith("models/8/")]
     assert uploads[-1] == "models/8/saved_model.pb"
     new_machine()

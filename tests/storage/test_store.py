@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -18,14 +19,14 @@ from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.main import main
 from kerastrain.runs.folder import RunFolder
-from kerastrain.storage import claims, disk
+from kerastrain.storage import Location, claims, disk, store
 from kerastrain.workflows.convert import open_data
 from tests.release import sources
 from tests.workflows.meddling import ROOT
 
 
 def copy_of(url):
-    return Path(storage.local_place("data", url))
+    return Location.of(url)
 
 
 def opened(url, **flags):
@@ -245,3 +246,72 @@ def test_writers_that_start_together_take_turns(bucket, server, monkeypatch):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, "xyz"))
     assert inside[::2] == inside[1::2] and sorted(inside[::2]) == list("xyz")
+
+
+def test_neighbours_in_a_listing_are_neither_copied_nor_deleted(bucket, monkeypatch):
+    def by_the_start_of_the_name(url, detail):  # as gcsfs did before 2025.3.1
+        everything = find(bucket.url, detail=detail)
+        listed.append({key: value for key, value in everything.items() if f"s3://{key}".startswith(url)})
+        return listed[-1]
+
+    client, listed = fsspec.filesystem("s3", use_listings_cache=False), []
+    find = client.find
+    monkeypatch.setattr(client, "find", by_the_start_of_the_name)
+    for key in ("models/1/model", "models/10/model", "models/1.txt"):
+        bucket.write(key, b"kept")
+    version = copy_of(f"{bucket.url}/models/1")
+    assert storage.fetch(version) and [path.name for path in version.parent.iterdir()] == ["1"]
+    storage.remove(version)
+    assert len(listed[-1]) == 3
+    assert bucket.keys() == ["models/1.txt", "models/10/model"]
+
+
+def test_a_refused_claim_is_no_outage_when_the_server_names_no_condition(bucket, server):
+    server.fail("PUT claim", 412)
+    with pytest.raises(FileExistsError):
+        store.write(copy_of(f"{bucket.url}/claim"), b"mine", exclusive=True)
+    assert server.requests.count(("PUT", "claim")) == 1
+
+
+def test_a_listing_that_races_with_a_first_write_finds_nothing_yet(bucket, server):
+    def meddle(method, key):  # The listing was empty, and the client now asks what the name is.
+        if (method, key) == ("HEAD", "run"):
+            bucket.write("run/first", b"1")
+
+    server.meddle, folder = meddle, copy_of(f"{bucket.url}/run")
+    assert storage.names(folder) == []
+    assert storage.names(folder) == ["first"]
+
+
+def test_rights_under_the_prefix_are_enough(bucket, server, new_machine, tiny_photos, tiny_data):
+    server.allowed_prefix, url = "team/x/", f"{bucket.url}/team/x"
+    kerastrain.convert(tiny_photos, url, num_shards=2)
+    new_machine()
+    assert opened(url).fingerprint == tiny_data.fingerprint
+    with pytest.raises(InputError, match="the credentials and their rights"):
+        opened(f"{bucket.url}/team")
+
+    server.allowed_prefix = "runs/first/"
+    run = RunFolder(copy_of(f"{bucket.url}/runs/first"))
+    run.require_usable()
+    with run.locked():
+        storage.write_text(run.path / "state", "saved")
+    assert bucket.read("runs/first/state") == b"saved"
+
+
+def test_a_table_needs_no_rights_above_its_folder(bucket, server):
+    for key in ("set/labels.csv", "set/1.png", "images/2.png"):
+        bucket.write(key, b"")
+    server.allowed_prefix, table = "set/", copy_of(f"{bucket.url}/set/labels.csv")
+    storage.fetch_around(table, ".", "../images", "../../other-bucket")
+    assert set(texts(table.parents[1])) == {"labels.csv", "1.png"}
+
+
+def test_pruning_spares_copies_that_are_in_use_or_unsent(bucket, server):
+    bucket.write("x/file", b"")
+    with storage.holding():
+        storage.fetch(copy_of(f"{bucket.url}/x"))
+        assert not kerastrain.cache(prune_days=0).pruned
+    assert [entry.kind for entry in kerastrain.cache(prune_days=0).pruned] == ["copies of object stores"]
+    folder = leave_unsent(bucket, server)
+    assert not kerastrain.cache(prune_days=0).pruned and texts(folder) == {"state": "unsent"}

@@ -1,4 +1,4 @@
-"""Progress: a bar on a terminal, an occasional log line anywhere else."""
+"""Progress: a bar on a terminal, and its text as an occasional log line anywhere else."""
 
 import contextlib
 import logging
@@ -10,7 +10,7 @@ from typing import Protocol
 from rich import progress as bars
 from rich.console import Console
 
-from kerastrain.text import duration, printable
+from kerastrain.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -23,37 +23,32 @@ class Advance(Protocol):
 
 @contextlib.contextmanager
 def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
-    """Yields `advance(count, note)`. Silent unless the log level is info or lower."""
-    if not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
-        yield _Lines(title, total, done)
-        return
-    with bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=24),
+    """Yields `advance(count, note)`. It shows nothing unless the log level is info or lower."""
+    figures = (
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(),
         bars.TextColumn("{task.fields[note]}", markup=False),
+    )
+    bar = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=24),
+        *figures,
         console=Console(stderr=True, soft_wrap=True),  # Log lines printed above the bar stay whole.
         transient=True,
         refresh_per_second=4,
-    ) as bar:
-        task = bar.add_task(printable(title), total=total, completed=done, note="")
-        yield lambda count=1, note="": bar.update(task, advance=count, note=printable(note))
+        speed_estimate_period=600,
+    )
+    task = bar.add_task(printable(title), total=total, completed=done, note="")
+    drawn, logged_at = sys.stderr.isatty() and log.isEnabledFor(logging.INFO), time.monotonic()
 
+    def advance(count: int = 1, note: str = "") -> None:
+        nonlocal logged_at
+        bar.update(task, advance=count, note=printable(note))
+        if not drawn and time.monotonic() - logged_at >= SECONDS_BETWEEN_LINES:
+            logged_at = time.monotonic()
+            log.info(
+                "%s: %s", title, " ".join(column.render(bar.tasks[0]).plain for column in figures).strip()
+            )
 
-class _Lines:
-    def __init__(self, title: str, total: int | None, done: int) -> None:
-        self.title, self.total, self.first, self.done = title, total, done, done
-        self.started = self.shown = time.monotonic()
-
-    def __call__(self, count: int = 1, note: str = "") -> None:
-        self.done += count
-        now = time.monotonic()
-        if now - self.shown < SECONDS_BETWEEN_LINES or self.done == self.first:
-            return
-        self.shown = now
-        line = f"{self.title}: {self.done:,}"
-        if self.total:
-            left = (now - self.started) * max(self.total - self.done, 0) / (self.done - self.first)
-            line += f"/{self.total:,}, {duration(left)} left"
-        log.info("%s", f"{line}  {note}".rstrip())
+    with bar if drawn else contextlib.nullcontext():
+        yield advance

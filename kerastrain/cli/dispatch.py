@@ -1,7 +1,6 @@
 """Runs one command line and turns its outcome into an exit status."""
 
 import contextlib
-import errno
 import importlib
 import io
 import logging
@@ -12,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kerastrain import signals
+from kerastrain import signals, storage
 from kerastrain.cli import help, parser
 from kerastrain.cli.logs import logging_to
 from kerastrain.cli.output import say
@@ -23,7 +22,7 @@ from kerastrain.version import VERSION
 
 log = logging.getLogger(__name__)
 
-_HELP = {"--help", "-h", "-help", "--helpshort", "-helpshort", "--helpfull", "-helpfull"}
+_HELP = {"--help", "-h", "--helpfull"}
 
 
 class _Signalled(BaseException):
@@ -45,7 +44,7 @@ def dispatch(arguments: Sequence[str]) -> int:
         except BrokenPipeError:  # as in `kerastrain models | head`
             return 1
         except OSError as error:  # from a place that did not expect it, such as a temporary file
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno not in storage.DISK_FULL:
                 raise
             log.debug("The error came from here:", exc_info=True)
             log.error(
@@ -82,9 +81,7 @@ def _standard_streams() -> Iterator[None]:
 def _run(arguments: list[str], stack: contextlib.ExitStack) -> None:
     if arguments == ["--version"]:
         return say(f"kerastrain {VERSION}")
-    if arguments[:1] == ["help"]:
-        arguments = [*arguments[1:], "--help"]
-    full = any(argument in ("--helpfull", "-helpfull") for argument in arguments)
+    full = "--helpfull" in arguments
     if set(arguments) <= _HELP:
         return say(
             f"{help.overview()}\n\n{help.command_help(DEFAULT_COMMAND, full)}" if full else help.overview()

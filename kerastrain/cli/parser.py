@@ -14,7 +14,7 @@ def split_command(arguments: Sequence[str]) -> tuple[str, list[str]]:
         if argument in COMMANDS:
             return argument, [*arguments[:index], *arguments[index + 1 :]]
         if not argument.startswith("-") and index == 0:
-            hint = suggest(argument, COMMANDS) or f" The commands are {', '.join(COMMANDS)}."
+            hint = suggest(argument, [*COMMANDS, "--help"]) or f" The commands are {', '.join(COMMANDS)}."
             raise InputError(f"Unknown command {argument!r}.{hint}")
         if "=" not in argument:
             break

@@ -62,7 +62,7 @@ COMMANDS = {
         "export",
         "Publish a checkpoint as a SavedModel, ONNX or LiteRT.",
         "serving.ExportConfig",
-        main="export_dir export_format quantize model_name checkpoint",
+        main="export_dir export_format quantize model_name checkpoint force",
     ),
     "doctor": Command("doctor", "Try this machine's devices and libraries, and say what to fix."),
     "cache": Command("cache", "Show or prune converted data and features.", "cache.CacheConfig"),

@@ -1,14 +1,15 @@
 """Flags as text: command lines, flagfiles and packaged recipes.
 
-absl parses the flags. Flagfiles are expanded before it sees them, because it reads them only in the
-locale's encoding, knows no quotes or trailing comments, and cannot say on which line a mistake is.
+absl parses the flags. Flagfiles are read here, because absl reads them only in the locale's encoding, knows
+no quotes or trailing comments, and cannot say on which line a mistake is.
 """
 
+import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from absl import flags as absl_flags
 
@@ -35,9 +36,18 @@ _RIVALS = {
 }
 # These say how to read the other flags, and take a value.
 _DIRECTIVES = ("undefok", "recipe", "flagfile")
-_LINE = re.compile(r"--?(?P<name>\w[\w-]*)(?:\s*=\s*(?P<value>.*)|\s+#.*|\s+(?P<spaced>.+))?")
+_INCLUDE = re.compile(r"--?(?P<name>recipe|flagfile)(?:=(?P<value>.*))?", re.DOTALL)
+_LINE = re.compile(r"--?(?P<name>\w[\w-]*)(?:\s*=\s*(?P<value>.*)|\s+#.*)?")
 _QUOTED = re.compile(r"""(?:"(?P<double>(?:[^"]|\\")*)"|'(?P<single>[^']*)')(?:\s+#.*)?""")
 _COMMENT = re.compile(r"\s+#(\s.*)?$")
+_FROM_A_SHELL = re.compile(r"\s(--\w+=|\\$)")  # a second flag, or a mark that the line goes on
+# What the run.flags of a released run may hold, and a flagfile therefore still can. It is passed over.
+_RETIRED = re.compile(r"^--conversion_version=\d$|(?<=^--pretrained=)hf[_-]hub:")
+
+
+class _Argument(NamedTuple):
+    text: str
+    place: str = ""  # starts a message about a flagfile's line
 
 
 def recipes() -> dict[str, Path]:
@@ -46,13 +56,14 @@ def recipes() -> dict[str, Path]:
 
 def parse(arguments: Sequence[str], flags: Mapping[str, Flag]) -> tuple[dict[str, Any], list[str]]:
     """Returns the typed values that were given, by flag name, and the bare arguments. Later flags win."""
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    located = list(_expanded(_joined(arguments[:end], flags), flags))
-    places = dict(reversed(located))
+    expanded = list(_expanded(map(_Argument, arguments), flags))
+    places = dict(reversed(expanded))
     layers: list[dict[str, Any]] = []
 
     class Recording(absl_flags.Flag):
         def parse(self, argument: Any) -> None:
+            if argument.startswith("--") and argument in places:  # absl would take the next flag for a value.
+                raise _needs_value(self.name)
             try:
                 layers.append({self.name: flags[self.name].read(argument)})
             except InputError as error:
@@ -64,9 +75,16 @@ def parse(arguments: Sequence[str], flags: Mapping[str, Flag]) -> tuple[dict[str
             absl_flags.ArgumentParser(), None, name, None, flag.rules.help, boolean=flag.hint is bool
         )
     try:
-        bare = parser(["kerastrain", *(argument for argument, _ in located), *arguments[end:]])[1:]
+        bare = parser(["kerastrain", *(argument.text for argument in expanded)])[1:]
     except absl_flags.UnrecognizedFlagError as error:
         raise _unknown(error.flagname, flags, places[error.flagvalue]) from None
+    except InputError:
+        raise
+    except (absl_flags.Error, ValueError) as error:
+        raise InputError(f"{error}. Write --name=value, or for a switch --name or --noname.") from None
+    for before, word in itertools.pairwise(arguments):
+        if word in bare and word.lower() in ("true", "false") and before.lstrip("-") in flags:
+            raise InputError(f"A switch takes its value after '=': write {before}={word}.")
     return layered(*layers), bare
 
 
@@ -111,50 +129,58 @@ def as_flagfile(values: Mapping[str, Any]) -> str:
     lines = []
     for name, value in values.items():
         text = as_text(value)
-        if text != text.strip() or not text.isprintable() or _unquote(text) != text:
+        if text != text.strip() or not text.isprintable() or _unquote(text) != text or _runs_on(text):
             text = "json:" + json.dumps(text)
         lines.append(f"--{name}={text}\n")
     return "".join(lines)
 
 
-def _joined(arguments: Sequence[str], flags: Mapping[str, Flag]) -> Iterator[tuple[str, str]]:
-    """Makes one argument of a flag and the value after it. absl would not for `--switch false`."""
-    rest = list(arguments)
-    while rest:
-        argument = rest.pop(0)
-        if argument.startswith("-") and "=" not in argument and rest and not rest[0].startswith("--"):
-            takes_value = _takes_value(argument.lstrip("-").replace("-", "_"), flags)
-            if takes_value or rest[0].lower() in ("true", "false"):
-                argument += "=" + rest.pop(0)
-        yield argument, ""
-
-
 def _expanded(
-    located: Iterable[tuple[str, str]], flags: Mapping[str, Flag], parents: Sequence[Path] = ()
-) -> Iterator[tuple[str, str]]:
-    """Yields each argument in absl's spelling, with its place, and the flags of files in place of them."""
-    for argument, place in located:
-        if not argument.startswith("-") or argument == "-":
-            yield argument, place
-            continue
-        name, equals, text = argument.lstrip("-").partition("=")
-        name = re.sub("^no_", "no", name.replace("-", "_"))
-        if _takes_value(name, flags) and not (text if name in ("recipe", "flagfile") else equals):
-            raise InputError(f"{place}--{name} needs a value: write --{name}=VALUE.")
-        if equals and name not in flags and _has(flags, name):
-            raise InputError(f"{place}--{name} takes no value. Write it alone, or --{name[2:]}=false.")
-        if name in ("recipe", "flagfile"):
-            path = _recipe(text, place) if name == "recipe" else _locate(text, parents)
+    arguments: Iterator[_Argument], flags: Mapping[str, Flag], parents: Sequence[Path] = ()
+) -> Iterator[_Argument]:
+    """Yields the arguments, with the lines of each flagfile and recipe in its place."""
+    for argument in arguments:
+        if argument.text == "--":
+            yield from (argument, *arguments)
+        elif include := _INCLUDE.fullmatch(argument.text):
+            value = next(arguments, _Argument("")).text if include["value"] is None else include["value"]
+            if not value:
+                raise _needs_value(include["name"], argument.place)
+            path = _recipe(value, argument.place) if include["name"] == "recipe" else _locate(value, parents)
             if path.resolve() in parents:
-                raise InputError(f"{place}{path} includes itself. Remove that line.")
-            yield from _expanded(_lines(path), flags, [*parents, path.resolve()])
-        # One flagfile may serve several commands, so it may hold the flags of others.
-        elif not place or _has(flags, name) or not _owner(name):
-            yield f"--{name}{equals}{text}", place
+                raise InputError(f"{argument.place}{path} includes itself. Remove that line.")
+            yield from _expanded(_lines(path, flags), flags, [*parents, path.resolve()])
+        else:
+            yield argument
 
 
-def _takes_value(name: str, flags: Mapping[str, Flag]) -> bool:
-    return flags[name].hint is not bool if name in flags else name in _DIRECTIVES
+def _lines(path: Path, flags: Mapping[str, Flag]) -> Iterator[_Argument]:
+    """Yields a flagfile's lines as absl takes them. It may hold other commands' flags, which are left out."""
+    for number, raw in enumerate(read_text(path).split("\n"), 1):
+        line, place = _RETIRED.sub("", raw.strip()), f"{path}, line {number}: "
+        if not line or line.startswith("#"):
+            continue
+        match = _LINE.fullmatch(line)
+        if not match or _runs_on(match["value"] or ""):
+            raise InputError(
+                f"{place}{line[:80]!r} is not one flag. Write one --name=value on each line, and # before a "
+                "comment."
+            )
+        name, value = match["name"], match["value"]
+        if value is None and (name in _DIRECTIVES or (name in flags and flags[name].hint is not bool)):
+            raise _needs_value(name, place)
+        if _has(flags, name) or name in _DIRECTIVES or not _owner(name):
+            yield _Argument(f"--{name}" if value is None else f"--{name}={_unquote(value)}", place)
+
+
+def _runs_on(value: str) -> bool:
+    """Whether a bare value holds the rest of a shell command, as in `runs/a --seed=1`."""
+    quoted = value.startswith('json:"') or _QUOTED.fullmatch(value)
+    return not quoted and bool(_FROM_A_SHELL.search(_COMMENT.sub("", value)))
+
+
+def _needs_value(name: str, place: str = "") -> InputError:
+    return InputError(f"{place}--{name} needs a value: write --{name}=VALUE.")
 
 
 def _has(flags: Mapping[str, Flag], name: str) -> bool:
@@ -168,24 +194,14 @@ def _owner(name: str) -> str | None:
 
 
 def _unknown(name: str, flags: Mapping[str, Flag], place: str = "") -> InputError:
-    hint = suggest(name, [*flags, *_DIRECTIVES], "--") or " --helpfull lists the flags."
+    negated = [f"no{flag.name}" for flag in flags.values() if flag.hint is bool and name.startswith("no")]
+    known = ["help", "helpfull"] if name.startswith("help") else [*flags, *negated, *_DIRECTIVES]
+    hint = suggest(name.replace("-", "_"), known, "--") or " --helpfull lists the flags."
     if name in LoggingConfig().values():
         return InputError(f"--{name} is for the command line. In Python, set up the `kerastrain` logger.")
     if owner := _owner(name):
         return InputError(f"--{name} is a flag of `{owner}`, not of this command.{hint}")
     return InputError(f"{place}Unknown flag --{name}.{hint}")
-
-
-def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    for number, raw in enumerate(read_text(path).split("\n"), 1):
-        line, place = raw.strip(), f"{path}, line {number}: "
-        if not line or line.startswith(("#", "//")):
-            continue
-        match = _LINE.fullmatch(line)
-        if not match:
-            raise InputError(f"{place}{line[:80]!r} is not a flag. Write one --name=value on each line.")
-        text = match["value"] if match["value"] is not None else match["spaced"]
-        yield f"--{match['name']}" + ("" if text is None else f"={_unquote(text)}"), place
 
 
 def _unquote(text: str) -> str:

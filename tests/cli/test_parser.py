@@ -1,5 +1,6 @@
 import codecs
 import importlib
+import re
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,7 @@ def test_the_command_defaults_to_train_and_may_follow_flags():
 
 
 def test_the_usual_spellings():
-    arguments = ["--run-dir", "a b", "--noexport", "--nesterov", "--eager", "false", "--mean", "-0.5,0,1"]
+    arguments = ["--run_dir", "a b", "--noexport", "--nesterov", "--eager=false", "--mean", "-0.5,0,1"]
     expected = {
         "run_dir": Path("a b"),
         "export": False,
@@ -42,6 +43,27 @@ def test_the_usual_spellings():
     assert parse("compare", ["a", "--", "--b"]) == {"runs": ("a", "--b")}
 
 
+@pytest.mark.parametrize(
+    ("command", "arguments", "advice"),
+    [
+        ("train", "--no-export", "Did you mean --noexport?"),
+        ("train", "--no_export", "Did you mean --noexport?"),
+        ("train", "--learning-rate 0.1", "Did you mean --learning_rate?"),
+        ("train", "--ema-warmup", "Did you mean --ema_warmup?"),
+        ("train", "--export false", "write --export=false."),
+        ("predict", "a.jpg --overwrite False", "write --overwrite=False."),
+        ("train", "--noexport true", "does not know what 'true' is for"),
+        ("train", "-help", "Did you mean --help?"),
+        ("train", "--helpshort", "Did you mean --help"),
+        ("train", "--seed", "Write --name=value"),
+        ("train", "--flagfile", "write --flagfile=VALUE"),
+    ],
+)
+def test_a_wrong_spelling_gets_the_right_one(command, arguments, advice):
+    with pytest.raises(InputError, match=re.escape(advice)):
+        parse(command, arguments.split())
+
+
 def test_later_flags_win_and_so_does_the_later_of_epochs_and_steps():
     values = parse("train", ["--batch_size=1", "--recipe=lenet5_mnist", "--steps=7"])
     assert (values["batch_size"], values["steps"], values["epochs"]) == (32, 7, None)
@@ -51,7 +73,7 @@ def test_later_flags_win_and_so_does_the_later_of_epochs_and_steps():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_flagfiles_from_any_editor(tmp_path, encoding):
-    (tmp_path / "base.flags").write_text("--seed 4")
+    (tmp_path / "base.flags").write_text("--seed=4")
     lines = [
         "# café",
         "",
@@ -64,7 +86,7 @@ def test_flagfiles_from_any_editor(tmp_path, encoding):
     assert values == {"data": "C:\\new photos\\café #1", "epochs": 3, "steps": None, "seed": 4}
 
 
-@given(st.text(st.sampled_from(list("ab \"'#\\\n\t=é:")) | st.characters(codec="utf-8")))
+@given(st.text(st.sampled_from(list("ab- \"'#\\\n\t=é:")) | st.characters(codec="utf-8")))
 def test_any_text_survives_a_written_flagfile(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "written.flags"
     path.write_text(as_flagfile({"data": text}), encoding="utf-8")
@@ -99,10 +121,25 @@ def test_another_name_for_a_choice_is_replaced():
 
 def test_a_flagfile_means_the_same_in_python(tmp_path):
     path = tmp_path / "f"
-    path.write_text("--recipe=lenet_mnist\n--input photos\n--max_side=9\n--top_k=2\n--undefok=x\n--x")
+    path.write_text("--recipe=lenet_mnist\n--input=photos\n--max_side=9\n--top_k=2\n--undefok=x\n--x")
     wanted = {"num_shards": 5, "val_fraction": 0, "input": "photos", "max_side": 20}
     assert parse("convert", [f"--flagfile={path}", "--max_side=20"]) == wanted
     assert with_files({"max_side": 20, "flagfile": path}, ConvertConfig) == wanted
+
+
+def test_what_released_runs_wrote_in_their_flagfile_is_still_read(tmp_path):
+    (tmp_path / "run.flags").write_text("--conversion_version=2\n--pretrained=hf_hub:timm/resnet18.a1_in1k\n")
+    assert parse("train", [f"--flagfile={tmp_path / 'run.flags'}"]) == {"pretrained": "timm/resnet18.a1_in1k"}
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(Path(__file__).parents[1].glob("fixtures/**/run.flags")),
+    ids=lambda path: "/".join(path.parts[-3:-1]),
+)
+def test_every_setting_of_a_released_run_is_read(path):
+    names = set(re.findall(r"^--(\w+)=", path.read_text(), re.MULTILINE)) - {"conversion_version"}
+    assert names <= parse("train", [f"--flagfile={path}"]).keys()
 
 
 def test_a_flagfile_may_hold_other_commands_flags():
@@ -114,10 +151,15 @@ def test_a_flagfile_may_hold_other_commands_flags():
     [
         ("\n--epoch=3", r"f, line 2: Unknown flag --epoch\. Did you mean --epochs\?"),
         ("--epochs=three", "f, line 1: --epochs must be a number"),
-        ("epochs: 3", "line 1: 'epochs: 3' is not a flag"),
+        ("epochs: 3", "line 1: 'epochs: 3' is not one flag"),
+        ("--epochs 3", "line 1: '--epochs 3' is not one flag. Write one --name=value"),
+        ("// slower", "and # before a comment"),
+        ("--run_dir=a --seed=1", "is not one flag"),
+        ("--run_dir=a \\\n--seed=1", "line 1: .* is not one flag"),
+        ("--run-dir=a", r"line 1: Unknown flag --run-dir\. Did you mean --run_dir\?"),
         ("--epochs", "needs a value"),
         ("--flagfile=", "needs a value"),
-        ("--noexport=true", "line 1: --noexport takes no value"),
+        ("--noexport=true", "--noexport=true does not take an argument"),
         ("--noepochs", "Unknown flag --noepochs"),
         ("--flagfile=f", "includes itself"),
         ("--recipe=quickstar", "Did you mean quickstart"),

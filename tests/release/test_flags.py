@@ -1,4 +1,4 @@
-"""Every flag in flags.txt is accepted in every spelling, and flagfiles mean what they did."""
+"""Every flag in flags.txt is accepted as the docs spell it, and flagfiles mean what they did."""
 
 import json
 from pathlib import Path
@@ -33,15 +33,10 @@ def folder(tmp_path, monkeypatch):
 
 
 def spellings(name, values):
-    dashed = name.replace("_", "-")
     if values == ["switch"]:
-        yield from ([f"--{start}{name}"] for start in ("", "no", "no_"))
-        yield from ([f"--no-{dashed}"], [f"--{name}", "true"], [f"--{name}", "False"])
-        values = ["true", "false", "True", "YES", "no", "1", "0"]
-    else:
-        yield from ([f"--{name}", values[0]], [f"-{dashed}", values[0]])
+        yield from ([f"--{name}"], [f"--no{name}"])
+        values = ["true", "false"]
     yield from ([f"--{name}={value}"] for value in values)
-    yield from ([f"-{name}={values[0]}"], [f"--{dashed}={values[0]}"])
 
 
 def as_flags(values):
@@ -49,7 +44,7 @@ def as_flags(values):
 
 
 @pytest.mark.parametrize("command", FLAGS)
-def test_every_flag_is_accepted_in_every_spelling(command, capsys):
+def test_every_flag_is_accepted(command, capsys):
     before, after = STOPPED.get(command, ({}, {}))
     for name, values in FLAGS[command].items():
         for spelling in spellings(name, values):
@@ -76,10 +71,8 @@ def test_every_flag_is_a_keyword_argument(command):
     ("arguments", "shown"),
     [
         ([], "convert"),
-        (["help"], "convert"),
         (["-h"], "convert"),
-        (["help", "convert"], "--output"),
-        *((["convert", flag], "--output") for flag in ("-h", "-help", "--help", "--helpshort", "--helpfull")),
+        *((["convert", flag], "--output") for flag in ("-h", "--help", "--helpfull")),
         (["--data=x", "--helpfull"], "--checkpoint_every_steps"),
         (["--version"], f"kerastrain {kerastrain.__version__}"),
     ],
@@ -108,17 +101,16 @@ def test_the_command_and_bare_arguments_are_found(arguments, capsys):
 
 FLAGFILE = """\
 # café: a comment
-// another
 
 --model = fastnet   # after a value
-  --widths 4, 8
--image-size=12
+  --widths=4, 8
+--image_size=12
 --exclude="list #1.txt"  # after quotes
 --checkpoint='last'
 --export_dir=C:\\new\\café#2
 --model_name=json:" caf\\u00e9"
 --nesterov  # after a switch
---no-export
+--noexport
 --eager=yes
 --clip_norm=1
 --epochs=5
@@ -137,8 +129,8 @@ def test_spellings_give_the_same_values(project, through):
         flags = {"mean": [-0.5, 0, 1], "clip_norm": None, "presets": False, "seed": 4, "eval_split": "none"}
         kerastrain.train("photos", "new", flagfile=Path("settings/all.flags"), **flags)
     else:
-        flags = "--seed=2 --flagfile settings/all.flags --mean -0.5,0,1 --clip_norm= --presets false --seed=4"
-        assert main([*flags.split(), "--data", "photos", "-run-dir=new", "--eval-split", "none"]) == 0
+        flags = "--seed=2 --flagfile settings/all.flags --mean -0.5,0,1 --clip_norm= --presets=false --seed=4"
+        assert main([*flags.split(), "--data", "photos", "--run_dir=new", "--eval_split", "none"]) == 0
     wanted = {
         **{"model": "fastnet", "widths": [4, 8], "image_size": 12, "mean": [-0.5, 0, 1], "seed": 4},
         **{"model_name": " café", "checkpoint": "last"},

@@ -1,28 +1,27 @@
 """A backbone's features, kept in the cache by each image's content, so that none is computed twice."""
 
-import collections
 import contextlib
 import functools
 import hashlib
 import json
 import logging
-import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from kerastrain import storage
-from kerastrain.config.model import ModelConfig
+from kerastrain.config.model import MODELS, TRAINING_ONLY, ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import KerastrainError
+from kerastrain.inference.feature_cache import FeatureCache
 from kerastrain.models.flops import forward_flops
 from kerastrain.models.network import Network
+from kerastrain.parallel import ordered_map
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
 from kerastrain.progress import progress
@@ -31,12 +30,11 @@ from kerastrain.records.dataset import DataSet
 log = logging.getLogger(__name__)
 
 # Raise this when the same weights and settings would give other features.
-_REVISION = 1
+_REVISION = 2
 # Eight images of 224 pixels. The activations of more no longer fit a CPU's cache.
 _PIXELS_PER_BATCH = 8 * 224 * 224
 # One batch alone leaves cores idle in its small ops, and at the end of each large one.
 _BATCHES_AT_ONCE = 2
-_SECONDS_FOR_OTHER_WRITERS = 600
 
 Key = TypeVar("Key")
 # Takes the positions of the images that the cache lacks. Yields some of them at a time, with their pixels.
@@ -73,10 +71,7 @@ class Embedder:
         """The cache file of these weights, this preprocessing and this precision."""
         backbone = self.network.backbone
         policies = sorted({layer.compute_dtype for layer in backbone.layers})
-        architecture = self.architecture.for_inference().values()
-        if not self.architecture.pooled_blocks:
-            del architecture["pooled_blocks"]
-        settings = [architecture, self.preprocessing.values(), policies]
+        settings = [_architecture_key(self.architecture), _pixels_key(self.preprocessing), policies]
         digest = hashlib.sha256(json.dumps([_REVISION, *settings], sort_keys=True).encode())
         for weight in backbone.weights:
             digest.update(np.ascontiguousarray(weight.numpy()).data)
@@ -107,11 +102,11 @@ class Embedder:
         """Looks each image up, and computes the others. One that `load` passes over gets a row of NaN."""
         features = np.full((len(digests), self.network.feature_size), np.nan, np.float32)
         keys = digests.astype(np.int64).tolist()
-        with self._database() as database:
+        with contextlib.closing(FeatureCache(self.path)) as cache:
             found = np.zeros(len(keys), bool)
-            for index, key in enumerate(keys):
-                if row := database.execute("SELECT features FROM images WHERE digest = ?", (key,)).fetchone():
-                    features[index], found[index] = np.frombuffer(row[0], "<f4"), True
+            for index, row in enumerate(cache.read(keys)):
+                if row is not None:
+                    features[index], found[index] = row, True
             if found.all():
                 return features
             missing = np.flatnonzero(~found)
@@ -122,33 +117,28 @@ class Embedder:
             for positions, computed in self._compute(load(missing), len(missing)):
                 features[positions] = computed
                 # Whole batches are saved, so a killed run goes on with the same batches, and the same bits.
-                with database:
-                    database.executemany(
-                        "INSERT OR IGNORE INTO images VALUES (?, ?)",
-                        ((keys[at], features[at].astype("<f4").tobytes()) for at in positions),
-                    )
+                cache.write([keys[at] for at in positions], computed)
         return features
 
     def of_batches(self, batches: Iterable[tuple[Key, tf.Tensor]]) -> Iterator[tuple[Key, np.ndarray]]:
         """Yields each batch's key with its features, in order, and without the cache."""
         backbone = self._backbone
-        running: collections.deque[tuple[Key, Future[np.ndarray]]] = collections.deque()
+        busy: set[int] = set()
 
-        def oldest() -> tuple[Key, np.ndarray]:
-            key, job = running.popleft()
-            return key, job.result()
-
-        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as pool:
+        def timed() -> Iterator[tuple[Key, tf.Tensor]]:
             asked = time.perf_counter()
-            for key, images in batches:
-                if all(job.done() for _, job in running):
-                    self.work.waited += time.perf_counter() - asked
-                running.append((key, pool.submit(lambda x: backbone(x).numpy(), images)))
-                if len(running) > _BATCHES_AT_ONCE:
-                    yield oldest()
+            for batch in batches:
+                self.work.waited += 0 if busy else time.perf_counter() - asked
+                busy.add(id(batch))
+                yield batch
                 asked = time.perf_counter()
-            while running:
-                yield oldest()
+
+        def embed(batch: tuple[Key, tf.Tensor]) -> tuple[Key, np.ndarray]:
+            features = backbone(batch[1]).numpy()
+            busy.discard(id(batch))
+            return batch[0], features
+
+        return ordered_map(embed, timed(), threads=_BATCHES_AT_ONCE, ahead=_BATCHES_AT_ONCE)
 
     def _compute(
         self, batches: Iterator[tuple[np.ndarray, tf.Tensor]], count: int
@@ -173,18 +163,18 @@ class Embedder:
         )
         return function.get_concrete_function(tf.TensorSpec((None, *self.preprocessing.shape)))
 
-    @contextlib.contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
-        with storage.explain_write_errors(self.path):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.touch()  # `kerastrain cache` prunes by the time of last use.
-        try:
-            with contextlib.closing(sqlite3.connect(self.path, _SECONDS_FOR_OTHER_WRITERS)) as database:
-                database.execute("PRAGMA page_size = 32768")  # A row of a few KB would waste much of 4 KB.
-                database.execute("CREATE TABLE IF NOT EXISTS images (digest INTEGER UNIQUE, features BLOB)")
-                yield database
-        except sqlite3.Error as error:
-            raise KerastrainError(
-                f"Cannot use the cache file {self.path}: {error}. Free some space, delete the file, or name "
-                "another folder in the variable KERASTRAIN_CACHE."
-            ) from error
+
+def _architecture_key(config: ModelConfig) -> dict[str, Any]:
+    """The settings that this model reads and that shape its features."""
+    unread = {flag for row in MODELS.values() for flag in row.flags} - set(
+        config.facts.flags if config.facts else ()
+    )
+    unread |= {"dropout", "initializer", "batch_norm_momentum", *TRAINING_ONLY}
+    return {name: value for name, value in config.values().items() if name not in unread}
+
+
+def _pixels_key(settings: Preprocessing) -> dict[str, Any]:
+    """The settings, spelt alike wherever they give the same pixels."""
+    values = settings.values()
+    values |= {name: np.resize(values[name], settings.channels).tolist() for name in ("mean", "std")}
+    return values if settings.resize == "crop" else values | {"crop_fraction": 1.0}

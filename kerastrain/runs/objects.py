@@ -23,6 +23,7 @@ from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.records.manifest import SPLITS
 from kerastrain.runs.checkpoints import Checkpoint
+from kerastrain.runs.code_digest import code_digest, has_changed
 from kerastrain.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -57,22 +58,38 @@ class Objects:
         """Each object's Keras configuration, or None where it has none. A network has a file of its own."""
         return {name: _configuration(value) for name, value in self.present().items() if name != "model"}
 
+    def digests(self) -> dict[str, str]:
+        """Identifies the objects of which a run may not be able to store a configuration."""
+        return {name: code_digest(value) for name, value in self.present().items()}
+
+    def require_same(self, folder: RunFolder) -> None:
+        """Refuses an object that is not the one with which the run began."""
+        record = folder.read_record()
+        begun_with = {*record.objects, *["model"] * record.config.model.model.startswith(_GIVEN)}
+        for name, value in self.present().items():
+            if name not in begun_with:
+                raise InputError(
+                    f"{folder.path} holds a run that began without {name}=. Drop it, or use a new run_dir."
+                )
+            if name == "model" and folder.network.exists():
+                made = _made(value, record.config.input.preprocessing.shape, len(record.data.classes))
+                changed = not _is_copy_of(Checkpoint.read(folder.network), made)
+            elif stored := record.objects.get(name):
+                changed = _without_names(_configuration(value)) != _without_names(stored)
+            else:
+                changed = has_changed(value, record.object_digests.get(name, ""))
+            if changed:
+                raise InputError(
+                    f"{folder.path} holds a run that began with another {name}=. Use a new run_dir, or give "
+                    "the same one to go on with that run."
+                )
+
     def completed_from(self, folder: RunFolder) -> Objects:
         """These objects, and the others that a run which has begun was given."""
         stored = folder.read_record().objects
-        if added := sorted(self.present().keys() - stored.keys() - {"model"}):
-            raise InputError(
-                f"{folder.path} holds a run that began without {added[0]}=. Drop it, or use a new run_dir."
-            )
         rebuilt = {name: _rebuilt(value) for name, value in stored.items() if name not in self.present()}
         if missing := [name for name, value in rebuilt.items() if value is None]:
             raise _not_stored(folder, missing, "kerastrain.train")
-        for name, value in self.to_json().items():
-            if value and stored[name] and _without_names(value) != _without_names(stored[name]):
-                raise InputError(
-                    f"{folder.path} holds a run that began with another {name}=. Leave it out to go on with "
-                    "the run's own, or use a new run_dir."
-                )
         return dataclasses.replace(self, **rebuilt)
 
 
@@ -185,6 +202,19 @@ def _copy_of(model: keras.Model) -> Checkpoint | None:
     )
 
 
+def _is_copy_of(copy: Checkpoint, model: keras.Model) -> bool:
+    """Whether the layers are the same, and so are the weights, apart from their random initial values.
+
+    Weights that start constant, such as biases, tell a model that was trained elsewhere from a new one.
+    """
+    other = _copy_of(model)
+    if other is None or _without_names(other.state) != _without_names(copy.state):
+        return False
+    fresh = zip(sorted(copy.arrays), _rebuilt(copy.state).get_weights(), strict=True)
+    constant = [name for name, array in fresh if array.size > 1 and not np.ptp(array)]
+    return all(np.array_equal(copy.arrays[name], other.arrays[name]) for name in constant)
+
+
 def _from_copy(copy: Checkpoint) -> keras.Model | None:
     if (model := _rebuilt(copy.state)) is not None:
         model.set_weights([copy.arrays[name] for name in sorted(copy.arrays)])
@@ -217,12 +247,18 @@ def _rebuilt(configuration: Any) -> Any:
 
 
 def _without_names(configuration: Any) -> Any:
-    """Drops the names, which Keras numbers anew in each process, and the shapes that it has seen."""
+    """Numbers the names, which Keras makes anew in each process, and drops the shapes that it has seen."""
     configuration = json.loads(json.dumps(configuration))
+    names: dict[str, int] = {}
     for entry in list(_dictionaries(configuration)):
+        if "inbound_nodes" in entry:
+            names.setdefault(entry["name"], len(names))
         for key in ("name", "build_config", "build_input_shape"):
             entry.pop(key, None)
-    return configuration
+    # A functional network refers to a layer's output as [name, call, output].
+    return re.sub(
+        r'\["([^"]*)"(?=, \d+, \d+\])', lambda match: f"[{names.get(match[1])}", json.dumps(configuration)
+    )
 
 
 def _dictionaries(tree: Any) -> Iterator[dict[str, Any]]:

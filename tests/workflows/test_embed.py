@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import kerastrain
+from kerastrain.config.model import ModelConfig
+from kerastrain.config.pipeline import Preprocessing
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.main import main
+from kerastrain.models.build import build_network
 
 
 def computed(caplog):
@@ -47,6 +50,18 @@ def test_only_new_content_weights_or_sizes_are_computed(tiny_hub, tiny_photos, t
     (tiny_hub / "model.safetensors").write_bytes(weights)
     kerastrain.embed(moved)
     assert computed(caplog) == [5]
+
+
+def test_settings_that_give_the_same_features_share_a_file():
+    network = build_network(ModelConfig(model="fastnet", widths=(4, 8)), (16, 16, 3), 2)
+
+    def path(**flags):
+        flags = {"model": "fastnet", "widths": (4, 8), "image_size": 16, "resize": "squash"} | flags
+        return Embedder(network, ModelConfig.pick(flags), Preprocessing.pick(flags)).path
+
+    assert path() == path(crop_fraction=0.875) == path(mean=(0, 0, 0)) == path(dropout=0.3, stem="small")
+    others = [path(resize="crop"), path(resize="crop", crop_fraction=0.875), path(activation="gelu")]
+    assert len({path(), path(mean=0.5), *others}) == 5
 
 
 def test_a_killed_extraction_goes_on_from_where_it_was(tiny_hub, tiny_photos, monkeypatch, caplog):

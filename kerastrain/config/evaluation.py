@@ -8,7 +8,7 @@ from typing import ClassVar
 from kerastrain import storage
 from kerastrain.config.data import ConversionConfig, require_source
 from kerastrain.config.model import DEFAULT_WEIGHTS, ModelConfig
-from kerastrain.config.options import REQUIRED, Options, option, require_path
+from kerastrain.config.options import REQUIRED, Options, option
 from kerastrain.config.serving import ServingConfig
 from kerastrain.errors import InputError
 
@@ -42,7 +42,7 @@ class PredictorConfig(Options):
     def require_paths(self) -> None:
         super().require_paths()
         if self.export_dir is not None:
-            require_path("export_dir", self.export_dir, fetch=False)  # Only one version is needed.
+            storage.require_path("export_dir", self.export_dir, fetch=False)  # Only one version is needed.
         ServingConfig(checkpoint=self.checkpoint).require_paths()
 
 
@@ -89,7 +89,10 @@ class FilesConfig(Options):
     suffixes: ClassVar[tuple[str, ...]]
 
     input: tuple[Path, ...] = option(
-        REQUIRED, "Image files, folders of them, or lists of them (.txt, .csv, .tsv).", exists=True
+        REQUIRED, "Image files, folders of them, or tables and lists that name them.", exists=True
+    )
+    image_dir: Path | None = option(
+        None, "The folder that holds the images that a table or list names.", exists=True
     )
     output: Path | None = option(None, "The file to write.")
     overwrite: bool = option(False, "Replace --output if it exists.")

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from kerastrain.config.decisions import DecisionConfig
 from kerastrain.inference.familiarity import Familiarity
 from kerastrain.inference.predictor import Predictor
+from kerastrain.inference.provenance import DecisionSummary
 from kerastrain.runs.checkpoints import Checkpoint, DamagedCheckpoint
 from kerastrain.runs.folder import RunFolder
 from kerastrain.tasks import Task, read_task
@@ -28,8 +31,14 @@ class Decisions:
     # How often the target was met on those images, when each was judged by a threshold fitted without it.
     cross_fitted: dict[str, Any] | None
 
+    @property
+    def config(self) -> DecisionConfig:
+        return DecisionConfig.pick(self.summary["settings"])
+
     def applied_to(self, predictor: Predictor) -> Predictor:
-        provenance = predictor.provenance | {"decisions": self.summary}
+        provenance = dataclasses.replace(
+            predictor.provenance, decisions=msgspec.convert(self.summary, DecisionSummary)
+        )
         return dataclasses.replace(
             predictor, task=self.task, familiarity=self.familiarity, provenance=provenance
         )

@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -15,6 +17,7 @@ from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.inference.familiarity import Familiarity
 from kerastrain.inference.images import ImageLike, as_images, describe, read_batches
+from kerastrain.inference.provenance import Provenance
 from kerastrain.models.build import build_network
 from kerastrain.models.network import Network
 from kerastrain.pipeline.preprocess import normalise
@@ -32,6 +35,10 @@ _PIXELS_PER_BATCH = 32 * 224 * 224
 _MAX_BATCH = 512
 
 
+class _Subscripted(Provenance, dict):  # type: ignore[type-arg]
+    """Until every reader uses the fields."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Predictor:
     """What `kerastrain.load` returns. Its public names are `classes`, `keras_model`, `predict` and `embed`.
@@ -44,11 +51,11 @@ class Predictor:
     model: Network | Callable[[tf.Tensor], Outputs] = dataclasses.field(repr=False)
     preprocessing: Preprocessing
     task: Task
-    # JSON values: run_dir, model, checkpoint, step, weights_sha256, data_fingerprint, versions, and
-    # where they apply, decisions and export_dir.
-    provenance: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    provenance: Provenance = dataclasses.field(default_factory=Provenance, repr=False)
     familiarity: Familiarity | None = dataclasses.field(default=None, repr=False)  # An export holds its own.
     pixel_range: tuple[int, int] = FULL_RANGE  # the samples of a 16-bit image that are black and white
+    basic_dicom: bool = False  # whether DICOM files are read as they were for this model's training
+    source: Path | None = None  # the run, or the export's version folder, that it was opened from
 
     @classmethod
     def of_run(cls, folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> "Predictor":
@@ -67,16 +74,31 @@ class Predictor:
         digest = hashlib.sha256()
         for weight in network.model.weights:
             digest.update(weight.numpy().tobytes())
-        provenance = {
-            "run_dir": str(folder.path.resolve()),
-            "model": architecture.model,
-            "checkpoint": path.name,
-            "step": saved.state["step"],
-            "weights_sha256": digest.hexdigest(),
-            "data_fingerprint": record.data.fingerprint,
-            "versions": record.versions,
-        }
-        return cls(network, preprocessing, record.task, provenance, pixel_range=record.data.pixel_range)
+        provenance = Provenance(
+            model=Path(architecture.model).name,  # A network of the user's own may be named by its file.
+            checkpoint=path.name,
+            step=saved.state["step"],
+            weights_sha256=digest.hexdigest(),
+            data_fingerprint=record.data.fingerprint,
+            versions=record.versions,
+        )
+        return cls(
+            network,
+            preprocessing,
+            record.task,
+            provenance,
+            pixel_range=record.data.pixel_range,
+            basic_dicom=record.data.basic_dicom,
+            source=folder.path,
+        )
+
+    def __post_init__(self) -> None:  # until the exports give a Provenance
+        if not isinstance(fields := self.provenance, Provenance):
+            object.__setattr__(self, "source", Path(fields.get("export_dir", "")))
+            object.__setattr__(self, "provenance", msgspec.convert(fields, Provenance))
+        both = _Subscripted(**vars(self.provenance))
+        both.update(msgspec.json.decode(msgspec.json.encode(vars(both))))
+        object.__setattr__(self, "provenance", both)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -91,7 +113,7 @@ class Predictor:
     @functools.cached_property
     def keras_model(self) -> keras.Model:
         """From normalised images, as `kerastrain.dataset` gives them, to logits or a regression's values."""
-        model, scaling = self.network.model, self.task.scaling
+        model, scaling = self.network.stock_model, self.task.targets.scaling
         if scaling is None:
             return model
         unscale = keras.layers.Rescaling(*(part.tolist() for part in scaling), dtype="float32")
@@ -128,7 +150,7 @@ class Predictor:
 
     def outputs(self, logits: tf.Tensor, embedding: tf.Tensor | None = None) -> Outputs:
         """The task's outputs and, where the model has them, `familiarity` and `accepted`."""
-        outputs = self.task.outputs(logits)
+        outputs = self.task.decision.outputs(logits)
         if "sure" in outputs:
             outputs["accepted"] = outputs["sure"]
         if self.familiarity is not None and embedding is not None:
@@ -152,9 +174,9 @@ class Predictor:
         return _finite(self._from_features(self.model.head, tf.constant(features)))
 
     @property
-    def verdicts(self) -> list[str]:
+    def verdicts(self) -> tuple[str, ...]:
         """Which of `familiarity` and `accepted` the model gives."""
-        return self.provenance.get("decisions", {}).get("answers", [])
+        return self.provenance.decisions.answers if self.provenance.decisions else ()
 
     @property
     def batch_size(self) -> int:
@@ -187,8 +209,10 @@ class Predictor:
         return self.outputs(logits, features) | {"logits": logits, "embedding": features}
 
     def _answers_of(self, outputs: Outputs) -> Outputs:
-        served = (*self.task.served, *VERDICTS)
-        return {key: outputs[key] for key in served if key in outputs} | self.task.text_outputs(outputs)
+        served = (*self.task.decision.served, *VERDICTS)
+        return {key: outputs[key] for key in served if key in outputs} | self.task.decision.text_outputs(
+            outputs
+        )
 
     def _gathered(self, given: Any, pick: Callable[[Arrays], Arrays]) -> Arrays:
         images, rows = as_images(given, self.pixel_range, self.preprocessing.channels), []

@@ -33,7 +33,8 @@ from kerastrain.tasks.results import Mistake, Outcomes, Scores
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.decide import cached_features
 from kerastrain.workflows.lineage import trained_images
-from kerastrain.workflows.load import open_predictor, run_data, split_as_run
+from kerastrain.workflows.load import open_predictor
+from kerastrain.workflows.run_data import run_data, split_as_run
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def evaluate_own(
 
 def run(config: EvalConfig, model: Any = None) -> Scores:
     predictor = open_predictor(config.predictor, model)
-    folder = _run_folder(config, predictor.provenance)
+    folder = _run_folder(config, predictor)
     examples = _examples(config, folder, predictor)
     identity = (examples.data.fingerprint, examples.split, predictor.provenance)
     if config.output is None:
@@ -79,17 +80,12 @@ def run(config: EvalConfig, model: Any = None) -> Scores:
     return _evaluate(folder, predictor, examples, output, config.predictor.batch_size, embedder)
 
 
-def _run_folder(config: EvalConfig, provenance: Mapping[str, Any]) -> RunFolder | None:
+def _run_folder(config: EvalConfig, predictor: Predictor) -> RunFolder | None:
     """The run that was named; for an export, the run it came from if that is still there."""
     if config.predictor.run_dir is not None:
         return RunFolder(config.predictor.run_dir)
-    # The export may have been moved with its run, so look around it first.
-    around = Path(provenance["export_dir"]).parents[:3]
-    for path in (*around, *filter(None, [provenance.get("run_dir")])):
-        folder = RunFolder(Path(path))
-        if folder.found() and folder.read_record().data.fingerprint == provenance.get("data_fingerprint"):
-            return folder
-    return None
+    assert predictor.source is not None
+    return predictor.provenance.find_run(predictor.source)
 
 
 def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor) -> Examples:
@@ -100,7 +96,10 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
             conversion = ConversionConfig.pick(folder.read_record().settings | _changes(config.conversion))
             data = split_as_run(folder, config.data, conversion)
         else:
-            data = open_data(config.data, _for_new_images(config, predictor))
+            conversion = _for_new_images(config, predictor)
+            data = open_data(
+                config.data, conversion, known=predictor.classes, basic_dicom=predictor.basic_dicom
+            )
         trained_on = data.fingerprint == predictor.provenance.get("data_fingerprint")
     elif folder is not None:
         data, trained_on = _own_data(folder, config.conversion), True
@@ -108,8 +107,7 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
     else:
         raise InputError("--data is required: the run that made this export is not at hand.")
 
-    rescaled = any("rescaled" in change for change in data.manifest.conversion.changed)
-    if rescaled and data.manifest.pixel_range != predictor.pixel_range:
+    if data.manifest.num_deep and data.manifest.pixel_range != predictor.pixel_range:
         log.warning(
             "These 16-bit images were converted with --pixel_range=%d,%d, but the model is served with "
             "%d,%d.",
@@ -155,6 +153,8 @@ def _evaluate(
     batch_size: int | None = None,
     embedder: Embedder | None = None,
 ) -> Scores:
+    if folder is not None:
+        predictor.provenance.note_run(folder.path)
     outcomes, positions = examples.answer(predictor, batch_size or predictor.batch_size, embedder)
     own_source = folder is not None and examples.source == _run_source(folder)
     learnt = trained_images(folder) if folder else None
@@ -175,7 +175,7 @@ def _evaluate(
             "unseen": unseen and {"score": unseen.score, "headline": unseen.headline},
         },
         seen_in_training=None if learnt is None else int(seen.sum()),
-        model=predictor.provenance,
+        model=dict(predictor.provenance),
         output=output,
         **_decisions(folder, predictor, examples, outcomes, positions, seen),
     )
@@ -209,7 +209,9 @@ def _decisions(
         used = {"train", *(summary["fitted_on"] or {}).get("splits", ())} if examples.trained_on else set()
         counts = [examples.data.manifest.splits[split].num_examples for split in examples.splits]
         fitted = np.repeat([split in used for split in examples.splits], counts)
-    stored = stored if stored and stored.summary == summary else None  # An older export has another target.
+    stored = (
+        stored if stored and stored.config.values() == summary["settings"] else None
+    )  # An older export has another target.
     groups, crossed = catalog.groups[positions], stored.cross_fitted if stored else None
     return {
         "decisions": achieved(predictor, outcomes, groups, seen, fitted[positions], crossed),

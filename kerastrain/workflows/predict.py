@@ -38,7 +38,7 @@ class Predictions:
 
 
 def run(config: PredictConfig, model: Any = None) -> Predictions:
-    files = input_files(config.input)
+    files = input_files(config.input, config.image_dir)
     heat_maps = _heat_map_places(files, config)
     predictor = open_predictor(config.predictor, model)
     predictor.task.require_flags(["top_k"] if config.top_k != PredictConfig.top_k else [])
@@ -99,7 +99,7 @@ def _draw_heat_maps(predictor: Predictor, places: dict[str, Path]) -> None:
 
 @contextlib.contextmanager
 def _writer(
-    config: PredictConfig, columns: list[str], verdicts: list[str], rows: list[Prediction]
+    config: PredictConfig, columns: list[str], verdicts: Sequence[str], rows: list[Prediction]
 ) -> Iterator[answers.Write]:
     if config.output is None:
         yield rows.append

@@ -34,14 +34,14 @@ def open_run(folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> 
     if not wants_decisions(record):
         return predictor
     decisions = Decisions.read(folder, predictor)
-    if decisions is not None and decisions.summary["settings"] == record.config.decisions.values():
+    if decisions is not None and decisions.config == record.config.decisions:
         return decisions.applied_to(predictor)
-    log.info("Calibrating the weights of step %s.", f"{predictor.provenance['step']:,}")
+    log.info("Calibrating the weights of step %s.", f"{predictor.provenance.step:,}")
     try:
         data = run_data(folder)
     except InputError as error:
         cause = (
-            f"{predictor.provenance['checkpoint']} is not calibrated yet, and the data that {folder.path} "
+            f"{predictor.provenance.checkpoint} is not calibrated yet, and the data that {folder.path} "
             f"was trained on has changed or gone ({record.config.data})."
         )
         if record.config.decisions.target:

@@ -17,7 +17,7 @@ from kerastrain.cli.logs import logging_to
 from kerastrain.cli.output import say
 from kerastrain.config.commands import COMMANDS, DEFAULT_COMMAND
 from kerastrain.config.logging import LoggingConfig
-from kerastrain.errors import Interrupted, KerastrainError, PeerLost
+from kerastrain.errors import InputError, Interrupted, KerastrainError, PeerLost
 from kerastrain.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -90,6 +90,8 @@ def _run(arguments: list[str], stack: contextlib.ExitStack) -> None:
     if _HELP & set(rest):
         return say(help.command_help(name, full))
     values = parser.parse(name, rest)
+    if name == "train" and "run_dir" not in values:  # Python picks one, but a repeated command must resume.
+        raise InputError("--run_dir is required. Name a folder for the run, such as runs/first.")
     settings = LoggingConfig.pick(values)
     stack.enter_context(logging_to(settings))
     module = importlib.import_module(f"kerastrain.cli.{COMMANDS[name].module}")

@@ -7,10 +7,14 @@ They check their arguments first and only then load TensorFlow, so that a mistak
 from __future__ import annotations
 
 import contextlib
+import itertools
+import logging
 import os
+import re
+import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,6 +40,8 @@ if TYPE_CHECKING:
     from kerastrain.workflows.predict import Predictions
     from kerastrain.workflows.train.finish import Run
 
+log = logging.getLogger(__name__)
+
 PathLike = str | os.PathLike[str]
 Config = TypeVar("Config", bound=Options)
 
@@ -50,11 +56,11 @@ def convert(input: PathLike | None = None, output: PathLike | None = None, **opt
 
 
 @storage.holding()
-def inspect(data: PathLike | None = None, **options: Any) -> Inspection:
+def inspect(data: Any = None, **options: Any) -> Inspection:
     """Counts, checks and pictures a data set."""
     from kerastrain.config.inspect import InspectConfig
 
-    config = _checked(InspectConfig, options, data=data)
+    config = _checked(InspectConfig, options, data=_source(data))
     load_tensorflow()
     from kerastrain.workflows.inspect import run
 
@@ -62,11 +68,11 @@ def inspect(data: PathLike | None = None, **options: Any) -> Inspection:
 
 
 @storage.holding()
-def audit(data: PathLike | DataSet | None = None, output: PathLike | None = None, **options: Any) -> Audit:
+def audit(data: Any = None, output: PathLike | None = None, **options: Any) -> Audit:
     """Looks for wrong labels, copies and outliers, and writes audit.csv and audit.html."""
     from kerastrain.config.audit import AuditConfig
 
-    given = _given(AuditConfig, options, data=getattr(data, "folder", data), output=output)
+    given = _given(AuditConfig, options, data=_source(data), output=output)
     config = _checked(AuditConfig, given)
     load_tensorflow()
     from kerastrain.workflows.audit import run
@@ -87,7 +93,7 @@ def train(
     """Trains, evaluates, exports and reports; resumes when `run_dir` holds a run.
 
     `data` may also be a converted data set or arrays, and `model`, `loss` and `optimizer` may be objects;
-    see docs/python.md.
+    see docs/python.md. Without `run_dir`, the run goes to a new folder in `runs/`, which the result names.
     """
     from kerastrain.config.training import TrainConfig
     from kerastrain.runs import objects
@@ -104,39 +110,38 @@ def train(
     main = {"run_dir": run_dir, "callbacks": named or None, "data": getattr(data, "folder", data)}
     arrays = main.pop("data") if _is_object(main["data"]) else None
     given = _given(TrainConfig, options, **main)
-    if arrays is not None:
-        folder = RunFolder(TrainConfig.pick(given | {"data": "arrays"}).run_dir)
-        folder.require_usable()
-        given["data"] = str(objects.store_arrays(folder, arrays))
-    if passed.model is not None:
+    with contextlib.ExitStack() as stack:
+        if "run_dir" not in given:
+            given["run_dir"] = stack.enter_context(_new_run_folder())
+        if arrays is not None:
+            folder = RunFolder(TrainConfig.pick(given | {"data": "arrays"}).run_dir)
+            folder.require_usable()
+            given["data"] = f"{objects.store_arrays(folder, arrays)}"
+        if passed.model is not None:
+            load_tensorflow()
+            given = objects.model_flags(passed.model) | given
+        request = Request.of(given, passed)
         load_tensorflow()
-        given = objects.model_flags(passed.model) | given
-    request = Request.of(given, passed)
-    load_tensorflow()
-    from kerastrain.workflows.train.run import run
+        from kerastrain.workflows.train.run import run
 
-    return run(request)
+        return run(request)
 
 
 def dataset(
-    data: PathLike | DataSet | None = None,
-    split: str | None = None,
-    batch_size: int | None = None,
-    **options: Any,
+    data: Any = None, split: str | None = None, batch_size: int | None = None, **options: Any
 ) -> tf.data.Dataset:
-    """One epoch of normalised `(images, targets)`, which Keras's `fit` accepts.
+    """Returns one epoch of normalised `(images, targets)` for Keras's `fit`. `data` is as for `train`.
 
     The training split is shuffled anew for each pass, and augmented as the flags say.
     """
     from kerastrain.config.training import DatasetConfig
 
-    source = getattr(data, "folder", data)
-    given = _given(DatasetConfig, options, data=source, split=split, batch_size=batch_size)
-    config = _checked(DatasetConfig, given)
-    load_tensorflow()
-    from kerastrain.workflows.dataset import run
-
     with storage.holding() as holds:
+        given = _given(DatasetConfig, options, data=_source(data), split=split, batch_size=batch_size)
+        config = _checked(DatasetConfig, given)
+        load_tensorflow()
+        from kerastrain.workflows.dataset import run
+
         batches = run(config, given)
         weakref.finalize(batches, holds.pop_all().close)  # It reads the cache for as long as it lives.
     return batches
@@ -164,17 +169,12 @@ def evaluate(
 ) -> Scores:
     """Scores a run's checkpoint, or an export, on one split. `data` takes what `train`'s does."""
     from kerastrain.config.evaluation import EvalConfig
-    from kerastrain.runs.objects import save_arrays
 
-    with contextlib.ExitStack() as stack:
-        if _is_object(source := getattr(data, "folder", data)):
-            source = Path(stack.enter_context(tempfile.TemporaryDirectory()), "arrays.npz")
-            save_arrays(data, source)
-        config = _checked(EvalConfig, options, run_dir=run_dir, data=source)
-        load_tensorflow()
-        from kerastrain.workflows.evaluate import run
+    config = _checked(EvalConfig, options, run_dir=run_dir, data=_source(data))
+    load_tensorflow()
+    from kerastrain.workflows.evaluate import run
 
-        return run(config, model)
+    return run(config, model)
 
 
 @storage.holding()
@@ -250,6 +250,43 @@ def _checked(kind: type[Config], options: dict[str, Any], **main: Any) -> Config
     config = kind.of(_given(kind, options, **main))
     config.require_paths()
     return config
+
+
+def _source(data: Any) -> PathLike | None:
+    """Returns `data` as a flag's value. Arrays go to the cache by their content, and so convert only once."""
+    if not _is_object(source := getattr(data, "folder", data)):
+        return source
+    from kerastrain.records.cache import data_folder
+    from kerastrain.records.dataset import file_sha256
+    from kerastrain.runs.objects import save_arrays
+
+    with tempfile.TemporaryDirectory() as scratch:
+        save_arrays(data, saved := Path(scratch, "arrays.npz"))
+        digest = file_sha256(saved)
+        kept = data_folder() / f"given-{digest[:20]}" / saved.name
+        storage.hold(kept.parent)
+        if not (kept.is_file() and file_sha256(kept) == digest):
+            with storage.publishing(kept) as partial:
+                shutil.move(saved, partial)
+    return kept
+
+
+@contextlib.contextmanager
+def _new_run_folder() -> Iterator[Path]:
+    """Makes the next numbered folder in `runs/`, and removes it again if the run puts nothing there."""
+    parent = Path("runs").absolute()
+    storage.require_writable("run_dir", parent)
+    numbers = [int(name[4:]) for name in storage.names(parent) if re.fullmatch(r"run-[0-9]+", name)]
+    for number in itertools.count(max(numbers, default=0) + 1):
+        with contextlib.suppress(FileExistsError):  # Another program took it just now.
+            (folder := parent / f"run-{number}").mkdir(parents=True)
+            break
+    log.info("The run is kept in %s. Give that as run_dir to go on with it.", folder)
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def _is_object(value: Any) -> bool:

@@ -147,3 +147,26 @@ def test_a_flag_that_an_object_would_override_is_refused(arrays, tmp_path):
 def test_dataset_names_a_flag_that_shards_ignore(tiny_data, caplog):
     kerastrain.dataset(tiny_data, "train", val_fraction=0.3)
     assert "Ignoring --val_fraction=0.3" in caplog.text
+
+
+def test_dataset_takes_arrays_and_converts_them_once(arrays, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERASTRAIN_CACHE", str(tmp_path))
+    images, labels = arrays
+    for _ in range(2):
+        batches = kerastrain.dataset(
+            {"train": arrays, "test": (images[:5], labels[:5])}, "test", mean=0, std=1, image_size=8
+        )
+    ((pixels, targets),) = batches
+    np.testing.assert_allclose(pixels[..., 0] * 255, images[:5], atol=1e-3)
+    assert targets.numpy().tolist() == [0, 1, 0, 1, 0] and batches.class_names == ["0", "1"]
+    assert len(kerastrain.cache().entries) == 2  # the arrays and their shards
+
+
+def test_without_run_dir_each_call_gets_a_new_folder(arrays, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs/run-7").mkdir(parents=True)
+    with pytest.raises(InputError, match="--data is required"):
+        kerastrain.train()
+    runs = [kerastrain.train(arrays, model=small_model(), steps=steps, **BARE) for steps in (1, 2)]
+    assert [run.run_dir for run in runs] == [tmp_path / "runs/run-8", tmp_path / "runs/run-9"]
+    assert [kerastrain.train(run_dir=run.run_dir).step for run in runs] == [1, 2]

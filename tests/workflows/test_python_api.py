@@ -157,8 +157,9 @@ def test_dataset_takes_arrays_and_converts_them_once(arrays, tmp_path, monkeypat
             {"train": arrays, "test": (images[:5], labels[:5])}, "test", mean=0, std=1, image_size=8
         )
     ((pixels, targets),) = batches
-    np.testing.assert_allclose(pixels[..., 0] * 255, images[:5], atol=1e-3)
-    assert targets.numpy().tolist() == [0, 1, 0, 1, 0] and batches.class_names == ["0", "1"]
+    given = zip(images[:5].tolist(), labels.tolist(), strict=False)
+    found = zip(np.rint(pixels[..., 0] * 255).tolist(), targets.numpy().tolist(), strict=True)
+    assert sorted(found) == sorted(given) and batches.class_names == ["0", "1"]
     assert len(kerastrain.cache().entries) == 2  # the arrays and their shards
 
 

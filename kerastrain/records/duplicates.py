@@ -2,6 +2,7 @@
 
 A perceptual hash proposes pairs and their thumbnails decide, since the hash alone gives false matches.
 Thumbnails stay on disk, and each image is compared with a fixed number of others.
+Older runs find their split again through these rules, so what they compute must never change.
 """
 
 import zlib
@@ -11,6 +12,8 @@ from typing import IO
 import google_crc32c
 import numpy as np
 from PIL import Image
+
+from kerastrain.records import groups
 
 SIDE = 16
 THUMBNAIL_BYTES = SIDE * SIDE * 3
@@ -37,28 +40,26 @@ def thumbnail(image: Image.Image, width: int, height: int) -> bytes:
 
 def near_groups(exact: np.ndarray, thumbnails: IO[bytes]) -> np.ndarray:
     """Joins the groups of the partition `exact` that look the same. `thumbnails` holds each image's."""
-    groups = exact.copy()
+    partition = exact
     distinct = np.flatnonzero(exact == np.arange(len(exact)))
     for left, right in _candidates(_hashes(thumbnails)[distinct]):
-        left, right = distinct[left], distinct[right]
-        apart = groups[left] != groups[right]
-        left, right = left[apart], right[apart]
-        for start in range(0, len(left), _BLOCK):
-            ones, others = left[start : start + _BLOCK], right[start : start + _BLOCK]
-            alike = _alike(_read(thumbnails, ones), _read(thumbnails, others))
-            for pair in zip(ones[alike], others[alike], strict=True):
-                first, second = sorted(_root(groups, index) for index in pair)
-                groups[second] = first
-        while not np.array_equal(groups[groups], groups):
-            groups = groups[groups]
-    return groups
+        pairs = np.stack([distinct[left], distinct[right]], 1)
+        pairs = pairs[partition[pairs[:, 0]] != partition[pairs[:, 1]]]
+        alike = np.zeros(len(pairs), bool)
+        for start in range(0, len(pairs), _BLOCK):
+            ones, others = pairs[start : start + _BLOCK].T
+            alike[start : start + _BLOCK] = _alike(_read(thumbnails, ones), _read(thumbnails, others))
+        if alike.any():
+            partition = connected(partition[pairs[alike]], len(exact))[partition]
+    return partition
 
 
-def _root(groups: np.ndarray, index: int) -> int:
-    while groups[index] != index:
-        groups[index] = groups[groups[index]]
-        index = groups[index]
-    return index
+def connected(pairs: np.ndarray, count: int) -> np.ndarray:
+    """The partition of `count` images that joins each of `pairs`. A group's first image stands for it."""
+    from scipy import sparse
+
+    graph = sparse.coo_matrix((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
+    return groups.by_value(sparse.csgraph.connected_components(graph, directed=False)[1])
 
 
 def _hashes(thumbnails: IO[bytes]) -> np.ndarray:

@@ -1,53 +1,234 @@
-"""Finds twins: shots of one object, whose fine detail agrees whatever their exposure."""
+"""Finds twins: shots of one object at another exposure or a small shift, and neighbouring frames of a film.
 
+Each picture leaves a small grey signature. The strengths of its frequencies, which no shift changes, propose
+pairs. A pair are twins if their fine detail, once aligned, agrees far better than either agrees with other
+pictures that resemble it. Different parts under a fixed camera all agree well, so they stay apart.
+"""
+
+import io
 from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
 
+from kerastrain.records import duplicates
+
 SIDE = 32
-SIGNATURE_BYTES = 1 + SIDE * SIDE  # the picture's short side, up to 255, and then its pixels
-_MIN_SIDE = 48  # Smaller pictures, such as digits, have too little detail to tell a twin from a look-alike.
-_CELL = 2048
-_TWINS, _COPIES = 0.97, 0.97
+# A signature holds the picture's mean level, its thumbnail in `duplicates` and its pixels, all in grey.
+_THUMBNAIL, _PIXELS = slice(1, 1 + duplicates.SIDE**2), slice(1 + duplicates.SIDE**2, None)
+SIGNATURE_BYTES = _THUMBNAIL.stop + SIDE * SIDE
+# Smaller pictures, such as digits, have too little detail to tell a twin from a look-alike. Their level is 0.
+_LEAST_SIDE = 48
+# Of the pictures most like one, the first few may be its twins, and the last few stand for other objects.
+_NEAREST, _CANDIDATES, _STRANGERS = 32, 8, 4
+# How much better twins agree than strangers, in Fisher's z. This is about half the disagreement.
+_MARGIN = 0.35
+# Shots at one exposure have less reason to differ, so their margin grows with the strangers' agreement.
+_SAME_EXPOSURE, _GROWTH = 1.16, 0.5
+_PROMISING = 0.3  # No closer alignment makes twins of a pair that agrees less.
+# Each picture is compared within a few cells of this many similar ones, which keeps the time linear.
+_CELL, _CELLS_EACH, _BLOCK = 2048, 3, 128
+# A group with more than this share of the pictures is a film, and is cut into this many pieces or more.
+_FILM_SHARE, _FILM_PIECES = 1 / 4, 8
+
+_PLACES = np.linspace(-1, 1, SIDE, dtype=np.float32)
+_BLUR = np.exp(-0.5 * (np.subtract.outer(_PLACES, _PLACES) * (SIDE - 1) / 2 / 1.5) ** 2)  # by 1.5 pixels
+_BLUR /= _BLUR.sum(1, keepdims=True)
+_FADE = np.minimum(1, 4 * (1 - np.abs(_PLACES)) + 0.125)  # A shift changes the edges most.
+_DOWN, _ACROSS = np.fft.fftfreq(SIDE).astype(np.float32), np.fft.rfftfreq(SIDE).astype(np.float32)
+_FREQUENCIES = np.hypot(_DOWN[:, None], _ACROSS)
+_KEPT, _STEADY = _FREQUENCIES < 0.45, _FREQUENCIES < 0.33  # Higher ones suffer from aliasing and from scale.
+_MIRRORED = np.where(_ACROSS > 0, np.float32(2), np.float32(1))  # A real FFT leaves out half of the columns.
+_SHIFTS = np.linspace(-4, 4, 17, dtype=np.float32)[:, None]  # in pixels: up to an eighth of each side
+_SHIFTED_DOWN, _SHIFTED_ACROSS = (np.exp(2j * np.pi * _SHIFTS * axis) for axis in (_DOWN, _ACROSS))
 
 
-def signature(image: Image.Image, width: int, height: int) -> bytes:
-    """What is kept of a picture. `image` may be a JPEG decoded at a fraction of `width` x `height`."""
-    small = image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
-    return bytes([min(width, height, 255)]) + small.tobytes()
+def signature(image: Image.Image, width: int, height: int, thumbnail: bytes | None = None) -> bytes:
+    """What is kept of a picture. Give the result of `duplicates.thumbnail` too, if it is at hand."""
+    colours = thumbnail or duplicates.thumbnail(image, width, height)
+    grey = Image.frombytes("RGB", (duplicates.SIDE,) * 2, colours).convert("L").tobytes()
+    if min(width, height) < _LEAST_SIDE:
+        return bytes(1) + grey + bytes(SIDE * SIDE)
+    reduced = image.reduce((max(1, image.width // (3 * SIDE)), max(1, image.height // (3 * SIDE))))
+    levels = np.asarray(reduced.convert("F").resize((SIDE, SIDE), Image.Resampling.BICUBIC)).clip(1, 255)
+    brightened = levels * (255 / levels.max())  # Rounding would erase the detail of a dark shot.
+    return bytes([int(levels.mean())]) + grey + brightened.astype(np.uint8).tobytes()
 
 
 def link(signatures: np.ndarray) -> np.ndarray:
     """The partition (see `groups`) that joins twins. `signatures` is uint8 `[N, SIGNATURE_BYTES]`."""
-    from scipy import sparse
-
-    rows = np.flatnonzero(signatures[:, 0] >= _MIN_SIDE)
-    pairs = np.concatenate([np.zeros((0, 2), int), *_pairs(signatures, rows, signatures, rows, _TWINS)])
-    graph = sparse.coo_matrix((np.ones(len(pairs), bool), tuple(pairs.T)), (len(signatures),) * 2)
-    _, first, inverse = np.unique(sparse.csgraph.connected_components(graph)[1], True, True)
-    return first[inverse]
+    rows = np.flatnonzero(signatures[:, 0])
+    if len(rows) < 2:
+        return np.arange(len(signatures))
+    found = []
+    for cell in _cells(signatures, rows):
+        everyone = np.ones(len(cell), bool)
+        pairs, agreement = _twins_among(signatures[cell], everyone, everyone)
+        found.append((cell[pairs].astype(np.int32), agreement))
+    pairs, agreement = map(np.concatenate, zip(*found, strict=True))
+    return _joined(pairs[np.argsort(-agreement, kind="stable")], len(signatures))
 
 
 def have_twins(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each of `signatures`, whether `others` holds a twin or a resized copy of it."""
-    found = np.zeros(len(signatures), bool)
-    for pairs in _pairs(signatures, np.arange(len(signatures)), others, np.arange(len(others)), _COPIES):
-        found[pairs[:, 0]] = True
+    both = np.concatenate([signatures, others])
+    copies = duplicates.near_groups(np.arange(len(both)), io.BytesIO(both[:, _THUMBNAIL].repeat(3).tobytes()))
+    own = copies[: len(signatures)]
+    # A crowd of look-alikes is a fixed camera's work.
+    found = np.isin(own, copies[len(signatures) :]) & (np.bincount(copies)[own] <= _CANDIDATES)
+    for cell in _cells(both, np.flatnonzero(both[:, 0])):
+        asking = cell < len(signatures)
+        if asking.any() and not asking.all():
+            pairs, _ = _twins_among(both[cell], asking, ~asking)
+            found[cell[pairs[:, 0]]] = True
     return found
 
 
-def _pairs(
-    ones: np.ndarray, rows: np.ndarray, others: np.ndarray, columns: np.ndarray, least: float
-) -> Iterator[np.ndarray]:
-    for start in range(0, len(columns), _CELL):
-        known = _details(others[columns[start : start + _CELL]])
-        for first in range(0, len(rows), _CELL):
-            one, other = np.nonzero(_details(ones[rows[first : first + _CELL]]) @ known.T >= least)
-            yield np.stack([rows[first + one], columns[start + other]], 1)
+def _cells(signatures: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Yields sets of a few thousand of the `rows` at most, such that twins are likely to share one."""
+    if len(rows) <= _CELL * _CELLS_EACH:
+        yield rows
+        return
+    # Centres are chosen by content, so that the pictures' order does not matter.
+    keys = np.concatenate([signatures[block] @ np.arange(SIGNATURE_BYTES) for block in _blocks(rows)])
+    sample = rows[np.argsort(keys * 2654435761 % 2**32, kind="stable")]
+    strengths = np.abs(_spectra(signatures[sample[:_CELL]])[:, _STEADY])
+    mean, whitening = _whitening(strengths)
+
+    def describe(block: np.ndarray) -> np.ndarray:
+        return _unit((np.abs(_spectra(signatures[block])[:, _STEADY]) - mean) @ whitening)
+
+    centres = describe(sample[: 2 * _CELLS_EACH * len(rows) // _CELL])
+    nearest = np.concatenate(
+        [
+            np.argsort(-describe(block) @ centres.T)[:, :_CELLS_EACH].astype(np.int32)
+            for block in _blocks(rows)
+        ]
+    )
+    for centre in range(len(centres)):
+        members = np.flatnonzero((nearest == centre).any(1))
+        members = members[np.lexsort((keys[members], *nearest[members].T[::-1]))]
+        yield from (part for part in _blocks(rows[members], _CELL) if len(part) > _NEAREST)
 
 
-def _details(signatures: np.ndarray) -> np.ndarray:
-    pixels = np.log(signatures[:, 1:].reshape(-1, SIDE, SIDE) + np.float32(8))
-    detail = np.diff(np.diff(pixels, axis=1), axis=2).reshape(len(pixels), -1)
-    return detail / (np.linalg.norm(detail, axis=1, keepdims=True) + 1e-6)
+def _twins_among(signatures: np.ndarray, asking: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The pairs of twins, each of one `asking` and one `asked` picture, and how well each pair agrees."""
+    spectra = _spectra(signatures)
+    strengths = np.abs(spectra[:, _STEADY])
+    mean, whitening = _whitening(strengths)
+    looks = _unit((strengths - mean) @ whitening)
+
+    candidates = _nearest(looks, np.flatnonzero(asking), np.flatnonzero(asked), _CANDIDATES)
+    pairs = np.stack([np.repeat(np.flatnonzero(asking), candidates.shape[1]), candidates.ravel()], 1)
+    if asked is asking:
+        pairs = np.unique(np.sort(pairs, 1), axis=0)
+    agreement = _agreement(spectra, pairs)
+    pairs, agreement = pairs[agreement > _PROMISING], agreement[agreement > _PROMISING]
+    if not len(pairs):
+        return pairs, agreement
+
+    involved = np.unique(pairs)
+    # Whitening would hide which object is which, where a few fill the set.
+    nearest = _nearest(_unit(strengths - mean), involved, np.arange(len(looks)), _NEAREST)
+    strangers = nearest[:, nearest.shape[1] // 2 :][:, -_STRANGERS:]
+    others = np.stack([np.repeat(involved, strangers.shape[1]), strangers.ravel()], 1)
+    usual = np.zeros(len(looks), np.float32)
+    usual[involved] = _agreement(spectra, others).reshape(strangers.shape).max(1)
+    levels, bar = signatures[pairs, 0], usual[pairs].max(1)
+    margin = _MARGIN + _GROWTH * bar * (levels.max(1) <= _SAME_EXPOSURE * levels.min(1))
+    twins = np.arctanh(agreement) > np.arctanh(bar) + margin
+    return pairs[twins], agreement[twins]
+
+
+def _nearest(looks: np.ndarray, rows: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
+    """For each of `rows`, up to `count` others from `among`, the most similar first."""
+    count, known, found = min(count, len(among) - (rows[0] in among)), looks[among].T, []
+    for block in _blocks(rows):
+        distances = -looks[block] @ known
+        distances[block[:, None] == among] = np.inf
+        best = np.argpartition(distances, count - 1)[:, :count]
+        found.append(among[np.take_along_axis(best, np.take_along_axis(distances, best, 1).argsort(), 1)])
+    return np.concatenate(found)
+
+
+def _spectra(signatures: np.ndarray) -> np.ndarray:
+    """The Fourier transform of each picture's fine detail, at unit length, whatever its lighting was."""
+    from scipy import fft
+
+    spectra = np.zeros((len(signatures), *_FREQUENCIES.shape), np.complex64)
+    for block in _blocks(np.arange(len(signatures))):
+        light = np.log(signatures[block, _PIXELS].reshape(-1, SIDE, SIDE) + np.float32(16))
+        detail = light - _BLUR @ light @ _BLUR.T
+        # Every place and every frequency gets a like say, so that no single edge, spot or stripe decides.
+        contrast = _BLUR @ detail**2 @ _BLUR.T
+        detail /= np.sqrt(contrast + 0.02 * contrast.mean((1, 2), keepdims=True) + 1e-6)
+        spectrum = fft.rfft2(detail * _FADE * _FADE[:, None])
+        spectrum *= _KEPT / np.sqrt(np.abs(spectrum) + 1e-3)
+        length = np.sqrt((np.abs(spectrum) ** 2 * _MIRRORED).sum((1, 2), keepdims=True))
+        spectra[block] = spectrum * (1 / (length + 1))  # A blank picture matches nothing.
+    return spectra
+
+
+def _agreement(spectra: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The correlation of each pair's detail, at the shift, and the slight stretch or turn, that fits best."""
+    found = []
+    for block in _blocks(pairs):
+        one, other = spectra[block[:, 0]], spectra[block[:, 1]]
+        across = (one * other.conj()).reshape(-1, len(_ACROSS)) @ (_SHIFTED_ACROSS * _MIRRORED).T
+        scores = (_SHIFTED_DOWN @ across.reshape(len(block), SIDE, -1)).real.reshape(len(block), -1)
+        best = scores.max(1)
+        close = best > _PROMISING
+        down, right = np.divmod(scores[close].argmax(1), len(_SHIFTS))
+        moved = one[close] * _SHIFTED_DOWN[down, :, None] * _SHIFTED_ACROSS[right, None]
+        best[close] += _gain_from_warping(moved, other[close])
+        found.append(best)
+    return np.clip(np.concatenate(found), 0, 0.999)
+
+
+def _gain_from_warping(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The correlation that a small affine warp would add, by one step of Lucas and Kanade's method."""
+    from scipy import fft
+
+    middle = (one + other) * 0.5j
+    planes = np.stack([one - other, middle * _DOWN[:, None], middle * _ACROSS], 1)
+    planes = fft.irfft2(planes, norm="ortho")
+    slopes = planes[:, 1:]
+    terms = np.concatenate([planes, slopes * _PLACES, slopes * _PLACES[:, None]], 1).reshape(-1, 7, SIDE**2)
+    products = np.einsum("nip,njp->nij", terms, terms, optimize=True)
+    pull = products[:, 1:, :1]
+    return (np.linalg.solve(products[:, 1:, 1:] + 1e-6 * np.eye(6), pull) * pull).sum((1, 2)) / 2
+
+
+def _whitening(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A mean and a matrix that play down the ways in which all the rows vary."""
+    mean = values.mean(0)
+    variances, axes = np.linalg.eigh((values - mean).T @ (values - mean))
+    return mean, axes / np.sqrt(np.abs(variances) + variances.mean() + 1e-9)
+
+
+def _joined(pairs: np.ndarray, count: int) -> np.ndarray:
+    """The partition that joins `pairs`, which come surest first. A film is cut at its least sure links."""
+    partition = duplicates.connected(pairs, count)
+    sizes = np.bincount(partition, minlength=count)
+    in_film = sizes[partition[pairs[:, 0]]] > max(_FILM_SHARE * count, _NEAREST)
+    if not in_film.any():
+        return partition
+    from scipy.cluster.hierarchy import DisjointSet
+
+    pieces = DisjointSet(np.unique(pairs[in_film]).tolist())
+    for index in np.flatnonzero(in_film):
+        one, other = pairs[index].tolist()
+        if pieces.subset_size(one) + pieces.subset_size(other) <= sizes[partition[one]] / _FILM_PIECES:
+            pieces.merge(one, other)
+        else:
+            pairs[index] = one
+    return duplicates.connected(pairs, count)
+
+
+def _blocks(rows: np.ndarray, size: int = _BLOCK) -> list[np.ndarray]:
+    """Cuts `rows` into like parts of at most `size`."""
+    return np.array_split(rows, -(-len(rows) // size) or 1)
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)

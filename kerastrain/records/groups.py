@@ -24,10 +24,14 @@ def join(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         return one
     if np.array_equal(one, images):
         return other
+    return connected(np.stack([np.tile(images, 2), np.concatenate([one, other])], 1), len(images))
+
+
+def connected(pairs: np.ndarray, count: int) -> np.ndarray:
+    """The partition of `count` images that joins each of `pairs`. A group's first image stands for it."""
     from scipy import sparse
 
-    links = (np.ones(2 * len(images), bool), (np.tile(images, 2), np.concatenate([one, other])))
-    graph = sparse.coo_matrix(links, (len(images), len(images)))
+    graph = sparse.coo_matrix((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
     return by_value(sparse.csgraph.connected_components(graph, directed=False)[1])
 
 

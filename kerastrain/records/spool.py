@@ -234,7 +234,7 @@ def _prepare(item: Item, store: Store, max_side: int | None, pixel_range: Range)
         FORMATS.index(stored.format),
         *moments(stored.preview),
     )
-    signature = twins.signature(stored.preview, stored.width, stored.height)
+    signature = twins.signature(stored.preview, stored.width, stored.height, thumbnail)
     return _Prepared(item, entry, facts, thumbnail, signature, stored.changes, stored.extremes)
 
 

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -46,15 +47,9 @@ class Index:
         manifest = Manifest.from_json(stored.state["manifest"])
         return cls(manifest, Catalog(**stored.state["catalog"] | stored.arrays))
 
-    def examples(self) -> list[tuple[str, int, str, bytes]]:
-        """What the source says of each image: its name, digest, split and label. The list is sorted."""
-        splits = [
-            "train" if name in self.manifest.held_out else name
-            for name, split in self.manifest.splits.items()
-            for _ in range(split.num_examples)
-        ]
-        names, labels = self.catalog.filenames, [label.tobytes() for label in self.catalog.labels]
-        return sorted(zip(names, self.catalog.originals.tolist(), splits, labels, strict=True))
+    def has_examples_of(self, other: "Index") -> bool:
+        """Whether their sources said the same of the same images, however conversion then split them."""
+        return self.manifest.classes == other.manifest.classes and self._examples() == other._examples()
 
     def write_shards(self, images: Iterable[Item], max_side: int | None, folder: Path) -> None:
         """Fills `folder` with the listed data set. Of `images`, only the content is read."""
@@ -75,3 +70,15 @@ class Index:
             )
             counts = {name: split.num_examples for name, split in manifest.splits.items()}
             write_like(manifest, counts, records, catalog.labels, folder)
+
+    def _examples(self) -> list[tuple[Any, ...]]:
+        catalog, manifest = self.catalog, self.manifest
+        splits = ["train" if name in manifest.held_out else name for name in manifest.splits]
+        columns = (
+            catalog.filenames,
+            catalog.originals.tolist(),
+            [label.tobytes() for label in catalog.labels],
+            np.repeat(splits, [split.num_examples for split in manifest.splits.values()]).tolist(),
+            np.where(catalog.named, catalog.group_names, "").tolist(),
+        )
+        return sorted(zip(*columns, strict=True))

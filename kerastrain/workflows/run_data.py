@@ -34,17 +34,9 @@ log = logging.getLogger(__name__)
 
 def run_data(folder: RunFolder) -> DataSet:
     """The run's own shards, wherever they can be had."""
-    record = folder.read_record()
-    stored, config = Location.of(record.data.path), record.config
-    with contextlib.suppress(InputError):
-        if stored.parent == cache.data_folder():
-            data = cache.find(stored.name)
-        else:
-            data = DataSet.open(stored) if storage.fetch(stored) else None
-        if data and data.fingerprint == record.data.fingerprint:
-            return data
+    config = folder.read_record().config
     try:
-        return cache.find(_entry(folder)) or _written_again(folder, config.data, config.conversion)
+        return _stored(folder) or _written_again(folder, config.data, config.conversion)
     except InputError as error:
         raise InputError(
             f"Cannot make the shards of {folder.path} again from {config.data}. {error} If the data has "
@@ -58,15 +50,15 @@ def split_as_run(
 ) -> DataSet:
     """Opens `source` for a run that has begun. If it has not changed, these are the run's own shards."""
     record = folder.read_record()
-    other_rules = record.data.converter != cache.CONVERTER_REVISION
-    if other_rules and not folder.index.exists():
+    if record.data.converter in upgrade.CONVERTERS and not folder.index.exists():
         with contextlib.suppress(InputError):
             return _written_again(folder, source, conversion)
     data, seen = open_data(source, conversion, given, basic_dicom=record.data.basic_dicom), folder.read_seen()
-    if other_rules and folder.index.exists() and conversion == record.config.conversion:
-        same_classes = data.manifest.classes == record.data.classes
-        if same_classes and Index.of(data).examples() == Index.read(folder.index).examples():
-            return cache.find(_entry(folder)) or _written_again(folder, source, conversion)
+    # Another release, or another CPU's rounding, may find other twins in the same images.
+    same_flags = conversion == record.config.conversion and not holds_data_set(Location.of(source))
+    differs = data.fingerprint != record.data.fingerprint and folder.index.exists()
+    if differs and same_flags and Index.of(data).has_examples_of(Index.read(folder.index)):
+        return _stored(folder) or _written_again(folder, source, conversion)
     return with_unseen_held_out(data, seen.inherited) if seen else data
 
 
@@ -93,6 +85,20 @@ def with_unseen_held_out(data: DataSet, seen: np.ndarray) -> DataSet:
         else f"{((before == TRAIN) & (sides != TRAIN)).sum()} unseen image(s) take their place.",
     )
     return resplit
+
+
+def _stored(folder: RunFolder) -> DataSet | None:
+    """The run's shards, if they are whole where it left them or where they were written again."""
+    stored = folder.read_record().data
+    path = Location.of(stored.path)
+    with contextlib.suppress(InputError):
+        if path.parent == cache.data_folder():
+            data = cache.find(path.name)
+        else:
+            data = DataSet.open(path) if storage.fetch(path) else None
+        if data and data.fingerprint == stored.fingerprint:
+            return data
+    return cache.find(_entry(folder))
 
 
 def _entry(folder: RunFolder) -> str:

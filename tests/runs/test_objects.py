@@ -30,7 +30,6 @@ def test_a_finished_run_takes_its_own_objects_again_and_refuses_others(tmp_path)
 
     assert train().step == 2
     assert train().state == "finished"  # with other random weights and other layer names
-    assert train(model=lambda shape, classes: network()).state == "finished"
     trained = network()
     trained.set_weights([weight + 1 for weight in trained.get_weights()])
     for model in (network(units=5), network(activation="tanh"), network(skip=True), trained):

@@ -30,6 +30,8 @@ _COLOURS = np.array([(0, 0, 40), (110, 20, 130), (220, 50, 50), (255, 160, 0), (
 
 
 class Explainer:
+    """Draws the heat maps of one model."""
+
     def __init__(self, predictor: Predictor) -> None:
         if not isinstance(predictor.model, Network):
             raise InputError("A heat map needs the network's layers, which an export lacks. Use --run_dir.")
@@ -62,7 +64,7 @@ class Explainer:
         with explaining(), tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(inputs)
             logits, *maps = keras.tree.flatten(model(inputs, training=False))
-        weights = list(map(self.task.explained, np.asarray(logits, np.float32), about))
+        weights = list(map(self.task.decision.explained, np.asarray(logits, np.float32), about))
         try:
             gradients = tape.gradient(
                 logits, [inputs, *maps], tf.cast(np.stack(weights), logits.dtype), "zero"
@@ -114,7 +116,7 @@ def _coloured(grey: Image.Image, heat: np.ndarray) -> Image.Image:
 
 
 def _spreading(cells: int, pixels: int) -> np.ndarray:
-    """The `[pixels, cells]` matrix that enlarges and blurs one axis."""
+    """Returns the `[pixels, cells]` matrix that enlarges and blurs one axis."""
     distances = (np.arange(pixels)[:, None] + 0.5) / pixels - (np.arange(cells) + 0.5) / cells
     weights = np.exp(-0.5 * (distances / math.hypot(_BLUR, 0.4 / cells)) ** 2)
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)

@@ -1,1 +1,1 @@
-"""Networks, their table, and pretrained weights."""
+"""Builds networks, and gives them pretrained weights."""

@@ -23,7 +23,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Parts:
-    """Places in one graph, from the image up."""
+    """The tensors and layers that mark a network's parts. All of them belong to one graph."""
 
     images: keras.KerasTensor
     blocks: Sequence[Sequence[keras.Layer]]  # the layers before the features, block by block
@@ -90,7 +90,7 @@ def every_layer(layer: keras.Layer) -> list[keras.Layer]:
 
 
 def head_layer(network: keras.Model) -> keras.Layer | None:
-    """The last layer that has weights, which gives the scores."""
+    """Returns the last layer that has weights, which gives the scores."""
     return next((layer for layer in reversed(list(leaf_layers(network))) if layer.weights), None)
 
 
@@ -114,14 +114,14 @@ def trace_parts(network: keras.Model) -> Parts:
 
 
 def _only_input(calls: Sequence[Call]) -> keras.KerasTensor | None:
-    """The one tensor that these calls take from earlier ones, or None if they take several."""
+    """Returns the one tensor that these calls take from earlier ones, or None if they take several."""
     made = {id(x) for call in calls for x in keras.tree.flatten(call.output)}
     taken = {id(x): x for call in calls for x in call.inputs if id(x) not in made}
     return next(iter(taken.values())) if len(taken) == 1 else None
 
 
 def last_of_each_size(tensors: Sequence[keras.KerasTensor]) -> list[keras.KerasTensor]:
-    """Of the tensors that have rows and columns, the last one at each resolution."""
+    """Returns the last tensor at each resolution, of those that have rows and columns."""
     return list({x.shape[1:3]: x for x in tensors if len(x.shape) == 4 and x.shape[1:3] != (1, 1)}.values())
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kerastrain.errors import InputError
+from kerastrain.text import some
 
 if TYPE_CHECKING:
     import keras
@@ -134,9 +135,8 @@ def names_to_load(
     ]
     faults += [f"{name} has no place in the model" for name in offered if name not in wanted]
     if faults:
-        more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
         raise InputError(
-            f"--pretrained={source} does not fit --model={model}: {faults[0]}{more}. Use the --model, "
+            f"--pretrained={source} does not fit --model={model}: {some(faults, 1)}. Use the --model, "
             "--channels, --image_size and architecture flags that these weights were trained with."
         )
     if len(names) < len(wanted) and headless:

@@ -59,10 +59,8 @@ class RangeChoice:
         """The number of images that went through the range."""
         return len(self._bulk)
 
-    def note(self, *fields: int) -> None:
+    def note(self, spread: Spread) -> None:
         """Takes in one image, and asks at once for another number of bits if the images so far need it."""
-        spread = fields[0] if len(fields) == 1 else Spread(*fields)  # type: ignore[arg-type]
-        assert isinstance(spread, Spread)
         self._least, self._most = min(self._least, spread.least), max(self._most, spread.most)
         self._has_dicom |= spread.is_dicom
         self._bulk.append((spread.low, spread.high))
@@ -101,12 +99,12 @@ class RangeChoice:
             warn(self._describe(faint))
 
     def _levels(self, low: int, high: int) -> float:
-        """The number of grey levels from one sample to another."""
+        """Counts the grey levels from one sample to another."""
         low, high = max(low, self.value[0]), min(high, self.value[1])
         return (high - low) * 256 / (self.value[1] - self.value[0] + 1)
 
     def _faint(self) -> list[Range]:
-        """The bulk of each image that is not blank but comes out nearly black, or of all if all are flat."""
+        """Returns the bulk of the images that come out nearly black or flat. Blank ones do not count."""
         varied = [(low, high) for low, high in self._bulk if low < high]
         if varied and self._levels(*_around(self._bulk)) < _VISIBLE_LEVELS:
             return varied
@@ -141,7 +139,7 @@ def has_deep_colour(unloaded: Image.Image) -> bool:
 
 
 def colour_spread(high: Image.Image) -> Spread:
-    """The widest spread that the high bytes of a 16-bit colour image allow."""
+    """Returns the widest spread that the high bytes of a 16-bit colour image allow."""
     counts = np.reshape(high.histogram(), (-1, 256))[:3].sum(0)
     least, low, top, most = np.quantile(range(256), (0, 0.01, 0.99, 1), method="inverted_cdf", weights=counts)
     return Spread(int(least) << 8, int(low) << 8, int(top) << 8 | 255, int(most) << 8 | 255)

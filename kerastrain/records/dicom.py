@@ -106,7 +106,7 @@ def _padding(samples: np.ndarray, file: Any) -> np.ndarray:
 
 
 def _palette_white(file: Any) -> int:
-    """The value of white in a palette. Many palettes hold 8 bits in each 16-bit word."""
+    """Returns the value of white in a palette. Many palettes hold 8 bits in each 16-bit word."""
     from pydicom.pixels import apply_color_lut
 
     return 255 if apply_color_lut(np.arange(2**file.BitsStored), file)[..., :3].max() <= 255 else 65535

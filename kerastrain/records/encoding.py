@@ -91,7 +91,7 @@ def _stored(content: bytes | np.ndarray, decoded: Decoded, max_side: int | None)
 
 
 def record_image(record: Record, preview_side: int | None = None) -> Image.Image:
-    """A stored image. With `preview_side`, a large JPEG comes at a smaller scale."""
+    """Decodes a stored image. With `preview_side`, a large JPEG comes at a smaller scale."""
     if record.format == "raw":
         return Image.frombytes(
             "L" if record.channels == 1 else "RGB", (record.width, record.height), record.encoded

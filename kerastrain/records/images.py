@@ -168,7 +168,7 @@ def from_pixels(pixels: np.ndarray, pixel_range: Range = FULL_RANGE) -> Decoded:
 
 
 def declared_pixels(content: bytes) -> int:
-    """The pixels that decoding will hold, or 0 if they are not known. A JPEG's may be far fewer."""
+    """Counts the pixels that decoding will hold, or returns 0 if the header does not tell."""
     format = image_format(content)
     if format == "PNG":
         return int.from_bytes(content[16:20]) * int.from_bytes(content[20:24])
@@ -283,7 +283,7 @@ def _decode_jpeg(
 
 
 def _jpeg_frame(content: bytes) -> tuple[int, int]:
-    """The marker that says how a JPEG is coded, and the bits of a sample. Both are 0 if it has none."""
+    """Returns the marker that says how a JPEG is coded and the bits of a sample, or zeros if it has none."""
     position = 2
     while content[position : position + 1] == b"\xff" and position + 4 <= len(content):
         marker = content[position + 1]
@@ -294,7 +294,7 @@ def _jpeg_frame(content: bytes) -> tuple[int, int]:
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
-    """The turn that EXIF asks for. TIFF and HEIF decoders have made theirs already."""
+    """Returns the turn that EXIF asks for. TIFF and HEIF decoders have made theirs already."""
     if not image.info.get("exif"):
         return None
     try:
@@ -344,7 +344,9 @@ def _from_deep_grey(
         pixels = depth.narrowed(samples, pixel_range)
     else:
         raise InputError(f"samples from {low} to {high}; give those for black and white as --pixel_range")
-    changes.append("rescaled to 8 bits")
+    # Conversion looks into whole numbers that come out dark, but no range applies to floats.
+    dark = image.mode == "F" and pixels.max() < 16
+    changes.append("rescaled to 8 bits and nearly black" if dark else "rescaled to 8 bits")
     if (key := image.info.get("transparency")) is not None:
         changes.append("transparency put over white")
         pixels[samples == key] = 255

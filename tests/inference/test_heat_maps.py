@@ -18,8 +18,7 @@ from kerastrain.inference.heat_maps import Explainer
 from kerastrain.models.build import build_network
 from kerastrain.models.pretrained import describe_pretrained, load_pretrained
 from kerastrain.pipeline.preprocess import normalise
-from kerastrain.tasks.multi_label import MultiLabel
-from kerastrain.tasks.regression import Regression
+from kerastrain.tasks import Numbers, Tags, task_for
 from kerastrain.workflows import predict
 from tests.models.networks import network_of
 from tests.stand_ins import predictor_of
@@ -128,9 +127,9 @@ def test_each_task_explains_its_own_answer():
         explainer = Explainer(dataclasses.replace(predictor, task=task or predictor.task))
         return np.unravel_index(explainer.heat(tf.constant(image), [output]).argmax(), (16, 16))
 
-    assert peak() == peak(MultiLabel(COLOURS)) == (12, 3)
-    assert peak(output=2) == peak(MultiLabel(COLOURS), 2) == (3, 12)
-    assert peak(Regression(COLOURS)) == (3, 3), "the first value is low because of the dark patch"
+    assert peak() == peak(task_for(Tags(COLOURS))) == (12, 3)
+    assert peak(output=2) == peak(task_for(Tags(COLOURS)), 2) == (3, 12)
+    assert peak(task_for(Numbers(COLOURS))) == (3, 3), "the first value is low because of the dark patch"
 
 
 def test_what_cannot_be_explained_is_refused_with_the_reason(tiny_run, tiny_photos, tmp_path):

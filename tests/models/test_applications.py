@@ -9,7 +9,8 @@ from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
 from kerastrain.models.families import applications
 from kerastrain.models.families.applications import stock_builder
-from kerastrain.models.pretrained import WeightsUnavailable, describe_pretrained, load_pretrained
+from kerastrain.models.hub import WeightsUnavailable
+from kerastrain.models.pretrained import describe_pretrained, load_pretrained
 from kerastrain.pipeline.preprocess import normalise
 from tests.models.networks import as_if_trained, network_of
 

@@ -10,7 +10,8 @@ import safetensors.numpy
 
 from kerastrain.errors import InputError
 from kerastrain.models.network import Network
-from kerastrain.models.pretrained import describe_pretrained, load_pretrained, transfer_weights
+from kerastrain.models.pretrained import describe_pretrained, load_pretrained
+from kerastrain.models.transfer import transfer_weights
 from tests.models.networks import as_if_trained, assert_same_answers, build, images, network_of
 
 CONFIG = {

@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 
 from kerastrain import cuda, requirements, runtime
+from kerastrain.config.data import ConvertConfig
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.training import DeviceConfig
 from kerastrain.errors import KerastrainError
 from kerastrain.models.hardware import cpu_has_bfloat16
 from kerastrain.storage import cache_folder
 from kerastrain.version import VERSION
-from kerastrain.workflows import api
 
 log = logging.getLogger(__name__)
 
@@ -179,15 +179,21 @@ def _mixed_precision() -> str:
 
 def _train_and_export() -> str:
     """Goes from images to a checked export, on classes that differ in colour."""
+    from kerastrain.runs.objects import Objects
+    from kerastrain.runs.resuming import Request
+    from kerastrain.workflows.convert import run as convert
+    from kerastrain.workflows.train.run import run as train
+
     labels = np.arange(192) % 3
     images = np.random.default_rng(0).integers(0, 128, (len(labels), 16, 16, 3), np.uint8)
     images[np.arange(len(labels)), :, :, labels] += 127
     flags: dict[str, Any] = {"model": "lenet5", "image_size": 16, "steps": 80, "strategy": _local_strategy()}
     flags |= {"presets": False, "optimizer": "adam", "learning_rate": 0.003}
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(Path(folder, "colours.npz"), images=images, labels=labels)
-        data = api.convert(Path(folder, "colours.npz"), Path(folder, "data"))
-        run = api.train(data, Path(folder, "run"), **flags)
+        arrays, data = f"{folder}/colours.npz", f"{folder}/data"
+        np.savez(arrays, images=images, labels=labels)
+        convert(ConvertConfig.of({"input": arrays, "output": data}))
+        run = train(Request.of(flags | {"data": data, "run_dir": Path(folder, "run")}, Objects()))
     assert run.export is not None and run.accuracy is not None
     if run.accuracy < _LEAST_ACCURACY:
         raise KerastrainError(

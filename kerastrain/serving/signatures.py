@@ -15,6 +15,7 @@ from kerastrain.serving.decoding.files import decoder, flatten_alpha
 WRONG_SHAPE = "must have the shape"
 # Bounds the full-size images that one request holds in memory.
 _PARALLEL_DECODES = 8
+_PARALLEL_BATCHES = 4
 _SIDES = (KEYS["height"], KEYS["width"], KEYS["channels"])
 
 
@@ -43,20 +44,20 @@ def trace_signatures(predictor: Predictor, config: ServingConfig) -> dict[str, A
         tf.TensorSpec([None, 3], tf.int64),
     )
 
+    answer = _batching(_traced_once(predictor.answer, tf.TensorSpec([None, *settings.shape])))
+
     def from_files(image_bytes: tf.Tensor) -> Outputs:
-        return predictor.answer(prepare(image_bytes, tf.zeros([tf.size(image_bytes), 3], tf.int64)))
+        return answer(prepare(image_bytes, tf.zeros([tf.size(image_bytes), 3], tf.int64)))
 
     def from_pixels(pixels: tf.Tensor) -> Outputs:
-        return predictor.answer(
-            normalise(fit_to_input(_checked_pixels(pixels, max_pixels), settings), settings)
-        )
+        return answer(normalise(fit_to_input(_checked_pixels(pixels, max_pixels), settings), settings))
 
     def from_normalised(image: tf.Tensor) -> Outputs:
         channels_last = tf.transpose(image, [0, 2, 3, 1]) if config.inference_channels_first else image
         return {"output": predictor.forward(_never_empty(channels_last))[task.decision.served[0]]}
 
     def from_examples(inputs: tf.Tensor) -> Outputs:
-        scores = predictor.forward(prepare(*_parse_examples(inputs)))[task.decision.served[0]]
+        scores = answer(prepare(*_parse_examples(inputs)))[task.decision.served[0]]
         return {"classes": tf.tile([task.decision.served_names], [tf.shape(scores)[0], 1]), "scores": scores}
 
     functions = {
@@ -84,6 +85,30 @@ def _guarded(function: Callable[[tf.Tensor], Outputs], wanted: str | None, spec:
         return {key: output[: padded[0]] for key, output in outputs.items()}
 
     return _traced_once(guarded, spec)
+
+
+def _batching(function: Any) -> Callable[[tf.Tensor], Outputs]:
+    """Runs a concrete function once for all the requests that are waiting for it.
+
+    Each has been checked and decoded by then, so none can fail another. A request never waits for company.
+    """
+    outputs = function.structured_outputs
+
+    def batched(images: tf.Tensor) -> Outputs:
+        answers = tf.raw_ops.BatchFunction(
+            in_tensors=[images],
+            captured_tensors=function.captured_inputs,
+            f=function,
+            num_batch_threads=_PARALLEL_BATCHES,
+            max_batch_size=tf.int32.max,  # A larger request would be refused.
+            batch_timeout_micros=0,
+            shared_name="network",
+            Tout=[output.dtype for output in tf.nest.flatten(outputs)],
+        )
+        shaped = map(tf.ensure_shape, answers, (output.shape for output in tf.nest.flatten(outputs)))
+        return tf.nest.pack_sequence_as(outputs, list(shaped))
+
+    return batched
 
 
 def _never_empty(images: tf.Tensor) -> tf.Tensor:

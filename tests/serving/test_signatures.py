@@ -1,5 +1,6 @@
 import dataclasses
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,9 +13,9 @@ from kerastrain.models.folding import fold_batch_norm
 from kerastrain.models.network import Network
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.images import decode_pixels
-from kerastrain.serving import saved_graph
+from kerastrain.serving import saved_graph, signatures
 from kerastrain.serving.formats.saved_model import write_saved_model
-from kerastrain.serving.loader import Request, run_in_cpp
+from kerastrain.serving.loader import Query, run_in_cpp
 from kerastrain.workflows.export import publish
 from kerastrain.workflows.load import open_export
 
@@ -46,7 +47,7 @@ def keras_answers(trained, files):
 
 
 def files_request(files):
-    return Request("serving_default", {"image_bytes": np.array(files, object)})
+    return Query("serving_default", {"image_bytes": np.array(files, object)})
 
 
 def example(content):
@@ -60,11 +61,11 @@ def replies(export):
         "files": files_request(FILES),
         "no files": files_request([]),
         "tiff": files_request([*FILES, file("TIFF", 5, 5, 3), *FILES]),
-        "examples": Request("classify", {"inputs": np.array([example(one) for one in FILES], object)}),
-        "rgba": Request("pixels", {"pixels": RGBA}),
-        "grey": Request("pixels", {"pixels": decode_pixels(FILES[1])[None]}),
-        "channels first": Request("pixels", {"pixels": RGBA.transpose(0, 3, 1, 2)}),
-        "no rows": Request("pixels", {"pixels": RGBA[:, :0]}),
+        "examples": Query("classify", {"inputs": np.array([example(one) for one in FILES], object)}),
+        "rgba": Query("pixels", {"pixels": RGBA}),
+        "grey": Query("pixels", {"pixels": decode_pixels(FILES[1])[None]}),
+        "channels first": Query("pixels", {"pixels": RGBA.transpose(0, 3, 1, 2)}),
+        "no rows": Query("pixels", {"pixels": RGBA[:, :0]}),
     }
     return dict(zip(requests, run_in_cpp(export.path, list(requests.values())), strict=True))
 
@@ -142,6 +143,42 @@ def test_refusals_reach_the_client(replies):
     assert "50 x 0 pixels" in replies["no rows"].error
 
 
+def test_requests_at_once_each_get_their_own_answer(trained, export):
+    module, expected = tf.saved_model.load(str(export.path)), keras_answers(trained, FILES)
+    serve = module.signatures["serving_default"]
+
+    def ask(turn):
+        if turn % 3 == 0:
+            with pytest.raises(tf.errors.InvalidArgumentError, match="not an image"):
+                serve(tf.constant([FILES[0], b"text"]))
+        rows = np.arange(turn, turn + turn % 4) % len(FILES)  # Every fourth request is empty.
+        served = serve(tf.constant([FILES[row] for row in rows], tf.string))["probabilities"]
+        np.testing.assert_allclose(served, expected[rows], atol=1e-5)
+
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(ask, range(24)))
+
+
+def test_waiting_requests_share_a_batch_but_never_with_another_models(tmp_path):
+    def loaded(factor):
+        def network(x):
+            busy = tf.reduce_sum(tf.linalg.inv(tf.eye(500) + 0 * x[0])) / 500  # It is 1, and takes a while.
+            return {"answer": factor * busy * x, "batch": tf.fill(tf.shape(x), tf.size(x))}
+
+        spec, module = tf.TensorSpec([None]), tf.Module()
+        batched = signatures._batching(tf.function(network).get_concrete_function(spec))
+        module.ask = tf.function(batched, input_signature=[spec])
+        tf.saved_model.save(module, str(tmp_path / str(factor)))
+        return tf.saved_model.load(str(tmp_path / str(factor)))
+
+    models = [loaded(1), loaded(-1)]
+    with ThreadPoolExecutor(32) as pool:
+        replies = list(pool.map(lambda turn: models[turn % 2].ask([float(turn)]), range(64)))
+    assert [float(reply["answer"][0]) for reply in replies] == [turn * (-1) ** turn for turn in range(64)]
+    assert max(reply["batch"][0] for reply in replies) > 1
+    assert models[0].ask(tf.ones(5000))["batch"][0] == 5000
+
+
 def test_weights_are_stored_once_and_folded(export):
     stored = tf.train.list_variables(str(export.path / "variables" / "variables"))
     convolution, dense = 3 * 3 * 3 * 8 + 8, 7 * 7 * 8 * 3 + 3
@@ -172,7 +209,7 @@ def test_a_grey_model_with_every_option_in_a_place_that_tensorflow_cannot_name(
     data = kerastrain.convert(tmp_path / "photos", tmp_path / "shards", val_fraction=0)
     assert {record.format for record in data.iter_records("train")} == {"raw", "jpeg"}
     records = list(tf.data.TFRecordDataset(list(map(str, data.shard_paths("train")))).as_numpy_iterator())
-    requests = [files_request(small), Request("classify", {"inputs": np.array(records, object)})]
+    requests = [files_request(small), Query("classify", {"inputs": np.array(records, object)})]
     files, classified, large = run_in_cpp(path, [*requests, files_request(FILES[:1])])
     expected = keras_answers(trained, small)
     np.testing.assert_allclose(files.outputs["probabilities"], expected, atol=1e-5)

@@ -18,7 +18,7 @@ from kerastrain.inference.predictor import Predictor
 from kerastrain.models.build import build_network
 from kerastrain.models.layers import REPLACEMENTS
 from kerastrain.models.network import Network
-from kerastrain.serving.loader import Reply, Request, run_in_cpp
+from kerastrain.serving.loader import Query, Reply, run_in_cpp
 from kerastrain.tasks import Classes, task_for
 from kerastrain.workflows.export import publish
 
@@ -46,7 +46,7 @@ def latency(export: str, photo: str, onednn: bool) -> Figures:
 
 
 def _ask(export: Path, photo: str, times: int, *, onednn: bool = False) -> list[Reply]:
-    request = Request("serving_default", {"image_bytes": np.array([Path(photo).read_bytes()], object)})
+    request = Query("serving_default", {"image_bytes": np.array([Path(photo).read_bytes()], object)})
     replies = run_in_cpp(export, [request] * times, onednn=onednn)
     if replies[0].error:
         raise RuntimeError(replies[0].error)

@@ -13,7 +13,7 @@ from kerastrain.inference.predictor import Predictor
 from kerastrain.models.build import build_network
 from kerastrain.serving.formats.model_file import file_type
 from kerastrain.serving.int8 import seconds_for_one
-from kerastrain.serving.loader import Request, run_in_cpp
+from kerastrain.serving.loader import Query, run_in_cpp
 from kerastrain.tasks import Classes, task_for
 from kerastrain.workflows.export import publish
 
@@ -37,7 +37,7 @@ def write_all(folder: str, model: str) -> Figures:
 
 
 def saved_model(folder: str) -> Figures:
-    version, request = Path(folder, "1"), Request("pixels", {"pixels": _PIXELS})
+    version, request = Path(folder, "1"), Query("pixels", {"pixels": _PIXELS})
     replies = run_in_cpp(version, [request] * (_WARM_UP + _REQUESTS), onednn=True)
     if replies[0].error:
         raise RuntimeError(replies[0].error)

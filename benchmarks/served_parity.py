@@ -39,7 +39,7 @@ def measure(trained: Predictor, export: Path, folder: Path) -> Gaps:
 
     from kerastrain.pipeline.evaluation import evaluation_batches
     from kerastrain.records.listing import image_files
-    from kerastrain.serving.loader import Request, run_in_cpp
+    from kerastrain.serving.loader import Query, run_in_cpp
 
     files = list(image_files(folder))
     with tempfile.TemporaryDirectory() as scratch:
@@ -53,8 +53,7 @@ def measure(trained: Predictor, export: Path, folder: Path) -> Gaps:
         records = list(data.iter_records("train"))
     originals = [files[int(Path(record.filename).stem)] for record in records]
     requests = [
-        Request("serving_default", {"image_bytes": np.array([path.read_bytes()], object)})
-        for path in originals
+        Query("serving_default", {"image_bytes": np.array([path.read_bytes()], object)}) for path in originals
     ]
     gaps = Gaps()
     for path, record, expected, reply in zip(

@@ -16,7 +16,7 @@ def run(values: dict[str, Any]) -> None:
 
 
 def show(export: Export) -> None:
-    step = export.provenance.get("step")
+    step = export.provenance.step
     weights = f", the weights of step {step:,}" if step else ""
     verb = "Already exported" if export.reused else "Exported"
     say(f"{verb} {export.name} version {export.version}{weights}: {export.path}")

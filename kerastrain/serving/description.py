@@ -9,9 +9,11 @@ from typing import Any
 import msgspec
 
 from kerastrain import storage
-from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
+from kerastrain.inference.predictor import Predictor
+from kerastrain.inference.provenance import Provenance
+from kerastrain.runs import upgrade
 from kerastrain.tasks import Task, read_task
 
 EXTRAS = Path("assets.extra")
@@ -41,7 +43,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Quantization:
     """What quantising cost and gained."""
 
     images: str  # in words
@@ -53,23 +55,38 @@ class Trial:
 class Check:
     loader: str  # "c++", "python" where that loader cannot be opened, or a model file's runtime
     largest_difference: float  # from Keras, in the task's main output, before any quantising
-    trial: Trial | None = None
+    trial: Quantization | None = None
 
 
 @dataclass(frozen=True)
 class Description:
+    """`provenance.json`. It is handed on with the model, so it names no place and no image."""
+
     task: Task
     preprocessing: Preprocessing
     signatures: dict[str, Any]  # the flags that shape the signatures, or the file
-    provenance: dict[str, Any]
+    provenance: Provenance
     identity: str  # equal for two exports of the same weights and settings
     check: Check
-    pixel_range: tuple[int, int] = FULL_RANGE
+    pixel_range: tuple[int, int]
+    basic_dicom: bool
+
+    def predictor(self, forward: Callable[..., Any], version: Path) -> Predictor:
+        """Returns the model that this describes, given the function that its file holds."""
+        return Predictor(
+            forward,
+            self.preprocessing,
+            self.task,
+            self.provenance,
+            pixel_range=self.pixel_range,
+            basic_dicom=self.basic_dicom,
+            source=version,
+        )
 
     def write(self, version: Path) -> None:
-        fields = {"classes": self.task.classes, **vars(self), "check": msgspec.to_builtins(self.check)}
+        fields = {"format_version": _SCHEMA_VERSION, "classes": self.task.classes, **vars(self)}
         fields |= {"task": self.task.to_json(), "preprocessing": self.preprocessing.values()}
-        text = json.dumps({"format_version": _SCHEMA_VERSION, **fields}, indent=2)
+        text = json.dumps(fields, indent=2, default=msgspec.to_builtins)
         (_folder(version) / PROVENANCE).write_text(text + "\n", encoding="utf-8")
         # Line N is class N, so a line break within a name becomes a space.
         lines = "".join(" ".join(name.splitlines()) + "\n" for name in self.task.classes)
@@ -87,14 +104,16 @@ class Description:
 
     @classmethod
     def _parse(cls, fields: dict[str, Any]) -> "Description":
+        fields = upgrade.export_description(fields)
         return cls(
-            task=read_task(fields["classes"], fields.get("task", {})),
+            task=read_task(fields["classes"], fields["task"]),
             preprocessing=Preprocessing.of(fields["preprocessing"]),
-            signatures=dict(fields["signatures"]),
-            provenance=dict(fields["provenance"]),
-            identity=fields["identity"],
+            signatures=msgspec.convert(fields["signatures"], dict[str, Any]),
+            provenance=msgspec.convert(fields["provenance"], Provenance),
+            identity=msgspec.convert(fields["identity"], str),
             check=msgspec.convert(fields["check"], Check),
-            pixel_range=tuple(fields.get("pixel_range", FULL_RANGE)),
+            pixel_range=msgspec.convert(fields["pixel_range"], tuple[int, int]),
+            basic_dicom=msgspec.convert(fields.get("basic_dicom", True), bool),
         )
 
 

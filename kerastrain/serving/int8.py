@@ -15,7 +15,7 @@ from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
 from kerastrain.progress import progress
 from kerastrain.records.dataset import DataSet
-from kerastrain.serving.description import Measured, Trial
+from kerastrain.serving.description import Measured, Quantization
 from kerastrain.serving.formats.model_file import ModelFile, to_pixels
 from kerastrain.tasks.results import Scores
 from kerastrain.tasks.task import Answered
@@ -46,12 +46,12 @@ class Quantizer:
     split: str  # one that the weights were not fitted to
     max_drop: float  # in points
 
-    def quantize(self, file: ModelFile, converted: Predictor) -> tuple[ModelFile, Trial]:
+    def quantize(self, file: ModelFile, converted: Predictor) -> tuple[ModelFile, Quantization]:
         """`file` was made from `converted`, and has been checked to answer as the predictor does."""
         small = file.quantized(converted, self._samples())
         scores, answers = self._score(Predictor(small.forward, small.settings, self.predictor.task), "int8")
         exact, exact_answers = self._float32
-        trial = Trial(
+        trial = Quantization(
             images=exact.images,
             float32=self._measured(file, exact, exact_answers),
             int8=self._measured(small, scores, answers),

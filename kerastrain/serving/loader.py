@@ -33,7 +33,9 @@ class LoadFailure(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
+class Query:
+    """One request to a signature."""
+
     signature: str
     inputs: dict[str, np.ndarray]  # strings are arrays of `bytes` objects
 
@@ -46,7 +48,7 @@ class Reply:
 
 
 def run_in_cpp(
-    folder: Path, requests: Sequence[Request], *, onednn: bool = False, seconds: float = TIME_LIMIT_SECONDS
+    folder: Path, requests: Sequence[Query], *, onednn: bool = False, seconds: float = TIME_LIMIT_SECONDS
 ) -> list[Reply]:
     """Runs on the CPU in a fresh process. oneDNN is off by default: a server may lack its extra kernels."""
     job = {
@@ -88,7 +90,7 @@ def run_in_cpp(
     ]
 
 
-def run_in_python(folder: Path, requests: Sequence[Request]) -> list[Reply]:
+def run_in_python(folder: Path, requests: Sequence[Query]) -> list[Reply]:
     """The weaker check: Python runs some models that the server cannot, so the graph is read for those."""
     if parts := saved_graph.unservable_parts(folder):
         raise LoadFailure(f"it needs {' and '.join(parts)}, which the server lacks")
@@ -121,7 +123,7 @@ def _libraries() -> list[str]:
     return [str(folder / _LIBRARY_NAME.format(name)) for name in ("tensorflow_framework", "tensorflow_cc")]
 
 
-def _encode(folder: Path, requests: Sequence[Request]) -> list[dict[str, Any]]:
+def _encode(folder: Path, requests: Sequence[Query]) -> list[dict[str, Any]]:
     """Turns signature keys into tensor names, as the server does."""
     try:
         signatures = saved_graph.read_signatures(folder)

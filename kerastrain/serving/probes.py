@@ -16,14 +16,14 @@ from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.depth import Range, narrowed
 from kerastrain.records.example import KEYS
-from kerastrain.serving.loader import Request
+from kerastrain.serving.loader import Query
 from kerastrain.serving.reference import Reference
 from kerastrain.serving.signatures import input_specs
 
 
 @dataclass(frozen=True)
 class Probe:
-    request: Request
+    request: Query
     rows: np.ndarray  # the images of the reference that it sends
 
 
@@ -32,8 +32,8 @@ class Probes:
     reference: Reference
     warmup: list[Probe]  # each signature at its smallest batch
     batched: list[Probe]
-    malformed: list[Request]
-    empty: list[Request]
+    malformed: list[Query]
+    empty: list[Query]
     example: bytes  # a JPEG
 
 
@@ -50,8 +50,8 @@ def make_probes(predictor: Predictor, config: ServingConfig) -> Probes:
         "classify": np.array([_example(file) for file in files], object),
     }
 
-    def request(signature: str, values: np.ndarray) -> Request:
-        return Request(signature, {specs[signature].name: values})
+    def request(signature: str, values: np.ndarray) -> Query:
+        return Query(signature, {specs[signature].name: values})
 
     def probe(signature: str, count: int) -> Probe:
         rows = np.arange(specs[signature].shape[0] or count) % len(inputs[signature])

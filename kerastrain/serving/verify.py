@@ -78,7 +78,7 @@ def _with_onednn(folder: Path, good: list[Probe], probes: Probes) -> list[loader
     return answers
 
 
-def _requests(probes: list[Probe]) -> list[loader.Request]:
+def _requests(probes: list[Probe]) -> list[loader.Query]:
     return [probe.request for probe in probes]
 
 
@@ -106,7 +106,7 @@ def _compare(probe: Probe, reply: loader.Reply, reference: Reference) -> float:
     return reference.compare(where, served, probe.rows)
 
 
-def _require_refusals(requests: list[loader.Request], replies: list[loader.Reply]) -> None:
+def _require_refusals(requests: list[loader.Query], replies: list[loader.Reply]) -> None:
     for request, reply in zip(requests, replies, strict=True):
         if WRONG_SHAPE not in (reply.error or ""):
             (values,) = request.inputs.values()
@@ -116,7 +116,7 @@ def _require_refusals(requests: list[loader.Request], replies: list[loader.Reply
             )
 
 
-def _require_empty_answers(requests: list[loader.Request], replies: list[loader.Reply]) -> None:
+def _require_empty_answers(requests: list[loader.Query], replies: list[loader.Reply]) -> None:
     for request, reply in zip(requests, replies, strict=True):
         if reply.error is not None or any(map(len, reply.outputs.values())):
             raise CheckFailed(

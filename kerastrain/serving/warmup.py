@@ -8,23 +8,23 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from kerastrain.serving.description import EXTRAS
-from kerastrain.serving.loader import Request
+from kerastrain.serving.loader import Query
 
 WARMUP = EXTRAS / "tf_serving_warmup_requests"
 
 
-def write_warmup(version: Path, requests: Iterable[Request]) -> None:
+def write_warmup(version: Path, requests: Iterable[Query]) -> None:
     with tf.io.TFRecordWriter(str(version / WARMUP)) as writer:
         for request in requests:
             writer.write(_to_log(request).SerializeToString())
 
 
-def read_warmup(version: Path) -> list[Request]:
+def read_warmup(version: Path) -> list[Query]:
     records = tf.data.TFRecordDataset(str(version / WARMUP))
     return [_from_log(PredictionLog.FromString(record.numpy())) for record in records]
 
 
-def _to_log(request: Request) -> PredictionLog:
+def _to_log(request: Query) -> PredictionLog:
     entry = PredictionLog()
     if request.signature == "classify":
         message = entry.classify_log.request
@@ -37,7 +37,7 @@ def _to_log(request: Request) -> PredictionLog:
     return entry
 
 
-def _from_log(entry: PredictionLog) -> Request:
+def _from_log(entry: PredictionLog) -> Query:
     if entry.HasField("classify_log"):
         message = entry.classify_log.request
         examples = [example.SerializeToString() for example in message.input.example_list.examples]
@@ -45,4 +45,4 @@ def _from_log(entry: PredictionLog) -> Request:
     else:
         message = entry.predict_log.request
         inputs = {key: tf.make_ndarray(value) for key, value in message.inputs.items()}
-    return Request(message.model_spec.signature_name, inputs)
+    return Query(message.model_spec.signature_name, inputs)

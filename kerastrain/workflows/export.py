@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -19,6 +20,7 @@ from kerastrain.config.model import MODELS
 from kerastrain.config.serving import FILE_FORMATS, SAVED_MODEL, ExportConfig, ServingConfig
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.inference.predictor import Predictor
+from kerastrain.inference.provenance import Provenance
 from kerastrain.models.folding import fold_batch_norm
 from kerastrain.models.network import Network
 from kerastrain.records.dataset import DataSet
@@ -36,7 +38,8 @@ from kerastrain.serving.verify import verify
 from kerastrain.serving.verify_file import explaining_failure, verify_file
 from kerastrain.serving.warmup import write_warmup
 from kerastrain.version import VERSION
-from kerastrain.workflows.load import open_run, run_data
+from kerastrain.workflows.load import open_run
+from kerastrain.workflows.run_data import run_data
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +61,7 @@ class Export:
     path: Path  # the version's folder, absolute: the SavedModel's, or without one the first file's
     name: str
     version: int
-    provenance: dict[str, Any]
+    provenance: Provenance
     check: Check  # of the model in `path`
     reused: bool = False  # it already held these weights and settings
     files: dict[str, ExportedFile] = field(default_factory=dict)  # the other formats, by name
@@ -88,7 +91,7 @@ class Export:
     @property
     def _frozen_weights(self) -> bool:
         """Whether every kernel is constant. A user's own network might compute one from its input."""
-        return self.provenance.get("model") in MODELS
+        return self.provenance.model in MODELS
 
 
 def run(config: ExportConfig, model: Any = None) -> Export:
@@ -130,6 +133,8 @@ def publish(
         name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
         if SAVED_MODEL in paths:
             server_config.write_config(base, name)
+    if predictor.source is not None:
+        predictor.provenance.note_run(predictor.source)
     if SAVED_MODEL in paths and not tensorflow_can_open(base):
         log.warning(
             "tensorflow_model_server cannot read a path with '[', '\\' or bytes that are not UTF-8. "
@@ -219,6 +224,7 @@ class _Writer:
             identity=self.identities[name],
             check=check,
             pixel_range=self.predictor.pixel_range,
+            basic_dicom=self.predictor.basic_dicom,
         )
 
 
@@ -262,7 +268,7 @@ def _identities(predictor: Predictor, config: ServingConfig) -> dict[str, str]:
         predictor.task.to_json(),
         predictor.preprocessing.values(),
     ]
-    settings += [predictor.pixel_range, predictor.provenance.get("decisions")]
+    settings += [predictor.pixel_range, msgspec.to_builtins(predictor.provenance.decisions)]
     digest = hashlib.sha256(json.dumps(settings).encode())
     for weight in predictor.network.model.weights:
         digest.update(np.ascontiguousarray(weight.numpy()).data)

@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 
 import keras
@@ -6,6 +7,7 @@ import pytest
 
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
+from kerastrain.inference.provenance import Provenance
 from kerastrain.serving.description import Check
 from kerastrain.workflows import export as workflow
 from tests.stand_ins import predictor_of
@@ -26,7 +28,8 @@ def make_trained():
             low, high = (0.5, 1.5) if weight.name in ("gamma", "moving_variance") else (-0.15, 0.15)
             weight.assign(random.uniform(low, high, weight.shape))
         settings = Preprocessing(image_size=16, channels=channels, mean=0.4, std=0.2, crop_fraction=0.9)
-        return predictor_of(network, settings, ('a "cat"', "Hünd\nchen", "caf\udce9"), {"step": 1200})
+        predictor = predictor_of(network, settings, ('a "cat"', "Hünd\nchen", "caf\udce9"))
+        return dataclasses.replace(predictor, provenance=Provenance(step=1200))
 
     return make
 

@@ -28,6 +28,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from examples import grpc_client, rest_client
 from kerastrain.cli.export import show
 from kerastrain.config.serving import ServingConfig
+from kerastrain.inference.provenance import Provenance
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
 from kerastrain.records.images import decode_pixels
 from kerastrain.serving import launch
@@ -233,7 +234,7 @@ def test_the_workflow_and_the_manual_use_the_server_that_is_printed():
 
 @pytest.mark.parametrize(("model", "frozen"), [("resnet18", True), ("my_nets:small", False)])
 def test_only_a_listed_model_is_served_with_frozen_weights(export, model, frozen):
-    described = dataclasses.replace(export, provenance={"model": model})
+    described = dataclasses.replace(export, provenance=Provenance(model=model))
     for line in (described.docker_command, described.server_command):
         assert ("TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1" in shlex.split(line)) == frozen
 

@@ -14,7 +14,7 @@ from kerastrain.models.build import build_network
 from kerastrain.models.graph import leaf_layers
 from kerastrain.serving.formats.saved_model import write_saved_model
 from kerastrain.serving.launch import FROZEN_WEIGHTS
-from kerastrain.serving.loader import Request, run_in_cpp
+from kerastrain.serving.loader import Query, run_in_cpp
 from kerastrain.workflows.export import publish
 from tests.stand_ins import predictor_of
 
@@ -128,7 +128,7 @@ def test_frozen_weights_break_a_kernel_that_is_computed_from_the_input(tmp_path,
 def frozen_answers_in_both_orders(path, images, monkeypatch):
     """As the printed commands serve it. What oneDNN keeps from one request must not change the next."""
     monkeypatch.setenv(FROZEN_WEIGHTS, "1")
-    requests = [Request("inference", {"image": image[None]}) for image in images[:2]]
+    requests = [Query("inference", {"image": image[None]}) for image in images[:2]]
     return [
         np.concatenate(
             [reply.outputs["output"] for reply in run_in_cpp(path, requests[::way], onednn=True)[::way]]

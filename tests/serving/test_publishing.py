@@ -34,7 +34,8 @@ def test_the_files_of_an_export(export):
     assert {path.name for path in export.path.parent.iterdir()} == {"1", "models.config", ".export.lock"}
     extras = export.path / "assets.extra"
     assert (extras / "labels.txt").read_text("utf-8") == 'a "cat"\nHünd chen\ncaf\\udce9\n'
-    assert json.loads((extras / "provenance.json").read_text())["provenance"] == {"step": 1200}
+    stored = json.loads((extras / "provenance.json").read_text())
+    assert (stored["format_version"], stored["provenance"]["step"]) == (3, 1200)
 
 
 def test_versions_count_up_and_are_never_overwritten(publish, caplog):
@@ -141,7 +142,7 @@ def test_a_version_is_no_export_dir(publish):
 def test_a_checkpoint_is_chosen_and_a_missing_one_is_an_error(publish, tiny_run, tmp_path):
     total = json.loads((tiny_run / "run.json").read_text())["progress"]["step"]
     last = kerastrain.export(tiny_run, export_dir=tmp_path, checkpoint="last", model_version=5)
-    assert (last.path, last.provenance["step"]) == (tmp_path / "5", total)
+    assert (last.path, last.provenance.step) == (tmp_path / "5", total)
     with pytest.raises(InputError, match="no checkpoint"):
         kerastrain.export(tiny_run, export_dir=tmp_path, checkpoint=total + 1)
 
@@ -166,8 +167,8 @@ def test_loading_takes_the_highest_version(publish, trained):
     publish(model_version=9)
     newest = publish().path
     model = open_export(newest.parent)
-    assert (model.provenance["export_dir"], model.classes, model.preprocessing) == (
-        str(newest),
+    assert (model.source, model.classes, model.preprocessing) == (
+        newest,
         trained.classes,
         trained.preprocessing,
     )
@@ -182,6 +183,7 @@ def test_loading_takes_the_highest_version(publish, trained):
     [
         ("assets.extra/provenance.json", b"{", "damaged"),
         ("assets.extra/provenance.json", b'{"format_version": 9}', "Upgrade"),
+        ("assets.extra/provenance.json", b'{"format_version": 3, "classes": 7}', "damaged"),
         ("saved_model.pb", b"not a graph", "damaged"),
         ("variables/variables.index", b"", "damaged"),
     ],

@@ -92,11 +92,4 @@ def open_model_file(name: str, path: Path) -> Predictor:
     except Exception as error:  # Each runtime has exceptions of its own.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{path} is damaged ({cause}). Export the run again.") from error
-    provenance = description.provenance | {"export_dir": str(path.parent.resolve())}
-    return Predictor(
-        file.forward,
-        description.preprocessing,
-        description.task,
-        provenance,
-        pixel_range=description.pixel_range,
-    )
+    return description.predictor(file.forward, path.parent)

@@ -48,10 +48,7 @@ def open_saved_model(path: Path) -> Predictor:
             return module.forward(images)
         return description.task.decision.outputs(_through_inference(module, description, np.asarray(images)))
 
-    provenance = description.provenance | {"export_dir": str(path.resolve())}
-    return Predictor(
-        forward, description.preprocessing, description.task, provenance, pixel_range=description.pixel_range
-    )
+    return description.predictor(forward, path)
 
 
 def _through_inference(module: Any, description: Description, images: np.ndarray) -> tf.Tensor:

@@ -50,16 +50,8 @@ def near_groups(exact: np.ndarray, thumbnails: IO[bytes]) -> np.ndarray:
             ones, others = pairs[start : start + _BLOCK].T
             alike[start : start + _BLOCK] = _alike(_read(thumbnails, ones), _read(thumbnails, others))
         if alike.any():
-            partition = connected(partition[pairs[alike]], len(exact))[partition]
+            partition = groups.connected(partition[pairs[alike]], len(exact))[partition]
     return partition
-
-
-def connected(pairs: np.ndarray, count: int) -> np.ndarray:
-    """The partition of `count` images that joins each of `pairs`. A group's first image stands for it."""
-    from scipy import sparse
-
-    graph = sparse.coo_matrix((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
-    return groups.by_value(sparse.csgraph.connected_components(graph, directed=False)[1])
 
 
 def _hashes(thumbnails: IO[bytes]) -> np.ndarray:

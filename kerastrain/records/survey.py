@@ -2,17 +2,21 @@
 
 import array
 import collections
+import itertools
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from kerastrain.parallel import ordered_map
 from kerastrain.progress import progress
 from kerastrain.records import duplicates, groups
 from kerastrain.records.dataset import DataSet, Record
 from kerastrain.records.encoding import PREVIEW_SIDE, record_image
-from kerastrain.records.parallel import map_images
+from kerastrain.runtime import cores
+
+_BATCH = 16  # Handing a small image to a thread costs more than describing it.
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,13 @@ def survey(data: DataSet) -> Survey:
     formats: collections.Counter[str] = collections.Counter()
     grey = 0
     records = (record for _, record in all_records(data))
+    batches = iter(lambda: list(itertools.islice(records, _BATCH)), [])
+    described = ordered_map(lambda some: list(map(_describe, some)), batches, threads=cores(), ahead=cores())
     with (
         tempfile.TemporaryFile() as thumbnails,
         progress("Reading images", data.manifest.num_examples) as advance,
-        map_images(_describe, records, lambda record: record.format == "raw") as results,
     ):
-        for record, checksum, thumbnail in results:
+        for record, checksum, thumbnail in itertools.chain.from_iterable(described):
             checksums.append(checksum)
             labels.append(record.label)
             heights.append(record.height)
@@ -84,14 +89,14 @@ def survey(data: DataSet) -> Survey:
             advance()
         exact = groups.by_value(np.asarray(checksums))
         near = duplicates.near_groups(exact, thumbnails)
-    near, scenes = groups.without_scenes(task.strata(np.asarray(labels)), exact, near)
+    near, scenes = groups.join_unless_dominant(task.targets.strata(np.asarray(labels)), exact, near)
     return Survey(
         _spread(heights),
         _spread(widths),
         dict(formats.most_common()),
         grey,
         _copies(data, exact, near),
-        tuple(task.strata_names[stratum] for stratum in scenes),
+        tuple(task.targets.strata_names[stratum] for stratum in scenes),
     )
 
 
@@ -111,7 +116,12 @@ def _copies(data: DataSet, exact: np.ndarray, near: np.ndarray) -> tuple[Duplica
     for index, (split, record) in enumerate(all_records(data) if copied.any() else ()):
         if copied[index]:
             members[near[index]].append(
-                Member(record.filename, split, data.manifest.task.describe(np.asarray(record.label)), index)
+                Member(
+                    record.filename,
+                    split,
+                    data.manifest.task.targets.describe(np.asarray(record.label)),
+                    index,
+                )
             )
     found = [
         Duplicates(tuple(group), len({exact[member.index] for member in group}) == 1)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from kerastrain.records import duplicates
+from kerastrain.records import duplicates, groups
 
 SIDE = 32
 # A signature holds the picture's mean level, its thumbnail in `duplicates` and its pixels, all in grey.
@@ -84,6 +84,11 @@ def have_twins(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
     return found
 
 
+def same_exposure(levels: np.ndarray) -> np.ndarray:
+    """For each pair of pictures' mean levels, whether the two are about as bright."""
+    return levels.max(1) <= _SAME_EXPOSURE * levels.min(1)
+
+
 def _cells(signatures: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     """Yields sets of a few thousand of the `rows` at most, such that twins are likely to share one."""
     if len(rows) <= _CELL * _CELLS_EACH:
@@ -134,8 +139,8 @@ def _twins_among(signatures: np.ndarray, asking: np.ndarray, asked: np.ndarray) 
     others = np.stack([np.repeat(involved, strangers.shape[1]), strangers.ravel()], 1)
     usual = np.zeros(len(looks), np.float32)
     usual[involved] = _agreement(spectra, others).reshape(strangers.shape).max(1)
-    levels, bar = signatures[pairs, 0], usual[pairs].max(1)
-    margin = _MARGIN + _GROWTH * bar * (levels.max(1) <= _SAME_EXPOSURE * levels.min(1))
+    bar = usual[pairs].max(1)
+    margin = _MARGIN + _GROWTH * bar * same_exposure(signatures[pairs, 0])
     twins = np.arctanh(agreement) > np.arctanh(bar) + margin
     return pairs[twins], agreement[twins]
 
@@ -153,8 +158,6 @@ def _nearest(looks: np.ndarray, rows: np.ndarray, among: np.ndarray, count: int)
 
 def _spectra(signatures: np.ndarray) -> np.ndarray:
     """The Fourier transform of each picture's fine detail, at unit length, whatever its lighting was."""
-    from scipy import fft
-
     spectra = np.zeros((len(signatures), *_FREQUENCIES.shape), np.complex64)
     for block in _blocks(np.arange(len(signatures))):
         light = np.log(signatures[block, _PIXELS].reshape(-1, SIDE, SIDE) + np.float32(16))
@@ -162,10 +165,11 @@ def _spectra(signatures: np.ndarray) -> np.ndarray:
         # Every place and every frequency gets a like say, so that no single edge, spot or stripe decides.
         contrast = _BLUR @ detail**2 @ _BLUR.T
         detail /= np.sqrt(contrast + 0.02 * contrast.mean((1, 2), keepdims=True) + 1e-6)
-        spectrum = fft.rfft2(detail * _FADE * _FADE[:, None])
-        spectrum *= _KEPT / np.sqrt(np.abs(spectrum) + 1e-3)
+        # Without a norm, NumPy takes a path that is eight times slower.
+        spectrum = np.fft.rfft2(detail * _FADE * _FADE[:, None], norm="ortho")
+        spectrum *= _KEPT / np.sqrt(np.abs(spectrum) + 1e-4)
         length = np.sqrt((np.abs(spectrum) ** 2 * _MIRRORED).sum((1, 2), keepdims=True))
-        spectra[block] = spectrum * (1 / (length + 1))  # A blank picture matches nothing.
+        spectra[block] = spectrum * (1 / (length + 0.2))  # A blank picture matches nothing.
     return spectra
 
 
@@ -175,7 +179,7 @@ def _agreement(spectra: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     for block in _blocks(pairs):
         one, other = spectra[block[:, 0]], spectra[block[:, 1]]
         across = (one * other.conj()).reshape(-1, len(_ACROSS)) @ (_SHIFTED_ACROSS * _MIRRORED).T
-        scores = (_SHIFTED_DOWN @ across.reshape(len(block), SIDE, -1)).real.reshape(len(block), -1)
+        scores = (_SHIFTED_DOWN @ across.reshape(-1, SIDE, len(_SHIFTS))).real.reshape(-1, len(_SHIFTS) ** 2)
         best = scores.max(1)
         close = best > _PROMISING
         down, right = np.divmod(scores[close].argmax(1), len(_SHIFTS))
@@ -187,11 +191,9 @@ def _agreement(spectra: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 
 def _gain_from_warping(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """The correlation that a small affine warp would add, by one step of Lucas and Kanade's method."""
-    from scipy import fft
-
     middle = (one + other) * 0.5j
     planes = np.stack([one - other, middle * _DOWN[:, None], middle * _ACROSS], 1)
-    planes = fft.irfft2(planes, norm="ortho")
+    planes = np.fft.irfft2(planes, norm="ortho")
     slopes = planes[:, 1:]
     terms = np.concatenate([planes, slopes * _PLACES, slopes * _PLACES[:, None]], 1).reshape(-1, 7, SIDE**2)
     products = np.einsum("nip,njp->nij", terms, terms, optimize=True)
@@ -208,7 +210,9 @@ def _whitening(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _joined(pairs: np.ndarray, count: int) -> np.ndarray:
     """The partition that joins `pairs`, which come surest first. A film is cut at its least sure links."""
-    partition = duplicates.connected(pairs, count)
+    if not len(pairs):  # Most sets end here, and are spared the import of SciPy.
+        return np.arange(count)
+    partition = groups.connected(pairs, count)
     sizes = np.bincount(partition, minlength=count)
     in_film = sizes[partition[pairs[:, 0]]] > max(_FILM_SHARE * count, _NEAREST)
     if not in_film.any():
@@ -222,7 +226,7 @@ def _joined(pairs: np.ndarray, count: int) -> np.ndarray:
             pieces.merge(one, other)
         else:
             pairs[index] = one
-    return duplicates.connected(pairs, count)
+    return groups.connected(pairs, count)
 
 
 def _blocks(rows: np.ndarray, size: int = _BLOCK) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ does not tell which release wrote a file. Files are upgraded as they are read, a
 
 import dataclasses
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,25 @@ def export_description(fields: Fields) -> Fields:
     if fields["format_version"] >= 3:
         return fields
     provenance = {key: value for key, value in fields["provenance"].items() if not key.endswith("_dir")}
-    return {"task": {}, "pixel_range": [0, 65535]} | fields | {"provenance": provenance}
+    return {"task": {}, "pixel_range": [0, 65535], "basic_dicom": True} | fields | {"provenance": provenance}
+
+
+def export_forward(module: Any, signatures: Fields, task: Task) -> Callable[[Any], Any]:
+    """Returns a loaded SavedModel's `forward`. One of the first release has only its signatures."""
+
+    def through_inference(given: Any) -> Any:
+        images = np.asarray(given)
+        if signatures["inference_channels_first"]:
+            images = images.transpose(0, 3, 1, 2)
+        count, size = len(images), signatures["inference_batch_size"] or len(images)
+        images = np.concatenate([images, np.zeros((-count % size, *images.shape[1:]), np.float32)])
+        infer = module.signatures["inference"]
+        pieces = [infer(image=piece)["output"] for piece in np.split(images, len(images) // size)]
+        # A probability can underflow to zero, which has no logarithm.
+        probabilities = np.maximum(np.concatenate(pieces)[:count], np.finfo(np.float32).tiny)
+        return task.decision.outputs(np.log(probabilities))
+
+    return getattr(module, "forward", through_inference)
 
 
 # Earlier runs have no index, only the fingerprint of their shards. They find their data again through the

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -56,6 +57,9 @@ class Axis:
         return round(start + (value - self.low) / (self.high - self.low) * (end - start), 1)
 
 
+SHARES = Axis.over(0, 1, percent)
+
+
 def share_axis(low: float, high: float) -> Axis:
     """An axis in percent that spans at least one percentage point."""
     return Axis.over(min(low, max(high - 0.01, 0)), max(high, 0.01), percent)
@@ -71,6 +75,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
+    kind: ClassVar = "chart"
+
     title: str
     x_title: str
     x_ticks: list[tuple[float, str]]

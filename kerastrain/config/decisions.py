@@ -8,6 +8,8 @@ from kerastrain.config.options import Options, option
 @dataclass(frozen=True, kw_only=True)
 class DecisionConfig(Options):
     title = "Decisions"
+    # The flags that set an operating point. Each task takes some of them.
+    AIMS = ("positive_class", "good_class", "threshold", "target_recall", "target_precision")
 
     calibrate: bool = option(True, "Fit the probabilities to held-out images, so that 0.9 is right 9 in 10.")
     positive_class: str | None = option(None, "The class to detect: the curves and the targets are about it.")
@@ -38,8 +40,7 @@ class DecisionConfig(Options):
     @property
     def asked(self) -> bool:
         """Whether there is anything to fit or to set."""
-        wishes = self.positive_class, self.good_class, self.threshold, self.target
-        return any((self.calibrate, self.familiarity, *wishes))
+        return self.calibrate or self.familiarity or any(getattr(self, flag) for flag in self.AIMS)
 
     @property
     def target(self) -> tuple[str, float] | None:

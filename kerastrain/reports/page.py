@@ -4,20 +4,22 @@ import base64
 import dataclasses
 import functools
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import PurePosixPath
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from kerastrain import charts
-from kerastrain.evaluation.findings import cross_validated, findings
-from kerastrain.records.exclusion import as_line
+from kerastrain.report import Mistake, Report
 from kerastrain.reports import curves
 from kerastrain.reports.pictures import Picture, data_url
 from kerastrain.runs.record import RunRecord
-from kerastrain.tasks.results import Mistake, Scores
+from kerastrain.sources.corrections import as_line
 from kerastrain.text import duration, printable
 from kerastrain.version import VERSION
 
@@ -29,29 +31,39 @@ class Training:
     record: RunRecord | None = None
     metrics: Sequence[Mapping[str, Any]] = ()
     samples: Sequence[tuple[Picture, str]] = ()  # augmented images with their labels
+    step: int | None = None  # of the weights that were scored
 
 
-def render(
-    title: str, scores: Scores, mistakes: Sequence[tuple[Mistake, Picture]], training: Training
-) -> str:
-    """Fills the task's own template, which extends the shared `report.html`."""
+def render(title: str, report: Report, pictures: Mapping[Mistake, Picture], training: Training) -> str:
+    """Draws a report of any task. `pictures` has one for each of `report.mistakes`."""
+    if not isinstance(report, Report):  # MOVING
+        from kerastrain.evaluation.findings import findings
+        from kerastrain.report import Finding
+
+        notes = [Finding(*note) for note in (report.decisions or {}).get("notes", ())]
+        report, pictures = (
+            dataclasses.replace(report.drawn(), findings=findings(report), decisions=notes),
+            dict(pictures),
+        )
+    # MOVED
+    settings = training.record.settings if training.record else {}
     values = {
         "title": title,
-        "scores": scores,
-        "names": scores.classes,
-        "findings": findings(scores),
-        "folded": cross_validated(scores),
-        "mistakes": mistakes,
-        "curves": curves.training_curves(training.metrics, scores.model.get("step"), scores.curves),
+        "report": report,
+        "pictures": pictures,
+        "curves": curves.training_curves(training.metrics, training.step, report.curves),
         "samples": training.samples,
         "run": training.record,
+        "settings": {flag: _without_folders(value) for flag, value in settings.items()},
+        # Pages on disk share one store in the browser, so each keeps its ticks under a key of its own.
+        "key": hashlib.sha256(ascii((title, report.facts, report.mistakes)).encode()).hexdigest()[:16],
     }
-    return fill(f"{scores.task}/report.html", ["report.css"], "report.js", **{**scores.page(), **values})
+    return fill("report.html", ["report.css"], "report.js", **values)
 
 
 def fill(template: str, styles: Sequence[str], script_name: str, /, **values: Any) -> str:
-    """A page with its styles and its script inside."""
-    style, script = "".join(map(_asset, styles)), _asset(script_name)
+    """A page with its styles and its script inside, whose pictures can be enlarged."""
+    style, script = "".join(map(_asset, [*styles, "zoom.css"])), _asset(script_name) + _asset("zoom.js")
     # The page's policy runs this script and no other, should escaping ever fail.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     parts = {"style": style, "script": script, "script_hash": script_hash, "version": VERSION}
@@ -71,6 +83,18 @@ def setting_text(value: object) -> str:
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
+def _without_folders(value: object) -> object:
+    """Cuts a full path or an address to its last name, since a report is passed on to other people."""
+    if isinstance(value, str) and (value.startswith("/") or "://" in value):
+        return f"\N{HORIZONTAL ELLIPSIS}/{PurePosixPath(value).name}"
+    return value
+
+
+def _with_flags(text: str) -> Markup:
+    """Sets the flags of a sentence as code, so that no line ends between their two dashes."""
+    return Markup(re.sub(r"--[a-z_]+", r"<code>\g<0></code>", escape(printable(text))))
+
+
 def _asset(name: str) -> str:
     return (resources.files("kerastrain.reports") / "templates" / name).read_text(encoding="utf-8")
 
@@ -78,12 +102,7 @@ def _asset(name: str) -> str:
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(
-            [
-                jinja2.PackageLoader("kerastrain.reports"),
-                jinja2.PackageLoader("kerastrain", "tasks"),
-            ]
-        ),
+        loader=jinja2.PackageLoader("kerastrain.reports"),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -97,6 +116,7 @@ def _environment() -> jinja2.Environment:
         data_url=data_url,
         exclusion_line=as_line,
         setting=setting_text,
+        sentence=_with_flags,
         # Spells out controls, such as the one that shows "gpj.exe" backwards.
         name=printable,
     )

@@ -3,29 +3,41 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from kerastrain.errors import InputError
-from kerastrain.tasks.multi_label import MultiLabel
-from kerastrain.tasks.regression import Regression
-from kerastrain.tasks.single_label import SingleLabel
-from kerastrain.tasks.task import Task
+from kerastrain.tasks import multi_label, regression, single_label
+from kerastrain.tasks.multi_label.targets import Tags
+from kerastrain.tasks.regression.targets import Numbers
+from kerastrain.tasks.results import Scores
+from kerastrain.tasks.single_label.targets import Classes
+from kerastrain.tasks.task import Kind, Targets, Task
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (SingleLabel, MultiLabel, Regression)}
-NEWEST_FORMAT = max(task.format_version for task in TASKS.values())
-
-Targets, Classes, Tags, Numbers = Task, SingleLabel, MultiLabel, Regression
+TASKS = {Classes.task: single_label.KIND, Tags.task: multi_label.KIND, Numbers.task: regression.KIND}
 
 
-def task_for(targets: Any) -> Task:
-    return targets
+def task_for(targets: Targets) -> Task:
+    """The task of these targets, with nothing fitted yet."""
+    targets = getattr(targets, "targets", targets)  # MOVING
+    kind = _kind_named(targets.task)
+    return Task(kind, kind.decision(targets))
 
 
 def read_task(classes: Sequence[str], stored: Mapping[str, Any]) -> Task:
-    """The task that `Task.to_json` stored. A file that names no task is single-label."""
-    options = dict(stored)
-    return task_named(options.pop("name", SingleLabel.name))(tuple(classes), **options)
+    """The task that `Task.to_json` or `Targets.stored` gave. One with no name is single-label."""
+    kind = _kind_named(stored.get("name", Classes.task))
+    return Task(kind, msgspec.convert({**stored, "targets": {**stored, "classes": classes}}, kind.decision))
 
 
-def task_named(name: str) -> type[Task]:
+def scores_type(name: str) -> type[Scores]:
+    return _kind_named(name).scores
+
+
+def _kind_named(name: str) -> Kind:
     if name not in TASKS:
         raise InputError(f"This kerastrain does not know the task {name!r}. Upgrade kerastrain.")
     return TASKS[name]
+
+
+NEWEST_FORMAT = task_named = None  # MOVING: set by moving.py
+from kerastrain.tasks import moving  # noqa: E402, F401

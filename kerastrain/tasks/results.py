@@ -1,55 +1,185 @@
-"""What every task reports. Files, pages and commands are written from these, whatever the task."""
+"""What the answers of any task become: outcomes, their scores, and the rows of `predict`."""
 
 import abc
+import collections
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from kerastrain.charts import Formatter
+from kerastrain.evidence import Evidence
+from kerastrain.report import Figure
+
+Arrays = Mapping[str, np.ndarray]
+# A model's outputs for some images, their targets, and their file names.
+Answered = tuple[Arrays, np.ndarray, Sequence[str]]
+Interval = tuple[float, float]
 
 # The answers that a model of any task may give besides its task's own.
 VERDICTS = ("familiarity", "accepted")
 
 
 @dataclass(frozen=True)
-class Mistake:
-    index: int  # among the outcomes
-    filename: str
-    label: str
-    predicted: str
-    note: str
-    gallery: str = ""  # for a page that has several
-    output: int | None = None  # the one at fault, where an answer has several
+class Metric:
+    """How one figure of `eval.json` is named, written and ranked."""
+
+    key: str
+    title: str
+    style: str = ".3f"
+    higher_is_better: bool = True
+    column: str = ""  # of predictions.csv, where the figure is that column's mean
+
+    def text(self, value: float) -> str:
+        return format(value, self.style)
+
+    def span(self, interval: Sequence[float]) -> str:
+        return " to ".join(map(self.text, interval))
+
+    def figure(self, value: float, interval: Sequence[float]) -> Figure:
+        return Figure(self.title, self.text(value), f"95% interval {self.span(interval)}")
 
 
 @dataclass(frozen=True)
-class Outcomes(abc.ABC):
-    """What the model said about each example."""
+class Rate:
+    """How often something happened, with a 95% interval by group."""
 
+    hits: int
+    count: int
+    value: float | None  # None when nothing was counted
+    interval: Interval
+
+    @classmethod
+    def of(cls, happened: Evidence, counted: np.ndarray) -> Self:
+        """Both arrays hold booleans: one for each image, or a row of them, such as one for each tag."""
+        hits, counts = (x.reshape(len(x), -1).sum(1) for x in (happened.values & counted, counted))
+        share = replace(happened, values=hits).only(counts > 0).share(counts[counts > 0])
+        return cls(int(hits.sum()), int(counts.sum()), share.value if counts.any() else None, share.interval)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores(abc.ABC):
+    """The metrics of one evaluation. Its fields are keys of `eval.json`, and its intervals are by group."""
+
+    task: ClassVar[str]
+    metrics: ClassVar[
+        tuple[Metric, ...]
+    ]  # The first is the one to judge by: at most 1, and better if higher.
+    per_image: ClassVar[Metric]  # of `Outcomes.per_image`, by which two models are compared
+
+    split: str
+    num_examples: int
+    loss: float
+    # MOVING
+    data: Any = field(default_factory=dict, repr=False)
+    model: Any = field(default_factory=dict, repr=False)
+    output: Any = None
+    seen_in_training: Any = None
+    cross_validation: Any = field(default=None, repr=False)
+    decisions: Any = field(default=None, repr=False)
+    drawn: Any = field(default=None, repr=False, compare=False)
+    # MOVED
+
+    @property
+    def score(self) -> float:
+        return getattr(self, self.metrics[0].key)
+
+    @property
+    def interval(self) -> Interval:
+        return getattr(self, f"{self.metrics[0].key}_interval")
+
+    @property
+    def headline(self) -> str:
+        """`score` with its name, such as "Accuracy 92.1%"."""
+        return f"{self.metrics[0].title} {self.metrics[0].text(self.score)}"
+
+    @property
+    def images(self) -> str:
+        """What was scored, in words."""
+        count = f"{self.num_examples:,}"
+        return f"all {count} images" if self.split == "all" else f"{count} {self.split} images"
+
+    def figures(self) -> list[Figure]:
+        """A figure for each of the `metrics` that has an interval."""
+        intervals = (getattr(self, f"{metric.key}_interval", None) for metric in self.metrics)
+        return [
+            metric.figure(getattr(self, metric.key), interval)
+            for metric, interval in zip(self.metrics, intervals, strict=True)
+            if interval
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        """The task's part of `eval.json`. Values may be dataclasses and arrays."""
+        return {"task": self.task} | {
+            key: x for key, x in vars(self).items() if key not in ("output", "drawn")
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcomes(abc.ABC):
+    """What the model said about each example. Each field that is an array has a row for each."""
+
+    classes: tuple[str, ...]
     filenames: list[str]
+    groups: np.ndarray | None = None  # None where every image stands alone
     # These are None where the model does not give them.
-    familiarity: np.ndarray | None = field(default=None, kw_only=True)
-    accepted: np.ndarray | None = field(default=None, kw_only=True)
+    familiarity: np.ndarray | None = None
+    accepted: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.filenames)
 
     def only(self, kept: np.ndarray) -> Self:
-        """The outcomes that the mask marks. Every other field is an array with a row for each example."""
-        arrays = {name: rows[kept] for name, rows in vars(self).items() if isinstance(rows, np.ndarray)}
-        return type(self)(list(itertools.compress(self.filenames, kept)), **arrays)
+        """The outcomes that the mask marks."""
+        arrays: dict[str, Any] = {key: x[kept] for key, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, filenames=list(itertools.compress(self.filenames, kept)), **arrays)
+
+    def evidence(self, values: np.ndarray) -> Evidence:
+        return Evidence(values, self.groups)
+
+    @property
+    @abc.abstractmethod
+    def per_image(self) -> np.ndarray:
+        """A figure for each image, which `Scores.per_image` describes."""
 
     @abc.abstractmethod
-    def columns(self, classes: Sequence[str]) -> dict[str, Sequence[object]]:
-        """The columns of `predictions.csv` after `filename`. They include `label` and the yardstick's."""
+    def scores(self, split: str) -> Scores: ...
+
+    def rates(self) -> dict[str, Rate]:
+        """What a gate or a target achieved. The key "target" is the rate that was aimed at."""
+        return {}
+
+    def columns(self, _: object = None) -> dict[str, Sequence[object]]:
+        """The columns of `predictions.csv` after `filename`."""
+        columns = self._answer_columns()
+        if self.familiarity is not None:
+            columns["familiarity"] = self.familiarity.tolist()
+        if self.accepted is not None:
+            columns["accepted"] = self.accepted.astype(int).tolist()
+        return columns
 
     @abc.abstractmethod
-    def mistakes(self, classes: Sequence[str], count: int) -> list[Mistake]:
-        """At most `count` of the answers that are most worth a look, worst first."""
+    def _answer_columns(self) -> dict[str, Sequence[object]]:
+        """The task's own columns, which include `label` and that of `Scores.per_image`."""
+
+
+def gathered(batches: Iterable[Answered], keep: Callable[[Arrays, np.ndarray], Arrays]) -> dict[str, Any]:
+    """The fields of `Outcomes`: the file names, the verdicts, and what `keep` makes of each batch.
+
+    An array that some batch lacks is left out.
+    """
+    filenames: list[str] = []
+    parts = collections.defaultdict(list)
+    for outputs, targets, names in batches:
+        filenames.extend(names)
+        verdicts = {key: outputs[key] for key in VERDICTS if key in outputs}
+        for key, rows in {**verdicts, **keep(outputs, targets)}.items():
+            parts[key].append(rows)
+    whole = {
+        key: np.concatenate(rows) for key, rows in parts.items() if sum(map(len, rows)) == len(filenames)
+    }
+    return {"filenames": filenames, **whole}
 
 
 @dataclass(frozen=True)
@@ -59,89 +189,6 @@ class Doubts:
     suggested: np.ndarray  # a target: the given one where there is no reason to change it
     doubt: np.ndarray  # higher is worse
     suspect: np.ndarray  # whether the given one is likely wrong
-
-
-@dataclass(frozen=True)
-class Finding:
-    text: str
-    warning: bool = False
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What a terminal shows of the scores: a table, and some lines under it."""
-
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    lines: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Yardstick:
-    """How `compare` sets two evaluations side by side."""
-
-    title: str
-    column: str  # of predictions.csv: a figure for each image
-    key: str  # of eval.json: the mean of that column
-    rows: Mapping[str, Callable[[Mapping[str, Any]], str]]  # a title, and its cell given eval.json
-    # "right": 1 or 0. "share": from 0 to 1, better when higher. "error": better when lower.
-    kind: Literal["right", "share", "error"] = "right"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scores(abc.ABC):
-    """The metrics of one evaluation. Its fields are the keys of `eval.json`."""
-
-    task: ClassVar[str]
-    yardstick: ClassVar[Yardstick]
-    curves: ClassVar[tuple[tuple[str, str, Formatter], ...]]  # a logged metric, its title and its format
-
-    split: str
-    num_examples: int
-    loss: float
-    # What was scored, as JSON values, and where the results are.
-    data: dict[str, Any] = field(default_factory=dict, repr=False)
-    model: dict[str, Any] = field(default_factory=dict, repr=False)
-    output: Path | None = None
-    seen_in_training: int | None = None  # None when the run's images are not known
-    cross_validation: dict[str, Any] | None = field(default=None, repr=False)  # of the run's training images
-    decisions: dict[str, Any] | None = field(default=None, repr=False)  # see `evaluation.achieved`
-
-    @property
-    @abc.abstractmethod
-    def classes(self) -> list[str]:
-        """The name of each of the model's outputs."""
-
-    @property
-    @abc.abstractmethod
-    def score(self) -> float:
-        """The one figure to judge the model by: at most 1, and better when higher."""
-
-    @property
-    @abc.abstractmethod
-    def headline(self) -> str:
-        """`score` with its name, such as "Accuracy 92.10%"."""
-
-    @abc.abstractmethod
-    def findings(self) -> list[Finding]:
-        """What the numbers mean, in sentences."""
-
-    @abc.abstractmethod
-    def summary(self) -> Summary: ...
-
-    @abc.abstractmethod
-    def page(self) -> dict[str, Any]:
-        """The values that the task's `report.html` needs besides the scores."""
-
-    def to_json(self) -> dict[str, Any]:
-        """The content of `eval.json`. Values may be dataclasses and arrays."""
-        return {"task": self.task} | {name: value for name, value in vars(self).items() if name != "output"}
-
-    @property
-    def images(self) -> str:
-        """What was scored, in words."""
-        count = f"{self.num_examples:,}"
-        return f"all {count} images" if self.split == "all" else f"{count} {self.split} images"
 
 
 @dataclass(frozen=True)
@@ -161,8 +208,13 @@ class Prediction(abc.ABC):
 
     @abc.abstractmethod
     def cells(self) -> list[object]:
-        """The answer under `Task.prediction_columns`."""
+        """The answer under `Decision.prediction_columns`."""
 
     @abc.abstractmethod
     def to_json(self) -> dict[str, Any]:
         """The answer as JSON values."""
+
+
+Finding = None  # MOVING: set by moving.py
+Mistake = None  # MOVING: set by moving.py
+Yardstick = None  # MOVING: set by moving.py

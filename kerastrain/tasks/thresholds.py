@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-# A threshold is assured when the exact one-sided bound at this level is on the right side of the target.
-CONFIDENCE = 0.95
+from kerastrain.evidence import Evidence
+
+_RISK = 0.05  # that a threshold is assured, and misses its target on new images
+_CHANCES_PER_LOG = 2
 
 
 class Threshold(NamedTuple):
@@ -13,24 +15,21 @@ class Threshold(NamedTuple):
     assured: bool  # False when the examples are too few, or the model too weak, to promise the target
 
 
-def for_recall(
-    scores: np.ndarray, wanted: np.ndarray, target: float, groups: np.ndarray | None = None
-) -> Threshold:
+def for_recall(scores: np.ndarray, wanted: np.ndarray, target: float, groups: np.ndarray) -> Threshold:
     """The strictest threshold that is sure to select that share of the `wanted`; failing that, all of them.
 
-    It is then lowered for as long as that lets in nothing unwanted. At least one example must be wanted.
+    How many to select follows from their number alone, so no cut is picked for looking good. The threshold is
+    then lowered for as long as that lets in nothing unwanted. At least one example must be wanted.
     """
     found = np.sort(scores[wanted])[::-1]
-    trials = independent(wanted, groups)
-    enough = _lower_bound(np.arange(1, len(found) + 1) * trials / len(found), trials) >= target
+    trials = Evidence(found, groups[wanted]).effective_count
+    enough = _lower_bound(np.arange(1, len(found) + 1) * trials / len(found), trials, _RISK) >= target
     lowest = found[enough.argmax() if enough.any() else -1]
     next_unwanted = np.max(scores, where=~wanted & (scores < lowest), initial=-np.inf)
     return Threshold(_just_below(scores[scores > next_unwanted].min(), scores), bool(enough.any()))
 
 
-def for_precision(
-    scores: np.ndarray, wanted: np.ndarray, target: float, groups: np.ndarray | None = None
-) -> Threshold:
+def for_precision(scores: np.ndarray, wanted: np.ndarray, target: float, groups: np.ndarray) -> Threshold:
     """Selects as many of the `wanted` as it can while their share of the selected is sure to be `target`.
 
     Failing that, the share need only be reached on these examples; failing that too, it comes nearest.
@@ -38,32 +37,39 @@ def for_precision(
     order = np.argsort(-scores, kind="stable")
     ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))  # No threshold divides equal scores.
     hits, counts = np.cumsum(wanted[order])[ends], ends + 1
-    worth = independent(wanted, groups) / wanted.sum() if wanted.any() else 1
-    bounds = _lower_bound(hits * worth, counts * worth)
+    trials = _effective_counts(groups[order])[ends]
+    # One of many cuts may pass by luck. Neighbours share most of their examples, so that chance grows only
+    # with the logarithm of the range of sizes at which a cut can pass (Miller and Siegmund, 1982).
+    sizes = trials[counts * target <= wanted.sum()].max(initial=1) / examples_needed(target)
+    risk = _RISK / (1 + _CHANCES_PER_LOG * np.log(max(sizes, 1)))
+    bounds = _lower_bound(hits / counts * trials, trials, risk)
     tiers = (bounds >= target, hits / counts >= target, bounds == bounds.max())
     allowed = next(tier for tier in tiers if tier.any())
     cut = np.argmax(np.where(allowed, hits, -1))  # Of equals this takes the first, which is the strictest.
     return Threshold(_just_below(scores[order[ends[cut]]], scores), bool(bounds[cut] >= target))
 
 
-def independent(counted: np.ndarray, groups: np.ndarray | None) -> float:
-    """How many independent examples the `counted` ones are worth, if those of one group were all alike."""
-    if groups is None or not counted.any():
-        return float(counted.sum())
-    sizes = np.unique(groups[counted], return_counts=True)[1]
-    return float(sizes.sum() ** 2 / (sizes**2).sum())
+FOR_RATE = {"recall": for_recall, "precision": for_precision}
 
 
 def examples_needed(target: float) -> int:
     """The fewest examples that can assure a rate of `target`, if none of them goes wrong."""
-    return int(np.ceil(np.log(1 - CONFIDENCE) / np.log(target)))
+    return int(np.ceil(np.log(_RISK) / np.log(target)))
 
 
-def _lower_bound(successes: np.ndarray, trials: np.ndarray | float) -> np.ndarray:
+def _effective_counts(groups: np.ndarray) -> np.ndarray:
+    """`Evidence.effective_count` of the first example, of the first two, and so on."""
+    order = np.argsort(groups, kind="stable")
+    earlier = np.empty(len(groups))  # the examples of the same group that come before each
+    earlier[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return np.arange(1.0, len(groups) + 1) ** 2 / np.cumsum(2 * earlier + 1)
+
+
+def _lower_bound(successes: np.ndarray, trials: np.ndarray | float, risk: float) -> np.ndarray:
     """Clopper and Pearson's one-sided bound on a rate."""
     from scipy.special import betaincinv
 
-    bounds = betaincinv(np.maximum(successes, 1e-9), trials - successes + 1, 1 - CONFIDENCE)
+    bounds = betaincinv(np.maximum(successes, 1e-9), trials - successes + 1, risk)
     return np.where(successes > 0, bounds, 0.0)
 
 

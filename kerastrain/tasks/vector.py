@@ -2,38 +2,29 @@
 
 from __future__ import annotations
 
-import abc
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kerastrain.config.optimization import LossConfig
-from kerastrain.tasks.task import Task
+from kerastrain.tasks.task import Targets
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-# An image's label as a source gives it: the outputs that it names, each with its number.
 Values = tuple[tuple[str, float], ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class VectorTask(Task):
+class VectorTargets(Targets):
     """Targets are float32 `[N, outputs]`. NaN marks a number that is not known, which nothing counts."""
 
-    format_version = 2
-    centred = False
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, list):  # as JSON gives them
-                object.__setattr__(self, name, tuple(value))
+    record_key = "image/targets"
+    dtype = np.float32
 
     @property
-    def target_shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[int, ...]:
         return (len(self.classes),)
 
     @property
@@ -41,30 +32,10 @@ class VectorTask(Task):
         """The target of an output that a label does not name."""
         return math.nan
 
-    @abc.abstractmethod
-    def reader(self, texts: Iterable[str], warn: Callable[[str], None]) -> Callable[[str], Values]:
-        """A function that reads each of these labels, or raises an `InputError` that says why it cannot."""
-
-    def targets_of(self, labels: Sequence[Values]) -> np.ndarray:
-        columns = {name: column for column, name in enumerate(self.classes)}
-        targets = np.full((len(labels), len(columns)), self.unstated, np.float32)
-        for row, label in zip(targets, labels, strict=True):
-            for name, value in label:
-                row[columns[name]] = value
-        return targets
-
-    def renumbered(
-        self, targets: np.ndarray, numbers: np.ndarray, size: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        moved = np.full((len(targets), size), self.unstated, np.float32)
-        moved[:, numbers[numbers >= 0]] = targets[:, numbers >= 0]
+    def renumbered(self, values: np.ndarray, numbers: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        moved = np.full((len(values), size), self.unstated, np.float32)
+        moved[:, numbers[numbers >= 0]] = values[:, numbers >= 0]
         return moved, (~np.isnan(moved)).sum(1) > 0
-
-    def trained_with(self, config: LossConfig) -> Self:
-        return self
-
-    def text_outputs(self, outputs: Any) -> dict[str, tf.Tensor]:
-        return {}
 
 
 def split_known(targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -79,3 +50,6 @@ def split_known(targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def known_mean(values: np.ndarray, axis: int) -> np.ndarray:
     """The mean of the values that are not NaN, and 0 where there are none."""
     return np.nansum(values, axis, np.float64) / np.maximum((~np.isnan(values)).sum(axis), 1)
+
+
+VectorTask = None  # MOVING: set by moving.py

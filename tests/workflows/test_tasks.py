@@ -50,8 +50,6 @@ def test_a_network_from_scratch_learns_the_task_that_the_table_shows(run, table)
     assert run.headline in report and TAGS[2] not in report
     again = kerastrain.train(flagfile=run.run_dir / "run.flags", run_dir=run.run_dir)
     assert (again.headline, again.accuracy) == (run.headline, None)
-    for file in (run.run_dir / "run.json", run.export_path / "assets.extra/provenance.json"):
-        assert json.loads(file.read_text())["format_version"] == stored["format_version"] == 2
 
 
 def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, table, painted, tmp_path):
@@ -65,8 +63,8 @@ def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, table,
     def numbers(rows, prefix):
         return [[float(row[f"{prefix}_{name}"]) for name in predictor.classes] for row in rows]
 
-    main_output, *_ = served = predictor.task.served
-    prefixes = ("predicted", "value") if served == ("value",) else ("probability", "probability")
+    main_output, *_ = served = predictor.task.decision.served
+    prefixes = ("predicted", "value") if main_output == "value" else ("probability", "probability")
     for found in (*map(numbers, (rows, answers), prefixes), predictor.predict(paths)[main_output]):
         np.testing.assert_allclose(reply.outputs[main_output], found, 1e-4, 1e-6)
     if "selected" in served:
@@ -74,6 +72,9 @@ def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, table,
         assert selected == [set(row["predicted"].split("; ")) - {""} for row in rows]
         assert selected == [set(row["tags"].split("; ")) - {""} for row in answers]
     else:
+        for end in ("low", "high"):
+            np.testing.assert_allclose(reply.outputs[end], numbers(answers, end), 1e-4, 1e-4)
+        assert (reply.outputs["low"] < reply.outputs["value"]).all()
         images, _ = next(iter(kerastrain.dataset(table, "test", batch_size=32)))
         np.testing.assert_allclose(predictor.keras_model(images), reply.outputs["value"], 1e-4, 1e-6)
 

@@ -1,96 +1,15 @@
-"""The metrics of one evaluation of tags. They are scikit-learn's, over the targets that are known."""
+"""The metrics of one evaluation of tags, over the targets that are known."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from kerastrain.charts import percent
-from kerastrain.significance import ratio_interval
-from kerastrain.tasks.multi_label import words
-from kerastrain.tasks.results import Finding, Mistake, Outcomes, Scores, Summary, Yardstick
-from kerastrain.tasks.task import Answered
+from kerastrain.tasks.multi_label.targets import Tags, listed
+from kerastrain.tasks.results import Interval, Metric, Outcomes, Rate, Scores
 
 CALIBRATION_BINS = 10
 _CURVE_POINTS = 101
-
-
-@dataclass(frozen=True)
-class MultiLabelOutcomes(Outcomes):
-    """Each array but `losses` has a column for each tag."""
-
-    targets: np.ndarray
-    probabilities: np.ndarray
-    selected: np.ndarray
-    losses: np.ndarray
-
-    def columns(self, classes: Sequence[str]) -> dict[str, Sequence[object]]:
-        return {
-            "label": [listed(classes, row) for row in self.targets],
-            "predicted": [listed(classes, row) for row in self.selected],
-            "f1": image_f1(self.selected, self.targets).tolist(),
-            **{f"probability_{tag}": self.probabilities[:, n].tolist() for n, tag in enumerate(classes)},
-        }
-
-    def mistakes(self, classes: Sequence[str], count: int) -> list[Mistake]:
-        galleries = (
-            ("missed", "no ", (self.targets == 1) & ~self.selected, self.probabilities),
-            ("false", "", (self.targets == 0) & self.selected, -self.probabilities),
-        )
-        return [
-            Mistake(
-                index,
-                self.filenames[index],
-                listed(classes, self.targets[index] == 1) or "no tag",
-                prefix + classes[tag],
-                f"{self.probabilities[index, tag]:.0%}",
-                gallery,
-                output=tag,
-            )
-            for gallery, prefix, wrong, order in galleries
-            for index, tag in _worst_of_each_tag(wrong, order, count // 2)
-        ]
-
-
-def _worst_of_each_tag(wrong: np.ndarray, order: np.ndarray, count: int) -> list[tuple[int, int]]:
-    """Images with one wrong tag each. The tags take turns, so that the commonest does not fill the page."""
-    left = np.where(wrong, order, np.inf)
-    chosen: dict[int, int] = {}
-    while len(chosen) < count and np.isfinite(left).any():
-        for tag in np.argsort(left.min(0), kind="stable").tolist():
-            image = int(left[:, tag].argmin())
-            if len(chosen) < count and np.isfinite(left[image, tag]):
-                chosen[image], left[image] = tag, np.inf
-    return sorted(chosen.items(), key=lambda pair: order[pair])
-
-
-def listed(classes: Sequence[str], target: np.ndarray) -> str:
-    """The tags that are there. One that is not known has a question mark after it."""
-    tags = np.flatnonzero(target != 0).tolist()
-    return "; ".join(classes[tag] + ("" if target[tag] == 1 else "?") for tag in tags)
-
-
-def cross_entropy(log_odds: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each image's loss, summed over its known tags."""
-    return np.nansum(np.logaddexp(0, log_odds) - targets * log_odds, 1)
-
-
-def image_f1(selected: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each image's F1 over its known tags. Rightly selecting none scores 1."""
-    present = targets == 1
-    total = present.sum(1) + (selected & ~np.isnan(targets)).sum(1)
-    return np.where(total > 0, 2 * (selected & present).sum(1) / np.maximum(total, 1), 1.0)
-
-
-def collect(batches: Iterable[Answered]) -> MultiLabelOutcomes:
-    filenames: list[str] = []
-    columns = []
-    for outputs, targets, names in batches:
-        losses = cross_entropy(outputs["log_odds"].astype(np.float64), targets)
-        columns.append((targets, outputs["probabilities"], outputs["selected"], losses))
-        filenames.extend(names)
-    return MultiLabelOutcomes(filenames, *(np.concatenate(column) for column in zip(*columns, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -100,6 +19,7 @@ class TagScores:
     precision: float
     recall: float
     f1: float
+    f1_interval: Interval
     support: int
     predicted: int
     known: int  # images for which the data says whether the tag is there
@@ -117,92 +37,164 @@ class Bin:
 
 @dataclass(frozen=True, kw_only=True)
 class MultiLabelScores(Scores):
-    task = "multi_label"
-    curves = (("f1", "F1 per image", percent),)
-    yardstick = Yardstick(
-        "F1 per image",
-        "f1",
-        "image_f1",
-        {
-            "Mean average precision": lambda scores: f"{scores['mean_average_precision']:.3f}",
-            "Micro F1": lambda scores: f"{scores['micro_f1']:.3f}",
-            "Macro F1": lambda scores: f"{scores['macro_f1']:.3f}",
-            "F1 per image": lambda scores: f"{scores['image_f1']:.3f}",
-            "Loss": lambda scores: f"{scores['loss']:.4f}",
-        },
-        "share",
+    task = Tags.task
+    per_image = Metric("image_f1", "F1 per image", column="f1")
+    metrics = (
+        Metric("mean_average_precision", "Mean average precision"),
+        Metric("micro_f1", "Micro F1"),
+        Metric("macro_f1", "Macro F1"),
+        per_image,
+        Metric("exact_match", "Every tag right", ".1%"),
+        Metric("loss", "Loss", ".4f", higher_is_better=False),
     )
 
-    mean_average_precision: float  # This and `macro_f1` are means over the tags that are known for any image.
+    mean_average_precision: float  # over the tags that some image has
+    mean_average_precision_interval: Interval
     micro_f1: float
-    micro_f1_interval: tuple[float, float]
+    micro_f1_interval: Interval
     micro_precision: float
     micro_recall: float
-    macro_f1: float
+    macro_f1: float  # over the tags that some image has or gets
+    macro_f1_interval: Interval
     image_f1: float
     exact_match: float  # the share of images with no wrong tag
+    exact_match_interval: Interval
     calibration_error: float
     per_class: tuple[TagScores, ...] = field(repr=False)
     reliability: tuple[Bin, ...] = field(repr=False)
     # Over all tags together, the best precision at a recall of at least 0, 0.01, ... 1.
     precision_curve: list[float] = field(repr=False)
 
-    @property
-    def classes(self) -> list[str]:
-        return [row.name for row in self.per_class]
+
+@dataclass(frozen=True, kw_only=True)
+class MultiLabelOutcomes(Outcomes):
+    """Each array but `losses` has a column for each tag."""
+
+    targets: np.ndarray
+    probabilities: np.ndarray
+    selected: np.ndarray
+    losses: np.ndarray
+    thresholds: tuple[float, ...]
+    aim: str | None = None  # the rate that those were fitted for
 
     @property
-    def score(self) -> float:
-        return self.mean_average_precision
+    def per_image(self) -> np.ndarray:
+        return image_f1(self.selected, self.targets)
 
-    @property
-    def headline(self) -> str:
-        return f"Mean average precision {self.mean_average_precision:.3f}"
+    def rates(self) -> dict[str, Rate]:
+        """The rate that was aimed at, over all tags together, and under its number for each tag."""
+        if self.aim is None:
+            return {}
+        present, selected = self.targets == 1, self.selected & ~np.isnan(self.targets)
+        hits, counted = present & selected, present if self.aim == "recall" else selected
+        each = {
+            str(tag): Rate.of(self.evidence(hits[:, tag]), counted[:, tag])
+            for tag in range(len(self.classes))
+        }
+        return {"target": Rate.of(self.evidence(hits), counted)} | each
 
-    def findings(self) -> list[Finding]:
-        return words.findings(self)
+    def scores(self, split: str) -> MultiLabelScores:
+        known, present, everything = ~np.isnan(self.targets), self.targets == 1, np.arange(len(self))
+        selected = self.selected & known
+        hits, involved = selected & present, selected.astype(np.int8) + present
+        rankings = list(map(_ranking, self.probabilities.T, present.T, known.T))
+        rows = tuple(
+            self._tag_scores(tag, ranking(everything), selected[:, tag])
+            for tag, ranking in enumerate(rankings)
+        )
 
-    def summary(self) -> Summary:
-        return words.summary(self)
+        def mean_average_precision(kept: np.ndarray) -> float:
+            tested = np.flatnonzero(present[kept].any(0))
+            return sum(rankings[tag](kept) for tag in tested) / max(len(tested), 1)
 
-    def page(self) -> dict[str, Any]:
-        return words.page(self)
+        def macro_f1(kept: np.ndarray) -> float:
+            totals = involved[kept].sum(0)
+            return (2 * hits[kept].sum(0) / np.maximum(totals, 1)).sum() / max(np.count_nonzero(totals), 1)
+
+        # In a mean over the tags, an image counts the more, the rarer its tags are.
+        weights = present @ (1 / np.maximum(present.sum(0), 1))
+        ranked, macro = (
+            self.evidence(everything).score(x, weights) for x in (mean_average_precision, macro_f1)
+        )
+        micro = self.evidence(2 * hits.sum(1)).share(involved.sum(1))
+        exact = self.evidence((selected == present).all(1)).share()
+        reliability = _reliability(self.probabilities[known], present[known])
+        gaps = sum(row.count * abs(row.present - row.probability) for row in reliability)
+        return MultiLabelScores(
+            split=split,
+            num_examples=len(self),
+            loss=float(self.losses.mean()),
+            mean_average_precision=ranked.value,
+            mean_average_precision_interval=ranked.interval,
+            micro_f1=micro.value,
+            micro_f1_interval=micro.interval,
+            micro_precision=float(hits.sum() / max(selected.sum(), 1)),
+            micro_recall=float(hits.sum() / max(present.sum(), 1)),
+            macro_f1=macro.value,
+            macro_f1_interval=macro.interval,
+            image_f1=float(self.per_image.mean()),
+            exact_match=exact.value,
+            exact_match_interval=exact.interval,
+            calibration_error=gaps / int(known.sum()),
+            per_class=rows,
+            reliability=reliability,
+            precision_curve=_precision_curve(self.probabilities[known], present[known]),
+        )
+
+    def _tag_scores(self, tag: int, average_precision: float, selected: np.ndarray) -> TagScores:
+        present = self.targets[:, tag] == 1
+        hits, support, predicted = (int(marks.sum()) for marks in (selected & present, present, selected))
+        f1 = self.evidence(2 * (selected & present)).share(selected.astype(int) + present)
+        return TagScores(
+            name=self.classes[tag],
+            average_precision=average_precision,
+            precision=hits / max(predicted, 1),
+            recall=hits / max(support, 1),
+            f1=f1.value,
+            f1_interval=f1.interval,
+            support=support,
+            predicted=predicted,
+            known=int((~np.isnan(self.targets[:, tag])).sum()),
+            threshold=self.thresholds[tag],
+        )
+
+    def _answer_columns(self) -> dict[str, Sequence[object]]:
+        return {
+            "label": [listed(self.classes, row) for row in self.targets],
+            "predicted": [listed(self.classes, row) for row in self.selected],
+            "f1": self.per_image.tolist(),
+            **{f"probability_{tag}": self.probabilities[:, n].tolist() for n, tag in enumerate(self.classes)},
+        }
 
 
-def score(
-    outcomes: MultiLabelOutcomes, classes: Sequence[str], thresholds: Sequence[float], split: str
-) -> MultiLabelScores:
-    from sklearn.metrics import average_precision_score
+def cross_entropy(log_odds: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each image's loss, summed over its known tags."""
+    return np.nansum(np.logaddexp(0, log_odds) - targets * log_odds, 1)
 
-    known, present = ~np.isnan(outcomes.targets), outcomes.targets == 1
-    selected, probabilities = outcomes.selected & known, outcomes.probabilities
-    hits, support, predicted = (marks.sum(0) for marks in (selected & present, present, selected))
-    rates = np.array([hits, hits, 2 * hits]) / np.maximum([predicted, support, predicted + support], 1)
-    precisions = [
-        float(average_precision_score(present[rows, tag], probabilities[rows, tag])) if support[tag] else 0.0
-        for tag, rows in enumerate(known.T)
-    ]
-    counts = (count.tolist() for count in (support, predicted, known.sum(0)))
-    low, high = ratio_interval(2 * (selected & present).sum(1), selected.sum(1) + present.sum(1))
-    reliability = _reliability(probabilities[known], present[known])
-    gaps = sum(row.count * abs(row.present - row.probability) for row in reliability)
-    return MultiLabelScores(
-        split=split,
-        num_examples=len(outcomes),
-        loss=float(outcomes.losses.mean()),
-        mean_average_precision=float(np.mean(precisions, where=known.any(0))),
-        micro_f1=float(2 * hits.sum() / max(predicted.sum() + support.sum(), 1)),
-        micro_f1_interval=(max(low, 0.0), min(high, 1.0)),
-        micro_precision=float(hits.sum() / max(predicted.sum(), 1)),
-        micro_recall=float(hits.sum() / max(support.sum(), 1)),
-        macro_f1=float(np.mean(rates[2], where=known.any(0))),
-        image_f1=float(image_f1(outcomes.selected, outcomes.targets).mean()),
-        exact_match=float((selected == present).all(1).mean()),
-        calibration_error=gaps / int(known.sum()),
-        per_class=tuple(map(TagScores, classes, precisions, *rates.tolist(), *counts, thresholds)),
-        reliability=reliability,
-        precision_curve=_precision_curve(probabilities[known], present[known]),
-    )
+
+def image_f1(selected: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each image's F1 over its known tags. Rightly selecting none scores 1."""
+    present = targets == 1
+    total = present.sum(1) + (selected & ~np.isnan(targets)).sum(1)
+    return np.where(total > 0, 2 * (selected & present).sum(1) / np.maximum(total, 1), 1.0)
+
+
+def _ranking(
+    probabilities: np.ndarray, present: np.ndarray, known: np.ndarray
+) -> Callable[[np.ndarray], float]:
+    """A function that gives one tag's average precision on the images at some positions.
+
+    It equals scikit-learn's, but sorts only once, since an interval asks for it some twenty times.
+    """
+    order = np.flatnonzero(known)[np.argsort(-probabilities[known], kind="stable")].astype(np.int32)
+    is_last = np.diff(probabilities[order], append=-1) != 0  # No threshold divides equal probabilities.
+
+    def average_precision(rows: np.ndarray) -> float:
+        kept = np.bincount(rows, minlength=len(known))[order]
+        hits, counts = np.cumsum(kept * present[order])[is_last], np.cumsum(kept)[is_last]
+        return float(np.diff(hits, prepend=0) @ (hits / np.maximum(counts, 1)) / hits.max(initial=1))
+
+    return average_precision
 
 
 def _reliability(probabilities: np.ndarray, present: np.ndarray) -> tuple[Bin, ...]:

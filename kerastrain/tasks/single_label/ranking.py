@@ -1,6 +1,6 @@
 """How well each class's images rank above the others, at any threshold: ROC and precision against recall."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,26 +30,19 @@ def log_odds(log_probabilities: np.ndarray) -> np.ndarray:
     return np.clip(log_probabilities - rest, -1e30, 1e30).astype(np.float32)
 
 
-def class_curves(odds: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> dict[int, Curve]:
-    """Each class against the rest, by its number. A class with all of the images, or none, has no curve."""
-    present = np.unique(labels).tolist()
-    if len(present) < 2 or not odds.size:
-        return {}
-    return {label: _curve(classes[label], labels == label, odds[:, label]) for label in present}
+def log_odds_of(logits: np.ndarray, classes: Sequence[int]) -> np.ndarray:
+    """The log-odds that each image is of one of these classes."""
+    others = np.delete(logits, classes, 1).astype(np.float64)
+    return np.logaddexp.reduce(logits[:, classes].astype(np.float64), 1) - np.logaddexp.reduce(others, 1)
 
 
-def shown(curves: dict[int, Curve], labels: np.ndarray, positive: int | None) -> tuple[Curve, ...]:
-    """The curves to draw: the positive class's, else the rarer of two, else the mean and the weakest."""
-    if positive is not None and positive in curves:
-        return (curves[positive],)
-    if len(curves) <= 2:
-        return tuple(curves[label] for label in sorted(curves, key=np.bincount(labels).__getitem__)[:1])
-    figures = zip(*(list(vars(curve).values())[1:] for curve in curves.values()), strict=True)
-    mean = Curve(None, *(np.mean(values, 0).round(6).tolist() for values in figures))
-    return mean, min(curves.values(), key=lambda curve: curve.average_precision)
+def mean_curve(curves: Collection[Curve]) -> Curve:
+    figures = zip(*(list(vars(curve).values())[1:] for curve in curves), strict=True)
+    return Curve(None, *(np.mean(values, 0).round(6).tolist() for values in figures))
 
 
-def _curve(name: str, own: np.ndarray, scores: np.ndarray) -> Curve:
+def curve_of(name: str, own: np.ndarray, scores: np.ndarray) -> Curve:
+    """`own` marks the class's images, which must be some but not all."""
     from sklearn import metrics
 
     alarms, recalls, _ = metrics.roc_curve(own, scores, drop_intermediate=False)

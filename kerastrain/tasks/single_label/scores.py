@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain.charts import percent
-from kerastrain.significance import wilson_interval
-from kerastrain.tasks.results import Finding, Mistake, Outcomes, Scores, Summary, Yardstick
-from kerastrain.tasks.single_label.findings import findings, summary
-from kerastrain.tasks.single_label.page import page
-from kerastrain.tasks.single_label.ranking import Curve, class_curves, log_odds, shown
+from kerastrain.tasks.results import Answered, Arrays, Interval, Metric, Outcomes, Rate, Scores, gathered
+from kerastrain.tasks.single_label.ranking import Curve, curve_of, log_odds, log_odds_of, mean_curve
+from kerastrain.tasks.single_label.targets import Classes, members
 
 CALIBRATION_BINS = 15
 # Past this the full matrix would fill 50 MB with zeros; predictions.csv holds the same facts.
@@ -22,76 +19,6 @@ THRESHOLDS = (*(step / 100 for step in range(100)), 0.995, 0.999)
 
 
 @dataclass(frozen=True)
-class SingleLabelOutcomes(Outcomes):
-    """What the model said about each example. With many classes, that is only a few numbers."""
-
-    labels: np.ndarray
-    predicted: np.ndarray
-    confidence: np.ndarray  # the probability of the predicted class
-    losses: np.ndarray  # minus the log of the label's probability
-    ranks: np.ndarray  # classes that are more probable than the label
-    log_odds: np.ndarray  # `[N, K]`, or `[N, 0]` where that would be too large
-
-    @property
-    def correct(self) -> np.ndarray:
-        return self.labels == self.predicted
-
-    def confident_mistakes(self, count: int) -> np.ndarray:
-        """Positions of wrong answers, surest first. The loss orders those that round to certainty."""
-        wrong = np.flatnonzero(~self.correct)
-        return wrong[np.lexsort((-self.losses[wrong], -self.confidence[wrong]))[:count]]
-
-    def mistakes(self, classes: Sequence[str], count: int) -> list[Mistake]:
-        return [
-            Mistake(
-                index,
-                self.filenames[index],
-                classes[self.labels[index]],
-                classes[self.predicted[index]],
-                f"{self.confidence[index]:.0%}",
-            )
-            for index in self.confident_mistakes(count).tolist()
-        ]
-
-    def columns(self, classes: Sequence[str]) -> dict[str, Sequence[object]]:
-        return {
-            "label": [classes[label] for label in self.labels],
-            "predicted": [classes[label] for label in self.predicted],
-            "correct": self.correct.astype(int).tolist(),
-            "confidence": self.confidence.tolist(),
-            "label_probability": np.exp(-self.losses).tolist(),
-            "label_id": self.labels.tolist(),
-            "predicted_id": self.predicted.tolist(),
-        }
-
-
-def collect(batches: Iterable[Sequence[Any]]) -> SingleLabelOutcomes:
-    """Reduces batches of (log probabilities `[N, K]`, labels, file names) as they come.
-
-    A fourth item gives the answers, where they may not be the most probable classes.
-    """
-    filenames: list[str] = []
-    columns = []
-    odds: list[np.ndarray] = []
-    for log_probabilities, labels, names, *given in batches:
-        predicted = given[0] if given else log_probabilities.argmax(axis=1)
-        own = np.take_along_axis(log_probabilities, labels[:, None], axis=1)
-        # A tie goes to the lower class number, as it does in argmax.
-        earlier = np.arange(log_probabilities.shape[1]) < labels[:, None]
-        ranks = ((log_probabilities > own) | (log_probabilities == own) & earlier).sum(axis=1)
-        confidence = np.exp(log_probabilities[np.arange(len(labels)), predicted].astype(np.float64))
-        losses = 0.0 - own[:, 0].astype(np.float64)
-        columns.append((labels.astype(np.int64), predicted, confidence, losses, ranks))
-        filenames.extend(names)
-        width = log_probabilities.shape[1]
-        if width <= MAX_RANKED_CLASSES and width * len(filenames) <= _MAX_RANKED_VALUES:
-            odds.append(log_odds(log_probabilities))
-        else:
-            odds = [np.zeros((len(filenames), 0), np.float32)]
-    return SingleLabelOutcomes(filenames, *map(np.concatenate, (*zip(*columns, strict=True), odds)))
-
-
-@dataclass(frozen=True)
 class ClassScores:
     name: str
     precision: float  # 0 for a class that is never predicted
@@ -99,6 +26,7 @@ class ClassScores:
     f1: float
     support: int
     predicted: int
+    recall_interval: Interval
     # Against the other classes. None without examples on both sides, or with too many classes to rank.
     roc_auc: float | None = None
     average_precision: float | None = None
@@ -134,25 +62,21 @@ class Coverage:
 
 @dataclass(frozen=True, kw_only=True)
 class SingleLabelScores(Scores):
-    task = "single_label"
-    curves = (("accuracy", "Accuracy", percent),)
-    yardstick = Yardstick(
-        "Accuracy",
-        "correct",
-        "accuracy",
-        {
-            "Accuracy": lambda scores: f"{scores['accuracy']:.2%}",
-            "95% interval": lambda scores: "{:.1%} to {:.1%}".format(*scores["accuracy_interval"]),
-            "Loss": lambda scores: f"{scores['loss']:.4f}",
-            "Macro F1": lambda scores: f"{scores['macro']['f1']:.3f}",
-            "Calibration error": lambda scores: f"{scores['calibration_error']:.1%}",
-        },
+    task = Classes.task
+    per_image = Metric("accuracy", "Accuracy", ".1%", column="correct")
+    metrics = (
+        per_image,
+        Metric("balanced_accuracy", "Balanced accuracy", ".1%"),
+        Metric("loss", "Loss", ".4f", higher_is_better=False),
+        Metric("calibration_error", "Calibration error", ".1%", higher_is_better=False),
     )
 
     accuracy: float
-    accuracy_interval: tuple[float, float]
+    accuracy_interval: Interval
     top5_accuracy: float
+    top5_accuracy_interval: Interval
     balanced_accuracy: float  # the mean recall of the classes that occur as a label
+    balanced_accuracy_interval: Interval
     roc_auc: float | None  # the mean over those classes
     macro: Average  # over the classes that occur as a label or as an answer
     weighted: Average
@@ -166,10 +90,6 @@ class SingleLabelScores(Scores):
     confusions: np.ndarray = field(repr=False, compare=False)
 
     @property
-    def classes(self) -> list[str]:
-        return [row.name for row in self.per_class]
-
-    @property
     def confusion_matrix(self) -> np.ndarray:
         """Counts, with a row for each label and a column for each predicted class."""
         matrix = np.zeros((len(self.per_class),) * 2, np.int64)
@@ -181,23 +101,6 @@ class SingleLabelScores(Scores):
         """The rows of `confusions` that lie off the diagonal."""
         return self.confusions[self.confusions[:, 0] != self.confusions[:, 1]]
 
-    @property
-    def score(self) -> float:
-        return self.accuracy
-
-    @property
-    def headline(self) -> str:
-        return f"Accuracy {self.accuracy:.2%}"
-
-    def findings(self) -> list[Finding]:
-        return findings(self)
-
-    def summary(self) -> Summary:
-        return summary(self)
-
-    def page(self) -> dict[str, Any]:
-        return page(self)
-
     def to_json(self) -> dict[str, Any]:
         values = super().to_json()
         del values["confusions"]
@@ -205,38 +108,152 @@ class SingleLabelScores(Scores):
         return values | {"confusion_matrix": self.confusion_matrix if small else None}
 
 
-def score(
-    outcomes: SingleLabelOutcomes, classes: Sequence[str], split: str, positive: int | None = None
-) -> SingleLabelScores:
-    correct, total = outcomes.correct, len(outcomes)
-    support = np.bincount(outcomes.labels, minlength=len(classes))
-    predicted = np.bincount(outcomes.predicted, minlength=len(classes))
-    hits = np.bincount(outcomes.labels[correct], minlength=len(classes))
-    rates = np.array([hits, hits, 2 * hits]) / np.maximum([predicted, support, predicted + support], 1)
-    reliability = _reliability(outcomes)
-    curves = class_curves(outcomes.log_odds, outcomes.labels, classes)
-    rows = list(map(ClassScores, classes, *rates.tolist(), support.tolist(), predicted.tolist()))
-    for label, curve in curves.items():
-        rows[label] = replace(rows[label], roc_auc=curve.roc_auc, average_precision=curve.average_precision)
-    return SingleLabelScores(
-        split=split,
-        num_examples=total,
-        accuracy=float(correct.mean()),
-        accuracy_interval=wilson_interval(int(correct.sum()), total),
-        top5_accuracy=float((outcomes.ranks < 5).mean()),
-        balanced_accuracy=float(rates[1, support > 0].mean()),
-        roc_auc=float(np.mean([curve.roc_auc for curve in curves.values()])) if curves else None,
-        loss=float(outcomes.losses.mean()),
-        macro=Average(*rates[:, support + predicted > 0].mean(axis=1).tolist()),
-        weighted=Average(*(rates @ support / total).tolist()),
-        calibration_error=sum(row.count * abs(row.accuracy - row.confidence) for row in reliability) / total,
-        mean_confidence=float(outcomes.confidence.mean()),
-        per_class=tuple(rows),
-        reliability=reliability,
-        coverage=_coverage(outcomes),
-        ranking=shown(curves, outcomes.labels, positive),
-        confusions=_confusions(outcomes, len(classes)),
-    )
+@dataclass(frozen=True, kw_only=True)
+class SingleLabelOutcomes(Outcomes):
+    """What the model said about each example. With many classes, that is only a few numbers."""
+
+    labels: np.ndarray
+    predicted: np.ndarray
+    confidence: np.ndarray  # the probability of the predicted class
+    losses: np.ndarray  # minus the log of the label's probability
+    ranks: np.ndarray  # classes that are more probable than the label
+    log_odds: np.ndarray | None = None  # `[N, K]`, unless that would be too large
+    flagged: tuple[int, ...] = ()  # the classes to catch
+    flag_odds: np.ndarray | None = None  # the log-odds of those together
+    gated: bool = False  # whether a threshold decided the answers, or which of them are accepted
+    aim: str | None = None  # the rate that it was fitted for
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.labels == self.predicted
+
+    @property
+    def per_image(self) -> np.ndarray:
+        return self.correct.astype(float)
+
+    def rates(self) -> dict[str, Rate]:
+        if not self.gated:
+            return {}
+        if not self.flagged:
+            accepted = np.ones(len(self), bool) if self.accepted is None else self.accepted
+            return {"target": Rate.of(self.evidence(self.correct), accepted)}
+        wanted, answered = np.isin(self.labels, self.flagged), np.isin(self.predicted, self.flagged)
+        caught, rejected = (Rate.of(self.evidence(answered), among) for among in (wanted, ~wanted))
+        aimed = {"recall": caught, "precision": Rate.of(self.evidence(wanted), answered)}
+        return {"caught": caught, "rejected": rejected} | ({"target": aimed[self.aim]} if self.aim else {})
+
+    def scores(self, split: str) -> SingleLabelScores:
+        curves = self._class_curves()
+        rows = self._per_class(curves)
+        rates = np.array([(row.precision, row.recall, row.f1) for row in rows])
+        support, predicted = np.array([(row.support, row.predicted) for row in rows]).T
+        accuracy, top5 = self.evidence(self.correct).share(), self.evidence(self.ranks < 5).share()
+        weights = 1 / support[self.labels]
+        balanced = self.evidence(self.correct * weights).share(weights)
+        reliability = _reliability(self)
+        gaps = sum(row.count * abs(row.accuracy - row.confidence) for row in reliability)
+        return SingleLabelScores(
+            split=split,
+            num_examples=len(self),
+            accuracy=accuracy.value,
+            accuracy_interval=accuracy.interval,
+            top5_accuracy=top5.value,
+            top5_accuracy_interval=top5.interval,
+            balanced_accuracy=balanced.value,
+            balanced_accuracy_interval=balanced.interval,
+            roc_auc=float(np.mean([curve.roc_auc for curve in curves.values()])) if curves else None,
+            loss=float(self.losses.mean()),
+            macro=Average(*rates[support + predicted > 0].mean(0).tolist()),
+            weighted=Average(*(support @ rates / len(self)).tolist()),
+            calibration_error=gaps / len(self),
+            mean_confidence=float(self.confidence.mean()),
+            per_class=rows,
+            reliability=reliability,
+            coverage=_coverage(self),
+            ranking=self._drawn(curves, rows),
+            confusions=_confusions(self, len(self.classes)),
+        )
+
+    def _class_curves(self) -> dict[int, Curve]:
+        """Each class against the rest, by its number. A class with all of the images, or none, has none."""
+        present = np.unique(self.labels).tolist()
+        if len(present) < 2 or self.log_odds is None:
+            return {}
+        return {k: curve_of(self.classes[k], self.labels == k, self.log_odds[:, k]) for k in present}
+
+    def _per_class(self, curves: dict[int, Curve]) -> tuple[ClassScores, ...]:
+        from sklearn.metrics import precision_recall_fscore_support
+
+        size, correct = len(self.classes), self.evidence(self.correct)
+        figures = precision_recall_fscore_support(
+            self.labels, self.predicted, labels=range(size), zero_division=0
+        )
+        predicted = np.bincount(self.predicted, minlength=size).tolist()
+        intervals = (correct.only(own).share().interval for own in members(self.labels, size))
+        *rates, support = figures
+        counts = support.astype(int).tolist(), predicted
+        rows = list(map(ClassScores, self.classes, *(x.tolist() for x in rates), *counts, intervals))
+        for label, curve in curves.items():
+            rows[label] = replace(
+                rows[label], roc_auc=curve.roc_auc, average_precision=curve.average_precision
+            )
+        return tuple(rows)
+
+    def _drawn(self, curves: dict[int, Curve], rows: Sequence[ClassScores]) -> tuple[Curve, ...]:
+        """The curve of the classes to catch, else of the rarer of two, else the mean and the weakest."""
+        wanted = np.isin(self.labels, self.flagged)
+        if self.flag_odds is not None and 0 < wanted.sum() < len(self):
+            name = self.classes[self.flagged[0]] if len(self.flagged) == 1 else "any defect"
+            return (curve_of(name, wanted, self.flag_odds),)
+        if len(curves) <= 2:
+            return tuple(curves[label] for label in sorted(curves, key=lambda label: rows[label].support)[:1])
+        return mean_curve(curves.values()), curves[weakest_first(rows)[0]]
+
+    def _answer_columns(self) -> dict[str, Sequence[object]]:
+        return {
+            "label": [self.classes[label] for label in self.labels],
+            "predicted": [self.classes[label] for label in self.predicted],
+            "correct": self.correct.astype(int).tolist(),
+            "confidence": self.confidence.tolist(),
+            "label_probability": np.exp(-self.losses).tolist(),
+            "label_id": self.labels.tolist(),
+            "predicted_id": self.predicted.tolist(),
+        }
+
+
+def collect(
+    batches: Iterable[Answered], classes: tuple[str, ...], flagged: tuple[int, ...]
+) -> SingleLabelOutcomes:
+    """Reduces each batch as it comes, so that memory need not hold every probability."""
+    room = _MAX_RANKED_VALUES if len(classes) <= MAX_RANKED_CLASSES else 0
+
+    def keep(outputs: Arrays, labels: np.ndarray) -> Arrays:
+        nonlocal room
+        log_probabilities, predicted = outputs["log_probabilities"], outputs["class_id"]
+        own = np.take_along_axis(log_probabilities, labels[:, None], axis=1)
+        # A tie goes to the lower class number, as it does in argmax.
+        earlier = np.arange(len(classes)) < labels[:, None]
+        kept = {
+            "labels": labels.astype(np.int64),
+            "predicted": predicted,
+            "confidence": np.exp(log_probabilities[np.arange(len(labels)), predicted].astype(np.float64)),
+            "losses": 0.0 - own[:, 0].astype(np.float64),
+            "ranks": ((log_probabilities > own) | (log_probabilities == own) & earlier).sum(axis=1),
+        }
+        room -= log_probabilities.size
+        if room >= 0:
+            kept["log_odds"] = log_odds(log_probabilities)
+        if flagged:
+            kept["flag_odds"] = log_odds_of(log_probabilities, flagged)
+        return kept
+
+    return SingleLabelOutcomes(classes=classes, flagged=flagged, **gathered(batches, keep))
+
+
+def weakest_first(rows: Sequence[ClassScores]) -> list[int]:
+    """Orders the classes that were scored by the best that their recall may be, so one image is no proof."""
+    scored = (label for label, row in enumerate(rows) if row.support)
+    return sorted(scored, key=lambda label: (rows[label].recall_interval[1], rows[label].recall))
 
 
 def _reliability(outcomes: SingleLabelOutcomes) -> tuple[Bin, ...]:

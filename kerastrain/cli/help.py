@@ -9,9 +9,11 @@ from kerastrain.config.flagfile import as_text
 from kerastrain.config.options import REQUIRED, Flag, Options
 
 _SYNTAX = (
-    "--flagfile=PATH reads flags from a file, one on each line; --recipe=NAME reads a packaged one. "
-    "Later flags win. Lists take commas. --noNAME turns a switch off. "
-    "--undefok=NAME,... passes over those flags if they are unknown."
+    "Write `--name=value`. Lists take commas. `--noNAME` turns a switch off, and `--name=` clears a value. "
+    "`--flagfile=PATH` reads flags from a file: one on each line, with `#` comments. `--recipe=NAME` reads a "
+    "packaged one. Later flags win. A default of auto is picked from the data and the hardware. A flagfile "
+    "may hold the flags of several commands; each takes its own. Any other name is an error, unless "
+    "`--undefok=NAME,...` lists it."
 )
 
 
@@ -43,25 +45,16 @@ def command_help(name: str, full: bool) -> str:
             default = _default(flag)
             lines.append(f"  --{flag.name}" + (f"  ({default})" if default else ""))
             lines += textwrap.wrap(_meaning(flag), width, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    lines += ["", *textwrap.wrap(_SYNTAX, width)]
+    lines += ["", *textwrap.wrap(_SYNTAX, width, break_on_hyphens=False)]
     if not full:
         lines += ["", f"`kerastrain {name} --helpfull` lists all {len(every)} flags."]
     return "\n".join(lines)
 
 
 def markdown() -> str:
-    lines = [
-        "# Flags",
-        "",
-        "`make docs` generates this page from the settings in `kerastrain/config/`.",
-        "",
-        "`--flagfile=PATH` reads flags from a file: one `--name=value` on each line, with `#` comments.",
-        "`--recipe=NAME` reads a packaged one. Later flags win. Lists take commas. `--noNAME` turns a switch",
-        "off, and `--name=` clears a value. A default of *auto* is picked from the data and the hardware.",
-        "",
-        "A flagfile may hold the flags of several commands; each takes its own. Any other name is an error,",
-        "unless `--undefok=NAME,...` lists it. `--help` shows a command's main flags, and `--helpfull` all.",
-    ]
+    source = "`make docs` generates this page from the settings in `kerastrain/config/`."
+    asking = "`--help` shows a command's main flags, and `--helpfull` all."
+    lines = ["# Flags", "", f"{source} {asking}", "", *textwrap.wrap(_SYNTAX, 120, break_on_hyphens=False)]
     first_shown: dict[tuple[Flag, ...], str] = {}
     for name, command in COMMANDS.items():
         lines += ["", f"## {name}", "", command.summary]

@@ -37,6 +37,7 @@ from kerastrain.records.manifest import (
 from kerastrain.records.source import Source
 from kerastrain.records.spool import FORMATS, Spool
 from kerastrain.tasks import Task, task_for
+from kerastrain.text import some
 
 SHARD_BYTES = 128 << 20
 _BLOCK_BYTES = 1 << 20
@@ -69,6 +70,7 @@ def write_data_set(
         held_out = converter.place(spool, targets, task, source, config)
         measured = np.flatnonzero(rows["split"] == rows["split"].min())  # training, when there is any
         task = task_for(task.targets.measured(targets[measured]))
+        _warn_of_wild_targets(source, spool, targets, task)
         moments = spool.mean_moments(measured)
         with progress("Writing shards", len(rows)) as advance:
             splits = {
@@ -224,6 +226,15 @@ def _blocks(frames: Iterable[bytes], offsets: MutableSequence[int]) -> Iterator[
             yield b"".join(block)
             block, start = [], end
     yield b"".join(block)
+
+
+def _warn_of_wild_targets(source: Source, spool: Spool, targets: np.ndarray, task: Task) -> None:
+    rows = np.flatnonzero(task.targets.wild(targets))
+    if wild := [f"{spool.record(row).filename} ({task.targets.describe(targets[row])})" for row in rows]:
+        source.warn(
+            f"The value for {some(wild, 5)} is far beyond all the others, so it is left out of training and "
+            "of the scores. If it is a typing mistake, correct it."
+        )
 
 
 def _warn_of_gaps(source: Source, spool: Spool, task: Task, splits: dict[str, Split]) -> None:

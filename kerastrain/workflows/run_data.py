@@ -16,7 +16,7 @@ from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.records import cache, placing
 from kerastrain.records.dataset import DataSet
-from kerastrain.records.manifest import holds_data_set
+from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set, read_manifest
 from kerastrain.records.splitting import TRAIN
 from kerastrain.records.staging import staged
 from kerastrain.records.writer import Converter, write_data_set, write_resplit
@@ -143,4 +143,7 @@ def _attempts(folder: RunFolder, tree: Tree, conversion: ConversionConfig, place
         except InputError as error:
             log.debug("%s", error)
             continue
+        if (manifest := read_manifest(place)).stored_task:  # The weights rely on the run's own scaling.
+            manifest = dataclasses.replace(manifest, stored_task=stored.task)
+            storage.write_json(place / MANIFEST_NAME, manifest.to_json())
         yield with_unseen_held_out(DataSet.open(place), seen.inherited) if seen else DataSet.open(place)

@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from kerastrain.config.optimization import AveragingConfig, LossConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.tasks.single_label.losses import build_loss
-from kerastrain.tasks.single_label.scores import collect, score
 from kerastrain.training.averaging import build_averagers
 from kerastrain.training.optimizers import build_optimizer
 from kerastrain.training.schedules import build_schedule
+from tests.evaluation.made_up import outcomes_of
 
 PYTHON = os.environ.get("KERASTRAIN_ADDONS_PYTHON")
 pytestmark = pytest.mark.skipif(
@@ -92,8 +92,7 @@ def test_focal_loss(addons, name, flags):
 
 def test_f1(addons):
     labels = addons["labels"]
-    outcomes = collect([(tf.nn.log_softmax(addons["logits"]).numpy(), labels, [""] * len(labels))])
-    scores = score(outcomes, list("abcdef"), "test")
+    scores = outcomes_of(tf.nn.log_softmax(addons["logits"]).numpy(), labels, list("abcdef")).scores("test")
     np.testing.assert_allclose([row.f1 for row in scores.per_class], addons["f1_each"], rtol=1e-5)
     np.testing.assert_allclose(
         [scores.accuracy, scores.macro.f1, scores.weighted.f1],

@@ -42,7 +42,7 @@ def same_defaults_on_every_cpu():
     """A test that wants `--precision=auto` to find bfloat16 units says so. Slow tests use the real CPU."""
     with pytest.MonkeyPatch.context() as patch:
         if os.environ.get("KERASTRAIN_TEST_SLOW") != "1":
-            patch.setattr("kerastrain.workflows.train.defaults.cpu_has_bfloat16", lambda: False)
+            patch.setattr("kerastrain.selection.settings.cpu_has_bfloat16", lambda: False)
         yield
 
 

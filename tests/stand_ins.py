@@ -14,7 +14,7 @@ def predictor_of(model, preprocessing, classes, provenance=()):
 
 
 def write_record(folder, settings=(), **fields):
-    settings = {"data": "elsewhere", "run_dir": str(folder), "conversion_version": 2, **dict(settings)}
+    settings = {"data": "elsewhere", "run_dir": str(folder), **dict(settings)}
     RunRecord(settings=settings, data=RunData("gone", "0", ()), **fields).write(RunFolder(folder).record)
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from kerastrain.config.options import Options, option, require_path
+from kerastrain import storage
+from kerastrain.config.options import Options, option
 from kerastrain.errors import InputError, suggest
 
 _USER_MODEL = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
-_HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*)(@\w[\w./-]*)?", re.ASCII)
+_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(@\w[\w./-]*)?", re.ASCII)
 _PUBLISHERS = ("facebook", "google", "microsoft", "timm")
 _WEIGHT_ENDINGS = (".keras", ".h5", ".safetensors")
 _FILE_ENDINGS = (*_WEIGHT_ENDINGS, ".json", ".pt", ".pth", ".bin", ".pkl")
@@ -219,6 +220,10 @@ class ModelConfig(Options):
     def check(self) -> None:
         if self.pretrained is not None and self.pretrained.lower() == "none":
             object.__setattr__(self, "pretrained", None)
+        if self.pretrained and (name := re.sub(r"^hf[-_]hub:", "", self.pretrained)) != self.pretrained:
+            raise InputError(
+                f"--pretrained takes a Hugging Face name without a prefix. Use --pretrained={name}."
+            )
         if not self.widths:
             raise InputError("--widths needs one value for each block, such as 32,96,256.")
         depth, width, heads, _ = self.transformer_size
@@ -247,7 +252,7 @@ class ModelConfig(Options):
 
     def require_paths(self) -> None:
         if self.pretrained and is_path(self.pretrained):
-            require_path("pretrained", Path(self.pretrained).expanduser())
+            storage.require_path("pretrained", storage.Location.of(self.pretrained))
 
     def for_inference(self) -> Self:
         """Returns the same network's settings without those that only matter in training."""
@@ -257,6 +262,10 @@ class ModelConfig(Options):
     def facts(self) -> ModelFacts | None:
         """The model's row, or None for a user's own network."""
         return MODELS.get(self.model)
+
+    @property
+    def is_transformer(self) -> bool:
+        return bool(self.facts and self.facts.patch_size)
 
     @property
     def size_step(self) -> int:

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 from PIL import Image
 
+from kerastrain.evidence import Evidence
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.encoding import record_image
-from kerastrain.significance import mcnemar_p_value
 from kerastrain.tasks import Task
 
 _IMAGES, _SIDE = 1500, 16
@@ -32,5 +32,5 @@ def mirror_changes_labels(data: DataSet, task: Task) -> bool:
         return strata[np.where(related, -np.inf, likeness).argmax(1)] == strata
 
     plain, mirrored = finds_own_class(thumbnails), finds_own_class(thumbnails[:, :, ::-1])
-    lost, gained = int((plain & ~mirrored).sum()), int((mirrored & ~plain).sum())
-    return lost > gained and mcnemar_p_value(gained, lost) < _LEVEL
+    change = Evidence(mirrored, np.array(groups)).change_from(plain)
+    return change.value < 0 and change.p_value < _LEVEL

@@ -16,8 +16,8 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
+from kerastrain.evidence import Evidence
 from kerastrain.runtime import cores
-from kerastrain.significance import clearly_positive
 from kerastrain.tasks import Task
 
 # scikit-learn's C, for features whose variances add up to 1.
@@ -58,8 +58,15 @@ class Head:
 
 
 def fit_head(
-    features: np.ndarray, targets: np.ndarray, task: Task, folds: np.ndarray, *, bias: bool = True
+    features: np.ndarray,
+    targets: np.ndarray,
+    task: Task,
+    folds: np.ndarray,
+    groups: np.ndarray | None = None,
+    *,
+    bias: bool = True,
 ) -> Head:
+    """Each of the `groups`, such as a patient's images, must lie in one of the `folds`."""
     # NumPy and SciPy each have BLAS threads that spin after a call, and take the cores from the other's.
     # So a small problem shares the cores out among its folds instead.
     small = features.size < _VALUES_PER_CHUNK
@@ -67,7 +74,7 @@ def fit_head(
         problem = _Problem(features, targets, task, bias)
         head = _cross_validated(problem, folds, pool)
         few = features.size <= _MOST_VALUES_TO_WHITEN and len(folds) <= _ENOUGH_TO_PICK
-        return _whitened_if_better(problem, head, pool) if few and head.fold_weights else head
+        return _whitened_if_better(problem, head, groups, pool) if few and head.fold_weights else head
 
 
 def _cross_validated(problem: "_Problem", folds: np.ndarray, pool: Executor) -> Head:
@@ -92,7 +99,7 @@ def _cross_validated(problem: "_Problem", folds: np.ndarray, pool: Executor) -> 
     return Head(problem.solve(everything, penalty, np.mean(solutions, 0)), penalty, folds, tuple(solutions))
 
 
-def _whitened_if_better(plain: "_Problem", head: Head, pool: Executor) -> Head:
+def _whitened_if_better(plain: "_Problem", head: Head, groups: np.ndarray | None, pool: Executor) -> Head:
     """Refits on whitened features, and returns that head if its held-out loss is clearly lower than `head`'s.
 
     The penalty keeps its strength, to which the whitened fit is not sensitive.
@@ -108,12 +115,15 @@ def _whitened_if_better(plain: "_Problem", head: Head, pool: Executor) -> Head:
         return np.vstack([basis @ weights[:-1], weights[-1]]), penalty
 
     def losses(one: Head) -> np.ndarray:
-        folded = one.out_of_fold(features)
-        return np.concatenate([task.objective.head_loss(logits, targets[rows])[0] for rows, logits in folded])
+        result = np.zeros(len(folds))
+        for rows, logits in one.out_of_fold(features):
+            result[rows] = task.objective.head_loss(logits, targets[rows])[0]
+        return result
 
     others = (np.flatnonzero(folds != fold) for fold in range(len(head.fold_weights)))
     fold_weights = tuple(weights for weights, _ in pool.map(fitted, others))
-    if not clearly_positive(losses(head) - losses(replace(head, fold_weights=fold_weights))):
+    gains = losses(head) - losses(replace(head, fold_weights=fold_weights))
+    if not Evidence(gains, groups).clearly_positive():
         return head
     return Head(*fitted(np.arange(len(folds))), folds, fold_weights, whitened=True)
 

@@ -12,8 +12,8 @@ from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.order import Order
 from kerastrain.pipeline.training import training_batches
 from kerastrain.records.dataset import DataSet
+from kerastrain.selection.table import input_for
 from kerastrain.workflows.convert import open_data
-from kerastrain.workflows.train.defaults import input_for
 
 
 def run(config: DatasetConfig, given: Collection[str]) -> tf.data.Dataset:

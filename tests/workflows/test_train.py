@@ -70,6 +70,13 @@ def test_a_finished_run_does_nothing(copy, caplog):
     assert "--learning_rate" in caplog.text and "no effect" in caplog.text
 
 
+def test_history_has_every_epoch_of_a_run_that_was_lengthened(copy):
+    history = kerastrain.train(run_dir=copy, epochs=5, validate_every_epochs=5, export=False).history
+    assert (history["epoch"], history["step"]) == ([1, 2, 3, 4, 5], [6, 12, 18, 24, 30])
+    assert history["loss"] == [row["loss"] for row in rows(copy) if row["kind"] == "epoch"]
+    assert [value is None for value in history["val_accuracy"]] == [False, False, False, True, False]
+
+
 def test_a_moved_run_gives_the_export_that_moved_with_it(copy):
     assert kerastrain.train(run_dir=copy).export_path == copy / "export" / "1"
 

@@ -94,7 +94,7 @@ def _fit_head(plan: Plan, fitted: FittedHead | None) -> Checkpoint:
     """Saves the network with its fitted head as the checkpoint of step 0."""
     started = time.perf_counter()
     if fitted is None or fitted.held_out.splits != plan.fitted_splits:
-        fitted = fit_frozen(plan, embedder_for(plan, fitted.embedder if fitted else None))
+        fitted = fit_frozen(plan, embedder_for(plan, [fitted.embedder] if fitted else []))
     network = fitted.embedder.network
     network.set_head(fitted.head.kernel, fitted.head.bias)
     if len(fitted.held_out.rows):

@@ -1,20 +1,17 @@
 """Builds the network and the training step that a plan describes."""
 
 import math
-from pathlib import Path
 
 import tensorflow as tf
 
 from kerastrain.config.pipeline import InputConfig
-from kerastrain.inference.predictor import Predictor
 from kerastrain.models.build import build_network
 from kerastrain.models.network import Network
-from kerastrain.models.pretrained import load_pretrained, transfer_weights
 from kerastrain.pipeline.preprocess import normalise
 from kerastrain.pipeline.training import augmented_samples
 from kerastrain.runs.checkpoints import Checkpoint
-from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import Builder, builder_for, first_builder
+from kerastrain.selection.features import load_weights
 from kerastrain.training import state
 from kerastrain.training.averaging import build_averagers
 from kerastrain.training.optimizers import build_optimizer
@@ -23,7 +20,6 @@ from kerastrain.training.step import TrainStep
 from kerastrain.training.strategy import Cluster
 from kerastrain.training.user_objectives import for_logits, metrics_for_logits
 from kerastrain.training.watching import watched
-from kerastrain.workflows.train.defaults import is_run
 from kerastrain.workflows.train.plan import Plan
 
 _WHITENING_PIXELS = 1_000_000
@@ -69,12 +65,8 @@ def _build(plan: Plan, policy: str, *, fresh: bool, keeps_copy: bool) -> Network
 
 def _set_first_weights(network: Network, plan: Plan) -> None:
     source, settings = plan.config.model.pretrained, plan.config.input.preprocessing
-    if source and is_run(source):
-        earlier = Predictor.of_run(RunFolder(Path(source)))
-        classes = plan.data.manifest.classes
-        transfer_weights(Network(earlier.network.model), network, source, earlier.classes, classes)
-    elif source:
-        load_pretrained(network, source)
+    if source:
+        load_weights(network, source, plan.data.manifest.classes)
     if network.needs_whitening:
         count = max(16, _WHITENING_PIXELS // math.prod(settings.size))
         plain = InputConfig(preprocessing=settings)

@@ -2,17 +2,16 @@
 
 import dataclasses
 import logging
-import timeit
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.models.flops import forward_flops
 from kerastrain.pipeline.reading import stored_bytes
 from kerastrain.pipeline.tuning import cache_bytes
 from kerastrain.runs.record import Cost
+from kerastrain.selection.features import estimate  # noqa: F401
 from kerastrain.text import duration
 from kerastrain.training.context import Context
 from kerastrain.workflows.train.plan import Plan
@@ -21,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _PASSES_PER_STEP = 3  # The backward pass costs about two forward passes.
 _INPUT_BOUND = 0.1
-_TIMED_SIDE, _SHARE_OF_PEAK = 1024, 0.7
 
 
 def run_cost(
@@ -47,14 +45,6 @@ def features_cost(embedder: Embedder, seconds: float) -> Cost:
         return Cost(0.0, seconds)
     pflop = embedder.flops * work.images / 1e15
     return Cost(pflop, seconds, None, work.images / seconds, work.waited / work.seconds)
-
-
-def estimate(flops: float) -> str:
-    """Puts `flops` in words, with their time at this device's speed for large products."""
-    matrix = tf.ones((_TIMED_SIDE, _TIMED_SIDE))
-    seconds = min(timeit.repeat(lambda: tf.matmul(matrix, matrix)[0, 0].numpy(), repeat=4, number=1))
-    speed = _SHARE_OF_PEAK * 2 * _TIMED_SIDE**3 / seconds
-    return f"{flops / 1e12:.3g} TFLOP, or about {duration(flops / speed)} here"
 
 
 def report_cost(plan: Plan, cost: Cost) -> None:

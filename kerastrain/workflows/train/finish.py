@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerastrain import storage
+from kerastrain.errors import InputError
 from kerastrain.evaluation.findings import statement
 from kerastrain.inference.decisions import path_of
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.predictor import Predictor
+from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import Results, State
 from kerastrain.serving.int8 import held_out_split
 from kerastrain.serving.versions import VersionTaken
+from kerastrain.storage import Location
 from kerastrain.tasks.results import Scores
 from kerastrain.workflows.decide import cached_features, decide, wants_decisions
 from kerastrain.workflows.evaluate import evaluate_own
@@ -38,6 +41,16 @@ class Run:
     headline: str | None = None  # the score with its name, for any task that was evaluated
     statement: str | None = None  # the same, with the images that it rests on
 
+    @property
+    def history(self) -> dict[str, list[float | None]]:
+        """Each metric's value after every epoch, those before a resume included, as Keras's `fit` gives them.
+
+        An epoch that was not validated has None for the `val_` metrics. A fitted head has no epochs.
+        """
+        epochs = [row for row in RunFolder(self.run_dir).read_metrics() if row["kind"] == "epoch"]
+        names = dict.fromkeys(name for row in epochs for name in row if name != "kind")
+        return {name: [row.get(name) for row in epochs] for name in names}
+
 
 def finish(plan: Plan, run: Run) -> Run:
     config, folder = plan.config, plan.folder
@@ -54,11 +67,18 @@ def finish(plan: Plan, run: Run) -> Run:
         run = dataclasses.replace(
             run, scores=scores, accuracy=accuracy, headline=scores.headline, statement=statement(scores)
         )
+    results = Results(run.accuracy, None, run.headline, run.statement)
     if config.export:
-        export = _export(plan, predictor)
+        folder.update_record(results=results)
+        try:
+            export = _export(plan, predictor)
+        except InputError as refusal:
+            if run.statement:
+                log.info("%s Report: %s", run.statement, folder.path / "report.html")
+            refusal.args = (f"{refusal} The run is kept in {folder.path}, and will not be trained again.",)
+            raise
         run = dataclasses.replace(run, export=export, export_path=export.path)
-    export_path = str(run.export_path) if run.export_path else None
-    results = Results(run.accuracy, export_path, run.headline, run.statement)
+        results = dataclasses.replace(results, export=Location.of(export.path).address)
     folder.note_progress(run.step, run.state, results=results)
     return run
 
@@ -69,7 +89,7 @@ def finished_earlier(plan: Plan) -> Run:
     log.info("The run in %s has finished. To train on, raise --epochs or --steps.", plan.folder.path)
     if plan.changes:
         log.warning("Changing %s has no effect on it. Use a new --run_dir.", "; ".join(plan.changes.values()))
-    export = Path(stored.results.export) if stored.results.export else None
+    export = Location.of(stored.results.export) if stored.results.export else None
     step, accuracy = stored.progress.step, stored.results.accuracy
     return Run(
         plan.folder.path,

@@ -1,5 +1,6 @@
 """Fits a run's head to the features of its frozen backbone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,16 +22,15 @@ class FittedHead:
     embedder: Embedder
     head: Head
     held_out: HeldOut  # It has no rows when the images are too few to fold.
-    losses: np.ndarray  # of those rows
-    merits: np.ndarray
 
 
-def embedder_for(plan: Plan, known: Embedder | None = None) -> Embedder:
-    """Builds the plan's backbone, unless `known` has the very same one."""
+def embedder_for(plan: Plan, built: Sequence[Embedder] = ()) -> Embedder:
+    """Builds the plan's backbone, unless one of those already `built` has the very same."""
     architecture, preprocessing = plan.config.model, plan.config.input.preprocessing
-    if known and (known.architecture, known.preprocessing.shape) == (architecture, preprocessing.shape):
-        same = known.preprocessing == preprocessing
-        return known if same else Embedder(known.network, architecture, preprocessing)
+    for known in built:
+        if (known.architecture, known.preprocessing.shape) == (architecture, preprocessing.shape):
+            same = known.preprocessing == preprocessing
+            return known if same else Embedder(known.network, architecture, preprocessing)
     return Embedder(first_network(plan, plan.config.step.policy), architecture, preprocessing)
 
 
@@ -40,8 +40,8 @@ def fit_frozen(plan: Plan, embedder: Embedder, fold_count: int = HEAD_FOLDS) -> 
     catalog = plan.data.catalog(*splits)
     rows = np.arange(len(catalog)) if plan.rows is None else plan.rows
     features, targets = embedder.of_data(plan.data, *splits, rows=rows), catalog.labels[rows]
-    dealt = folds(task.strata(targets), catalog.groups[rows], fold_count, plan.config.seed)
-    head = fit_head(features, targets, task, dealt, bias=embedder.network.head_has_bias)
+    dealt = folds(task.targets.strata(targets), catalog.groups[rows], fold_count, plan.config.seed)
+    head = fit_head(features, targets, task, dealt, catalog.groups[rows], bias=embedder.network.head_has_bias)
 
     room = _MOST_LOGITS_KEPT // len(task.classes) if head.fold_weights else 0
     kept = np.sort(shuffled(len(rows), plan.config.seed, 0)[:room])
@@ -49,6 +49,4 @@ def fit_frozen(plan: Plan, embedder: Embedder, fold_count: int = HEAD_FOLDS) -> 
     for chunk, values in head.out_of_fold(features):
         wanted = np.isin(chunk, kept)
         logits[np.searchsorted(kept, chunk[wanted])] = values[wanted]
-    held_out = HeldOut(0, splits, rows[kept], logits, dealt[kept])
-    losses, _ = task.head_loss(logits, targets[kept])
-    return FittedHead(embedder, head, held_out, losses, task.merit(logits, targets[kept]))
+    return FittedHead(embedder, head, HeldOut(0, splits, rows[kept], logits, dealt[kept]))

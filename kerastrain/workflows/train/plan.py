@@ -25,15 +25,17 @@ from kerastrain.records.dataset import DataSet
 from kerastrain.runs import resuming
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import Objects
-from kerastrain.runs.record import Candidate, Devices, Progress, RunData, RunRecord
+from kerastrain.runs.record import Devices, Progress, RunData, RunRecord, Trial
 from kerastrain.runtime import cores
+from kerastrain.selection.candidates import Candidate, Job
+from kerastrain.selection.settings import settings_for
 from kerastrain.serving.int8 import held_out_split
+from kerastrain.storage import Location
 from kerastrain.tasks import Task
 from kerastrain.training.strategy import Cluster
 from kerastrain.version import VERSION
 from kerastrain.workflows import lineage
 from kerastrain.workflows.convert import advice_for_validation
-from kerastrain.workflows.train import defaults
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,7 @@ class Plan:
     changes: dict[str, str]  # how this command differs from the stored run
     objects: Objects = Objects()
     rows: np.ndarray | None = None  # the only training images to learn from, in a trial
-    candidates: tuple[Candidate, ...] = ()  # what the search tried
+    trials: tuple[Trial, ...] = ()  # what the search tried
     search_seconds: float = 0.0
 
     @property
@@ -106,33 +108,48 @@ class Plan:
         return None if wanted == "none" else wanted
 
 
-def make_plan(
-    request: resuming.Request, data: DataSet, cluster: Cluster, picks: Mapping[str, Any] | None = None
-) -> Plan:
-    """`picks` are the search's flags. The caller holds the run's lock, so its settings are read again."""
-    folder, objects = request.folder, request.objects
-    values, examples = resuming.inherited(folder, request.given), data.require_split("train").num_examples
-    data.manifest.task.require_flags(request.given)
-    data.manifest.task.objective.require_learnable()
-    replaced = {flag: name for name in objects.present() for flag in _REPLACED.get(name, ())}
-    for flag in replaced.keys() & request.given.keys():
-        raise InputError(
-            f"{flag} has no effect on an object given as {replaced[flag]}=. Set it on the object."
-        )
-    if folder.has_begun():
-        config = _settled(values, examples)
-        changes = resuming.require_same_run(folder, config, data)
-        plan = Plan(config, data, folder.read_record().choices, changes, objects)
-    else:
-        if objects.augment is not None:
-            values.setdefault("freeze", "none")
-        if objects.steer or cluster.workers > 1:  # The other workers could not wait for the chief's head.
-            values.setdefault("fit_head", False)
-        choices = defaults.choose(values, data, gpu=not on_cpu(), replicas=cluster.replicas, picks=picks)
-        reasons = {flag: reason for flag, reason in choices.reasons.items() if flag not in replaced}
-        plan = Plan(_settled(choices.values, examples), data, reasons, {}, objects)
+def job_for(request: resuming.Request, data: DataSet, cluster: Cluster) -> Job:
+    """What a new run's model is chosen for. Objects count as the flags that they imply."""
+    given, objects = _flags(request, data), request.objects
+    if objects.augment is not None:
+        given.setdefault("freeze", "none")
+    if objects.steer or cluster.workers > 1:  # The other workers could not wait for the chief's head.
+        given.setdefault("fit_head", False)
+    return Job(data, given, not on_cpu(), cluster.replicas)
+
+
+def new_plan(request: resuming.Request, job: Job, candidate: Candidate, cluster: Cluster) -> Plan:
+    settings, replaced = settings_for(candidate, job), _replaced_flags(request.objects)
+    reasons = {flag: reason for flag, reason in settings.reasons.items() if flag not in replaced}
+    plan = Plan(_settled(settings.values, job.examples), job.data, reasons, {}, request.objects)
     _check(plan, cluster)
     return plan
+
+
+def resumed_plan(request: resuming.Request, data: DataSet, cluster: Cluster) -> Plan:
+    folder = request.folder
+    config = _settled(_flags(request, data), data.require_split("train").num_examples)
+    changes = resuming.require_same_run(folder, config, data)
+    request.objects.require_same(folder)
+    plan = Plan(config, data, folder.read_record().choices, changes, request.objects)
+    _check(plan, cluster)
+    return plan
+
+
+def _flags(request: resuming.Request, data: DataSet) -> dict[str, Any]:
+    """The user's flags over the stored ones. The caller holds the run's lock, so those are read again."""
+    data.require_split("train")
+    data.manifest.task.require_flags(request.given)
+    data.manifest.task.objective.require_learnable()
+    for flag, name in _replaced_flags(request.objects).items():
+        if flag in request.given:
+            raise InputError(f"{flag} has no effect on an object given as {name}=. Set it on the object.")
+    return resuming.inherited(request.folder, request.given)
+
+
+def _replaced_flags(objects: Objects) -> dict[str, str]:
+    """The name of the object that stands in for each flag."""
+    return {flag: name for name in objects.present() for flag in _REPLACED.get(name, ())}
 
 
 def announce(plan: Plan, cluster: Cluster) -> None:
@@ -160,9 +177,10 @@ def announce(plan: Plan, cluster: Cluster) -> None:
 def record_request(request: resuming.Request, plan: Plan) -> None:
     """Stores only the user's own flags, so that a run which is killed in its search repeats the search."""
     given, settled = resuming.inherited(plan.folder, request.given), plan.config.values()
-    stored = RunData(str(plan.data.folder), plan.data.fingerprint, plan.task.classes, plan.task.to_json())
-    names = (*given, "conversion_version")  # A record without it is read as the first release's.
-    RunRecord(settings={name: settled[name] for name in names}, data=stored).write(plan.folder.record)
+    stored = RunData(
+        Location.of(plan.data.folder).address, plan.data.fingerprint, plan.task.classes, plan.task.to_json()
+    )
+    RunRecord(settings={name: settled[name] for name in given}, data=stored).write(plan.folder.record)
 
 
 def record(plan: Plan, cluster: Cluster, step: int) -> None:
@@ -172,26 +190,31 @@ def record(plan: Plan, cluster: Cluster, step: int) -> None:
     libraries = {name: importlib.metadata.version(name) for name in ("keras", "numpy")}
     versions = {"kerastrain": VERSION, "python": platform.python_version(), "tensorflow": tf.__version__}
     stored = RunData(
-        str(data.folder),
+        Location.of(data.folder).address,
         data.fingerprint,
         data.manifest.classes,
         plan.task.to_json(),
         plan.fitted_splits,
         data.manifest.pixel_range,
+        basic_dicom=data.manifest.basic_dicom,
     )
     if plan.folder.has_begun():
         earlier = plan.folder.read_record()
         stored = dataclasses.replace(earlier.data, path=stored.path)
     else:
         earlier = RunRecord(
-            settings=settings, data=stored, objects=plan.objects.to_json(), candidates=plan.candidates
+            settings=settings,
+            data=stored,
+            objects=plan.objects.to_json(),
+            object_digests=plan.objects.digests(),
+            candidates=plan.trials,
         )
         lineage.remember(plan.folder, data, plan.config.model.pretrained, plan.fitted_splits)
     dataclasses.replace(
         earlier,
         versions=versions | libraries,
         devices=_devices(cluster),
-        choices={name: reason for name, reason in plan.reasons.items() if reason},
+        choices=plan.reasons,
         settings=settings,
         data=stored,
         progress=Progress(step, plan.total_steps, plan.steps_per_epoch),
@@ -210,7 +233,7 @@ def _settled(values: Mapping[str, Any], examples: int) -> TrainConfig:
         paths.append("data")
     if config.model.pretrained and is_path(config.model.pretrained):
         paths.append("pretrained")
-    settled |= {name: Path(settled[name]).expanduser().resolve() for name in paths if settled[name]}
+    settled |= {name: Location.of(settled[name]).resolve() for name in paths if settled[name]}
     if config.length.step_size > examples >= config.length.accumulation_steps:
         settled["batch_size"] = examples // config.length.accumulation_steps
         log.warning("There are only %d training images, so --batch_size=%d.", examples, settled["batch_size"])

@@ -3,7 +3,6 @@
 import contextlib
 import json
 
-from kerastrain.config.data import ConversionConfig
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.serving import ServingConfig
 from kerastrain.config.training import TrainConfig
@@ -12,14 +11,12 @@ from kerastrain.records.dataset import DataSet
 from kerastrain.runs.resuming import Request
 from kerastrain.serving import versions
 from kerastrain.training.strategy import Cluster, open_cluster
+from kerastrain.workflows import lineage
 from kerastrain.workflows.audit import mention_suspects
-from kerastrain.workflows.convert import open_data
-from kerastrain.workflows.lineage import data_for_warm_start
-from kerastrain.workflows.load import run_data
 from kerastrain.workflows.train.advance import advance
+from kerastrain.workflows.train.choose import choose, judge_fine_tuning
 from kerastrain.workflows.train.finish import Run, finish, finished_earlier
-from kerastrain.workflows.train.plan import Plan, make_plan
-from kerastrain.workflows.train.search import judge_fine_tuning, search
+from kerastrain.workflows.train.plan import Plan, resumed_plan
 from kerastrain.workflows.train.trials import cross_validate
 
 _FINISHING_FLAGS = {"eval_split", "export", "folds", *DecisionConfig().values(), *ServingConfig().values()}
@@ -30,16 +27,14 @@ def run(request: Request) -> Run:
     config, folder = request.config, request.folder
     if config.export and not folder.has_finished():
         versions.require_usable(config.serving.export_dir or folder.export)
-    names_data = {"data", *ConversionConfig().values()} & request.given.keys()
-    data = open_data(config.data, config.conversion, names_data) if names_data else run_data(folder)
-    data = data_for_warm_start(data, folder, config.model.pretrained)
+    data = lineage.training_data(request)
     cluster = open_cluster(config.devices)
     with cluster.noticing_lost_peers(), folder.locked() if cluster.is_chief else contextlib.nullcontext():
         plan, fitted = None, None
         if cluster.is_chief and folder.has_begun():
-            plan = make_plan(request, data, cluster)
+            plan = resumed_plan(request, data, cluster)
         elif cluster.is_chief:
-            plan, fitted = search(request, data, cluster)
+            plan, fitted = choose(request, data, cluster)
         plan, finished = _agree_on_plan(plan, request, data, cluster)
         if finished and cluster.is_chief:
             return finished_earlier(plan)

@@ -76,7 +76,7 @@ def cross_validate(plan: Plan, cluster: Cluster) -> None:
     if count is None or (only_head and stored and stored.folds.max() + 1 == count):
         return
     catalog = plan.data.catalog("train")
-    dealt = folds(plan.task.strata(catalog.labels), catalog.groups, count, plan.config.seed)
+    dealt = folds(plan.task.targets.strata(catalog.labels), catalog.groups, count, plan.config.seed)
     if dealt.max() == 0:
         raise InputError(
             "--folds needs two groups of training images or more, and --data has one. Drop the flag."

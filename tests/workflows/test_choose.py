@@ -14,7 +14,8 @@ import kerastrain
 from kerastrain.evaluation import examples
 from kerastrain.main import main
 from kerastrain.runs.folder import RunFolder
-from kerastrain.workflows.train import presets, search, trials
+from kerastrain.selection import presets
+from kerastrain.workflows.train import trials
 from tests.workflows.meddling import last_arrays
 from tests.workflows.test_embed import computed
 
@@ -124,11 +125,6 @@ def test_high_effort_fine_tunes_and_the_head_stands_unless_it_is_beaten(tiny_hub
     assert (record.candidates[-1].name, record.candidates[-1].score) == ("fine-tuned", 1)
     assert kept(run) == ["frozen facebook/dinov2-small at 56 px, whole picture"]
     assert kerastrain.load(run.run_dir).provenance["step"] == 0
-
-
-def test_weights_that_cannot_be_downloaded_are_left_out_with_a_warning(caplog):
-    assert not search._can_be_had("facebook/dinov2-small")
-    assert "is not among the candidates" in caplog.text
 
 
 @pytest.mark.thorough

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from kerastrain.config.model import ModelConfig
 from kerastrain.config.optimization import OPTIMIZERS
+
+_LEAST_STEPS_PER_EPOCH = 12
+_IMAGES_PER_GPU = 32  # With many fewer, a GPU idles and BatchNorm's statistics are noisy.
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,14 @@ class Preset:
     epochs: tuple[int, int]  # least and most
     optimizer: dict[str, Any]  # settings that only make sense with this optimizer
     others: dict[str, Any]
+
+    def batch_for(self, examples: int, replicas: int, gpu: bool) -> int:
+        """Grows with the GPUs, and shrinks until an epoch has enough steps."""
+        gpus = replicas if gpu else 0
+        batch = max(self.batch_size, _IMAGES_PER_GPU * gpus)
+        while batch > 8 * max(gpus, 1) and examples < _LEAST_STEPS_PER_EPOCH * batch:
+            batch //= 2
+        return max(1, min(batch, examples) // replicas) * replicas
 
     def epochs_for(self, examples: int) -> int:
         return min(max(round(self.images_seen / examples), self.epochs[0]), self.epochs[1])
@@ -92,3 +104,15 @@ FROM_SCRATCH = Preset(
 
 # By the `preset` in a model's row.
 FOR_MODELS = {"fast": FAST}
+
+
+def preset_for(model: ModelConfig) -> Preset:
+    if model.freeze == "backbone":
+        return HEAD_ONLY
+    if model.facts and model.facts.preset:
+        return FOR_MODELS[model.facts.preset]
+    if not model.pretrained:
+        return FROM_SCRATCH
+    if not model.is_transformer:
+        return FINE_TUNE
+    return FINE_TUNE_LAST_BLOCKS if model.train_blocks else FINE_TUNE_TRANSFORMER

@@ -1,0 +1,153 @@
+"""A candidate is a backbone, a view of the picture and a way to fit. The user's flags rule some out."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kerastrain.config.optimization import AveragingConfig, LossConfig, OptimizerConfig, ScheduleConfig
+from kerastrain.config.pipeline import AugmentConfig, CropConfig
+from kerastrain.config.training import LEVELS, ChoiceConfig, DebugConfig
+from kerastrain.records.dataset import DataSet
+from kerastrain.records.mirroring import mirror_changes_labels
+from kerastrain.runs.folder import RunFolder
+from kerastrain.storage import Location
+
+SMALL_SIDE = 64
+_LEAST_SIDE_FOR_PATCHES = 56  # Below it, DINOv2 has fewer than four patches to a side.
+
+
+class Need(enum.Flag):
+    """What a flag needs of a candidate, if it is to have an effect."""
+
+    NOTHING = 0
+    STEPS = enum.auto()  # the training loop
+    LEARNING_BACKBONE = enum.auto()
+    FRESH_HEAD = enum.auto()  # A rate that suits a new head would spoil a fitted one.
+    CONVOLUTIONS = enum.auto()
+
+
+_FLAGS_THAT_NEED = {
+    Need.STEPS: (
+        *("epochs", "steps", "early_stopping_patience", "callbacks", "dropout", "clip_norm", "clip_value"),
+        *("sens", *LossConfig().values(), *AveragingConfig().values(), *DebugConfig().values()),
+    ),
+    Need.STEPS | Need.FRESH_HEAD: (*OptimizerConfig().values(), *ScheduleConfig().values()),
+    Need.STEPS | Need.LEARNING_BACKBONE: (
+        *("backbone_rate", "layer_decay", "train_blocks", *CropConfig().values(), *AugmentConfig().values()),
+    ),
+    Need.CONVOLUTIONS: (
+        *("batch_norm_epsilon", "batch_norm_momentum", "batch_norm_precision", "synchronized_batch_norm"),
+        *("norm_bias_rate", "stem", "initializer"),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    weights: str | None  # a value of --pretrained, or None to train from scratch
+    model: str | None = None  # a value of --model, where the weights do not name one
+    pooled_blocks: tuple[int, ...] = ()
+    offers: Need = Need.CONVOLUTIONS
+
+    @property
+    def run(self) -> RunFolder | None:
+        """The run that the weights come from, if they do."""
+        return RunFolder(Location.of(self.weights)) if self.weights and is_run(self.weights) else None
+
+    @property
+    def is_published(self) -> bool:
+        """Whether the weights come without a head for these targets, unlike a run's or a Keras file's."""
+        return bool(self.weights and not self.run and not self.weights.endswith((".keras", ".h5")))
+
+
+@dataclass(frozen=True)
+class View:
+    size: int | tuple[int, int] | None = None  # None takes the size that the backbone was made for.
+    centre: bool = False  # only the centre, as the published weights saw it, and not the whole picture
+
+
+@dataclass(frozen=True)
+class Fit:
+    reason: str
+    flags: Mapping[str, Any] = field(hash=False)  # those that spell it
+    offers: Need
+
+
+_BY_STEPS = Need.STEPS | Need.FRESH_HEAD
+HEAD = Fit(
+    "to fit the head to convergence (--freeze=none trains every layer)",
+    {"freeze": "backbone", "fit_head": True, "epochs": 0},
+    Need.NOTHING,
+)
+HEAD_BY_STEPS = Fit("for speed (--freeze=none trains every layer)", {"freeze": "backbone"}, _BY_STEPS)
+FINE_TUNE = Fit(
+    "to fine-tune from a fitted head",
+    {"freeze": "none", "fit_head": True},
+    Need.STEPS | Need.LEARNING_BACKBONE,
+)
+STEPS = Fit("", {"freeze": "none"}, _BY_STEPS | Need.LEARNING_BACKBONE)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    backbone: Backbone
+    view: View
+    fit: Fit
+    reason: str = field(default="by the candidates' scores", compare=False)  # for the backbone and the view
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that the choice of a model depends on."""
+
+    data: DataSet
+    given: Mapping[str, Any]  # the user's flags, which always stand
+    gpu: bool = False
+    replicas: int = 1
+
+    @property
+    def effort(self) -> str:
+        return ChoiceConfig.pick(self.given).effort
+
+    @property
+    def examples(self) -> int:
+        return self.data.require_split("train").num_examples
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the images are small ones, such as digits or tiles, and not photos."""
+        return max(self.data.manifest.median_size) <= SMALL_SIDE
+
+    @cached_property
+    def mirror_changes_labels(self) -> bool:
+        return mirror_changes_labels(self.data, self.data.manifest.task)
+
+    @cached_property
+    def needs(self) -> Need:
+        given, needs = self.given, Need.NOTHING
+        for need, flags in _FLAGS_THAT_NEED.items():
+            if any(given.get(flag) not in (None, (), []) for flag in flags):
+                needs |= need
+        precision = given.get("precision", "auto")
+        if LEVELS.get(precision, precision) == "mixed_float16":  # Only steps scale the loss.
+            needs |= Need.STEPS
+        if precision == "O3" or np.min(given.get("image_size", np.inf)) < _LEAST_SIDE_FOR_PATCHES:
+            needs |= Need.CONVOLUTIONS
+        if not given.get("presets", True):
+            needs |= STEPS.offers
+        return needs & ~_BY_STEPS if given.get("epochs") == 0 else needs
+
+    def conflicts(self, candidate: Candidate) -> tuple[int, int]:
+        """Counts the user's flags that the candidate contradicts, and their needs that it leaves unmet."""
+        spelt = candidate.fit.flags.items()
+        contradicted = sum(self.given.get(flag) not in (None, value) for flag, value in spelt)
+        return contradicted, len(self.needs & ~(candidate.backbone.offers | candidate.fit.offers))
+
+
+def is_run(weights: str) -> bool:
+    """Whether a value of --pretrained names a run's folder."""
+    return RunFolder(Location.of(weights)).holds_run()

@@ -1,0 +1,107 @@
+"""The one loop that chooses among candidates, by their answers for training images that they never saw.
+
+A rival replaces the best so far only when its loss on the same images is lower by more than a standard
+error, taken over the groups. So the cheaper or safer candidate wins a tie.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from kerastrain.evidence import Evidence
+from kerastrain.runs.held_out import HeldOut
+from kerastrain.runs.record import Trial
+from kerastrain.selection.candidates import HEAD, Candidate, Job
+from kerastrain.selection.settings import settings_for
+from kerastrain.selection.table import Rival
+
+log = logging.getLogger(__name__)
+
+# Candidates are compared on this many images, or on this many of each class if that is more.
+_SAMPLE, _SAMPLE_PER_CLASS = 1500, 10
+_LOGIT_FACTORS = (0.25, 4)
+_LEAST_GAIN = 1e-3  # of a constant answer's loss; less is no reason to change, however steady
+
+
+@dataclass(frozen=True)
+class _Answers:
+    rows: np.ndarray
+    logits: np.ndarray
+    targets: np.ndarray
+    groups: np.ndarray
+    trial: Trial
+
+
+def search(
+    first: Candidate, rivals: Sequence[Rival], job: Job, try_out: Callable[[Candidate], HeldOut]
+) -> tuple[Candidate, tuple[Trial, ...]]:
+    """Returns the winner, and the scores of all that were tried. `try_out` fits one candidate."""
+    tried: dict[Candidate, _Answers] = {}
+
+    def answers(candidate: Candidate) -> _Answers:
+        if candidate not in tried:
+            tried[candidate] = _scored(candidate, try_out(candidate), job)
+        return tried[candidate]
+
+    best = first
+    for rival in rivals:
+        challenger = rival.against(best, job)
+        if challenger and (answers(best).trial.relative_loss or 0) >= rival.tried_from[job.effort]:
+            best = challenger if _beats(answers(challenger), answers(best), job) else best
+    if len(tried) > 1:
+        log.info("Keeping %s.", tried[best].trial.name)
+    return best, tuple(replace(one.trial, kept=candidate == best) for candidate, one in tried.items())
+
+
+def sample_rows(groups: np.ndarray, num_outputs: int) -> np.ndarray | None:
+    """The ascending rows on which candidates are compared, or None for all.
+
+    Each group gives one image before any gives a second, since more shots of one object add little evidence.
+    The shards are shuffled, so the first rows are as good as any.
+    """
+    size = max(_SAMPLE, _SAMPLE_PER_CLASS * num_outputs)
+    if len(groups) <= size:
+        return None
+    order = np.argsort(groups, kind="stable")
+    place_in_group = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return np.sort(order[np.lexsort((order, place_in_group))[:size]])
+
+
+def _scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
+    objective, catalog = job.data.manifest.task.objective, job.data.catalog(*held.splits)
+    targets = catalog.labels[held.rows]
+
+    def relative_loss(factor: float) -> float:
+        return 1 - float(objective.skill(factor * held.logits, targets).mean())
+
+    # The model that is kept will be calibrated, so none should lose for being too modest or too sure.
+    fitted = minimize_scalar(relative_loss, bounds=_LOGIT_FACTORS, method="bounded")
+    name, method = _name(candidate, job), "cross-validation" if candidate.fit == HEAD else "a trial"
+    log.info(
+        "Tried %s: %.1f%% of a constant answer's loss, in %s on %s images.",
+        *(name, 100 * fitted.fun, method, f"{len(targets):,}"),
+    )
+    merit = float(objective.merit(held.logits, targets).mean())
+    trial = Trial(name, merit, len(targets), method, relative_loss=float(fitted.fun))
+    return _Answers(held.rows, fitted.x * held.logits, targets, catalog.groups[held.rows], trial)
+
+
+def _beats(challenger: _Answers, best: _Answers, job: Job) -> bool:
+    _, own, other = np.intersect1d(challenger.rows, best.rows, return_indices=True)
+    skill, targets = job.data.manifest.task.objective.skill, best.targets[other]
+    gains = skill(challenger.logits[own], targets) - skill(best.logits[other], targets)
+    return Evidence(gains - _LEAST_GAIN, best.groups[other]).clearly_positive()
+
+
+def _name(candidate: Candidate, job: Job) -> str:
+    settings = settings_for(candidate, job)
+    model, preprocessing = settings.model, settings.preprocessing
+    size = "x".join(map(str, dict.fromkeys(preprocessing.size)))
+    if model.pretrained is None:
+        return f"{model.model} from scratch at {size} px"
+    view = "centre crop" if preprocessing.resize == "crop" else "whole picture"
+    pooled = f", with blocks {' and '.join(map(str, model.pooled_blocks))}" if model.pooled_blocks else ""
+    return f"frozen {model.pretrained} at {size} px, {view}{pooled}"

@@ -1,0 +1,190 @@
+"""The candidates that suit the data and the effort: the one to start with, and its rivals."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kerastrain.config.model import DEFAULT_WEIGHTS, MODELS, PHOTO_MODEL, SMALL_IMAGE_MODEL, ModelConfig
+from kerastrain.config.pipeline import InputConfig, Preprocessing
+from kerastrain.models.hub import HubBusy, WeightsUnavailable
+from kerastrain.models.pretrained import describe_pretrained
+from kerastrain.records.dataset import DataSet
+from kerastrain.selection.candidates import (
+    FINE_TUNE,
+    HEAD,
+    HEAD_BY_STEPS,
+    STEPS,
+    Backbone,
+    Candidate,
+    Fit,
+    Job,
+    Need,
+    View,
+)
+from kerastrain.selection.settings import settings_for
+
+log = logging.getLogger(__name__)
+
+_DINOV2 = Backbone(DEFAULT_WEIGHTS, offers=Need.NOTHING)
+_RESNET = Backbone("timm/resnet18.a1_in1k")
+_FASTNET = Backbone(None, SMALL_IMAGE_MODEL)
+_LOW_EFFORT_SIZE = 126  # a third of the cost of 224
+# With more images, a network from scratch is good if they are small, and too slow to try if they are not.
+_MANY_IMAGES = 10_000
+
+
+def first_candidate(job: Job) -> Candidate:
+    """The candidate that conflicts least with the user's flags. Among equals, the first listed."""
+    reason = "for small images" if job.is_small else "for photos"
+    if {"model", "pretrained"} & job.given.keys():
+        weights = ModelConfig.pick({"pretrained": job.given.get("pretrained")}).pretrained
+        unnamed = None if weights else SMALL_IMAGE_MODEL if job.is_small else PHOTO_MODEL
+        listed, backbones, view = [], [Backbone(weights, job.given.get("model", unnamed))], View()
+    elif job.is_small:
+        listed, backbones, view = [Candidate(_FASTNET, View(), STEPS, reason)], [_DINOV2], _enlarged(job)
+    else:
+        listed, backbones, view = (
+            [],
+            [_DINOV2, _RESNET],
+            View(_LOW_EFFORT_SIZE if job.effort == "low" else None),
+        )
+    listed += [Candidate(one, view, fit, reason) for one in backbones for fit in _fits(one, job)]
+    return min(listed, key=job.conflicts)
+
+
+def input_for(data: DataSet, given: Mapping[str, Any]) -> InputConfig:
+    """What training with these flags would feed a network that asks for no size or scaling of its own."""
+    job = Job(data, {**given, "model": "any:network"})
+    return InputConfig.pick(settings_for(first_candidate(job), job).values)
+
+
+def _fits(backbone: Backbone, job: Job) -> tuple[Fit, ...]:
+    """The ways to fit this backbone, the preferred first."""
+    if backbone.is_published and job.gpu and job.effort != "low":
+        return HEAD, FINE_TUNE, STEPS, HEAD_BY_STEPS
+    if backbone.is_published:
+        return HEAD, HEAD_BY_STEPS, FINE_TUNE, STEPS
+    parent = backbone.run and backbone.run.read_record().config
+    if parent and parent.choice.fit_head and parent.model.freeze == "backbone":
+        return HEAD, STEPS, HEAD_BY_STEPS
+    return STEPS, HEAD_BY_STEPS
+
+
+def _enlarged(job: Job) -> View:
+    """Small images at four times their size, in whole patches of DINOv2, from 98 to 224 px."""
+    return View(14 * min(max(round(4 * max(job.data.manifest.median_size) / 14), 7), 16))
+
+
+def _pretrained_head(best: Candidate, job: Job) -> Candidate | None:
+    return Candidate(_DINOV2, _enlarged(job), HEAD) if job.is_small and job.examples <= _MANY_IMAGES else None
+
+
+def _earlier_blocks(best: Candidate, job: Job) -> Candidate | None:
+    model = settings_for(best, job).model
+    if not model.is_transformer:
+        return None
+    blocks = {max(1, model.transformer_size[0] * third // 3) for third in (1, 2)}
+    return Candidate(replace(best.backbone, pooled_blocks=tuple(sorted(blocks))), best.view, HEAD)
+
+
+def _other_view(best: Candidate, job: Job) -> Candidate | None:
+    """Long pictures in their own shape, and other photos by their centre."""
+    height, width = job.data.manifest.median_size
+    if max(height / width, width / height) >= 1.5:
+        stretch = math.sqrt(height / width)
+        return _resized(best, job, stretch, 1 / stretch)
+    centred = Candidate(best.backbone, replace(best.view, centre=True), HEAD)
+    cuts = height != width or settings_for(centred, job).preprocessing.crop_fraction < 1
+    return centred if cuts and not job.is_small else None
+
+
+def _more_pixels(best: Candidate, job: Job) -> Candidate | None:
+    room = min(job.data.manifest.median_size) / min(settings_for(best, job).preprocessing.size)
+    return _resized(best, job, 1.5, 1.5) if room >= 1.5 else None
+
+
+def _resized(best: Candidate, job: Job, taller: float, wider: float) -> Candidate:
+    settings = settings_for(best, job)
+    (height, width), step = settings.preprocessing.size, settings.model.size_step
+    height, width = (max(1, round(side / step)) * step for side in (height * taller, width * wider))
+    return Candidate(best.backbone, replace(best.view, size=(height, width)), HEAD)
+
+
+def _larger_backbone(best: Candidate, job: Job) -> Candidate | None:
+    larger = replace(best.backbone, weights="facebook/dinov2-base")
+    return Candidate(larger, best.view, HEAD) if best.backbone.weights == DEFAULT_WEIGHTS else None
+
+
+def _from_scratch(best: Candidate, job: Job) -> Candidate | None:
+    return Candidate(_FASTNET, View(), STEPS) if not job.is_small and job.examples <= _MANY_IMAGES else None
+
+
+@dataclass(frozen=True)
+class Rival:
+    """One way to challenge the best candidate so far."""
+
+    challenges: Fit
+    build: Callable[[Candidate, Job], Candidate | None]  # gives None where it does not suit the data
+    # For each effort that tries it: the best's loss, over that of a constant answer, from which it does.
+    tried_from: Mapping[str, float]
+    settled_by: tuple[str, ...]  # Any of these flags makes that part of the choice the user's.
+    cost: float = 1  # that of its features, over those of the candidate that it challenges
+
+    def against(self, best: Candidate, job: Job) -> Candidate | None:
+        """The candidate to try, unless the effort, the data or the user's flags rule it out."""
+        if job.effort not in self.tried_from or job.given.keys() & self.settled_by:
+            return None
+        candidate = self.build(best, job) if best.fit == self.challenges and not best.backbone.run else None
+        return candidate if candidate and not any(job.conflicts(candidate)) else None
+
+
+# With less of the loss left than this, a sample can hardly show that another candidate is better.
+_UNSETTLED = {"medium": 0.05, "high": 0.0}
+# With this much left, the features may miss what matters.
+_POOR = {"medium": 0.3, "high": 0.3}
+_BACKBONE, _VIEW = ("model", "pretrained"), ("image_size", "resize", "crop_fraction")
+_MEANT_FOR_FASTNET = (
+    *(*MODELS[SMALL_IMAGE_MODEL].flags, *Preprocessing().values()),
+    *("epochs", "batch_size", "accumulation_steps", "max_minutes"),
+)
+RIVALS = (
+    Rival(STEPS, _pretrained_head, {"medium": 0.0, "high": 0.0}, (*_BACKBONE, *_MEANT_FOR_FASTNET)),
+    Rival(HEAD, _earlier_blocks, _UNSETTLED, ("pooled_blocks",)),
+    Rival(HEAD, _other_view, _UNSETTLED, _VIEW),
+    Rival(HEAD, _more_pixels, {"high": 0.0}, _VIEW, cost=2.5),
+    Rival(HEAD, _larger_backbone, {"high": 0.0}, _BACKBONE, cost=3.8),
+    Rival(HEAD, _from_scratch, _POOR, (*_BACKBONE, "epochs", "fit_head")),
+)
+
+
+def list_rivals(first: Candidate, job: Job) -> list[tuple[Rival, Candidate]]:
+    """The rivals that a search may try, each with what it would be if all those before it had won."""
+    listed, best = [], first
+    for rival in RIVALS:
+        candidate = rival.against(best, job)
+        if candidate and _can_be_had(candidate.backbone):
+            listed.append((rival, best := candidate))
+    return listed
+
+
+def as_trained(winner: Candidate, job: Job) -> Candidate:
+    """The winner, fine-tuned where the effort or a GPU allows that and a validation split can judge it."""
+    affordable = job.effort == "high" or (job.gpu and job.effort != "low")
+    tuned = replace(winner, fit=FINE_TUNE)
+    suits = winner.fit == HEAD and winner.backbone.is_published and "validation" in job.data.manifest.splits
+    return tuned if affordable and suits and not job.given.keys() & {"freeze", "epochs"} else winner
+
+
+def _can_be_had(backbone: Backbone) -> bool:
+    """A machine with no way to the hub goes without. A passing fault must not change the model."""
+    try:
+        if backbone.weights:
+            describe_pretrained(backbone.weights, backbone.model)
+    except HubBusy:
+        raise
+    except WeightsUnavailable as error:
+        log.warning("%s is not among the candidates. %s", backbone.weights, error.reason)
+        return False
+    return True

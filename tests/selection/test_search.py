@@ -1,0 +1,101 @@
+"""The loop, given made-up answers in place of fitted models."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss
+
+import kerastrain
+from kerastrain.records.dataset import DataSet
+from kerastrain.runs.held_out import HeldOut
+from kerastrain.selection.candidates import STEPS, Job
+from kerastrain.selection.search import sample_rows, search
+from kerastrain.selection.table import first_candidate, list_rivals
+
+COUNT = 500
+DEFECTS = (np.arange(COUNT) % 25 == 0).astype(int)  # 4% of the parts
+BALANCED = np.arange(COUNT) % 2
+
+
+@pytest.fixture(scope="module")
+def two_classes(tiny_photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two")
+    shutil.copytree(tiny_photos, folder / "photos", ignore=shutil.ignore_patterns("blue"))
+    return kerastrain.convert(folder / "photos", folder / "shards")
+
+
+@pytest.fixture
+def searched(tiny_hub, two_classes, monkeypatch):
+    """Searches photos with these labels. Each candidate's log odds of class 1 are `log_odds(candidate)`."""
+    monkeypatch.setattr(Job, "mirror_changes_labels", False)
+
+    def run(labels, log_odds, groups=None):
+        groups = np.arange(COUNT) if groups is None else groups
+        catalog = SimpleNamespace(labels=labels, groups=groups)
+        monkeypatch.setattr(DataSet, "catalog", lambda *_: catalog)
+        job, rows = Job(two_classes, {}), np.arange(COUNT)
+        first = first_candidate(job)
+
+        def try_out(candidate):
+            return HeldOut(0, ("train",), rows, np.stack([np.zeros(COUNT), log_odds(candidate)], 1), rows % 5)
+
+        return search(first, [rival for rival, _ in list_rivals(first, job)], job, try_out)
+
+    return run
+
+
+def noisy(labels, separation, seed=0):
+    """The true log odds of a score whose classes lie so many standard deviations apart."""
+    scores = np.random.default_rng(seed).normal(separation * (labels - 0.5))
+    return separation * scores + np.log(labels.mean() / (1 - labels.mean()))
+
+
+def test_always_ok_does_not_end_the_search_though_it_is_96_percent_right(searched):
+    always_ok, sees_defects = noisy(DEFECTS, 0), np.minimum(noisy(DEFECTS, 2), -0.1)
+    winner, trials = searched(DEFECTS, lambda one: sees_defects if one.backbone.pooled_blocks else always_ok)
+    assert winner.backbone.pooled_blocks
+    assert [trial.kept for trial in trials] == [False, True, False, False]
+    assert (trials[0].score, trials[1].score) == (0.96, 0.96)
+    assert trials[0].relative_loss == pytest.approx(1, abs=1e-3)
+    expected = log_loss(DEFECTS, 1 / (1 + np.exp(-sees_defects))) / log_loss(DEFECTS, np.full(COUNT, 0.04))
+    assert trials[1].relative_loss == pytest.approx(expected, abs=0.02)
+
+
+def test_a_candidate_with_almost_no_loss_left_ends_the_search(searched):
+    _, trials = searched(DEFECTS, lambda _: noisy(DEFECTS, 8))
+    assert [trial.kept for trial in trials] == [True]
+
+
+@pytest.mark.parametrize(("separation", "tries_scratch"), [(3.5, False), (1, True)])
+def test_photos_are_tried_from_scratch_only_where_the_features_do_poorly(searched, separation, tries_scratch):
+    winner, _ = searched(BALANCED, lambda one: noisy(BALANCED, 8 if one.fit == STEPS else separation))
+    assert (winner.fit == STEPS) == tries_scratch
+
+
+def test_a_candidate_neither_wins_nor_loses_by_its_confidence_alone(searched):
+    answers = noisy(BALANCED, 2)
+    winner, trials = searched(BALANCED, lambda one: answers if one.backbone.pooled_blocks else answers / 3)
+    assert not winner.backbone.pooled_blocks
+    assert trials[0].relative_loss == pytest.approx(trials[1].relative_loss, abs=1e-4)
+
+
+def test_a_gain_on_many_shots_of_one_object_is_one_gain(searched):
+    groups = np.arange(COUNT) // 50
+    plain = noisy(BALANCED, 1)
+    lucky = np.select([groups == 0, groups == 1], [noisy(BALANCED, 4), plain / 2], plain)
+
+    def log_odds(candidate):
+        return lucky if candidate.backbone.pooled_blocks else plain
+
+    assert searched(BALANCED, log_odds)[0].backbone.pooled_blocks
+    assert not searched(BALANCED, log_odds, groups)[0].backbone.pooled_blocks
+
+
+def test_a_sample_takes_every_group_before_more_shots_of_one():
+    assert sample_rows(np.arange(1500), 2) is None
+    assert sample_rows(np.arange(4000)[::-1], 200).tolist() == list(range(2000))
+    groups = np.concatenate([np.zeros(5000, int), np.repeat(np.arange(1, 1000), 2)])
+    counts = np.bincount(groups[sample_rows(groups, 2)])
+    assert (counts.sum(), len(counts), counts.min(), counts.max()) == (1500, 1000, 1, 2)

@@ -1,0 +1,124 @@
+"""Which candidates the data, the effort and the user's flags leave."""
+
+import dataclasses
+
+import pytest
+
+import kerastrain
+from kerastrain.config.training import TrainConfig
+from kerastrain.models import hub
+from kerastrain.selection.candidates import FINE_TUNE, HEAD, HEAD_BY_STEPS, STEPS, Job
+from kerastrain.selection.settings import settings_for
+from kerastrain.selection.table import as_trained, first_candidate, list_rivals
+
+pytestmark = pytest.mark.usefixtures("tiny_hub")
+
+
+def listed(data, gpu=False, **given):
+    job = Job(data, given, gpu)
+    first = first_candidate(job)
+    return [first, *(candidate for _, candidate in list_rivals(first, job))]
+
+
+def with_size(data, height, width):
+    return dataclasses.replace(data, manifest=dataclasses.replace(data.manifest, median_size=(height, width)))
+
+
+@pytest.mark.parametrize(
+    ("given", "on_cpu", "on_gpu"),
+    [
+        ({}, HEAD, FINE_TUNE),
+        ({"effort": "low"}, HEAD, HEAD),
+        ({"effort": "high"}, FINE_TUNE, FINE_TUNE),
+        ({"effort": "high", "freeze": "backbone"}, HEAD, HEAD),
+        ({"epochs": 0, "label_smoothing": 0.1}, HEAD, HEAD),
+        ({"epochs": 3}, HEAD_BY_STEPS, FINE_TUNE),
+        ({"precision": "mixed_float16"}, HEAD_BY_STEPS, FINE_TUNE),
+        ({"learning_rate": 0.1}, HEAD_BY_STEPS, STEPS),
+        ({"fit_head": False}, HEAD_BY_STEPS, STEPS),
+        ({"freeze": "backbone", "presets": False}, HEAD_BY_STEPS, HEAD_BY_STEPS),
+        ({"freeze": "none"}, FINE_TUNE, FINE_TUNE),
+        ({"mixup": 0.2}, FINE_TUNE, FINE_TUNE),
+        ({"model": "resnet18"}, STEPS, STEPS),
+        ({"pretrained": "none"}, STEPS, STEPS),
+    ],
+)
+def test_photos_are_fitted_in_the_cheapest_way_that_follows_the_flags(tiny_data, given, on_cpu, on_gpu):
+    jobs = [Job(tiny_data, given, gpu) for gpu in (False, True)]
+    assert [as_trained(first_candidate(job), job).fit for job in jobs] == [on_cpu, on_gpu]
+
+
+@pytest.mark.parametrize("given", [{"batch_norm_momentum": 0.9}, {"precision": "O3"}, {"image_size": 32}])
+def test_a_flag_that_a_transformer_cannot_follow_gets_a_pretrained_resnet(tiny_data, given):
+    assert "resnet" in listed(tiny_data, **given)[0].backbone.weights
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"pretrained": "timm/other"},
+        {"image_size": 70},
+        {"resize": "pad"},
+        {"pooled_blocks": ()},
+        {"freeze": "backbone"},
+        {"epochs": 0},
+    ],
+)
+@pytest.mark.parametrize("small", [False, True])
+def test_a_flag_narrows_the_search_and_stands_in_every_candidate(tiny_data, given, small):
+    data = with_size(tiny_data, *((32, 32) if small else (300, 400)))
+    job = Job(data, {"effort": "high", **given})
+    configs = [
+        TrainConfig.of(settings_for(candidate, job).values | {"data": "photos", "run_dir": "run"})
+        for candidate in listed(data, **job.given)
+    ]
+    wanted = TrainConfig.of({"data": "photos", "run_dir": "run", **given}).values()
+    assert all(config.values()[flag] == wanted[flag] for config in configs for flag in given)
+    assert len(set(configs)) == len(configs) < len(listed(data, effort="high"))
+
+
+@pytest.mark.parametrize("given", [{"effort": "low"}, {"epochs": 3}, {"mixup": 0.2}, {"model": "resnet18"}])
+def test_low_effort_or_a_flag_for_steps_leaves_nothing_to_search(tiny_data, sample, given):
+    assert [len(listed(data, **given)) for data in (tiny_data, sample)] == [1, 1]
+
+
+def test_small_images_start_from_scratch_and_a_head_on_enlarged_ones_challenges_that(sample):
+    scratch, head, *_ = listed(sample)
+    assert (scratch.backbone.weights, head.fit, head.view.size) == (None, HEAD, 4 * 28)
+    assert listed(sample, widths=(8, 16)) == [scratch]
+    assert listed(sample, freeze="backbone", effort="low") == [head]
+
+
+def test_long_pictures_are_tried_in_their_own_shape_at_the_same_cost(tiny_data):
+    sizes = {candidate.view.size for candidate in listed(with_size(tiny_data, 100, 400))}
+    assert sizes == {None, (28, 112)}  # The stand-in's own size is 56 x 56.
+
+
+def test_only_large_photos_are_tried_with_more_pixels(tiny_data):
+    def sizes(side):
+        return {one.view.size for one in listed(with_size(tiny_data, side, side), effort="high")}
+
+    assert (sizes(70), sizes(500)) == ({None}, {None, (84, 84)})
+
+
+def failing_hub(monkeypatch, kind):
+    def fetch(name, *_):
+        raise kind(f"Cannot download {name}.")
+
+    monkeypatch.setattr(hub, "fetch", fetch)
+
+
+def test_offline_small_images_train_from_scratch_and_photos_are_refused(
+    sample, tiny_data, tmp_path, monkeypatch, caplog
+):
+    failing_hub(monkeypatch, hub.WeightsUnavailable)
+    assert [candidate.backbone.weights for candidate in listed(sample)] == [None]
+    assert "facebook/dinov2-small is not among the candidates" in caplog.text
+    with pytest.raises(hub.WeightsUnavailable, match=r"dinov2-small.*--pretrained=none"):
+        kerastrain.train(tiny_data.folder, tmp_path / "run")
+
+
+def test_a_busy_hub_stops_the_run_and_does_not_change_its_model(sample, tmp_path, monkeypatch):
+    failing_hub(monkeypatch, hub.HubBusy)
+    with pytest.raises(hub.HubBusy):
+        kerastrain.train(sample.folder, tmp_path / "run")

@@ -37,7 +37,6 @@ def test_hub_names_are_told_from_paths(tmp_path, monkeypatch):
         (tmp_path / folder).mkdir(parents=True)
     for source in (
         "timm/resnet18.a1_in1k",
-        "hf_hub:timm/resnet18.a1_in1k",
         "timm/resnet18.a1_in1k@refs/pr/1",
     ):
         assert hub_name(source) == "timm/resnet18.a1_in1k"

@@ -4,13 +4,13 @@ from kerastrain.inference.predictor import Predictor
 from kerastrain.models.network import Network
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import RunData, RunRecord
-from kerastrain.tasks.single_label import SingleLabel
+from kerastrain.tasks import Classes, task_for
 from tests.models.test_published import IMAGENET, publish, recorded
 
 
 def predictor_of(model, preprocessing, classes, provenance=()):
     network = model if isinstance(model, Network) else Network(model)
-    return Predictor(network, preprocessing, SingleLabel(tuple(classes)), dict(provenance))
+    return Predictor(network, preprocessing, task_for(Classes(tuple(classes))), dict(provenance))
 
 
 def write_record(folder, settings=(), **fields):

@@ -3,7 +3,6 @@ import pytest
 
 import kerastrain
 from kerastrain.records.mirroring import mirror_changes_labels
-from kerastrain.tasks.single_label import SingleLabel
 
 
 @pytest.mark.parametrize("sided", [True, False])
@@ -14,4 +13,4 @@ def test_a_mirror_is_suspect_only_where_left_and_right_tell_classes_apart(tmp_pa
     images[labels == 1, 8:] += 120
     np.savez(tmp_path / "set.npz", images=images.transpose(0, 2, 1, 3) if sided else images, labels=labels)
     data = kerastrain.convert(tmp_path / "set.npz", tmp_path / "shards")
-    assert mirror_changes_labels(data, SingleLabel(data.manifest.classes)) == sided
+    assert mirror_changes_labels(data, data.manifest.task) == sided

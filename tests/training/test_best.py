@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from kerastrain.runs.checkpoints import Checkpoint, CheckpointFolder
-from kerastrain.tasks.single_label import SingleLabel
+from kerastrain.tasks import Classes, task_for
 from kerastrain.training import state
 from kerastrain.training.callbacks.saving import Best
 
@@ -18,7 +18,7 @@ def kept(tmp_path, monkeypatch):
         saved = None
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         for step, row in list(enumerate([first, *rows]))[first is None :]:
-            best = Best(folder, None, SingleLabel(("a", "b")), metric, None)
+            best = Best(folder, None, task_for(Classes(("a", "b"))), metric, None)
             best.set_model(SimpleNamespace(context=SimpleNamespace(step=step, is_chief=True)))
             if saved:
                 best.set_state(saved)

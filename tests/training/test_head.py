@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, r2_score
 
-from kerastrain.tasks.single_label import SingleLabel
+from kerastrain.tasks import Classes, Numbers, task_for
 from kerastrain.training import head as heads
 
-TASK = SingleLabel(("a", "b", "c"))
+TASK = task_for(Classes(("a", "b", "c")))
 
 
 def made_up(count, width, signal=1.0):
@@ -89,6 +89,24 @@ def test_whitening_within_the_classes_is_kept_where_it_helps(monkeypatch):
     basis = heads._whitening(features[:90], targets[:90])
     expected = reference(features[:90] @ basis, targets[:90], head.penalty).predict_proba(features @ basis)
     np.testing.assert_allclose(probabilities(features @ head.kernel + head.bias), expected, atol=1e-2)
+
+
+def test_a_gain_on_one_group_alone_is_no_reason_to_whiten():
+    features, targets, folds = (values[:90] for values in with_nuisance(0.6))
+    assert heads.fit_head(features, targets, TASK, folds, np.arange(90)).whitened
+    assert not heads.fit_head(features, targets, TASK, folds, np.zeros(90, int)).whitened
+
+
+@pytest.mark.parametrize(("mistyped", "least"), [(99999, 0.99), (-4000, 0.99), (900, 0.98)])
+def test_one_wild_number_does_not_spoil_the_head(mistyped, least):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(600, 20)).astype(np.float32)
+    weights = (250 + features @ random.normal(0, 10, (20, 1)) + random.normal(0, 2, (600, 1))).astype("f")
+    typed = weights[:300].copy()
+    typed[7] = mistyped
+    task = task_for(Numbers(("grams",)).measured(typed))
+    head = heads.fit_head(features[:300], typed, task, np.arange(300) % 5)
+    assert r2_score(weights[300:], task.targets.unscaled(features[300:] @ head.kernel + head.bias)) > least
 
 
 def test_a_folds_whitening_has_not_seen_its_targets():

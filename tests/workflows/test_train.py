@@ -107,7 +107,7 @@ def test_sigmoid_focal_is_scored_through_its_sigmoids(tiny_data, tiny_photos, tm
     kerastrain.train(tiny_data.folder, tmp_path, **BARE, steps=2, loss="sigmoid_focal")
     model = kerastrain.load(tmp_path)
     images, _ = next(iter(kerastrain.dataset(tiny_data, "test", **model.preprocessing.values())))
-    sigmoids = tf.sigmoid(model.keras_model(images)).numpy() ** (1 / model.task.temperature)
+    sigmoids = tf.sigmoid(model.keras_model(images)).numpy() ** (1 / model.task.decision.temperature)
     expected = sigmoids / sigmoids.sum(1, keepdims=True)
     np.testing.assert_allclose(model.compute(images)["probabilities"], expected, atol=1e-5)
 

@@ -79,7 +79,8 @@ class _Tryouts:
         self.rows = np.arange(len(catalog)) if self.sample is None else self.sample
         strata = first_head.task.targets.strata(catalog.labels[self.rows])
         dealt = folds(strata, catalog.groups[self.rows], HEAD_FOLDS, first_head.config.seed)
-        self.held = np.isin(catalog.groups[:count], catalog.groups[self.rows[dealt == dealt[0]]])
+        rarest = np.bincount(strata)[strata[self.rows < count]].argmin()  # A fold without it shows little.
+        self.held = np.isin(catalog.groups[:count], catalog.groups[self.rows[dealt == dealt[rarest]]])
         self.can_compare = not self.held.all()
 
     def try_out(self, candidate: Candidate) -> HeldOut:

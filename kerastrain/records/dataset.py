@@ -6,18 +6,21 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from kerastrain.errors import InputError
+from kerastrain.parallel import ordered_map
 from kerastrain.progress import progress
-from kerastrain.records import groups
+from kerastrain.records import groups, twins
+from kerastrain.records.encoding import PREVIEW_SIDE, record_image
 from kerastrain.records.example import Record, parse_record
 from kerastrain.records.framing import read_tfrecords
 from kerastrain.records.manifest import SPLITS, Manifest, Split, offsets_name, read_manifest
+from kerastrain.runtime import cores
 from kerastrain.storage import Location
 
 __all__ = ["Catalog", "DataSet", "Record"]
@@ -32,6 +35,7 @@ class Catalog:
     filenames: list[str]
     digests: np.ndarray  # uint64: each `Record.digest`
     originals: np.ndarray  # uint64: each `Record.original`, or the digest where there is none
+    twins: np.ndarray  # uint64: equal for twins that `group_names` do not join, and else the digest
 
     @classmethod
     def joined(cls, parts: Sequence["Catalog"]) -> "Catalog":
@@ -41,6 +45,7 @@ class Catalog:
             [name for part in parts for name in part.filenames],
             np.concatenate([part.digests for part in parts]),
             np.concatenate([part.originals for part in parts]),
+            np.concatenate([part.twins for part in parts]),
         )
 
     @cached_property
@@ -48,7 +53,7 @@ class Catalog:
         """Numbers that are equal for the records that no split or fold may divide."""
         numbers = {"": -1}
         named = np.array([numbers.setdefault(name, len(numbers)) for name in self.group_names])
-        return groups.join(groups.by_value(named), groups.by_value(self.digests))
+        return groups.join(groups.by_value(named), groups.by_value(self.twins))
 
     @property
     def named(self) -> np.ndarray:
@@ -143,6 +148,33 @@ class DataSet:
             )
         return self._catalogs[splits]
 
+    def signatures(self, rows: np.ndarray) -> np.ndarray:
+        """The `twins.signature` of these records, counted through all splits in the manifest's order."""
+
+        def sign(record: Record) -> bytes:
+            return twins.signature(record_image(record, PREVIEW_SIDE), record.width, record.height)
+
+        records, signatures = self.read_records(list(self.manifest.splits), rows), bytearray()
+        with progress("Looking for twins", len(rows)) as advance:
+            for signature in ordered_map(sign, records, threads=cores(), ahead=4 * cores()):
+                signatures += signature
+                advance()
+        return np.frombuffer(signatures, np.uint8).reshape(-1, twins.SIGNATURE_BYTES)
+
+    def with_twins(self) -> "DataSet":
+        """The same shards, with catalogs whose groups join twins even if their conversion did not."""
+        if self.manifest.twins_grouped:
+            return self
+        whole, sides = self.catalog(*self.manifest.splits), self.sides()
+        linked = twins.link(self.signatures(np.arange(len(whole))))
+        strata, exact = self.manifest.task.targets.strata(whole.labels), groups.by_value(whole.digests)
+        leaders = whole.digests[groups.join_unless_dominant(strata, exact, linked)[0]]
+        catalogs: dict[tuple[str, ...], Catalog] = {
+            (split,): replace(self.catalog(split), twins=leaders[sides == SPLITS.index(split)])
+            for split in self.manifest.splits
+        }
+        return DataSet(self.folder, replace(self.manifest, twins_grouped=True), catalogs)
+
     def verify(self) -> None:
         """Reads every shard, and raises an `InputError` that names each damaged one."""
         self._require_intact(read=True)
@@ -172,7 +204,8 @@ class DataSet:
                 digests.append(record.digest)
                 originals.append(record.original or digests[-1])
                 advance()
-        return Catalog(np.array(labels), group_names, filenames, np.asarray(digests), np.asarray(originals))
+        own = np.asarray(digests)
+        return Catalog(np.array(labels), group_names, filenames, own, np.asarray(originals), own)
 
     def _require_intact(self, *, read: bool) -> None:
         faults = []

@@ -19,6 +19,7 @@ from kerastrain.records.source import Source
 from kerastrain.records.splitting import TRAIN, VALIDATION, shuffled
 from kerastrain.records.spool import NO_GROUP, Spool
 from kerastrain.records.writer import Converter
+from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.storage import Location
 from kerastrain.tasks import Task
 
@@ -65,6 +66,38 @@ def export_forward(module: Any, signatures: Fields, task: Task) -> Callable[[Any
         return task.decision.outputs(np.log(probabilities))
 
     return getattr(module, "forward", through_inference)
+
+
+def evaluation(fields: Fields) -> Fields:
+    """Upgrades `eval.json`."""
+    if fields["format_version"] >= 3:
+        return fields
+    return {"task": "single_label", "export": fields.get("model", {}).get("export_dir")} | fields
+
+
+def decisions(stored: Checkpoint, fit_familiarity: Callable[[np.ndarray], Any]) -> Checkpoint:
+    """Upgrades a file of `RUN/decisions/`. It kept the features of single images, which no export may hold.
+
+    `fit_familiarity` makes a `Familiarity` of such features, or gives None if they are too few.
+    """
+    if "format_version" in stored.state:
+        return stored
+    state, arrays = dict(stored.state, format_version=3), {"digests": stored.arrays["digests"]}
+    state["cross_fitted"] = {"target": rate} if (rate := state["cross_fitted"]) else {}
+    if folded := state["cross_validation"]:
+        metrics = {key: value for key, value in folded.items() if isinstance(value, float) and key != "score"}
+        state["cross_validation"] = folded | {"metrics": metrics, "num_groups": None}
+    if (features := stored.arrays.get("reference")) is None:
+        return Checkpoint(arrays, state)
+    if (fitted := fit_familiarity(features)) is None:
+        sure = state["task"].get("operating_point") and not state["task"].get("positive_class")
+        state["summary"] = state["summary"] | {"familiarity": None, "answers": ["accepted"] if sure else []}
+        return Checkpoint(arrays, state)
+    # The bar was set by images whose features are gone. They keep their ranks among the training images,
+    # which were judged by their mean cosine with the five nearest others.
+    before, ordinary = np.sort(np.sort(features @ features.T, 1)[:, -6:-1].mean(1)), stored.arrays["held_out"]
+    ordinary = ordinary + np.interp(ordinary, before, np.sort(fitted.ordinary) - before)
+    return Checkpoint(arrays | {"centres": fitted.centres, "ordinary": ordinary}, state)
 
 
 # Earlier runs have no index, only the fingerprint of their shards. They find their data again through the

@@ -43,14 +43,14 @@ class Embeddings:
 def run(config: EmbedConfig, model: Any = None) -> Embeddings:
     files = input_files(config.input)
     if config.run_dir is None:
-        embedder, pixel_range = _of_weights(config), FULL_RANGE
+        embedder, pixel_range, basic_dicom = _of_weights(config), FULL_RANGE, False
     else:
         folder = RunFolder(config.run_dir)
         predictor, architecture = Predictor.of_run(folder, model=model), folder.read_record().config.model
         assert isinstance(predictor.model, Network)
         embedder = Embedder(predictor.model, architecture, predictor.preprocessing)
-        pixel_range = predictor.pixel_range
-    result = Embeddings(*_of_files(embedder, files, pixel_range), config.output)
+        pixel_range, basic_dicom = predictor.pixel_range, predictor.basic_dicom
+    result = Embeddings(*_of_files(embedder, files, pixel_range, basic_dicom), config.output)
     for name, reason in list(result.errors.items())[:_ERRORS_LOGGED]:
         log.warning("Leaving out %s: %s.", name, reason)
     if not len(result.filenames):
@@ -81,11 +81,12 @@ def _of_weights(config: EmbedConfig) -> Embedder:
 
 
 def _of_files(
-    embedder: Embedder, files: Sequence[Path], pixel_range: Range
+    embedder: Embedder, files: Sequence[Path], pixel_range: Range, basic_dicom: bool
 ) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
     errors: dict[str, str] = {}
     digests: dict[Path, int] = {}
-    salt = b"" if pixel_range == FULL_RANGE else repr(pixel_range).encode()  # It changes a file's pixels.
+    # These change a file's pixels.
+    salt = b"" if pixel_range == FULL_RANGE and not basic_dicom else repr((pixel_range, basic_dicom)).encode()
     for path in files:
         try:
             digests[path] = content_digest(read_image_file(path) + salt)
@@ -95,7 +96,10 @@ def _of_files(
 
     def load(missing: np.ndarray) -> Iterator[tuple[np.ndarray, tf.Tensor]]:
         positions = iter(missing)
-        for batch in read_batches([found[at] for at in missing], settings, pixel_range, embedder.batch_size):
+        wanted = [found[at] for at in missing]
+        for batch in read_batches(
+            wanted, settings, pixel_range, embedder.batch_size, basic_dicom=basic_dicom
+        ):
             loaded = {next(positions): image for image in batch}
             errors.update({f"{found[at]}": why for at, why in loaded.items() if isinstance(why, str)})
             if readable := {at: image for at, image in loaded.items() if not isinstance(image, str)}:

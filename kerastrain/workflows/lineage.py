@@ -10,16 +10,12 @@ import numpy as np
 from kerastrain.config.data import ConversionConfig
 from kerastrain.config.model import hub_name
 from kerastrain.errors import InputError
-from kerastrain.parallel import ordered_map
-from kerastrain.progress import progress
 from kerastrain.records import twins
-from kerastrain.records.dataset import DataSet, Record
-from kerastrain.records.encoding import PREVIEW_SIDE, record_image
+from kerastrain.records.dataset import DataSet
 from kerastrain.records.manifest import SPLITS
 from kerastrain.runs.folder import RunFolder, Seen
 from kerastrain.runs.index import Index
 from kerastrain.runs.resuming import Request
-from kerastrain.runtime import cores
 from kerastrain.storage import Location
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.run_data import run_data, split_as_run, with_unseen_held_out
@@ -46,7 +42,7 @@ def seen_by(folder: RunFolder, data: DataSet, splits: Sequence[str]) -> np.ndarr
         with contextlib.suppress(InputError):
             own = data if is_own else run_data(folder)
             learnt = np.flatnonzero(own.catalog(*own.manifest.splits).among(digests))
-            seen[unknown] = twins.have_twins(_signatures(data, unknown), _signatures(own, learnt))
+            seen[unknown] = twins.have_twins(data.signatures(unknown), own.signatures(learnt))
     return np.isin(whole.groups[rows], whole.groups[seen])
 
 
@@ -71,7 +67,7 @@ def training_data(request: Request) -> DataSet:
     if folder.has_begun():
         return split_as_run(folder, config.data, config.conversion, named) if named else run_data(folder)
     data = open_data(config.data, config.conversion, named)
-    return data_for_warm_start(data, folder, config.model.pretrained)
+    return data_for_warm_start(data, folder, config.model.pretrained).with_twins()
 
 
 def data_for_warm_start(data: DataSet, folder: RunFolder, pretrained: str | None) -> DataSet:
@@ -112,15 +108,3 @@ def _run_holding(pretrained: str | None) -> RunFolder | None:
 def _training_digests(data: DataSet, splits: tuple[str, ...]) -> np.ndarray:
     catalog = data.catalog(*splits)
     return np.union1d(catalog.digests, catalog.originals)
-
-
-def _signatures(data: DataSet, rows: np.ndarray) -> np.ndarray:
-    def sign(record: Record) -> bytes:
-        return twins.signature(record_image(record, PREVIEW_SIDE), record.width, record.height)
-
-    records, signatures = data.read_records(list(data.manifest.splits), rows), bytearray()
-    with progress("Looking for twins", len(rows)) as advance:
-        for signature in ordered_map(sign, records, threads=cores(), ahead=4 * cores()):
-            signatures += signature
-            advance()
-    return np.frombuffer(signatures, np.uint8).reshape(-1, twins.SIGNATURE_BYTES)

@@ -36,7 +36,7 @@ def run_data(folder: RunFolder) -> DataSet:
     """The run's own shards, wherever they can be had."""
     config = folder.read_record().config
     try:
-        return _stored(folder) or _written_again(folder, config.data, config.conversion)
+        return _as_trained(folder, _stored(folder) or _written_again(folder, config.data, config.conversion))
     except InputError as error:
         raise InputError(
             f"Cannot make the shards of {folder.path} again from {config.data}. {error} If the data has "
@@ -59,7 +59,7 @@ def split_as_run(
     differs = data.fingerprint != record.data.fingerprint and folder.index.exists()
     if differs and same_flags and Index.of(data).has_examples_of(Index.read(folder.index)):
         return _stored(folder) or _written_again(folder, source, conversion)
-    return with_unseen_held_out(data, seen.inherited) if seen else data
+    return _as_trained(folder, with_unseen_held_out(data, seen.inherited) if seen else data)
 
 
 def with_unseen_held_out(data: DataSet, seen: np.ndarray) -> DataSet:
@@ -85,6 +85,11 @@ def with_unseen_held_out(data: DataSet, seen: np.ndarray) -> DataSet:
         else f"{((before == TRAIN) & (sides != TRAIN)).sum()} unseen image(s) take their place.",
     )
     return resplit
+
+
+def _as_trained(folder: RunFolder, data: DataSet) -> DataSet:
+    """Joins the twins in older shards, unless the run is as old, and so dealt its folds without them."""
+    return data.with_twins() if folder.index.exists() else data
 
 
 def _stored(folder: RunFolder) -> DataSet | None:

@@ -9,8 +9,13 @@ from PIL import Image
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.records import cache, splitting
+from kerastrain.records.dataset import DataSet
+from kerastrain.records.writer import write_data_set
+from kerastrain.runs import upgrade
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import RunData, RunRecord
+from kerastrain.sources.opening import open_source
+from kerastrain.sources.tree import Tree
 from kerastrain.workflows import lineage
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.run_data import run_data, split_as_run
@@ -90,6 +95,21 @@ def test_a_damaged_cache_entry_is_converted_again(photos, tmp_path, name):
     assert found.manifest.mean == data.manifest.mean
     found.verify()
     assert (open_data(str(photos), CONVERSION).folder / name).read_bytes() == whole
+
+
+def test_twins_are_joined_in_shards_that_were_converted_without_them(photos, tmp_path):
+    scene(4).point(lambda level: level * 1.4).save(photos / "a/bright.jpg")
+    (tmp_path / "old").mkdir()
+    source = open_source(Tree.at(photos), CONVERSION.source)
+    write_data_set(source, tmp_path / "old", CONVERSION, upgrade.CONVERTERS[2])
+
+    def joined(data):
+        catalog = data.catalog(*data.manifest.splits)
+        group = catalog.groups[catalog.filenames.index("a/bright.jpg")]
+        return sorted(np.array(catalog.filenames)[catalog.groups == group])
+
+    assert joined(DataSet.open(tmp_path / "old")) == ["a/bright.jpg"]
+    assert joined(run_data(begun(tmp_path / "old", tmp_path / "run")[0])) == ["a/4.bmp", "a/bright.jpg"]
 
 
 def test_resized_copies_and_other_exposures_of_training_images_count_as_seen(photos, tmp_path):

@@ -25,7 +25,7 @@ class Need(enum.Flag):
 
     NOTHING = 0
     STEPS = enum.auto()  # the training loop
-    LEARNING_BACKBONE = enum.auto()
+    BACKBONE = enum.auto()  # a backbone that learns
     FRESH_HEAD = enum.auto()  # A rate that suits a new head would spoil a fitted one.
     CONVOLUTIONS = enum.auto()
 
@@ -36,7 +36,7 @@ _FLAGS_THAT_NEED = {
         *("sens", *LossConfig().values(), *AveragingConfig().values(), *DebugConfig().values()),
     ),
     Need.STEPS | Need.FRESH_HEAD: (*OptimizerConfig().values(), *ScheduleConfig().values()),
-    Need.STEPS | Need.LEARNING_BACKBONE: (
+    Need.STEPS | Need.BACKBONE: (
         *("backbone_rate", "layer_decay", "train_blocks", *CropConfig().values(), *AugmentConfig().values()),
     ),
     Need.CONVOLUTIONS: (
@@ -70,26 +70,20 @@ class View:
     centre: bool = False  # only the centre, as the published weights saw it, and not the whole picture
 
 
-@dataclass(frozen=True)
-class Fit:
-    reason: str
-    flags: Mapping[str, Any] = field(hash=False)  # those that spell it
-    offers: Need
-
-
 _BY_STEPS = Need.STEPS | Need.FRESH_HEAD
-HEAD = Fit(
-    "to fit the head to convergence (--freeze=none trains every layer)",
-    {"freeze": "backbone", "fit_head": True, "epochs": 0},
-    Need.NOTHING,
-)
-HEAD_BY_STEPS = Fit("for speed (--freeze=none trains every layer)", {"freeze": "backbone"}, _BY_STEPS)
-FINE_TUNE = Fit(
-    "to fine-tune from a fitted head",
-    {"freeze": "none", "fit_head": True},
-    Need.STEPS | Need.LEARNING_BACKBONE,
-)
-STEPS = Fit("", {"freeze": "none"}, _BY_STEPS | Need.LEARNING_BACKBONE)
+_FOR_SPEED = "for speed (--freeze=none trains every layer)"
+
+
+class Fit(enum.Enum):
+    """A way to fit: the flags that spell it, the needs that it meets, and why it is picked."""
+
+    HEAD = {"freeze": "backbone", "fit_head": True, "epochs": 0}, Need.NOTHING, _FOR_SPEED
+    HEAD_BY_STEPS = {"freeze": "backbone"}, _BY_STEPS, _FOR_SPEED
+    FINE_TUNE = {"freeze": "none", "fit_head": True}, Need.STEPS | Need.BACKBONE, "to tune from a fitted head"
+    STEPS = {"freeze": "none"}, _BY_STEPS | Need.BACKBONE, ""
+
+    def __init__(self, flags: Mapping[str, Any], offers: Need, reason: str) -> None:
+        self.flags, self.offers, self.reason = flags, offers, reason
 
 
 @dataclass(frozen=True)
@@ -138,7 +132,7 @@ class Job:
         if precision == "O3" or np.min(given.get("image_size", np.inf)) < _LEAST_SIDE_FOR_PATCHES:
             needs |= Need.CONVOLUTIONS
         if not given.get("presets", True):
-            needs |= STEPS.offers
+            needs |= Fit.STEPS.offers
         return needs & ~_BY_STEPS if given.get("epochs") == 0 else needs
 
     def conflicts(self, candidate: Candidate) -> tuple[int, int]:

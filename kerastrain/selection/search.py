@@ -5,7 +5,7 @@ error, taken over the groups. So the cheaper or safer candidate wins a tie.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy.optimize import minimize_scalar
 from kerastrain.evidence import Evidence
 from kerastrain.runs.held_out import HeldOut
 from kerastrain.runs.record import Trial
-from kerastrain.selection.candidates import HEAD, Candidate, Job
+from kerastrain.selection.candidates import Candidate, Fit, Job
 from kerastrain.selection.settings import settings_for
 from kerastrain.selection.table import Rival
 
@@ -36,7 +36,7 @@ class _Answers:
 
 
 def search(
-    first: Candidate, rivals: Sequence[Rival], job: Job, try_out: Callable[[Candidate], HeldOut]
+    first: Candidate, rivals: Iterable[Rival], job: Job, try_out: Callable[[Candidate], HeldOut]
 ) -> tuple[Candidate, tuple[Trial, ...]]:
     """Returns the winner, and the scores of all that were tried. `try_out` fits one candidate."""
     tried: dict[Candidate, _Answers] = {}
@@ -79,7 +79,7 @@ def _scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
 
     # The model that is kept will be calibrated, so none should lose for being too modest or too sure.
     fitted = minimize_scalar(relative_loss, bounds=_LOGIT_FACTORS, method="bounded")
-    name, method = _name(candidate, job), "cross-validation" if candidate.fit == HEAD else "a trial"
+    name, method = _name(candidate, job), "cross-validation" if candidate.fit == Fit.HEAD else "a trial"
     log.info(
         "Tried %s: %.1f%% of a constant answer's loss, in %s on %s images.",
         *(name, 100 * fitted.fun, method, f"{len(targets):,}"),

@@ -11,18 +11,7 @@ from kerastrain.config.pipeline import InputConfig, Preprocessing
 from kerastrain.models.hub import HubBusy, WeightsUnavailable
 from kerastrain.models.pretrained import describe_pretrained
 from kerastrain.records.dataset import DataSet
-from kerastrain.selection.candidates import (
-    FINE_TUNE,
-    HEAD,
-    HEAD_BY_STEPS,
-    STEPS,
-    Backbone,
-    Candidate,
-    Fit,
-    Job,
-    Need,
-    View,
-)
+from kerastrain.selection.candidates import Backbone, Candidate, Fit, Job, Need, View
 from kerastrain.selection.settings import settings_for
 
 log = logging.getLogger(__name__)
@@ -33,24 +22,13 @@ _FASTNET = Backbone(None, SMALL_IMAGE_MODEL)
 _LOW_EFFORT_SIZE = 126  # a third of the cost of 224
 # With more images, a network from scratch is good if they are small, and too slow to try if they are not.
 _MANY_IMAGES = 10_000
+_BACKBONE, _VIEW = ("model", "pretrained"), ("image_size", "resize", "crop_fraction")
 
 
 def first_candidate(job: Job) -> Candidate:
     """The candidate that conflicts least with the user's flags. Among equals, the first listed."""
     reason = "for small images" if job.is_small else "for photos"
-    if {"model", "pretrained"} & job.given.keys():
-        weights = ModelConfig.pick({"pretrained": job.given.get("pretrained")}).pretrained
-        unnamed = None if weights else SMALL_IMAGE_MODEL if job.is_small else PHOTO_MODEL
-        listed, backbones, view = [], [Backbone(weights, job.given.get("model", unnamed))], View()
-    elif job.is_small:
-        listed, backbones, view = [Candidate(_FASTNET, View(), STEPS, reason)], [_DINOV2], _enlarged(job)
-    else:
-        listed, backbones, view = (
-            [],
-            [_DINOV2, _RESNET],
-            View(_LOW_EFFORT_SIZE if job.effort == "low" else None),
-        )
-    listed += [Candidate(one, view, fit, reason) for one in backbones for fit in _fits(one, job)]
+    listed = [Candidate(one, view, fit, reason) for one, view in _backbones(job) for fit in _fits(one, job)]
     return min(listed, key=job.conflicts)
 
 
@@ -60,16 +38,30 @@ def input_for(data: DataSet, given: Mapping[str, Any]) -> InputConfig:
     return InputConfig.pick(settings_for(first_candidate(job), job).values)
 
 
+def _backbones(job: Job) -> list[tuple[Backbone, View]]:
+    """The one that the user named, or those that suit the images, the preferred first."""
+    if job.given.keys() & _BACKBONE:
+        weights = ModelConfig.pick({"pretrained": job.given.get("pretrained")}).pretrained
+        usual = None if weights else SMALL_IMAGE_MODEL if job.is_small else PHOTO_MODEL
+        return [(Backbone(weights, job.given.get("model", usual)), View())]
+    if job.is_small:
+        return [(_FASTNET, View()), (_DINOV2, _enlarged(job))]
+    view = View(_LOW_EFFORT_SIZE if job.effort == "low" else None)
+    return [(_DINOV2, view), (_RESNET, view)]
+
+
 def _fits(backbone: Backbone, job: Job) -> tuple[Fit, ...]:
     """The ways to fit this backbone, the preferred first."""
     if backbone.is_published and job.gpu and job.effort != "low":
-        return HEAD, FINE_TUNE, STEPS, HEAD_BY_STEPS
+        return Fit.HEAD, Fit.FINE_TUNE, Fit.STEPS, Fit.HEAD_BY_STEPS
     if backbone.is_published:
-        return HEAD, HEAD_BY_STEPS, FINE_TUNE, STEPS
+        return Fit.HEAD, Fit.HEAD_BY_STEPS, Fit.FINE_TUNE, Fit.STEPS
+    if backbone is _FASTNET:  # Frozen, it would have nothing to offer.
+        return (Fit.STEPS,)
     parent = backbone.run and backbone.run.read_record().config
     if parent and parent.choice.fit_head and parent.model.freeze == "backbone":
-        return HEAD, STEPS, HEAD_BY_STEPS
-    return STEPS, HEAD_BY_STEPS
+        return Fit.HEAD, Fit.STEPS, Fit.HEAD_BY_STEPS
+    return Fit.STEPS, Fit.HEAD_BY_STEPS
 
 
 def _enlarged(job: Job) -> View:
@@ -78,7 +70,11 @@ def _enlarged(job: Job) -> View:
 
 
 def _pretrained_head(best: Candidate, job: Job) -> Candidate | None:
-    return Candidate(_DINOV2, _enlarged(job), HEAD) if job.is_small and job.examples <= _MANY_IMAGES else None
+    return (
+        Candidate(_DINOV2, _enlarged(job), Fit.HEAD)
+        if job.is_small and job.examples <= _MANY_IMAGES
+        else None
+    )
 
 
 def _earlier_blocks(best: Candidate, job: Job) -> Candidate | None:
@@ -86,7 +82,7 @@ def _earlier_blocks(best: Candidate, job: Job) -> Candidate | None:
     if not model.is_transformer:
         return None
     blocks = {max(1, model.transformer_size[0] * third // 3) for third in (1, 2)}
-    return Candidate(replace(best.backbone, pooled_blocks=tuple(sorted(blocks))), best.view, HEAD)
+    return Candidate(replace(best.backbone, pooled_blocks=tuple(sorted(blocks))), best.view, Fit.HEAD)
 
 
 def _other_view(best: Candidate, job: Job) -> Candidate | None:
@@ -95,7 +91,7 @@ def _other_view(best: Candidate, job: Job) -> Candidate | None:
     if max(height / width, width / height) >= 1.5:
         stretch = math.sqrt(height / width)
         return _resized(best, job, stretch, 1 / stretch)
-    centred = Candidate(best.backbone, replace(best.view, centre=True), HEAD)
+    centred = Candidate(best.backbone, replace(best.view, centre=True), Fit.HEAD)
     cuts = height != width or settings_for(centred, job).preprocessing.crop_fraction < 1
     return centred if cuts and not job.is_small else None
 
@@ -109,19 +105,21 @@ def _resized(best: Candidate, job: Job, taller: float, wider: float) -> Candidat
     settings = settings_for(best, job)
     (height, width), step = settings.preprocessing.size, settings.model.size_step
     height, width = (max(1, round(side / step)) * step for side in (height * taller, width * wider))
-    return Candidate(best.backbone, replace(best.view, size=(height, width)), HEAD)
+    return Candidate(best.backbone, replace(best.view, size=(height, width)), Fit.HEAD)
 
 
 def _larger_backbone(best: Candidate, job: Job) -> Candidate | None:
     larger = replace(best.backbone, weights="facebook/dinov2-base")
-    return Candidate(larger, best.view, HEAD) if best.backbone.weights == DEFAULT_WEIGHTS else None
+    return Candidate(larger, best.view, Fit.HEAD) if best.backbone.weights == DEFAULT_WEIGHTS else None
 
 
 def _from_scratch(best: Candidate, job: Job) -> Candidate | None:
-    return Candidate(_FASTNET, View(), STEPS) if not job.is_small and job.examples <= _MANY_IMAGES else None
+    return (
+        Candidate(_FASTNET, View(), Fit.STEPS) if not job.is_small and job.examples <= _MANY_IMAGES else None
+    )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rival:
     """One way to challenge the best candidate so far."""
 
@@ -144,37 +142,37 @@ class Rival:
 _UNSETTLED = {"medium": 0.05, "high": 0.0}
 # With this much left, the features may miss what matters.
 _POOR = {"medium": 0.3, "high": 0.3}
-_BACKBONE, _VIEW = ("model", "pretrained"), ("image_size", "resize", "crop_fraction")
 _MEANT_FOR_FASTNET = (
     *(*MODELS[SMALL_IMAGE_MODEL].flags, *Preprocessing().values()),
     *("epochs", "batch_size", "accumulation_steps", "max_minutes"),
 )
 RIVALS = (
-    Rival(STEPS, _pretrained_head, {"medium": 0.0, "high": 0.0}, (*_BACKBONE, *_MEANT_FOR_FASTNET)),
-    Rival(HEAD, _earlier_blocks, _UNSETTLED, ("pooled_blocks",)),
-    Rival(HEAD, _other_view, _UNSETTLED, _VIEW),
-    Rival(HEAD, _more_pixels, {"high": 0.0}, _VIEW, cost=2.5),
-    Rival(HEAD, _larger_backbone, {"high": 0.0}, _BACKBONE, cost=3.8),
-    Rival(HEAD, _from_scratch, _POOR, (*_BACKBONE, "epochs", "fit_head")),
+    Rival(Fit.STEPS, _pretrained_head, {"medium": 0.0, "high": 0.0}, (*_BACKBONE, *_MEANT_FOR_FASTNET)),
+    Rival(Fit.HEAD, _earlier_blocks, _UNSETTLED, ("pooled_blocks",)),
+    Rival(Fit.HEAD, _other_view, _UNSETTLED, _VIEW),
+    Rival(Fit.HEAD, _more_pixels, {"high": 0.0}, _VIEW, cost=2.5),
+    Rival(Fit.HEAD, _larger_backbone, {"high": 0.0}, _BACKBONE, cost=3.8),
+    Rival(Fit.HEAD, _from_scratch, _POOR, (*_BACKBONE, "epochs", "fit_head")),
 )
 
 
-def list_rivals(first: Candidate, job: Job) -> list[tuple[Rival, Candidate]]:
+def list_rivals(first: Candidate, job: Job) -> dict[Rival, Candidate]:
     """The rivals that a search may try, each with what it would be if all those before it had won."""
-    listed, best = [], first
+    listed, best = {}, first
     for rival in RIVALS:
-        candidate = rival.against(best, job)
-        if candidate and _can_be_had(candidate.backbone):
-            listed.append((rival, best := candidate))
+        if (candidate := rival.against(best, job)) and _can_be_had(candidate.backbone):
+            listed[rival] = best = candidate
     return listed
 
 
 def as_trained(winner: Candidate, job: Job) -> Candidate:
     """The winner, fine-tuned where the effort or a GPU allows that and a validation split can judge it."""
     affordable = job.effort == "high" or (job.gpu and job.effort != "low")
-    tuned = replace(winner, fit=FINE_TUNE)
-    suits = winner.fit == HEAD and winner.backbone.is_published and "validation" in job.data.manifest.splits
-    return tuned if affordable and suits and not job.given.keys() & {"freeze", "epochs"} else winner
+    wanted = affordable and not job.given.keys() & {"freeze", "epochs"}
+    suits = (
+        winner.fit == Fit.HEAD and winner.backbone.is_published and "validation" in job.data.manifest.splits
+    )
+    return replace(winner, fit=Fit.FINE_TUNE) if wanted and suits else winner
 
 
 def _can_be_had(backbone: Backbone) -> bool:

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 import kerastrain
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.held_out import HeldOut
-from kerastrain.selection.candidates import STEPS, Job
+from kerastrain.selection.candidates import Fit, Job
 from kerastrain.selection.search import sample_rows, search
 from kerastrain.selection.table import first_candidate, list_rivals
 
@@ -41,7 +41,7 @@ def searched(tiny_hub, two_classes, monkeypatch):
         def try_out(candidate):
             return HeldOut(0, ("train",), rows, np.stack([np.zeros(COUNT), log_odds(candidate)], 1), rows % 5)
 
-        return search(first, [rival for rival, _ in list_rivals(first, job)], job, try_out)
+        return search(first, list_rivals(first, job), job, try_out)
 
     return run
 
@@ -70,8 +70,8 @@ def test_a_candidate_with_almost_no_loss_left_ends_the_search(searched):
 
 @pytest.mark.parametrize(("separation", "tries_scratch"), [(3.5, False), (1, True)])
 def test_photos_are_tried_from_scratch_only_where_the_features_do_poorly(searched, separation, tries_scratch):
-    winner, _ = searched(BALANCED, lambda one: noisy(BALANCED, 8 if one.fit == STEPS else separation))
-    assert (winner.fit == STEPS) == tries_scratch
+    winner, _ = searched(BALANCED, lambda one: noisy(BALANCED, 8 if one.fit == Fit.STEPS else separation))
+    assert (winner.fit == Fit.STEPS) == tries_scratch
 
 
 def test_a_candidate_neither_wins_nor_loses_by_its_confidence_alone(searched):

@@ -7,7 +7,7 @@ import pytest
 import kerastrain
 from kerastrain.config.training import TrainConfig
 from kerastrain.models import hub
-from kerastrain.selection.candidates import FINE_TUNE, HEAD, HEAD_BY_STEPS, STEPS, Job
+from kerastrain.selection.candidates import Fit, Job
 from kerastrain.selection.settings import settings_for
 from kerastrain.selection.table import as_trained, first_candidate, list_rivals
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("tiny_hub")
 def listed(data, gpu=False, **given):
     job = Job(data, given, gpu)
     first = first_candidate(job)
-    return [first, *(candidate for _, candidate in list_rivals(first, job))]
+    return [first, *list_rivals(first, job).values()]
 
 
 def with_size(data, height, width):
@@ -27,20 +27,20 @@ def with_size(data, height, width):
 @pytest.mark.parametrize(
     ("given", "on_cpu", "on_gpu"),
     [
-        ({}, HEAD, FINE_TUNE),
-        ({"effort": "low"}, HEAD, HEAD),
-        ({"effort": "high"}, FINE_TUNE, FINE_TUNE),
-        ({"effort": "high", "freeze": "backbone"}, HEAD, HEAD),
-        ({"epochs": 0, "label_smoothing": 0.1}, HEAD, HEAD),
-        ({"epochs": 3}, HEAD_BY_STEPS, FINE_TUNE),
-        ({"precision": "mixed_float16"}, HEAD_BY_STEPS, FINE_TUNE),
-        ({"learning_rate": 0.1}, HEAD_BY_STEPS, STEPS),
-        ({"fit_head": False}, HEAD_BY_STEPS, STEPS),
-        ({"freeze": "backbone", "presets": False}, HEAD_BY_STEPS, HEAD_BY_STEPS),
-        ({"freeze": "none"}, FINE_TUNE, FINE_TUNE),
-        ({"mixup": 0.2}, FINE_TUNE, FINE_TUNE),
-        ({"model": "resnet18"}, STEPS, STEPS),
-        ({"pretrained": "none"}, STEPS, STEPS),
+        ({}, Fit.HEAD, Fit.FINE_TUNE),
+        ({"effort": "low"}, Fit.HEAD, Fit.HEAD),
+        ({"effort": "high"}, Fit.FINE_TUNE, Fit.FINE_TUNE),
+        ({"effort": "high", "freeze": "backbone"}, Fit.HEAD, Fit.HEAD),
+        ({"epochs": 0, "label_smoothing": 0.1}, Fit.HEAD, Fit.HEAD),
+        ({"epochs": 3}, Fit.HEAD_BY_STEPS, Fit.FINE_TUNE),
+        ({"precision": "mixed_float16"}, Fit.HEAD_BY_STEPS, Fit.FINE_TUNE),
+        ({"learning_rate": 0.1}, Fit.HEAD_BY_STEPS, Fit.STEPS),
+        ({"fit_head": False}, Fit.HEAD_BY_STEPS, Fit.STEPS),
+        ({"freeze": "backbone", "presets": False}, Fit.HEAD_BY_STEPS, Fit.HEAD_BY_STEPS),
+        ({"freeze": "none"}, Fit.FINE_TUNE, Fit.FINE_TUNE),
+        ({"mixup": 0.2}, Fit.FINE_TUNE, Fit.FINE_TUNE),
+        ({"model": "resnet18"}, Fit.STEPS, Fit.STEPS),
+        ({"pretrained": "none"}, Fit.STEPS, Fit.STEPS),
     ],
 )
 def test_photos_are_fitted_in_the_cheapest_way_that_follows_the_flags(tiny_data, given, on_cpu, on_gpu):
@@ -84,7 +84,7 @@ def test_low_effort_or_a_flag_for_steps_leaves_nothing_to_search(tiny_data, samp
 
 def test_small_images_start_from_scratch_and_a_head_on_enlarged_ones_challenges_that(sample):
     scratch, head, *_ = listed(sample)
-    assert (scratch.backbone.weights, head.fit, head.view.size) == (None, HEAD, 4 * 28)
+    assert (scratch.backbone.weights, head.fit, head.view.size) == (None, Fit.HEAD, 4 * 28)
     assert listed(sample, widths=(8, 16)) == [scratch]
     assert listed(sample, freeze="backbone", effort="low") == [head]
 

@@ -108,7 +108,7 @@ def test_small_images_train_from_scratch_and_a_kill_in_the_search_changes_nothin
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trials, "logits_of", killed)
+        patch.setattr(trials, "_logits", killed)
         kerastrain.train(tmp_path / "set.npz", tmp_path / "killed", **QUICK)
     assert kept(kerastrain.train(run_dir=tmp_path / "killed")) == kept(whole)
     assert_same_weights(whole.run_dir, tmp_path / "killed")
@@ -116,13 +116,16 @@ def test_small_images_train_from_scratch_and_a_kill_in_the_search_changes_nothin
 
 
 @pytest.mark.thorough
-def test_high_effort_fine_tunes_and_the_head_stands_unless_it_is_beaten(tiny_hub, tiny_data, tmp_path):
+def test_high_effort_fine_tunes_and_the_head_stands_unless_it_is_beaten(
+    tiny_hub, tiny_data, tmp_path, caplog
+):
+    caplog.set_level(logging.INFO, "kerastrain")
     run = kerastrain.train(tiny_data, tmp_path / "run", effort="high", **QUICK)
     record = RunFolder(run.run_dir).read_record()
     assert run.total_steps > 0
     assert record.config.model.train_blocks == 4
     assert any("dinov2-base" in one.name for one in record.candidates)
-    assert (record.candidates[-1].name, record.candidates[-1].score) == ("fine-tuned", 1)
+    assert "did not beat it, so it stands" in caplog.text
     assert kept(run) == ["frozen facebook/dinov2-small at 56 px, whole picture"]
     assert kerastrain.load(run.run_dir).provenance["step"] == 0
 

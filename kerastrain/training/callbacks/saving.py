@@ -57,6 +57,11 @@ class Best(Callback):
             log.info("Stopping early: no better validation %s in %d tries.", self.metric, self.waited)
             self.context.request_stop()
 
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        if self.context.finished and self.score and self.start is not None:
+            outcome = "beat it" if self.score[0] > self.start else "did not beat it, so it stands"
+            log.info("The run began from a fitted head. On the validation split, its steps %s.", outcome)
+
     def get_state(self) -> dict[str, Any]:
         return {"score": self.score, "waited": self.waited, "margin": self.margin, "start": self.start}
 

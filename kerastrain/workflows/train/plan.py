@@ -177,27 +177,30 @@ def announce(plan: Plan, cluster: Cluster) -> None:
 def record_request(request: resuming.Request, plan: Plan) -> None:
     """Stores only the user's own flags, so that a run which is killed in its search repeats the search."""
     given, settled = resuming.inherited(plan.folder, request.given), plan.config.values()
-    stored = RunData(
-        Location.of(plan.data.folder).address, plan.data.fingerprint, plan.task.classes, plan.task.to_json()
+    RunRecord(settings={name: settled[name] for name in given}, data=_run_data(plan)).write(
+        plan.folder.record
     )
-    RunRecord(settings={name: settled[name] for name in given}, data=stored).write(plan.folder.record)
+
+
+def _run_data(plan: Plan) -> RunData:
+    data, manifest = plan.data, plan.data.manifest
+    return RunData(
+        Location.of(data.folder).address,
+        data.fingerprint,
+        manifest.classes,
+        plan.task.to_json(),
+        plan.fitted_splits,
+        manifest.pixel_range,
+        basic_dicom=manifest.basic_dicom,
+    )
 
 
 def record(plan: Plan, cluster: Cluster, step: int) -> None:
     unused = plan.task.objective.unused_flags
     settings = {name: value for name, value in plan.config.values().items() if name not in unused}
-    data = plan.data
+    data, stored = plan.data, _run_data(plan)
     libraries = {name: importlib.metadata.version(name) for name in ("keras", "numpy")}
     versions = {"kerastrain": VERSION, "python": platform.python_version(), "tensorflow": tf.__version__}
-    stored = RunData(
-        Location.of(data.folder).address,
-        data.fingerprint,
-        data.manifest.classes,
-        plan.task.to_json(),
-        plan.fitted_splits,
-        data.manifest.pixel_range,
-        basic_dicom=data.manifest.basic_dicom,
-    )
     if plan.folder.has_begun():
         earlier = plan.folder.read_record()
         stored = dataclasses.replace(earlier.data, path=stored.path)

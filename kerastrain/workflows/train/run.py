@@ -14,7 +14,7 @@ from kerastrain.training.strategy import Cluster, open_cluster
 from kerastrain.workflows import lineage
 from kerastrain.workflows.audit import mention_suspects
 from kerastrain.workflows.train.advance import advance
-from kerastrain.workflows.train.choose import choose, judge_fine_tuning
+from kerastrain.workflows.train.choose import choose
 from kerastrain.workflows.train.finish import Run, finish, finished_earlier
 from kerastrain.workflows.train.plan import Plan, resumed_plan
 from kerastrain.workflows.train.trials import cross_validate
@@ -44,7 +44,6 @@ def run(request: Request) -> Run:
             result = Run(config.run_dir, "finished" if done else "paused", step, plan.total_steps)
             del fitted
             if done and cluster.is_chief:
-                judge_fine_tuning(plan)
                 cross_validate(plan, cluster)
                 mention_suspects(plan)
         return finish(plan, result) if cluster.is_chief else result

@@ -54,15 +54,13 @@ def trial_logits(plan: Plan, cluster: Cluster, held: np.ndarray) -> np.ndarray:
         with trial.folder.locked():
             advance(trial, cluster)
             predictor = Predictor.of_run(trial.folder, model=objects.model)
-        Checkpoint({"logits": logits_of(predictor, plan.data, "train", held)}, {}).write(result)
+        Checkpoint({"logits": _logits(predictor, plan.data, held)}, {}).write(result)
     storage.remove(folder)
     return Checkpoint.read(result).arrays["logits"]
 
 
-def logits_of(
-    predictor: Predictor, data: DataSet, split: str, wanted: np.ndarray | None = None
-) -> np.ndarray:
-    batches = evaluation_batches(data, split, predictor.preprocessing, predictor.batch_size, wanted)
+def _logits(predictor: Predictor, data: DataSet, held: np.ndarray) -> np.ndarray:
+    batches = evaluation_batches(data, "train", predictor.preprocessing, predictor.batch_size, held)
     call = tf.function(
         lambda x: predictor.network.model(x, training=False), batches.element_spec[:1], autograph=False
     )

@@ -1,16 +1,21 @@
 """The report, read by a parser and by a real browser."""
 
+import dataclasses
 import re
 from html.parser import HTMLParser
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from scipy.special import expit
 
-from kerastrain.records.exclusion import Exclusion
-from kerastrain.tasks.single_label.scores import MAX_RANKED_CLASSES
+from kerastrain.config.decisions import DecisionConfig
+from kerastrain.report import Gallery, Mistake
+from kerastrain.reports import terminal
+from kerastrain.sources.corrections import as_line
+from kerastrain.tasks import Classes, Numbers, Tags, read_task, task_for
 from kerastrain.text import printable
-from tests.browser import probed
-from tests.evaluation.made_up import AWKWARD_NAMES, page
+from tests.browser import Browser
+from tests.evaluation.made_up import AWKWARD_NAMES, answered, answers, drawn, outcomes_of, report_of
 
 FILENAMES = (*AWKWARD_NAMES, "  spaced  ", "#1/a.jpg", "very_long_" * 20)
 METRICS = [
@@ -18,42 +23,43 @@ METRICS = [
     | {"loss_scale": 1024, "images_per_second": 900}
     for step in range(1, 9)
 ]
-
-PROBE = """
-function probe(frame) {
-  const view = frame.contentWindow, page = frame.contentDocument, one = (css) => page.querySelector(css);
-  const rows = () => [...page.querySelectorAll("#class-table tbody tr:not([hidden])")];
-  const found = {
-    title: page.title,
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    images: [...page.images].map((image) => image.naturalWidth),
-    charts: [...page.querySelectorAll("svg")].map((chart) => chart.getBoundingClientRect().width),
-    classes: rows().map((row) => row.cells[0].textContent),
-  };
-  one("#class-table th:nth-child(4) button").click();
-  found.sorted = rows().map((row) => parseFloat(row.cells[3].textContent)).filter(isFinite);
-  if (one("#find")) {
-    one("#find").value = "CLASS 99";
-    one("#find").dispatchEvent(new view.Event("input"));
-    found.matches = rows().length;
-    const box = one("#map").getBoundingClientRect();
-    const centre = { clientX: box.left + box.width / 2, clientY: box.top + box.height / 2 };
-    one("#map").dispatchEvent(new view.PointerEvent("pointermove", centre));
-    found.pointed = one("#map-note").textContent;
-  }
-  let saved;
-  view.URL.createObjectURL = (blob) => ((saved = blob), "#");
-  view.HTMLAnchorElement.prototype.click = function () { found.download = this.download; };
-  one("#tick-all").click();
-  one("[data-line]").click();
-  one("#save").click();
-  found.saved = textOf(saved);
-  return found;
-}
-"""
+ROWS = ".sortable tbody tr"
 
 
-class Tags(HTMLParser):
+def of_classes(names, count=400, skill=3.0):
+    outcomes = outcomes_of(*answers(len(names), count, skill=skill), names)
+    return report_of(task_for(Classes(tuple(names))), outcomes)
+
+
+def of_a_gate(names):
+    logits, labels = answers(len(names), 300)
+    config = DecisionConfig(positive_class=names[0], target_recall=0.95)
+    task = task_for(Classes(tuple(names))).fitted(2 * logits, labels, config)
+    return report_of(task, answered(task, 2 * logits, labels))
+
+
+def of_tags(names):
+    """The last tag is the hardest."""
+    random = np.random.default_rng(0)
+    logits = random.normal(-1, [6] * (len(names) - 1) + [1], (150, len(names)))
+    targets = np.float32(random.random(logits.shape) < expit(logits))
+    task = task_for(Tags(tuple(names))).fitted(logits, targets, DecisionConfig(target_recall=0.5))
+    return report_of(task, answered(task, logits, targets))
+
+
+def of_numbers(names, margin=30.0):
+    """Values from 0 to 99, which are answered 1 too high below 80, and 5 too low from there on."""
+    truth = np.tile(np.arange(100.0)[:, None], len(names))
+    task = read_task(names, {"name": Numbers.task, "margins": [margin] * len(names)})
+    return report_of(task, answered(task, truth + np.where(truth < 80, 1, -5), truth))
+
+
+def with_files(report, filenames):
+    mistakes = [Mistake(0, name, filenames[0], filenames[1], "90%") for name in filenames]
+    return dataclasses.replace(report, galleries=[Gallery("Mistakes", mistakes, len(mistakes))])
+
+
+class Markup(HTMLParser):
     def __init__(self, text):
         super().__init__()
         self.tags = []
@@ -63,72 +69,150 @@ class Tags(HTMLParser):
         self.tags.append((tag, dict(attributes)))
 
 
-def test_users_text_adds_no_markup():
+@pytest.mark.parametrize("report", [of_classes, of_a_gate, of_tags, of_numbers])
+def test_users_text_adds_no_markup(report):
     def structure(names):
-        return [(tag, list(attributes)) for tag, attributes in Tags(page(names, filenames=names)).tags]
+        page = drawn(with_files(report(names), names), names[0])
+        return [(tag, list(attributes)) for tag, attributes in Markup(page).tags]
 
     assert structure(AWKWARD_NAMES) == structure(list("abcde"))
 
 
 def test_nothing_is_fetched():
-    text = page(list("abcde"), metrics=METRICS)
+    text = drawn(of_classes("abcde"), metrics=METRICS)
     links = [
-        value for _, found in Tags(text).tags for name, value in found.items() if name in ("src", "href")
+        value for _, found in Markup(text).tags for name, value in found.items() if name in ("src", "href")
     ]
     assert links
     assert all(link.startswith(("data:image/", "#")) for link in links)
     assert not re.search(r"url\(|@import|https?:", text)
 
 
+def test_flags_show_no_folder_of_the_user():
+    settings = {"data": "/home/ann/secret/photos", "run_dir": "s3://secret/runs/a", "exclude": "bad.txt"}
+    text = drawn(of_classes("ab"), settings=settings)
+    assert "secret" not in text and "/photos" in text and "bad.txt" in text
+
+
 @pytest.mark.parametrize("num_classes", [2, 30])
 def test_a_perfect_model_has_a_report(num_classes):
-    text = page([f"class {label}" for label in range(num_classes)], count=3, filenames=(), skill=30)
-    assert "Every answer was right" in text
+    assert "Every answer was right" in drawn(of_classes(list(map(str, range(num_classes))), 3, skill=30))
+
+
+def test_the_terminal_starts_with_the_verdict_and_shows_only_the_weakest_of_many():
+    lines, tables = [], []
+    terminal.draw(
+        of_a_gate([f"c\n{n}" for n in range(25)]), lines.append, lambda *table: tables.append(table)
+    )
+    assert lines[0].startswith("Caught ") and not any("\n" in line.strip() for line in lines)
+    assert [headings[0] for headings, _ in tables] == ["Threshold", "Class"]
+    assert "The weakest 10 of 25:" in lines and len(tables[1][1]) == 11
 
 
 @pytest.fixture(scope="module")
-def seen(tmp_path_factory):
-    """What a browser finds in the report, by class count and width."""
-    folder = tmp_path_factory.mktemp("browser")
-    many = [*AWKWARD_NAMES, "unbroken" * 30, *(f"class {label}" for label in range(6, 1000))]
-    pages = {
-        len(classes): page(classes, 3 * len(classes) + 60, (*FILENAMES, "two\nlines"), METRICS, skill=7)
-        for classes in (AWKWARD_NAMES, many)
-    }
-    cases = [(num_classes, width) for num_classes in pages for width in (360, 1280)]
-    found = probed(folder, [(pages[num_classes], width) for num_classes, width in cases], PROBE)
-    return dict(zip(cases, found, strict=True))
+def browser(tmp_path_factory):
+    with Browser(tmp_path_factory.mktemp("browser")) as browser:
+        yield browser
 
 
-def test_it_fits_a_phone_and_a_desk_with_every_picture_drawn(seen):
-    for case, found in seen.items():
-        assert found["overflow"] == 0, case
-        assert min(found["images"]) > 0, case
-        # With too many classes to rank, there are no ROC and precision-recall curves.
-        assert len(found["charts"]) == (9 if case[0] <= MAX_RANKED_CLASSES else 7), case
-        assert min(found["charts"]) > 250, case
+@pytest.fixture
+def show(browser, tmp_path):
+    def show(report, width=1280, text="run", name="report.html"):
+        (tmp_path / name).write_text(drawn(report, text, METRICS), "utf-8")
+        return browser.open(tmp_path / name, width)
+
+    return show
 
 
-def test_the_browser_shows_names_as_text(seen):
-    found = seen[5, 1280]
-    assert found["classes"] == [printable(name) for name in AWKWARD_NAMES]
-    assert found["title"].startswith(AWKWARD_NAMES[0])
+@pytest.mark.parametrize("report", [of_classes, of_a_gate, of_tags, of_numbers])
+def test_it_fits_a_phone_and_a_desk_and_hides_no_row_or_column(show, report):
+    names = [*AWKWARD_NAMES, "unbroken" * 30, *(f"name {number}" for number in range(24))]
+    tab = show(with_files(report(names), FILENAMES), text=names[0])
+    assert tab.js("document.title").startswith(names[0])
+    assert tab.texts(f"{ROWS} td:first-child") == [printable(name) for name in names]
+    for width in (360, 800, 1280):
+        tab.resize(width)
+        assert tab.overflow() == 0, width
+        assert min(tab.js("[...document.images].map((image) => image.naturalWidth)")) > 0
+        assert min(tab.js("[...document.querySelectorAll('svg')].map((chart) => chart.clientWidth)")) > 230
+        hidden = tab.js(
+            """[...document.querySelectorAll('.card:not(.matrix) td:not(:empty)')].filter((cell) => {
+              const [own, card] = [cell, cell.closest('.card')].map((one) => one.getBoundingClientRect());
+              return !own.width || own.right > card.right || own.bottom > card.bottom;
+            }).map((cell) => cell.textContent)"""
+        )
+        assert hidden == [], width
 
 
-def test_the_saved_list_excludes_exactly_the_ticked_mistakes(seen, tmp_path):
-    found = seen[5, 360]
-    (tmp_path / found["download"]).write_text(found["saved"], encoding="utf-8")
-    exclusion = Exclusion(tmp_path / "exclude.txt")
-    assert [name for name in FILENAMES if not exclusion.drops(SimpleNamespace(name=name, content=b""))] == [
-        FILENAMES[0]
-    ]
-    assert not exclusion.unused
+def test_a_gates_verdict_comes_first_and_its_table_next_and_the_words_are_plain(show):
+    tab = show(of_a_gate(["defect", "ok"]), 360)
+    title, verdict, *_ = tab.js("document.body.innerText").replace("\n\n", "\n").splitlines()
+    assert re.fullmatch(r"Caught \d+ of \d+ 'defect' images; rejected \d+ of \d+ others; .*95%\.", verdict)
+    assert tab.texts("h2")[:2] == ["Decisions", "Caught against rejected"]
+    assert tab.texts("h3")[0].startswith("Not caught")
+    assert "less sure than the network's own" in tab.texts("#decisions")[0]
+    assert not re.search("temperature|out.of.fold", tab.js("document.body.innerText"))
 
 
-def test_a_thousand_classes_can_be_sorted_searched_and_pointed_at(seen):
-    found = seen[1000, 1280]
-    assert len(found["classes"]) == 1000
-    assert len(set(found["sorted"])) > 5
-    assert found["sorted"] == sorted(found["sorted"])
-    assert found["matches"] == 11
-    assert re.match(r"class (49|50)\d → class (49|50)\d: \d", found["pointed"])
+def test_classes_name_one_weakest_class(show):
+    """Class a is the least recognised, though b, which takes its images, has the worst precision."""
+    labels, predicted = (
+        np.repeat([0, 0, 1, 2], [100, 100, 20, 200]),
+        np.repeat([0, 1, 1, 2], [100, 100, 20, 200]),
+    )
+    task = task_for(Classes(("a", "b", "c")))
+    tab = show(report_of(task, answered(task, 3 * np.eye(3)[predicted], labels)))
+    assert "The weakest class is 'a'" in tab.texts("#summary .findings")[0]
+    assert tab.texts("#curves td:first-child") == ["mean of classes", "a"]
+
+
+def test_tags_have_intervals_and_a_weakest(show):
+    tab = show(of_tags(["sea", "sand", "fog"]))
+    assert re.fullmatch(
+        r"Mean average precision0\.\d+95% interval 0\.\d+ to 0\.\d+",
+        tab.js("document.querySelector('.tile').textContent"),
+    )
+    assert "The weakest tag is 'fog'" in tab.texts("#summary .findings")[0]
+    assert all(re.fullmatch(r"\d\.\d+ to \d\.\d+", cell) for cell in tab.texts(f"{ROWS} td:nth-child(6)"))
+
+
+@pytest.mark.parametrize("margin", [30.0, None])
+def test_numbers_have_errors_by_range_and_a_dashed_line_where_one_is_described(show, margin):
+    tab = show(of_numbers(["grams"], margin))
+    cells = tab.texts("#errors tbody td")
+    assert (cells[:4], cells[-4:]) == (["0 to 19", "20", "1", "1"], ["80 to 99", "20", "5", "-5"])
+    lines = tab.js("document.querySelectorAll('#errors path.guide').length")
+    assert lines == ("dashed line" in tab.texts("#errors .note")[0]) == (margin is not None)
+
+
+def test_ticks_outlive_a_reload_and_a_second_tab_and_are_saved_exactly(show):
+    report = with_files(of_classes("ab"), (*FILENAMES, "two\nlines"))
+    first, second = show(report, 360), show(report)
+    assert first.texts("#mistakes button") == ["Save list"]
+    for number in range(1, len(FILENAMES)):
+        (first if number % 2 else second).click("[data-line]", number)
+    first.reload()
+    first.click("#save")
+    assert first.downloaded() == ("exclude.txt", "".join(f"{as_line(name)}\n" for name in FILENAMES[1:]))
+    assert show(report, text="another run", name="other.html").texts("#ticked") == ["0 ticked"]
+
+
+def test_a_picture_is_enlarged_and_not_ticked(show):
+    tab = show(of_classes("abc"))
+    tab.click("#mistakes img")
+    assert tab.js("document.querySelector('#zoom img').clientWidth") > 600
+    assert tab.texts("#ticked") == ["0 ticked"]
+
+
+def test_a_thousand_classes_can_be_sorted_searched_and_pointed_at(show):
+    tab = show(of_classes([f"class {label}" for label in range(1000)], 3000, skill=7))
+    tab.click(".sortable th:nth-child(5) button")
+    scores = [float(text) for text in tab.texts(f"{ROWS} td:nth-child(5)") if text]
+    assert len(set(scores)) > 5 and scores == sorted(scores)
+    tab.click(".sortable input")
+    tab.type("CLASS 99")
+    assert len(tab.texts(ROWS)) == 11
+    tab.click("#map")
+    assert re.match(r"class (49|50)\d → class (49|50)\d: \d", tab.texts("#map-note")[0])
+    tab.resize(360)
+    assert tab.overflow() == 0

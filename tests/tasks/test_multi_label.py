@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import keras
@@ -13,10 +12,10 @@ from kerastrain.config.optimization import LossConfig
 from kerastrain.config.pipeline import AugmentConfig
 from kerastrain.pipeline.augment import mix
 from kerastrain.pipeline.order import Draws
-from kerastrain.tasks import read_task
-from kerastrain.tasks.multi_label import MultiLabel
+from kerastrain.tasks import Tags, read_task, task_for
+from tests.evaluation.made_up import answered, report_of
 
-TASK = MultiLabel(("a", "b", "c", "d"))
+TASK = task_for(Tags(("a", "b", "c", "d")))
 
 
 def made_up(count, seed=0):
@@ -26,22 +25,17 @@ def made_up(count, seed=0):
     return log_odds, (random.random((count, 4)) < expit(log_odds)).astype(np.float32)
 
 
-def outcomes_of(task, logits, targets):
-    outputs = {name: values.numpy() for name, values in task.outputs(tf.constant(logits)).items()}
-    return task.collect([(outputs, targets, [f"{n}.png" for n in range(len(logits))])])
-
-
 @pytest.mark.filterwarnings("ignore:No positive class")
 def test_metrics_equal_scikit_learns_also_for_a_tag_with_no_example():
     logits, targets = made_up(300)
     logits, targets[:, 2] = logits.round(1), 0  # with ties
-    scores = TASK.score(outcomes_of(TASK, logits, targets), "test")
+    scores = answered(TASK, logits, targets).scores("test")
     selected, probabilities = logits >= 0, expit(logits)
     assert [row.average_precision for row in scores.per_class] == pytest.approx(
         metrics.average_precision_score(targets, probabilities, average=None)
     )
     assert scores.mean_average_precision == pytest.approx(
-        metrics.average_precision_score(targets, probabilities)
+        metrics.average_precision_score(targets[:, [0, 1, 3]], probabilities[:, [0, 1, 3]])
     )
     expected = metrics.precision_recall_fscore_support(targets, selected, zero_division=0)
     found = [(row.precision, row.recall, row.f1, row.support) for row in scores.per_class]
@@ -53,13 +47,13 @@ def test_metrics_equal_scikit_learns_also_for_a_tag_with_no_example():
     assert scores.image_f1 == pytest.approx(samples)
     assert scores.exact_match == pytest.approx(metrics.accuracy_score(targets, selected))
     assert scores.loss == pytest.approx(4 * metrics.log_loss(targets.ravel(), probabilities.ravel()), 1e-5)
-    assert "no scored image has 'c'" in scores.findings()[0].text
+    assert "to have them: 'c'" in report_of(TASK, answered(TASK, logits, targets)).findings[0].text
 
 
 def test_targets_that_are_not_known_count_nowhere():
     logits, targets = made_up(200)
     targets[::2, 0] = targets[:, 3] = np.nan
-    scores = TASK.score(outcomes_of(TASK, logits, targets), "test")
+    scores = answered(TASK, logits, targets).scores("test")
     known = ~np.isnan(targets)
     each = [
         metrics.average_precision_score(targets[known[:, n], n], logits[known[:, n], n]) for n in range(3)
@@ -69,22 +63,24 @@ def test_targets_that_are_not_known_count_nowhere():
 
     variable = tf.Variable(logits)
     with tf.GradientTape() as tape:
-        losses = TASK.loss(LossConfig(), ())(targets, variable)
+        losses = TASK.objective.loss(LossConfig(), ())(targets, variable)
     slopes = tape.gradient(losses, variable).numpy()
     np.testing.assert_array_equal(slopes != 0, known)
-    for ours, theirs in zip(TASK.head_loss(logits, targets), (losses, slopes), strict=True):
+    for ours, theirs in zip(TASK.objective.head_loss(logits, targets), (losses, slopes), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
-    np.testing.assert_allclose(TASK.measures()["f1"](targets, logits), TASK.merit(logits, targets), 1e-6)
+    np.testing.assert_allclose(
+        TASK.objective.measures()["f1"](targets, logits), TASK.objective.merit(logits, targets), 1e-6
+    )
 
 
 def test_the_validation_tally_adds_up_to_the_mean_average_precision():
     logits, targets = made_up(600)
     targets[::2, 0], targets[:, 2] = np.nan, 0
-    tally, weights = TASK.tally("mean_average_precision"), np.float32(np.arange(600) < 500)
+    tally, weights = TASK.objective.tally("mean_average_precision"), np.float32(np.arange(600) < 500)
     counts = sum(
         tally.count(targets[rows], logits[rows], weights[rows]) for rows in np.split(np.arange(600), 3)
     )
-    rows = TASK.score(outcomes_of(TASK, logits[:500], targets[:500]), "validation").per_class
+    rows = answered(TASK, logits[:500], targets[:500]).scores("validation").per_class
     expected = np.mean([row.average_precision for row in rows if row.support])
     assert float(tally.read(counts)["mean_average_precision"]) == pytest.approx(expected, abs=0.003)
 
@@ -98,16 +94,16 @@ def test_losses_equal_keras_and_weights_make_a_rare_tag_count_like_its_absence()
         ),
     }
     for config, reference in references.items():
-        ours = TASK.loss(config, ())(targets, logits)
+        ours = TASK.objective.loss(config, ())(targets, logits)
         np.testing.assert_allclose(ours, 4 * reference(targets, logits), 1e-4, 1e-6)
     weighted = tf.nn.weighted_cross_entropy_with_logits(targets, logits, tf.constant([1.0, 2, 9, 0]))
-    listed = TASK.loss(LossConfig(class_weights=("1", "2", "9", "0")), ())(targets, logits)
+    listed = TASK.objective.loss(LossConfig(class_weights=("1", "2", "9", "0")), ())(targets, logits)
     np.testing.assert_allclose(listed, np.sum(weighted, 1), 1e-4, 1e-6)
 
-    task = TASK.measured(targets)
-    even = tf.Variable(-task.unscaled(np.zeros_like(logits)))  # a probability of one half
+    task = task_for(TASK.targets.measured(targets))
+    even = tf.Variable(-task.targets.unscaled(np.zeros_like(logits)))  # a probability of one half
     with tf.GradientTape() as tape:
-        losses = task.loss(LossConfig(class_weights=("balanced",)), ())(targets, even)
+        losses = task.objective.loss(LossConfig(class_weights=("balanced",)), ())(targets, even)
     np.testing.assert_allclose(np.mean(tape.gradient(losses, even), 0)[1:3], 0, atol=0.005)
 
 
@@ -126,13 +122,13 @@ def test_fitting_undoes_a_distortion_and_gains_f1_on_new_images():
     slopes, shifts = np.float32([3, 2, 0.5, 1]), np.float32([0, 3, -2, 1])
     task = TASK.fitted(seen * slopes + shifts, seen_targets, DecisionConfig())
     assert read_task(task.classes, json.loads(json.dumps(task.to_json()))) == task
-    outcomes = outcomes_of(task, new * slopes + shifts, new_targets)
+    outcomes = answered(task, new * slopes + shifts, new_targets)
     assert np.abs(outcomes.probabilities - expit(new)).mean() < 0.015
-    np.testing.assert_array_equal(outcomes.selected, outcomes.probabilities >= task.thresholds)
-    at_half = dataclasses.replace(task, thresholds=())
+    np.testing.assert_array_equal(outcomes.selected, outcomes.probabilities >= task.decision.thresholds)
+    at_half = read_task(task.classes, task.to_json() | {"thresholds": ()})
     assert (
-        task.score(outcomes, "test").macro_f1
-        > at_half.score(outcomes_of(at_half, new * slopes + shifts, new_targets), "test").macro_f1
+        outcomes.scores("test").macro_f1
+        > answered(at_half, new * slopes + shifts, new_targets).scores("test").macro_f1
     )
     assert TASK.fitted(seen, seen_targets, DecisionConfig(calibrate=False)) == TASK
 
@@ -144,19 +140,30 @@ def test_a_target_holds_for_nineteen_tags_in_twenty_and_a_tag_without_examples_i
     targets = (random.random(log_odds.shape) < expit(log_odds)).astype(np.float32)
     targets[:, 0] = 0
     config = DecisionConfig(calibrate=False, **{f"target_{rate}": 0.8})
-    task = MultiLabel(tuple(map(str, range(tags)))).fitted(log_odds, targets, config)
+    task = task_for(Tags(tuple(map(str, range(tags))))).fitted(log_odds, targets, config)
     chances = expit(random.normal(0, 2.5, (20_000, 1)))  # of all new images
-    selected = chances >= task.thresholds[1:]
+    selected = chances >= task.decision.thresholds[1:]
     reached = (chances * selected).sum(0) / (chances.sum() if rate == "recall" else selected.sum(0))
     assert np.mean(reached >= 0.8) > 0.9 and reached.mean() < 0.87
-    assert task.unassured == ("0",) and "for '0'" in task.fitted_notes()[-1][0]
+    assert task.decision.unassured == ("0",)
 
 
 def test_the_galleries_give_each_tag_a_turn():
     logits, targets = np.float32([[-9, -1, 5, -5]] * 5 + [[-8, 1, -5, -5]]), np.float32([[1, 1, 0, 0]] * 6)
-    mistakes = outcomes_of(TASK, logits, targets).mistakes(TASK.classes, 8)
-    assert {(one.gallery, one.predicted) for one in mistakes} == {
-        ("missed", "no a"),
-        ("missed", "no b"),
-        ("false", "c"),
-    }
+    galleries = report_of(TASK, answered(TASK, logits, targets)).galleries
+    assert [{one.predicted for one in gallery.mistakes} for gallery in galleries] == [{"no a", "no b"}, {"c"}]
+    assert [gallery.total for gallery in galleries] == [11, 5]
+
+
+def test_a_threshold_holds_for_every_tag_and_needs_no_held_out_image():
+    logits, targets = made_up(50)
+    task = TASK.fitted(logits[:0], targets[:0], DecisionConfig(threshold=0.2))
+    np.testing.assert_array_equal(answered(task, logits, targets).selected, expit(logits) >= 0.2)
+
+
+def test_the_verdict_is_that_of_the_tag_that_does_worst():
+    task = read_task(("a", "b"), {"name": "multi_label", "target": ["recall", 0.9]})
+    logits = np.where(np.arange(1000)[:, None] < [1000, 850], 1, -1)
+    verdict = report_of(task, answered(task, logits, np.ones((1000, 2)))).verdict
+    assert verdict.warning and verdict.text.startswith("Caught 1,850 of 2,000 tags; 850 of 1,000 for 'b'")
+    assert verdict.text.endswith("misses a recall of 90%.")

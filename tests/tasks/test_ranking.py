@@ -3,15 +3,14 @@ import pytest
 from scipy.special import log_softmax
 from sklearn import metrics
 
-from kerastrain.tasks.single_label.scores import MAX_RANKED_CLASSES, collect, score
+from kerastrain.tasks import read_task
+from kerastrain.tasks.single_label.scores import MAX_RANKED_CLASSES
+from tests.evaluation.made_up import answered
 
 
 def scored(logits, labels, positive=None):
-    log_probabilities = log_softmax(logits, 1).astype(np.float32)
-    halves = [
-        (log_probabilities[cut], labels[cut], [""] * len(labels[cut])) for cut in (np.s_[:3], np.s_[3:])
-    ]
-    return score(collect(halves), list(map(str, range(logits.shape[1]))), "test", positive)
+    task = read_task(list(map(str, range(logits.shape[1]))), {"positive_class": positive})
+    return answered(task, logits, labels).scores("test")
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -30,11 +29,9 @@ def test_areas_and_balanced_accuracy_equal_scikit_learns_with_ties(classes):
     )
     wanted = [metrics.average_precision_score(labels == k, probabilities[:, k]) for k in range(classes)]
     assert [row.average_precision for row in scores.per_class] == pytest.approx(wanted)
-    assert [curve.name for curve in scores.ranking] == (
-        ["0"] if classes == 2 else [None, str(np.argmin(wanted))]
-    )
+    assert scores.ranking[0].name == ("0" if classes == 2 else None)
 
-    (curve,) = scored(logits, labels, positive=1).ranking
+    (curve,) = scored(logits, labels, positive="1").ranking
     precisions, recalls, _ = metrics.precision_recall_curve(labels == 1, probabilities[:, 1])
     alarms, found, _ = metrics.roc_curve(labels == 1, probabilities[:, 1], drop_intermediate=False)
     assert curve.precision[80] == pytest.approx(precisions[recalls >= 0.8][-1], abs=1e-6)

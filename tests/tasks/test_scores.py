@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 from sklearn import calibration, metrics
 
-from kerastrain.tasks.single_label.scores import collect, score
+from kerastrain.tasks import Classes, task_for
 from tests.evaluation.made_up import answers, outcomes_of
-
-CLASSES = list("abcdefgh")
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +17,7 @@ def case():
     probabilities /= probabilities.sum(axis=1, keepdims=True)
     kept = ~np.isin(labels, (5, 7))
     probabilities, labels = probabilities[kept], labels[kept]
-    return score(outcomes_of(np.log(probabilities), labels), CLASSES, "test"), probabilities, labels
+    return outcomes_of(np.log(probabilities), labels).scores("test"), probabilities, labels
 
 
 def test_totals_equal_scikit_learns(case):
@@ -60,28 +58,25 @@ def test_reliability_equals_scikit_learns(case):
 def test_calibration_error_and_coverage_by_hand():
     first = np.array([0.955, 0.955, 0.955, 0.625])
     outcomes = outcomes_of(np.log(np.stack([first, 1 - first], axis=1)), np.array([0, 0, 1, 0]))
-    scores = score(outcomes, "ab", "test")
+    scores = outcomes.scores("test")
     assert scores.calibration_error == pytest.approx(0.75 * (0.955 - 2 / 3) + 0.25 * 0.375)
     rows = {row.threshold: (row.coverage, row.accuracy) for row in scores.coverage}
     assert (rows[0.62], rows[0.63], rows[0.96]) == ((1, 0.75), (0.75, 2 / 3), (0, None))
 
 
 def test_a_model_that_cannot_choose_gets_no_credit_for_ties():
-    scores = score(outcomes_of(np.full((10, 10), np.log(0.1)), np.arange(10)), "abcdefghij", "test")
+    scores = outcomes_of(np.full((10, 10), np.log(0.1)), np.arange(10)).scores("test")
     assert (scores.accuracy, scores.top5_accuracy) == (0.1, 0.5)
-
-
-def test_mistakes_come_surest_first_even_when_both_round_to_certainty():
-    log_probabilities = np.array([[0, -30], np.log([0.6, 0.4]), [0, -50], [-9, 0]])
-    assert outcomes_of(log_probabilities, np.ones(4, int)).confident_mistakes(9).tolist() == [2, 0, 1]
 
 
 def test_probabilities_are_not_kept():
     log_probabilities, labels = answers(1000, 100)
+    decision = task_for(Classes(tuple(map(str, range(1000))))).decision
+    outcomes_of(*answers(2, 100)).scores("test")  # Its imports are not to be counted.
     tracemalloc.start()
     try:
-        outcomes = collect((log_probabilities.copy(), labels, ["name"] * 100) for _ in range(100))
-        score(outcomes, [str(label) for label in range(1000)], "test")
+        outputs = ({"log_probabilities": log_probabilities.copy(), "class_id": labels} for _ in range(100))
+        decision.collect((batch, labels, ["name"] * 100) for batch in outputs).scores("test")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, norm
 
-from kerastrain.tasks.thresholds import examples_needed, for_precision, for_recall
+from kerastrain.tasks import thresholds
+from kerastrain.tasks.thresholds import examples_needed
 
 SIMULATIONS = 200
 # Held-out images, the share that is wanted, the distance between the two means, wrong labels, the target.
@@ -15,6 +16,16 @@ WORLDS = [
     (5000, 0.9, 2.0, 0.0, 0.99),
     (1000, 0.5, 4.0, 0.03, 0.95),
 ]
+
+
+def for_recall(scores, wanted, target, groups=None):
+    return thresholds.for_recall(scores, wanted, target, np.arange(len(scores)) if groups is None else groups)
+
+
+def for_precision(scores, wanted, target, groups=None):
+    return thresholds.for_precision(
+        scores, wanted, target, np.arange(len(scores)) if groups is None else groups
+    )
 
 
 def simulate(fit, count, share, distance, flipped, target):
@@ -70,9 +81,23 @@ def test_classes_that_lie_apart_are_cut_in_the_gap(fit):
 @pytest.mark.parametrize("fit", [for_recall, for_precision])
 def test_too_few_examples_promise_nothing(fit):
     assert examples_needed(0.95) == 59
-    for count in (58, 59):
+    enough = 59 if fit is for_recall else 62  # A precision also pays for the choice among cuts.
+    for count in (58, enough):
         scores = np.arange(-10, count) + 0.5
-        assert fit(scores, scores > 0, 0.95) == (0, count == 59)
+        assert fit(scores, scores > 0, 0.95) == (0, count == enough)
+
+
+@pytest.mark.parametrize(("count", "target", "size"), [(300, 0.8, 1), (2000, 0.9, 1), (1200, 0.7, 6)])
+def test_a_lucky_cut_among_many_is_seldom_promised(count, target, size):
+    """Every cut falls just short of the target, so every promise is false."""
+    random, groups = np.random.default_rng(0), np.arange(count) // size
+    promised = [
+        for_precision(
+            -np.arange(count), (random.random(count) < target - 0.001)[groups], target, groups
+        ).assured
+        for _ in range(400)
+    ]
+    assert np.mean(promised) <= 0.06
 
 
 def test_equal_scores_stay_together_and_a_target_out_of_reach_comes_nearest():

@@ -56,7 +56,7 @@ def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, table,
     rows, predictor = rows_of(run.run_dir / "predictions.csv"), kerastrain.load(run.run_dir)
     paths = [painted / row["filename"] for row in rows]
     files = np.array([path.read_bytes() for path in paths], object)
-    (reply,) = loader.run_in_cpp(run.export_path, [loader.Request("serving_default", {"image_bytes": files})])
+    (reply,) = loader.run_in_cpp(run.export_path, [loader.Query("serving_default", {"image_bytes": files})])
     kerastrain.predict(paths, export_dir=run.export_path, output=tmp_path / "answers.csv")
     answers = rows_of(tmp_path / "answers.csv")
 

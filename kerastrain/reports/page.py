@@ -92,7 +92,7 @@ def _without_folders(value: object) -> object:
 
 def _with_flags(text: str) -> Markup:
     """Sets the flags of a sentence as code, so that no line ends between their two dashes."""
-    return Markup(re.sub(r"--[a-z_]+", r"<code>\g<0></code>", escape(printable(text))))
+    return Markup(re.sub(r"--[a-z_]+", r"<code>\g<0></code>", str(escape(printable(text)))))
 
 
 def _asset(name: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from kerastrain.evidence import Evidence
 
 _RISK = 0.05  # that a threshold is assured, and misses its target on new images
-_CHANCES_PER_LOG = 2
+_CHANCES_PER_LOG = 2  # From simulation: where every cut falls just short, under 5% are then assured.
 
 
 class Threshold(NamedTuple):
@@ -32,7 +32,8 @@ def for_recall(scores: np.ndarray, wanted: np.ndarray, target: float, groups: np
 def for_precision(scores: np.ndarray, wanted: np.ndarray, target: float, groups: np.ndarray) -> Threshold:
     """Selects as many of the `wanted` as it can while their share of the selected is sure to be `target`.
 
-    Failing that, the share need only be reached on these examples; failing that too, it comes nearest.
+    Failing that, it settles for less and less: a cut that would be sure had it been the only one tried, one
+    that reaches the share on these examples, and the one that comes nearest.
     """
     order = np.argsort(-scores, kind="stable")
     ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))  # No threshold divides equal scores.
@@ -42,8 +43,8 @@ def for_precision(scores: np.ndarray, wanted: np.ndarray, target: float, groups:
     # with the logarithm of the range of sizes at which a cut can pass (Miller and Siegmund, 1982).
     sizes = trials[counts * target <= wanted.sum()].max(initial=1) / examples_needed(target)
     risk = _RISK / (1 + _CHANCES_PER_LOG * np.log(max(sizes, 1)))
-    bounds = _lower_bound(hits / counts * trials, trials, risk)
-    tiers = (bounds >= target, hits / counts >= target, bounds == bounds.max())
+    bounds, alone = (_lower_bound(hits / counts * trials, trials, level) for level in (risk, _RISK))
+    tiers = (bounds >= target, alone >= target, hits / counts >= target, bounds == bounds.max())
     allowed = next(tier for tier in tiers if tier.any())
     cut = np.argmax(np.where(allowed, hits, -1))  # Of equals this takes the first, which is the strictest.
     return Threshold(_just_below(scores[order[ends[cut]]], scores), bool(bounds[cut] >= target))

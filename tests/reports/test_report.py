@@ -75,7 +75,7 @@ def test_users_text_adds_no_markup(report):
         page = drawn(with_files(report(names), names), names[0])
         return [(tag, list(attributes)) for tag, attributes in Markup(page).tags]
 
-    assert structure(AWKWARD_NAMES) == structure(list("abcde"))
+    assert structure(AWKWARD_NAMES) == structure([letter * 30 for letter in "abcde"])
 
 
 def test_nothing_is_fetched():
@@ -146,10 +146,10 @@ def test_it_fits_a_phone_and_a_desk_and_hides_no_row_or_column(show, report):
 
 def test_a_gates_verdict_comes_first_and_its_table_next_and_the_words_are_plain(show):
     tab = show(of_a_gate(["defect", "ok"]), 360)
-    title, verdict, *_ = tab.js("document.body.innerText").replace("\n\n", "\n").splitlines()
+    _, verdict, *_ = tab.js("document.body.innerText").replace("\n\n", "\n").splitlines()
     assert re.fullmatch(r"Caught \d+ of \d+ 'defect' images; rejected \d+ of \d+ others; .*95%\.", verdict)
     assert tab.texts("h2")[:2] == ["Decisions", "Caught against rejected"]
-    assert tab.texts("h3")[0].startswith("Not caught")
+    assert tab.texts("#caught-against-rejected code") == ["--threshold", "--target_recall"]
     assert "less sure than the network's own" in tab.texts("#decisions")[0]
     assert not re.search("temperature|out.of.fold", tab.js("document.body.innerText"))
 

@@ -115,6 +115,7 @@ def test_the_verdict_counts_both_sides_and_judges_by_group(caught, defects, shot
         report.verdict.text == f"Caught {caught} of {defects} defects; rejected 23 of 39 good parts; {ending}"
     )
     assert report.verdict.warning == warning
+    assert (report.galleries[0].title == "Not caught") == (caught < defects)
 
 
 def test_each_row_of_the_gates_table_is_what_that_threshold_does():
@@ -146,7 +147,7 @@ def test_a_target_that_cannot_be_promised_is_a_warning():
     ("flags", "message"),
     [
         ({"positive_class": "Dent"}, "Did you mean dent"),
-        ({"good_class": "OK"}, "--good_class: .*Did you mean ok"),
+        ({"good_class": "good"}, "--good_class: .*The classes are: ok, dent"),
         ({"good_class": "ok", "positive_class": "dent"}, "Drop one"),
         ({"good_class": "ok", "threshold": 0.3, "target_recall": 0.9}, "both set the threshold"),
         ({"target_recall": 0.9}, "needs --positive_class"),

@@ -30,7 +30,6 @@ def test_a_sound_result_has_no_warning():
 
 def test_each_reason_for_doubt_is_given():
     assert "always answering 'cat' (90.0%)" in told([0] * 900 + [1] * 100, [0] * 1000)[0]
-    assert "could be anywhere" in told(LABELS[::50], PREDICTED[::50])[0]
     assert "overconfident" in told(LABELS, PREDICTED, confidence=0.999)[0]
     assert "has them: 'fox'" in told(LABELS, PREDICTED, classes=("cat", "dog", "fox"))[0]
 

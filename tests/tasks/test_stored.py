@@ -35,5 +35,5 @@ def test_a_file_with_no_task_is_single_label_and_any_name_is_kept():
 
 
 def test_an_unknown_task_asks_for_an_upgrade():
-    with pytest.raises(InputError, match="'depth'. Upgrade"):
+    with pytest.raises(InputError, match=r"'depth'\. Upgrade"):
         read_task(["a"], {"name": "depth"})

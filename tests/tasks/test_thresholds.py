@@ -11,10 +11,10 @@ SIMULATIONS = 200
 # Held-out images, the share that is wanted, the distance between the two means, wrong labels, the target.
 WORLDS = [
     (600, 0.5, 3.0, 0.0, 0.95),
-    (600, 0.15, 2.0, 0.0, 0.8),
+    (1500, 0.15, 2.0, 0.0, 0.8),
     (3000, 0.05, 3.5, 0.0, 0.9),
     (5000, 0.9, 2.0, 0.0, 0.99),
-    (1000, 0.5, 4.0, 0.03, 0.95),
+    (2000, 0.5, 4.0, 0.03, 0.95),
 ]
 
 

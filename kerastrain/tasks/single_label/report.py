@@ -21,8 +21,8 @@ _MAX_MAP_SIDE, _MAX_MAP_CELLS = 250, 20_000
 _RIGHT, _WRONG = (37, 99, 235), (220, 38, 38)
 _MISTAKES_SHOWN = 48
 _CONFIDENCES_SHOWN = (0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
-_GATE_THRESHOLDS = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.97, 0.99, 0.999)
-_WIDE_INTERVAL, _POOR_CALIBRATION, _DOMINANT_SHARE = 0.1, 0.05, 0.6
+_GATE_THRESHOLDS = (0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.99)
+_POOR_CALIBRATION, _DOMINANT_SHARE = 0.05, 0.6
 
 
 def report_of(
@@ -111,11 +111,6 @@ def _findings(scores: SingleLabelScores) -> Iterator[Finding]:
     elif _DOMINANT_SHARE < share < 1:
         yield Finding(
             f"Always answering '{largest.name}' would score {share:.1%}; balanced accuracy is a fairer guide."
-        )
-    if high - low > _WIDE_INTERVAL:
-        yield Finding(
-            f"On so few images or groups, the true accuracy could be anywhere from {low:.0%} to {high:.0%}.",
-            True,
         )
     if absent := [f"'{row.name}'" for row in rows if not row.support]:
         yield Finding(f"Untested, since no scored image has them: {some(absent)}.", True)

@@ -75,7 +75,7 @@ def test_users_text_adds_no_markup(report):
         page = drawn(with_files(report(names), names), names[0])
         return [(tag, list(attributes)) for tag, attributes in Markup(page).tags]
 
-    assert structure(AWKWARD_NAMES) == structure([letter * 30 for letter in "abcde"])
+    assert structure(AWKWARD_NAMES) == structure(["x" * len(name) for name in AWKWARD_NAMES])
 
 
 def test_nothing_is_fetched():

@@ -5,6 +5,7 @@ python examples/litert_predict.py runs/flowers/export/litert/1/model.tflite phot
 
 import argparse
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from PIL import Image, ImageOps
 def read_image(path: Path) -> Image.Image:
     """Upright and over white, as in training."""
     with Image.open(path) as image:
-        if image.mode.startswith(("I", "F")):
+        if image.mode.startswith(("I", "F")) or re.search(";16[BLN]", str(image.tile)):
             raise SystemExit(f"{path} has more than 8 bits. Scale it to 0..255 as training did.")
         upright = ImageOps.exif_transpose(image).convert("RGBA")
     return Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")

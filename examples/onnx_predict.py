@@ -6,6 +6,7 @@ python examples/onnx_predict.py runs/flowers/export/onnx/1/model.onnx photo.jpg
 import argparse
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from PIL import Image, ImageOps
 def read_pixels(path: Path) -> np.ndarray:
     """Upright and over white, as in training. The model resizes and normalises them itself."""
     with Image.open(path) as image:
-        if image.mode.startswith(("I", "F")):
+        if image.mode.startswith(("I", "F")) or re.search(";16[BLN]", str(image.tile)):
             raise SystemExit(f"{path} has more than 8 bits. Scale it to 0..255 as training did.")
         upright = ImageOps.exif_transpose(image).convert("RGBA")
     return np.asarray(Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB"))

@@ -3,10 +3,11 @@
 import contextlib
 import logging
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kerastrain.errors import InputError
+from kerastrain.inference.predictor import Predictor
 from kerastrain.serving import versions
 from kerastrain.serving.description import Description
 from kerastrain.tasks import Task
@@ -21,74 +22,69 @@ class LosesAnswers(InputError):
     """The new version lacks a class that clients get today, or has another task."""
 
 
-@dataclass(frozen=True)
-class Replacement:
-    """A server that watches the folder switches to a higher version, whatever that holds."""
+@contextlib.contextmanager
+def replacing(paths: Iterable[Path], new: Predictor, *, force: bool) -> Iterator[None]:
+    """Surrounds the publishing of `new` at `paths`: refuses a loss before, and says what changed after.
 
-    old_path: Path
-    new_path: Path
-    old: Task
-    new: Task
-
-    @classmethod
-    def find(cls, path: Path, task: Task) -> "Replacement | None":
-        """Returns what a version at `path` would replace: the highest of ours, if `path` is higher still."""
-        found = versions.list_versions(path.parent)
-        if int(path.name) > max(found, default=0):
-            for number in sorted(found, reverse=True):
-                with contextlib.suppress(InputError):  # It is damaged, or somebody else's.
-                    return cls(found[number], path, Description.read(found[number]).task, task)
-        return None
-
-    @property
-    def lost(self) -> list[str]:
-        return sorted(set(self.old.classes) - set(self.new.classes))
-
-    @property
-    def breaks_clients(self) -> bool:
-        return bool(self.lost) or self.old.name != self.new.name
-
-    @property
-    def moved_cuts(self) -> list[tuple[str, float | None, float | None]]:
-        """What each threshold that differs is for, with its old and its new value."""
-        old, new = self.old.decision.cuts, self.new.decision.cuts
-        return [
-            (name, old.get(name), new.get(name))
-            for name in old | new
-            if not math.isclose(old.get(name, -1), new.get(name, -1), rel_tol=1e-6)
-        ]
-
-    def require_harmless(self) -> None:
-        if self.breaks_clients:
+    A server that watches the folder switches to a higher version, whatever that holds.
+    """
+    changed: dict[tuple[str, str, bool], list[Path]] = {}  # The formats of one export mostly change alike.
+    for path in paths:
+        if (found := _predecessor(path)) is None:
+            continue
+        old_path, old = found
+        loses = old.task.name != new.task.name or not {*old.task.classes} <= {*new.task.classes}
+        words = "; it ".join(_differences(old, new))
+        if loses and not force:
             raise LosesAnswers(
-                f"Nothing was published, since the new version would replace {self.old_path}, and it "
-                f"{'; it '.join(self._phrases())}. "
+                f"Nothing was published, since the new version would replace {old_path}, and it {words}. "
                 "Repeat the command with --force to publish anyway, or give another --export_dir."
             )
+        if words:
+            serious = loses or bool(_moved_cuts(old.task, new.task))
+            changed.setdefault((old_path.name, words, serious), []).append(path)
+    yield
+    for (old_number, words, serious), places in changed.items():
+        number = places[0].name
+        log.log(
+            logging.WARNING if serious else logging.INFO,
+            "Compared with version %s, version %s %s. To go back, rename %s to %s.",
+            *(old_number, number, words, some([f"{place}" for place in places]), number + versions.WITHDRAWN),
+        )
 
-    def announce(self) -> None:
-        """Logs what has changed, if anything has, and how to go back."""
-        if phrases := self._phrases():
-            path = self.new_path
-            log.log(
-                logging.WARNING if self.breaks_clients or self.moved_cuts else logging.INFO,
-                "%s",
-                f"Compared with {self.old_path}, version {path.name} {'; it '.join(phrases)}. "
-                f"To go back, rename {path} to {path.name}{versions.WITHDRAWN}.",
-            )
 
-    def _phrases(self) -> list[str]:
-        before = {name: number for number, name in enumerate(self.old.classes)}
-        renumbered = [name for n, name in enumerate(self.new.classes) if before.get(name, n) != n]
-        cuts = [f"{name} from {_spelt(old)} to {_spelt(new)}" for name, old, new in self.moved_cuts]
-        listed = {
-            "no longer knows": [repr(name) for name in self.lost],
-            "adds": [repr(name) for name in self.new.classes if name not in before],
-            "gives another number to": [repr(name) for name in renumbered],
-            "moves the threshold for": cuts,
-        }
-        task = [f"is {self.new.name}, not {self.old.name}"] if self.old.name != self.new.name else []
-        return task + [f"{verb} {some(items, _SHOWN)}" for verb, items in listed.items() if items]
+def _predecessor(path: Path) -> tuple[Path, Description] | None:
+    """Returns what a version at `path` would replace: the highest of ours, if `path` is higher still."""
+    found = versions.list_versions(path.parent)
+    if int(path.name) > max(found, default=0):
+        for number in sorted(found, reverse=True):
+            with contextlib.suppress(InputError):  # It is damaged, or somebody else's.
+                return found[number], Description.read(found[number])
+    return None
+
+
+def _differences(old: Description, new: Predictor) -> list[str]:
+    """Returns phrases that each follow "it"."""
+    before, after = ({name: n for n, name in enumerate(x.task.classes)} for x in (old, new))
+    was, now = (x.preprocessing.values() | {"pixel_range": x.pixel_range} for x in (old, new))
+    listed = {
+        "no longer knows": [repr(name) for name in before if name not in after],
+        "adds": [repr(name) for name in after if name not in before],
+        "gives another number to": [repr(name) for name, n in after.items() if before.get(name, n) != n],
+        "moves the threshold for": _moved_cuts(old.task, new.task),
+        "prepares images with another": [name for name in now if was[name] != now[name]],
+    }
+    task = [f"is {new.task.name}, not {old.task.name}"] if old.task.name != new.task.name else []
+    return task + [f"{verb} {some(items, _SHOWN)}" for verb, items in listed.items() if items]
+
+
+def _moved_cuts(old: Task, new: Task) -> list[str]:
+    before, after = old.decision.cuts, new.decision.cuts
+    return [
+        f"{name} from {_spelt(before.get(name))} to {_spelt(after.get(name))}"
+        for name in before | after
+        if not math.isclose(before.get(name, -1), after.get(name, -1), rel_tol=1e-5)
+    ]
 
 
 def _spelt(cut: float | None) -> str:

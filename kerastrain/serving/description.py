@@ -113,7 +113,7 @@ class Description:
             identity=msgspec.convert(fields["identity"], str),
             check=msgspec.convert(fields["check"], Check),
             pixel_range=msgspec.convert(fields["pixel_range"], tuple[int, int]),
-            basic_dicom=msgspec.convert(fields.get("basic_dicom", True), bool),
+            basic_dicom=msgspec.convert(fields["basic_dicom"], bool),
         )
 
 

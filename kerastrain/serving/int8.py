@@ -29,7 +29,7 @@ class LosesTooMuch(KerastrainError):
 
 
 def held_out_split(data: DataSet, trained_on: Sequence[str]) -> str:
-    """The split to score on: validation, or test if there is no validation split or it was trained on."""
+    """Returns the split to score on: validation, or test if that is missing or was trained on."""
     for split in ("validation", "test"):
         if split in data.manifest.splits and split not in trained_on:
             return split
@@ -119,7 +119,7 @@ class Quantizer:
 
 
 def seconds_for_one(file: ModelFile, runs: int = 5) -> float:
-    """The median time for one image of the network's size, after a first run."""
+    """Returns the median time for one image of the network's size, after a first run."""
     pixels, times = np.random.default_rng(0).integers(0, 256, (1, *file.settings.shape), np.uint8), []
     for _ in range(1 + runs):
         started = time.perf_counter()

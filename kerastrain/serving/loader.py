@@ -91,7 +91,7 @@ def run_in_cpp(
 
 
 def run_in_python(folder: Path, requests: Sequence[Query]) -> list[Reply]:
-    """The weaker check: Python runs some models that the server cannot, so the graph is read for those."""
+    """Runs in this process. Python runs some models that the server cannot, so the graph is read first."""
     if parts := saved_graph.unservable_parts(folder):
         raise LoadFailure(f"it needs {' and '.join(parts)}, which the server lacks")
     replies = []
@@ -111,7 +111,7 @@ def run_in_python(folder: Path, requests: Sequence[Query]) -> list[Reply]:
 
 
 def _session_config() -> bytes:
-    """The server's settings, less two graph passes that are for GPUs and yet take a fifth of the time."""
+    """Returns the server's settings, less two graph passes for GPUs that take a fifth of the time."""
     config = tf.compat.v1.ConfigProto()
     passes = config.graph_options.rewrite_options
     passes.layout_optimizer, passes.memory_optimization = passes.OFF, passes.NO_MEM_OPT

@@ -72,7 +72,7 @@ def make_probes(predictor: Predictor, config: ServingConfig) -> Probes:
 
 
 def textures(height: int, width: int) -> list[np.ndarray]:
-    """Two colour images that are larger than this, and a smaller grey one. Their grain shows any blur."""
+    """Makes two colour images larger than this, and a smaller grey one. Their grain shows any blur."""
     random = np.random.default_rng(0)
 
     def texture(rows: int, columns: int) -> np.ndarray:
@@ -88,7 +88,7 @@ def _blotches(random: np.random.Generator, height: int, width: int) -> np.ndarra
 
 
 def _wrong_shapes(spec: tf.TensorSpec) -> list[list[int]]:
-    """Every lower rank, one higher, and each fixed side off by one."""
+    """Lists every lower rank, one higher, and each fixed side off by one."""
     right = [1, *(side or 1 for side in spec.shape[1:])]
     fixed = [axis for axis in range(1, len(right)) if spec.shape[axis]]
     return [
@@ -99,7 +99,7 @@ def _wrong_shapes(spec: tf.TensorSpec) -> list[list[int]]:
 
 
 def _pictures(max_pixels: int, pixel_range: Range) -> list[tuple[bytes, np.ndarray]]:
-    """A file of each format with its upright pixels. The first two have the same shape."""
+    """Makes a file of each format with its upright pixels. The first two have the same shape."""
     height = min(48, math.isqrt(max_pixels))
     width = min(64, max_pixels // height)
     blotches = functools.partial(_blotches, np.random.default_rng(0))

@@ -97,7 +97,7 @@ class FileReference(Reference):
 
 
 def _is_among(values: np.ndarray, candidates: np.ndarray, rows: np.ndarray) -> bool:
-    """Whether each value equals one of its candidates or, if it is a float, lies within their range."""
+    """Tells whether each value equals one of its candidates or, if it is a float, lies in their range."""
     if values.dtype.kind != "f":
         return bool((values == candidates[:, rows]).any(0).all())
     margin = _TOLERANCE * np.ptp(candidates, (0, 1)) + _ROUNDING * np.abs(candidates).max((0, 1))

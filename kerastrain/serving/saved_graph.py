@@ -15,7 +15,7 @@ _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 def read_signatures(folder: Path) -> Any:
-    """The SignatureDefs by name."""
+    """Returns the SignatureDefs by name."""
     return _read(folder).meta_graphs[0].signature_def
 
 
@@ -31,7 +31,7 @@ def amend_for_server(folder: Path) -> None:
 
 
 def unservable_parts(folder: Path) -> list[str]:
-    """What runs in Python but not in the server."""
+    """Names what runs in Python but not in the server."""
     model = _read(folder)
     parts = sorted({f"the Python callback {node.op}" for node in _nodes(model) if node.op in _PYTHON_OPS})
     return parts + ["XLA compilation"] * any(map(_demands_xla, _attribute_maps(model)))

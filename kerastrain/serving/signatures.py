@@ -20,7 +20,7 @@ _SIDES = (KEYS["height"], KEYS["width"], KEYS["channels"])
 
 
 def input_specs(predictor: Predictor, config: ServingConfig) -> dict[str, tf.TensorSpec]:
-    """The one input of each signature that this model has."""
+    """Returns the one input of each signature that this model has."""
     settings = predictor.preprocessing
     layout = (settings.channels, *settings.size) if config.inference_channels_first else settings.shape
     specs = {
@@ -34,7 +34,7 @@ def input_specs(predictor: Predictor, config: ServingConfig) -> dict[str, tf.Ten
 
 
 def trace_signatures(predictor: Predictor, config: ServingConfig) -> dict[str, Any]:
-    """The concrete function of each signature."""
+    """Returns the concrete function of each signature."""
     settings, max_pixels, task = predictor.preprocessing, config.serving_max_pixels, predictor.task
     prepare = _traced_once(
         lambda contents, shapes: normalise(
@@ -119,14 +119,14 @@ def _never_empty(images: tf.Tensor) -> tf.Tensor:
 
 
 def _traced_once(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[..., Any]:
-    """Signatures share the result. A plain `tf.function` would be traced anew while it is saved."""
+    """Returns a concrete function. A plain `tf.function` would be traced anew while it is saved."""
     return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
 def _decode_batch(
     contents: tf.Tensor, raw_shapes: tf.Tensor, predictor: Predictor, max_pixels: int
 ) -> tf.Tensor:
-    """Files of any sizes to one uint8 batch. An item with a shape is unencoded pixels."""
+    """Decodes files of any sizes to one uint8 batch. An item with a shape is unencoded pixels."""
     settings, decode = predictor.preprocessing, decoder(max_pixels, predictor.pixel_range)
 
     def one(item: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:

@@ -63,7 +63,7 @@ def _groups(folder: Path, probes: list[Probe]) -> list[list[Probe]]:
 
 
 def _with_onednn(folder: Path, good: list[Probe], probes: Probes) -> list[loader.Reply]:
-    """The replies to `good`, once the same signatures have dealt with the malformed and empty requests."""
+    """Returns the replies to `good`, once their signatures have dealt with malformed and empty requests."""
     names = {probe.request.signature for probe in good}
     malformed, empty = ([x for x in odd if x.signature in names] for odd in (probes.malformed, probes.empty))
     try:

@@ -25,7 +25,7 @@ class VersionTaken(InputError):
 
 
 def folder_of(base: Path, format_name: str) -> Path:
-    """The folder of a format's versions. A model file has its own, or Serving would try to load them."""
+    """Returns the folder of a format's versions. A model file has its own, or Serving would load them."""
     return base if format_name == SAVED_MODEL else base / format_name
 
 
@@ -42,12 +42,12 @@ def taken_versions(folders: Iterable[Path]) -> dict[int, Path]:
 
 
 def format_of(version: Path) -> str | None:
-    """The format of the model in this folder, if it holds one."""
+    """Returns the format of the model in this folder, if it holds one."""
     return next((name for name, file in _MODEL_FILES.items() if storage.exists(version / file)), None)
 
 
 def is_complete(version: Path) -> bool:
-    """Whether the folder holds a whole model. It first fetches the version, if that is in a store."""
+    """Fetches the version, and tells whether it holds a whole model."""
     storage.fetch(version)
     if format_of(version) != SAVED_MODEL:
         return format_of(version) is not None
@@ -55,7 +55,7 @@ def is_complete(version: Path) -> bool:
 
 
 def unused_version(folders: Iterable[Path], wanted: int | None) -> int:
-    """A number that is free in all the folders, so that the formats of one export share it."""
+    """Returns a number that is free in all the folders, so that the formats of one export share it."""
     versions = taken_versions(folders)
     following = max([0, *versions]) + 1
     if wanted in versions:

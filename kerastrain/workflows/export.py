@@ -26,7 +26,7 @@ from kerastrain.models.network import Network
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
 from kerastrain.serving import launch, server_config, versions
-from kerastrain.serving.changes import Replacement
+from kerastrain.serving.changes import replacing
 from kerastrain.serving.description import EXAMPLE, EXTRAS, Check, Description
 from kerastrain.serving.formats.model_file import ModelFile, file_type
 from kerastrain.serving.formats.saved_model import write_saved_model
@@ -124,12 +124,8 @@ def publish(
             paths = {name: folder / str(number) for name, folder in folders.items()}
         missing = {name: path for name, path in paths.items() if not path.exists()}
         if missing:
-            replaced = [x for path in missing.values() if (x := Replacement.find(path, predictor.task))]
-            for replacement in [] if config.force else replaced:
-                replacement.require_harmless()
-            _Writer(predictor, config, identities, held_out).write(missing)
-            for replacement in replaced:
-                replacement.announce()
+            with replacing(missing.values(), predictor, force=config.force):
+                _Writer(predictor, config, identities, held_out).write(missing)
         name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
         if SAVED_MODEL in paths:
             server_config.write_config(base, name)
@@ -243,7 +239,7 @@ def _held_out(folder: RunFolder) -> HeldOutSplit:
 def _published(
     folders: Mapping[str, Path], wanted: int | None, identities: Mapping[str, str]
 ) -> dict[str, Path] | None:
-    """Each format's place in a version that holds this model. Some formats may still be missing from it."""
+    """Returns each format's place in a version that holds this model. Some may still be missing."""
     number = wanted or max(versions.taken_versions(folders.values()), default=0)
     found = {name: versions.taken_versions([folder]).get(number) for name, folder in folders.items()}
     held = [_identity_of(path) == identities[name] for name, path in found.items() if path]
@@ -261,7 +257,7 @@ def _identity_of(version: Path) -> str | None:
 
 
 def _identities(predictor: Predictor, config: ServingConfig) -> dict[str, str]:
-    """For each format, a digest of everything that shapes its files."""
+    """Returns, for each format, a digest of everything that shapes its files."""
     settings: list[Any] = [
         VERSION,
         predictor.classes,
@@ -286,5 +282,5 @@ def _shaping_flags(format_name: str, config: ServingConfig) -> dict[str, Any]:
 
 
 def _name_of_run(export_folder: Path) -> str:
-    """The run folder's name, in characters that need no quoting anywhere."""
+    """Returns the run folder's name, in characters that need no quoting anywhere."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", export_folder.resolve().parent.name).strip("_.-") or "model"

@@ -1,9 +1,11 @@
 """What happens when a new version answers otherwise than the one that is being served."""
 
 import dataclasses
+import shutil
 
 import pytest
 
+import kerastrain
 from kerastrain.serving.changes import LosesAnswers
 from kerastrain.tasks import Classes, Tags, task_for
 from kerastrain.workflows.load import open_export
@@ -67,3 +69,29 @@ def test_a_folder_that_is_not_ours_hides_no_loss(said, tmp_path):
 def test_a_lower_number_replaces_nothing(said):
     said(classes("abc"), model_version=5)
     assert said(classes("xyz"), model_version=2) == []
+
+
+def test_other_preprocessing_is_said(publish, trained, caplog):
+    publish()
+    with caplog.at_level("INFO", "kerastrain"):
+        publish(
+            dataclasses.replace(trained, preprocessing=dataclasses.replace(trained.preprocessing, mean=0.1))
+        )
+    assert "version 2 prepares images with another mean. To go back" in caplog.text
+
+
+def test_train_keeps_a_refused_run_and_force_is_not_remembered(said, tiny_run, tmp_path):
+    run, base = shutil.copytree(tiny_run, tmp_path / "run"), tmp_path / "my run/export"
+    weights = {path: path.stat().st_mtime_ns for path in run.glob("checkpoints/*")}
+    said(classes(["blue", "green", "grey"]))
+    with pytest.raises(LosesAnswers, match=r"no longer knows 'grey'.*with --force.*run is kept"):
+        kerastrain.train(run_dir=run, export_dir=base)
+    assert version_names(base) == ["1"]
+    assert kerastrain.train(run_dir=run, export_dir=base, force=True).export_path == base / "2"
+    assert {path: path.stat().st_mtime_ns for path in run.glob("checkpoints/*")} == weights
+    assert "force" not in (run / "run.flags").read_text()
+    said(classes(["blue", "green", "grey"]), force=True)
+    with pytest.raises(LosesAnswers):
+        kerastrain.export(run, export_dir=base)
+    with pytest.raises(LosesAnswers):
+        kerastrain.train(run_dir=run, model_name="another")

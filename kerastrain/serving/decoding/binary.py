@@ -10,7 +10,7 @@ def length(content: tf.Tensor) -> tf.Tensor:
 
 
 def part(content: tf.Tensor, start: tf.Tensor | int, count: tf.Tensor | int) -> tf.Tensor:
-    """`content[start : start + count]`, which like a Python slice may run past the end."""
+    """Returns `content[start : start + count]`, which like a Python slice may run past the end."""
     if not (isinstance(start, int) and start == 0):
         start = tf.minimum(tf.convert_to_tensor(start, tf.int64), length(content))
     return tf.strings.substr(
@@ -19,12 +19,12 @@ def part(content: tf.Tensor, start: tf.Tensor | int, count: tf.Tensor | int) -> 
 
 
 def byte_values(content: tf.Tensor, start: tf.Tensor | int, count: int) -> tf.Tensor:
-    """int64 `[count]`, with zeros past the end, so that a short file is the decoder's to refuse."""
+    """Returns int64 `[count]`, with zeros past the end, so that a short file is the decoder's to refuse."""
     return tf.cast(tf.io.decode_raw(part(content, start, count), tf.uint8, fixed_length=count), tf.int64)
 
 
 def numbers(values: tf.Tensor, fields: Sequence[tuple[int, int]], *, big_endian: bool = False) -> tf.Tensor:
-    """The unsigned numbers at each (offset, size) of `byte_values`, or of every row of them."""
+    """Reads the unsigned numbers at each (offset, size) of `byte_values`, or of every row of them."""
     weights = [[0] * values.shape[-1] for _ in fields]
     for row, (offset, size) in zip(weights, fields, strict=True):
         places = [256**place for place in range(size)]

@@ -15,7 +15,7 @@ _REFUSAL = "Run-length, compressed and OS/2 BMP files cannot be served. Save the
 
 
 def decode_bmp(content: tf.Tensor, max_pixels: int) -> tf.Tensor:
-    """uint8 `[H, W, 3 or 4]`."""
+    """Returns uint8 `[H, W, 3 or 4]`."""
     head = byte_values(content, 0, 70)
     fields = [(10, 4), (14, 4), (18, 4), (22, 4), (28, 2), (30, 4), (46, 4)]
     start, header, width, height, bits, compression, colours = tf.unstack(numbers(head, fields))

@@ -20,7 +20,7 @@ _WEBP_ANIMATION, _WEBP_ALPHA = 0x02, 0x10
 
 @functools.lru_cache(maxsize=4)
 def decoder(max_pixels: int, pixel_range: Range = FULL_RANGE) -> Callable[[tf.Tensor], tf.Tensor]:
-    """From one file to upright, opaque uint8 `[H, W, 1 or 3]`. An animation gives its first frame."""
+    """Returns a function from a file, or its first frame, to upright, opaque uint8 `[H, W, 1 or 3]`."""
     function = tf.function(lambda content: _decode(content, max_pixels, pixel_range), autograph=False)
     return function.get_concrete_function(tf.TensorSpec([], tf.string))
 
@@ -88,7 +88,7 @@ def _refuse(content: tf.Tensor) -> tf.Tensor:
 
 
 def _match(content: tf.Tensor, magics: list[tuple[int, bytes]]) -> tf.Tensor:
-    """The index of the first (offset, magic) that fits, or their count when none does."""
+    """Returns the index of the first (offset, magic) that fits, or their count when none does."""
     offsets, texts = map(list, zip(*magics, (0, b""), strict=True))
     head = tf.strings.substr(content, 0, 132) + "\0" * 132
     found = tf.equal(tf.strings.substr(head, offsets, [len(text) for text in texts]), texts)

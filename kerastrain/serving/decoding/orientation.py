@@ -21,7 +21,7 @@ _TIFF_LONG = 4
 
 
 def find_exif(content: tf.Tensor, container: tf.Tensor) -> tf.Tensor:
-    """The EXIF block of a JPEG (`container` 0), PNG (1) or WebP (2), or an empty string."""
+    """Returns the EXIF block of a JPEG (`container` 0), PNG (1) or WebP (2), or an empty string."""
     names, offsets, sizes = zip(*_CONTAINERS, strict=True)
     row = tf.minimum(container, len(_CONTAINERS) - 1)
     first, name_offset, block_offset = tf.unstack(tf.gather(tf.constant(offsets, tf.int64), row))
@@ -38,7 +38,7 @@ def find_exif(content: tf.Tensor, container: tf.Tensor) -> tf.Tensor:
 
 
 def read_orientation(exif: tf.Tensor) -> tf.Tensor:
-    """The tag's value in the block's first directory, or less than 1 without one."""
+    """Returns the tag's value in the block's first directory, or less than 1 without one."""
     # Some writers repeat JPEG's prefix in a PNG or WebP.
     tiff = part(exif, 6 * tf.cast(tf.equal(part(exif, 0, 6), _JPEG_PREFIX), tf.int64), -1)
     order = part(tiff, 0, 2)

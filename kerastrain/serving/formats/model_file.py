@@ -35,27 +35,27 @@ class ModelFile(abc.ABC):
 
     @abc.abstractmethod
     def quantized(self, predictor: Predictor, samples: Iterable[np.ndarray]) -> Self:
-        """This file, made from `predictor`, in int8. The samples are batches of typical pixels."""
+        """Returns this file, made from `predictor`, in int8. The samples are batches of typical pixels."""
 
     @property
     @abc.abstractmethod
     def runtime(self) -> str:
-        """The runtime's name and version."""
+        """Names the runtime and its version."""
 
     @abc.abstractmethod
     def run(self, pixels: np.ndarray) -> Arrays:
-        """The outputs for a batch of images, given as a client would give them."""
+        """Returns the outputs for a batch of images, given as a client would give them."""
 
     def fit(self, pixels: np.ndarray) -> np.ndarray:
-        """The pixels that the network gets to see of these images."""
+        """Returns the pixels that the network gets to see of these images."""
         return pixels
 
     def run_fitted(self, pixels: np.ndarray) -> Arrays:
-        """Like `run`, for images that have been fitted to the network."""
+        """Does what `run` does, for images that have been fitted to the network."""
         return self.run(pixels)
 
     def forward(self, images: tf.Tensor) -> Arrays:
-        """A `Predictor`'s `forward`. Images go one by one, as int8 answers can depend on their batch."""
+        """Acts as a `Predictor`'s `forward`, image by image, since int8 answers can depend on the batch."""
         rows = [self.run_fitted(pixels[None]) for pixels in to_pixels(images, self.settings)]
         return {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
 
@@ -72,7 +72,7 @@ def file_type(name: str) -> type[ModelFile]:
 
 
 def from_pixels(predictor: Predictor) -> Any:
-    """The function that a file holds, for images of the network's size."""
+    """Returns the function that a file holds, for images of the network's size."""
     settings = predictor.preprocessing
 
     def function(pixels: tf.Tensor) -> Mapping[str, tf.Tensor]:

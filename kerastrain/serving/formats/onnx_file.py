@@ -91,7 +91,7 @@ class OnnxFile(ModelFile):
 
 
 def _runtime() -> Any:
-    """ONNX Runtime, which reports to Microsoft unless told otherwise before it is imported."""
+    """Imports ONNX Runtime, which reports to Microsoft unless it is told otherwise first."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from kerastrain.config.serving import ServingConfig
 from kerastrain.errors import InputError
-from kerastrain.inference.predictor import Outputs, Predictor
+from kerastrain.inference.predictor import Predictor
+from kerastrain.runs import upgrade
 from kerastrain.serving import saved_graph
 from kerastrain.serving.description import Description
 from kerastrain.serving.paths import plain_path
@@ -42,22 +42,6 @@ def open_saved_model(path: Path) -> Predictor:
     except (OSError, ValueError, DecodeError, tf.errors.OpError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{path} is damaged ({cause}). Export the run again.") from error
-
-    def forward(images: tf.Tensor) -> Outputs:
-        if hasattr(module, "forward"):
-            return module.forward(images)
-        return description.task.decision.outputs(_through_inference(module, description, np.asarray(images)))
-
-    return description.predictor(forward, path)
-
-
-def _through_inference(module: Any, description: Description, images: np.ndarray) -> tf.Tensor:
-    """Logits from an export of release 0.1, which holds nothing but its signatures."""
-    if description.signatures["inference_channels_first"]:
-        images = images.transpose(0, 3, 1, 2)
-    count, size = len(images), description.signatures["inference_batch_size"] or len(images)
-    images = np.concatenate([images, np.zeros((-count % size, *images.shape[1:]), np.float32)])
-    infer = module.signatures["inference"]
-    pieces = [infer(image=tf.constant(piece))["output"] for piece in np.split(images, len(images) // size)]
-    # A probability can underflow to zero, which has no logarithm.
-    return tf.math.log(np.maximum(np.concatenate(pieces)[:count], np.finfo(np.float32).tiny))
+    return description.predictor(
+        upgrade.export_forward(module, description.signatures, description.task), path
+    )

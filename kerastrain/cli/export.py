@@ -45,5 +45,5 @@ def _show_file(file: ExportedFile) -> None:
     say(f"Checked in {check.loader}: in float32 it is within {check.largest_difference:.1e} of Keras.")
     if trial:
         say(f"Published in int8, after scoring {trial.images}:")
-        say(f"  float32: {trial.float32.describe()}")
-        say(f"  int8:    {trial.int8.describe()}")
+        for line in trial.lines():
+            say(f"  {line}")

@@ -65,6 +65,8 @@ def _predecessor(path: Path) -> tuple[Path, Description] | None:
 
 def _differences(old: Description, new: Predictor) -> list[str]:
     """Returns phrases that each follow "it"."""
+    if old.task.name != new.task.name:
+        return [f"is {new.task.name}, not {old.task.name}"]
     before, after = ({name: n for n, name in enumerate(x.task.classes)} for x in (old, new))
     was, now = (x.preprocessing.values() | {"pixel_range": x.pixel_range} for x in (old, new))
     listed = {
@@ -74,8 +76,7 @@ def _differences(old: Description, new: Predictor) -> list[str]:
         "moves the threshold for": _moved_cuts(old.task, new.task),
         "prepares images with another": [name for name in now if was[name] != now[name]],
     }
-    task = [f"is {new.task.name}, not {old.task.name}"] if old.task.name != new.task.name else []
-    return task + [f"{verb} {some(items, _SHOWN)}" for verb, items in listed.items() if items]
+    return [f"{verb} {some(items, _SHOWN)}" for verb, items in listed.items() if items]
 
 
 def _moved_cuts(old: Task, new: Task) -> list[str]:

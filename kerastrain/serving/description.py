@@ -11,10 +11,12 @@ import msgspec
 from kerastrain import storage
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
+from kerastrain.evidence import Change
 from kerastrain.inference.predictor import Predictor
 from kerastrain.inference.provenance import Provenance
 from kerastrain.runs import upgrade
 from kerastrain.tasks import Task, read_task
+from kerastrain.tasks.results import Metric
 
 EXTRAS = Path("assets.extra")
 EXAMPLE = EXTRAS / "example.jpg"
@@ -49,6 +51,18 @@ class Quantization:
     images: str  # in words
     float32: Measured
     int8: Measured
+    # What each image was judged by, and int8's change in that, by group. One group gives no interval.
+    metric: Metric | None = None
+    change: Change | None = None
+
+    def lines(self) -> list[str]:
+        lines = [f"float32: {self.float32.describe()}", f"int8:    {self.int8.describe()}"]
+        if self.metric and (change := self.change):
+            lines.append(
+                f"{self.metric.title} changes by {self.metric.text(change.value)} "
+                f"(95% interval {self.metric.span(change.interval)}, from {change.num_groups:,} groups)."
+            )
+        return lines
 
 
 @dataclass(frozen=True)

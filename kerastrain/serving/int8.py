@@ -3,13 +3,15 @@
 import itertools
 import statistics
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from kerastrain.errors import InputError, KerastrainError
+from kerastrain.evidence import Evidence
 from kerastrain.inference.predictor import Arrays, Predictor
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
@@ -17,8 +19,7 @@ from kerastrain.progress import progress
 from kerastrain.records.dataset import DataSet
 from kerastrain.serving.description import Measured, Quantization
 from kerastrain.serving.formats.model_file import ModelFile, to_pixels
-from kerastrain.tasks.results import Scores
-from kerastrain.tasks.task import Answered
+from kerastrain.tasks.results import Answered, Scores
 
 _SAMPLES = 64  # training images that set the activations' ranges; shards are stored shuffled
 _SAME_VALUE = 0.1  # Two predicted numbers agree when they are within this many standard deviations.
@@ -40,6 +41,32 @@ def held_out_split(data: DataSet, trained_on: Sequence[str]) -> str:
 
 
 @dataclass(frozen=True)
+class _Scored:
+    """One precision's results on the held-out images."""
+
+    scores: Scores
+    per_image: Evidence
+    answers: Arrays  # each image's decisions or, for a task that makes none, its numbers
+    accepted: np.ndarray | None
+
+    def measured(self, file: ModelFile, exact: "_Scored") -> Measured:
+        same = [
+            np.abs(self.answers[key] - values) <= _SAME_VALUE * values.std(0)
+            if values.dtype.kind == "f"
+            else self.answers[key] == values
+            for key, values in exact.answers.items()
+        ]
+        return Measured(
+            size=len(file.content),
+            seconds=seconds_for_one(file),
+            score=self.scores.score,
+            headline=self.scores.headline,
+            agreement=float(np.column_stack(same).all(1).mean()),
+            accepted=None if self.accepted is None else float(self.accepted.mean()),
+        )
+
+
+@dataclass(frozen=True)
 class Quantizer:
     predictor: Predictor  # in float32
     data: DataSet
@@ -47,29 +74,30 @@ class Quantizer:
     max_drop: float  # in points
 
     def quantize(self, file: ModelFile, converted: Predictor) -> tuple[ModelFile, Quantization]:
-        """`file` was made from `converted`, and has been checked to answer as the predictor does."""
+        """Quantises and scores `file`, which was made from `converted` and answers as the predictor does."""
         small = file.quantized(converted, self._samples())
-        scores, answers = self._score(Predictor(small.forward, small.settings, self.predictor.task), "int8")
-        exact, exact_answers = self._float32
+        exact, rough = self._float32, self._score(small.forward, "int8")
+        metric, change = exact.scores.per_image, rough.per_image.change_from(exact.per_image.values)
+        measured = exact.measured(file, exact), rough.measured(small, exact)
         trial = Quantization(
-            images=exact.images,
-            float32=self._measured(file, exact, exact_answers),
-            int8=self._measured(small, scores, answers),
+            exact.scores.images, *measured, metric, change if change.num_groups > 1 else None
         )
-        drop = 100 * (exact.score - scores.score)
+        drop = 100 * (exact.scores.score - rough.scores.score)
+        # A score by rank stays where all probabilities shift, and yet the answers cross their thresholds.
+        if change.significant and metric.higher_is_better:
+            drop = max(drop, -100 * change.value)
         if not drop <= self.max_drop + 1e-9:
-            before, after = (x.describe() for x in (trial.float32, trial.int8))
             raise LosesTooMuch(
-                f"--quantize=int8 loses {drop:.2f} points in {file.runtime} on {exact.images}, and "
+                f"--quantize=int8 loses {drop:.2f} points in {file.runtime} on {trial.images}, and "
                 f"--max_accuracy_drop allows {self.max_drop:g}, so nothing was published.\n"
-                f"  float32: {before}\n  int8:    {after}\n"
-                f"Use --quantize=none, or accept the loss with --max_accuracy_drop={np.floor(drop + 1):g}."
+                + "".join(f"  {line}\n" for line in trial.lines())
+                + f"Use --quantize=none, or accept the loss with --max_accuracy_drop={np.floor(drop + 1):g}."
             )
         return small, trial
 
     @cached_property
-    def _float32(self) -> tuple[Scores, Arrays]:
-        return self._score(self.predictor, "float32")
+    def _float32(self) -> _Scored:
+        return self._score(self.predictor.forward, "float32")
 
     def _samples(self) -> Iterator[np.ndarray]:
         settings = self.predictor.preprocessing
@@ -77,45 +105,28 @@ class Quantizer:
             for images, *_ in itertools.islice(evaluation_batches(self.data, "train", settings, 1), _SAMPLES):
                 yield to_pixels(images, settings)
 
-    def _score(self, predictor: Predictor, name: str) -> tuple[Scores, Arrays]:
-        """The scores, and each image's decisions; for a task that makes none, its numbers."""
-        task, kept = predictor.task, []
+    def _score(self, forward: Callable[..., Mapping[str, Any]], precision: str) -> _Scored:
+        predictor, catalog, kept = self.predictor, self.data.catalog(self.split), []
+        decision = predictor.task.decision
 
         def batches() -> Iterator[Answered]:
             stored = evaluation_batches(self.data, self.split, predictor.preprocessing, predictor.batch_size)
             for images, targets, filenames in stored:
-                outputs = {key: np.asarray(values) for key, values in predictor.forward(images).items()}
-                if not np.isfinite(outputs[task.decision.served[0]]).all():
-                    raise LosesTooMuch(f"In {name}, the answers are not finite, so nothing was published.")
-                keys = [
-                    key for key in task.decision.served if outputs[key].dtype.kind != "f"
-                ] or task.decision.served
-                kept.append({key: outputs[key] for key in (*keys, "accepted") if key in outputs})
+                outputs = {key: np.asarray(values) for key, values in forward(images).items()}
+                if not np.isfinite(outputs[decision.served[0]]).all():
+                    raise LosesTooMuch(
+                        f"In {precision}, the answers are not finite, so nothing was published."
+                    )
+                keys = [key for key in decision.served if outputs[key].dtype.kind != "f"] or decision.served
+                kept.append({key: outputs[key] for key in keys})
                 yield outputs, targets.numpy(), [filename.decode() for filename in filenames.numpy()]
                 advance(len(targets))
 
-        count = self.data.manifest.splits[self.split].num_examples
-        with progress(f"Scoring {name}", count) as advance, naming_damage(self.data):
-            scores = task.score(task.decision.collect(batches()), self.split)
-        return scores, {key: np.concatenate([batch[key] for batch in kept]) for key in kept[0]}
-
-    def _measured(self, file: ModelFile, scores: Scores, answers: Arrays) -> Measured:
-        exact = self._float32[1]
-        same = [
-            np.abs(values - exact[key]) <= _SAME_VALUE * exact[key].std(0)
-            if values.dtype.kind == "f"
-            else values == exact[key]
-            for key, values in answers.items()
-            if key != "accepted"
-        ]
-        return Measured(
-            size=len(file.content),
-            seconds=seconds_for_one(file),
-            score=scores.score,
-            headline=scores.headline,
-            agreement=float(np.column_stack(same).all(1).mean()),
-            accepted=float(answers["accepted"].mean()) if "accepted" in answers else None,
-        )
+        with progress(f"Scoring {precision}", len(catalog)) as advance, naming_damage(self.data):
+            outcomes = replace(decision.collect(batches()), groups=catalog.groups)
+        answers = {key: np.concatenate([batch[key] for batch in kept]) for key in kept[0]}
+        per_image = outcomes.evidence(outcomes.per_image)
+        return _Scored(outcomes.scores(self.split), per_image, answers, outcomes.accepted)
 
 
 def seconds_for_one(file: ModelFile, runs: int = 5) -> float:

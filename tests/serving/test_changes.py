@@ -1,13 +1,14 @@
 """What happens when a new version answers otherwise than the one that is being served."""
 
 import dataclasses
+import math
 import shutil
 
 import pytest
 
 import kerastrain
 from kerastrain.serving.changes import LosesAnswers
-from kerastrain.tasks import Classes, Tags, task_for
+from kerastrain.tasks import Classes, Tags, read_task, task_for
 from kerastrain.workflows.load import open_export
 
 
@@ -69,6 +70,19 @@ def test_a_folder_that_is_not_ours_hides_no_loss(said, tmp_path):
 def test_a_lower_number_replaces_nothing(said):
     said(classes("abc"), model_version=5)
     assert said(classes("xyz"), model_version=2) == []
+
+
+def test_another_threshold_is_said_with_both_values(said):
+    def finding_b(probability):
+        point = {"rate": "recall", "target": 0.9, "assured": True, "evidence": 50}
+        point["threshold"] = math.log(probability / (1 - probability))
+        return read_task(tuple("abc"), {"positive_class": "b", "operating_point": point})
+
+    assert said(finding_b(0.25)) == said(finding_b(0.25)) == []
+    ((level, text),) = said(finding_b(0.6))
+    assert level == "WARNING" and "moves the threshold for answering 'b' from 0.25 to 0.6." in text
+    ((_, text),) = said(classes("abc"))
+    assert "from 0.6 to none." in text
 
 
 def test_other_preprocessing_is_said(publish, trained, caplog):

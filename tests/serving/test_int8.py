@@ -1,6 +1,8 @@
 """A quantised file is scored before it is published."""
 
 import csv
+import dataclasses
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -12,7 +14,8 @@ from kerastrain.cli.export import show
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import FILE_FORMATS, ServingConfig
 from kerastrain.errors import InputError
-from kerastrain.serving.int8 import LosesTooMuch, held_out_split
+from kerastrain.serving.int8 import LosesTooMuch, Quantizer, held_out_split
+from kerastrain.tasks import read_task
 from kerastrain.workflows.export import publish
 from tests.stand_ins import predictor_of
 from tests.workflows import painted
@@ -52,6 +55,7 @@ def test_a_model_that_quantises_well(tiny_data, tiny_photos, tmp_path, capsys, c
         assert exact.describe() in printed and small.describe() in printed
         names = kerastrain.load(file.path).predict(sorted(tiny_photos.glob("test/*/0.jpg")))["class_name"]
         assert names.tolist() == ["blue", "green", "red"]
+    assert "changes by 0.0% (95% interval -" in printed
     assert "15 validation images" in printed and "WARNING" not in caplog.text
     assert {node.domain for node in onnx.load(export.files["onnx"].path).graph.node} == {""}
 
@@ -66,6 +70,49 @@ def test_a_model_that_quantises_badly_publishes_nothing(name, tiny_data, tmp_pat
 def test_a_loss_can_be_accepted(tiny_data, tmp_path):
     export = quantize(tiny_data, tmp_path, "onnx", ballast=1000, max_accuracy_drop=67)
     assert export.check.trial.int8.score == pytest.approx(1 / 3)
+
+
+def quantizing_to(change, predictor, data):
+    """Scores a stand-in for a file, whose int8 form gives the logits after `change`."""
+
+    def stand_in(change):
+        return SimpleNamespace(
+            forward=lambda images: predictor.outputs(change(predictor.forward(images)["logits"])),
+            quantized=lambda *_: stand_in(change),
+            run=lambda pixels: None,
+            **{"content": b"", "settings": SETTINGS, "runtime": "a stand-in"},
+        )
+
+    return Quantizer(predictor, data, "validation", 1.0).quantize(stand_in(change), predictor)[1]
+
+
+def test_the_change_has_an_interval_by_group(tiny_photos, tmp_path):
+    """Fifteen photos of three objects say less than fifteen of fifteen."""
+    rows = [
+        f"{x},{x.parent.name},{x.parts[-3]},{x.parent}" for x in sorted(tiny_photos.glob("[tv][ra]*/*/*"))
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(["filename,label,split,object", *rows]))
+    changes = []
+    for column in ("object", "filename"):
+        table = tmp_path / "labels.csv"
+        data = kerastrain.convert(table, tmp_path / column, label_column="label", group_column=column)
+        changes.append(quantizing_to(lambda x: x, strongest_colour(data.manifest.classes), data).change)
+    few, many = changes
+    assert [(x.value, x.num_examples, x.num_groups) for x in changes] == [(0, 15, 3), (0, 15, 15)]
+    assert few.interval[0] < many.interval[0] < 0
+
+
+def test_tags_that_cross_their_thresholds_are_a_loss_though_their_order_holds(tiny_photos, tmp_path):
+    photos = sorted(tiny_photos.glob("[tv][ra]*/*/*"))
+    rows = [f"{x},{x.parent.name},{x.parts[-3]}" for x in photos]
+    (tmp_path / "labels.csv").write_text("\n".join(["filename,tags,split", *rows]))
+    data = kerastrain.convert(tmp_path / "labels.csv", tmp_path / "shards", task="multi_label")
+    predictor = strongest_colour(data.manifest.classes)
+    logits = predictor.keras_model(np.array([[[[0.67, 0.24, 0.24]] * 16] * 16], np.float32))
+    shifts = [-float(np.max(logits) + np.min(logits)) / 2] * 3
+    task = read_task(predictor.classes, {"name": "multi_label", "slopes": [1] * 3, "shifts": shifts})
+    with pytest.raises(LosesTooMuch, match=r"(?s)loses 100\.00 points.*int8: .*precision 1"):
+        quantizing_to(lambda x: x - 9, dataclasses.replace(predictor, task=task), data)
 
 
 def test_the_test_split_is_the_last_resort(tiny_data):

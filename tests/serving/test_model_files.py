@@ -17,15 +17,17 @@ import tensorflow as tf
 from PIL import Image
 
 import kerastrain
-from examples import litert_predict
+from examples import litert_predict, onnx_predict
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.config.serving import FILE_FORMATS, ExportConfig, ServingConfig
+from kerastrain.config.serving import FILE_FORMATS, FORMATS, ExportConfig, ServingConfig
 from kerastrain.errors import InputError
 from kerastrain.inference.familiarity import Familiarity, likeness, unit_length
 from kerastrain.pipeline.preprocess import fit_to_input
+from kerastrain.serving import saved_graph
 from kerastrain.serving.formats import onnx_file
 from kerastrain.serving.formats.model_file import file_type
 from kerastrain.serving.formats.onnx_resize import resizing_nodes
+from kerastrain.serving.loader import Query, run_in_cpp
 from kerastrain.serving.reference import AnswersDiffer, CheckFailed
 from kerastrain.serving.verify_file import verify_file
 from kerastrain.tasks import read_task
@@ -176,13 +178,29 @@ def test_the_examples_give_tags(trained, photos, tmp_path):
         assert [x["tags"] for x in example_answers(name, export, photos[:2])] == [[trained.classes[-1]]] * 2
 
 
-def test_the_examples_give_numbers(trained, photos, tmp_path):
-    task = read_task(trained.classes, {"name": "regression", "means": [10, 11, 12], "deviations": [2.0] * 3})
-    model = dataclasses.replace(trained, task=task)
-    export = publish(model, BOTH, tmp_path)
-    expected = dict(zip(model.classes, model.predict(photos[0])["value"][0], strict=True))
+def test_numbers_have_their_interval_in_every_format_and_example(trained, photos, tmp_path):
+    stored = {"name": "regression", "means": [10, 11, 12], "deviations": [2] * 3, "margins": [0.5, 1, 3]}
+    model = dataclasses.replace(trained, task=read_task(trained.classes, stored))
+    export = publish(model, ServingConfig(export_format=FORMATS), tmp_path)
+    value = model.predict(photos[0])["value"][0]
+    expected = {"value": value, "low": value - stored["margins"], "high": value + stored["margins"]}
+    signatures = saved_graph.read_signatures(export.path)
+    assert ({*signatures["inference"].outputs}, {*signatures["pixels"].outputs}) == ({"output"}, {*expected})
+    query = Query("serving_default", {"image_bytes": np.array([photos[0].read_bytes()], object)})
+    (reply,) = run_in_cpp(export.path, [query])
+    for key, numbers in expected.items():
+        assert reply.outputs[key][0] == pytest.approx(numbers, abs=1e-3)
     for name in FILE_FORMATS:
-        assert example_answers(name, export, photos[:1])[0]["values"] == pytest.approx(expected, abs=0.03)
+        (answer,) = example_answers(name, export, photos[:1])
+        for word, numbers in zip(("values", "low", "high"), expected.values(), strict=True):
+            assert answer[word] == pytest.approx(dict(zip(model.classes, numbers, strict=True)), abs=0.03)
+
+
+@pytest.mark.parametrize("read", [litert_predict.read_image, onnx_predict.read_pixels])
+def test_the_examples_refuse_deep_colour_that_pillow_would_narrow_in_silence(read, tmp_path):
+    (tmp_path / "deep.png").write_bytes(tf.io.encode_png(np.full((2, 2, 3), 4000, np.uint16)).numpy())
+    with pytest.raises(SystemExit, match="more than 8 bits"):
+        read(tmp_path / "deep.png")
 
 
 def test_onnx_runtime_is_told_not_to_report(exported):

@@ -27,7 +27,9 @@ def ask(service: PredictionServiceStub, model_name: str, image: bytes) -> dict[s
 
 def in_brief(answer: dict[str, Any], names: list[str]) -> dict[str, Any]:
     """Keeps the class, the tags or the numbers, and the verdicts. Without `names`, tags go by number."""
-    brief = {key: answer[key] for key in ("value", "low", "high", "familiarity", "accepted") if key in answer}
+    brief = {
+        key: x for key, x in answer.items() if key in ("value", "low", "high", "familiarity", "accepted")
+    }
     if "class_name" in answer:
         brief |= {
             "class_name": answer["class_name"],

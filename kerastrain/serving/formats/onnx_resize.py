@@ -35,8 +35,7 @@ def resizing_nodes(pixels: str, fitted: str, settings: Preprocessing) -> list[No
     sides = op("Slice", op("Shape", pixels), [1], [3])
     scaled, first = _placement(op, sides, settings)
     (down, inside_rows), (across, inside_columns) = (
-        _weights(op, *(op("Gather", x, axis) for x in (sides, scaled, first)), size, settings.interpolation)
-        for axis, size in enumerate(settings.size)
+        _weights(op, axis, (sides, scaled, first), settings) for axis in (0, 1)
     )
     x = op("Transpose", op("Cast", pixels, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
     x = op("MatMul", x, op("Transpose", across))
@@ -68,18 +67,17 @@ def _placement(op: _Graph, sides: str, settings: Preprocessing) -> tuple[Any, An
     return scaled, _nearest_quotient(op, op("Sub", scaled, size), 2)
 
 
-def _weights(
-    op: _Graph, side: str, scaled: str, first: str, size: int, interpolation: str
-) -> tuple[str, str]:
+def _weights(op: _Graph, axis: int, geometry: tuple[Any, ...], settings: Preprocessing) -> tuple[str, str]:
     """Returns the `[size, side]` matrix that resizes one axis, and which of its rows lie within the image."""
-    lines = op("Add", np.arange(size, dtype=np.int64)[:, None], first)
+    side, scaled, first = (op("Gather", pair, axis) for pair in geometry)
+    lines = op("Add", np.arange(settings.size[axis], dtype=np.int64)[:, None], first)
     # Each pixel's centre, in units of which the image has 2 * side * scaled.
     sources = op("Mul", op("Range", 1, op("Mul", side, 2), 2), scaled)
     targets = op("Mul", op("Add", op("Mul", lines, 2), 1), side)
     gaps = op("Cast", op("Abs", op("Sub", sources, targets)), to=TensorProto.FLOAT)
     # The filter is as wide as the larger of the two kinds of pixel, which is what antialiases.
     distances = op("Div", gaps, op("Cast", op("Mul", op("Max", side, scaled), 2), to=TensorProto.FLOAT))
-    weights = _FILTERS[interpolation](op, distances)
+    weights = _FILTERS[settings.interpolation](op, distances)
     totals = op("Max", op("ReduceSum", weights, [1]), np.float32(1e-3))
     return op("Div", weights, totals), op("And", op("Greater", lines, -1), op("Less", lines, scaled))
 

@@ -13,6 +13,7 @@ import tensorflow as tf
 import kerastrain
 from kerastrain import InputError, KerastrainError, storage
 from kerastrain.main import main
+from kerastrain.records.manifest import MANIFEST_NAME
 from kerastrain.runs.checkpoints import CheckpointFolder
 from kerastrain.runs.folder import RunFolder
 from kerastrain.workflows import api
@@ -241,6 +242,22 @@ def test_shards_without_validation_say_how_to_get_one(tiny_photos, tmp_path, cap
     with pytest.raises(InputError, match=f"kerastrain convert --input={shards} .* --val_fraction=0.1"):
         kerastrain.train(shards, tmp_path / "run", **BARE, early_stopping_patience=2, val_fraction=0.2)
     assert "Ignoring --val_fraction=0.2" in caplog.text
+
+
+def test_a_run_scales_numbers_by_its_own_measures_and_not_by_the_manifests(tiny_hub, tmp_path):
+    levels = np.random.default_rng(0).uniform(20, 230, 80)
+    images = np.broadcast_to(levels[:, None, None, None], (80, 66, 66, 3)).astype(np.uint8)
+    np.savez(tmp_path / "set.npz", images=images, labels=levels)
+    shards = kerastrain.convert(tmp_path / "set.npz", tmp_path / "shards", task="regression").folder
+    manifest = json.loads((shards / MANIFEST_NAME).read_text())
+    # The second release measured these with any mistyped value among them.
+    manifest["task"] = {"name": "regression", "means": [1400.0], "deviations": [11000.0]}
+    (shards / MANIFEST_NAME).write_text(json.dumps(manifest))
+    kerastrain.train(shards, tmp_path / "run", effort="low", export=False, eval_split="none")
+    (deviation,), (mean,) = RunFolder(tmp_path / "run").read_record().task.targets.scaling
+    assert (mean, deviation) == pytest.approx((levels.mean(), levels.std()), rel=0.1)
+    resumed = kerastrain.train(run_dir=tmp_path / "run", steps=1, learning_rate=1e-9)
+    assert resumed.history["val_mae"][0] < 0.5 * levels.std()
 
 
 def test_debugging_flags(tiny_data, tmp_path, capfd):

@@ -1,7 +1,9 @@
 """Trains, evaluates, exports and reports; or does whichever of those a run still lacks."""
 
 import contextlib
+import dataclasses
 import json
+from typing import Any
 
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.serving import ServingConfig
@@ -33,8 +35,10 @@ def run(request: Request) -> Run:
         plan, fitted = None, None
         if cluster.is_chief and folder.has_begun():
             plan = resumed_plan(request, data, cluster)
+            plan = dataclasses.replace(plan, data=_scaled_as(data, folder.read_record().task.targets.stored))
         elif cluster.is_chief:
-            plan, fitted = choose(request, data, cluster)
+            targets = data.manifest.task.targets.measured(data.catalog("train").labels)
+            plan, fitted = choose(request, _scaled_as(data, targets.stored), cluster)
         plan, finished = _agree_on_plan(plan, request, data, cluster)
         if finished and cluster.is_chief:
             return finished_earlier(plan)
@@ -49,16 +53,23 @@ def run(request: Request) -> Run:
         return finish(plan, result) if cluster.is_chief else result
 
 
+def _scaled_as(data: DataSet, stored_task: dict[str, Any]) -> DataSet:
+    """A run measures its targets itself and keeps those measures, whatever the shards' manifest says."""
+    return dataclasses.replace(data, manifest=dataclasses.replace(data.manifest, stored_task=stored_task))
+
+
 def _agree_on_plan(plan: Plan | None, request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, bool]:
     """The chief's plan, and whether nothing is left to do."""
     if plan is not None:
         folder = plan.folder
         finished = folder.has_finished() and folder.read_record().progress.total_steps == plan.total_steps
         finished = finished and not _FINISHING_FLAGS & plan.changes.keys()
-        cluster.from_chief(json.dumps([plan.config.values(), data.fingerprint, finished]).encode())
+        shared = [plan.config.values(), plan.data.manifest.stored_task, data.fingerprint, finished]
+        cluster.from_chief(json.dumps(shared).encode())
         return plan, finished
     own = request.config
-    values, fingerprint, finished = json.loads(cluster.from_chief(b""))
+    values, stored_task, fingerprint, finished = json.loads(cluster.from_chief(b""))
     if fingerprint != data.fingerprint:
         raise InputError(f"--data={own.data} is not the chief's data. Give every worker the same images.")
-    return Plan(TrainConfig.of(values | own.devices.values()), data, {}, {}, request.objects), finished
+    config = TrainConfig.of(values | own.devices.values())
+    return Plan(config, _scaled_as(data, stored_task), {}, {}, request.objects), finished

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 from kerastrain.serving.reference import AnswersDiffer, CheckFailed, Reference
+from kerastrain.tasks import Numbers, task_for
 
 IMAGES = np.array([[0.5, 0.1], [0.9, 0.3], [0.2, 0.7]], np.float32)
 ROWS = np.array([0, 1, 2, 0])
@@ -23,7 +24,7 @@ def answer(images):
 
 @pytest.fixture
 def reference():
-    task = types.SimpleNamespace(served=("value",))
+    task = task_for(Numbers(("value",)))
     return Reference(types.SimpleNamespace(answer=answer, task=task), IMAGES)
 
 

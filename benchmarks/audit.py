@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 import kerastrain
 from kerastrain.config.data import ConversionConfig
 from kerastrain.spreadsheet import csv_rows
-from kerastrain.tasks import Regression, Task
+from kerastrain.tasks import Targets
 from kerastrain.workflows.convert import open_data
 
 SEEDS = (0, 1, 2)
@@ -26,15 +26,17 @@ COPIES, STRANGERS = 30, 10
 def wrong_labels(scratch: Path, source: str) -> None:
     """Changes a tenth of the labels. The top rows are as many as were changed."""
     data = open_data(source, ConversionConfig())
-    catalog, task = data.catalog(*data.manifest.splits), data.manifest.task
+    catalog, targets = data.catalog(*data.manifest.splits), data.manifest.task.targets
     for seed in SEEDS:
         random = np.random.default_rng(seed)
         by_name = np.argsort(catalog.filenames)
         rows = random.choice(by_name, len(catalog) // 10, replace=False)
-        truth = {catalog.filenames[row]: task.describe(catalog.labels[row]) for row in rows}
+        truth = {catalog.filenames[row]: targets.describe(catalog.labels[row]) for row in rows}
         with csv_rows(scratch / "planted.csv", ["filename", "label"]) as write:
             for row in rows:
-                write([catalog.filenames[row], task.describe(_spoilt(catalog.labels[row], task, random))])
+                write(
+                    [catalog.filenames[row], targets.describe(_spoilt(catalog.labels[row], targets, random))]
+                )
         found = kerastrain.audit(source, scratch / "audit", relabel=scratch / "planted.csv").rows
         planted = np.array([row.filename in truth for row in found])
         suspect = np.array([row.suspect for row in found])
@@ -47,15 +49,15 @@ def wrong_labels(scratch: Path, source: str) -> None:
         )
 
 
-def _spoilt(target: np.ndarray, task: Task, random: np.random.Generator) -> np.ndarray:
+def _spoilt(target: np.ndarray, targets: Targets, random: np.random.Generator) -> np.ndarray:
     """Another class, one tag the other way, or one number off by three standard deviations."""
-    if not task.target_shape:
-        return (target + random.integers(1, len(task.classes))) % len(task.classes)
-    column, target = random.integers(len(task.classes)), target.copy()
-    if task.name == "multi_label":
+    if targets.label_form == "name":
+        return (target + random.integers(1, len(targets.classes))) % len(targets.classes)
+    column, target = random.integers(len(targets.classes)), target.copy()
+    if targets.label_form == "names":
         target[column] = 1 - target[column]
-    elif isinstance(task, Regression):
-        target[column] += random.choice([-3, 3]) * task.deviations[column]
+    else:
+        target[column] += random.choice([-3, 3]) * targets.scaling[0][column]
     return target
 
 

@@ -160,7 +160,7 @@ class Tab:
     def visit(self, path):
         self._path = path
         self.call("Page.setLifecycleEventsEnabled", enabled=True)
-        loader = self.call("Page.navigate", url=path.as_uri())["loaderId"]
+        loader = self.call("Page.navigate", url=path.resolve().as_uri())["loaderId"]
         self._browser.event("Page.lifecycleEvent", name="load", loaderId=loader)
 
     def reload(self):

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from kerastrain.workflows.inspect import Inspection
 
 _CLASSES_SHOWN, _GROUPS_SHOWN, _MEMBERS_SHOWN = 40, 10, 4
-_NOTABLE_IMBALANCE = 3
 
 
 def run(values: dict[str, Any]) -> None:
@@ -21,9 +20,6 @@ def run(values: dict[str, Any]) -> None:
     manifest, survey = inspection.data.manifest, inspection.survey
     _show_counts(manifest)
     say()
-    advice = " Judge a model by its per-class recall." if inspection.imbalance >= _NOTABLE_IMBALANCE else ""
-    if not manifest.task.target_shape:
-        say(f"Imbalance:  the largest class is {inspection.imbalance:.1f} times the smallest.{advice}")
     for topic, fact in inspection.target_facts.items():
         say(f"{topic + ':':<11} {fact}")
     for title, (least, median, most) in (("Width: ", survey.widths), ("Height:", survey.heights)):
@@ -57,11 +53,11 @@ def _show_counts(manifest: Manifest) -> None:
         shown = [*(shown[label] for label in order[:half]), gap, *(shown[label] for label in order[-half:])]
     totals = [f"{split.num_examples:,}" for split in manifest.splits.values()]
     table(
-        [manifest.task.nouns[0].capitalize(), *manifest.splits, "all"],
+        [manifest.task.targets.nouns[0].capitalize(), *manifest.splits, "all"],
         [
             *shown,
             [
-                "all images" if manifest.task.target_shape else f"all {len(counts):,}",
+                "all images",
                 *totals,
                 f"{manifest.num_examples:,}",
             ],

@@ -14,23 +14,19 @@ from kerastrain.config.audit import AuditConfig
 from kerastrain.config.data import ConversionConfig
 from kerastrain.config.flagfile import as_text
 from kerastrain.config.model import DEFAULT_WEIGHTS
-from kerastrain.config.training import TrainConfig
 from kerastrain.errors import InputError
-from kerastrain.evaluation.audit import Row, examine
-from kerastrain.models.precision import on_cpu
-from kerastrain.models.pretrained import WeightsUnavailable
+from kerastrain.evaluation.audit import AuditRow, examine
+from kerastrain.models.hub import WeightsUnavailable
 from kerastrain.records.dataset import DataSet, file_sha256
 from kerastrain.reports import audit_page
 from kerastrain.runs.folder import RunFolder
+from kerastrain.selection.candidates import Backbone
+from kerastrain.selection.features import estimate, first_embedder
 from kerastrain.sources.corrections import read_corrections
 from kerastrain.spreadsheet import csv_rows
+from kerastrain.storage import Location
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.lineage import trained_images
-from kerastrain.workflows.train import defaults
-from kerastrain.workflows.train.cost import estimate
-from kerastrain.workflows.train.frozen import embedder_for
-from kerastrain.workflows.train.plan import Plan
-from kerastrain.workflows.train.search import enlarged
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +35,7 @@ TABLE_NAME, PAGE_NAME = "audit.csv", "audit.html"
 
 @dataclass(frozen=True)
 class Audit:
-    rows: list[Row]  # those of audit.csv: every image, the most doubted first
+    rows: list[AuditRow]  # those of audit.csv: every image, the most doubted first
     notes: list[str]  # what was found, and how far to trust it
     table: Path
     page: Path
@@ -51,92 +47,87 @@ def run(config: AuditConfig, given: Collection[str]) -> Audit:
     storage.require_writable("output", config.output)
     _require_own(table, page)
     data = open_data(config.data, config.conversion, given)
-    plan = _plan(config, data)
-    embedder = embedder_for(plan)
+    try:
+        embedder = first_embedder(data, config.pretrained, config.model, config.image_size)
+    except WeightsUnavailable as error:
+        raise InputError(f"{error.reason} Or name a run of your own as --pretrained=RUN.") from error
     log.info(
         "Describing %s images with %s. Uncached, that costs %s.",
-        *(f"{data.manifest.num_examples:,}", plan.config.model.pretrained),
+        *(f"{data.manifest.num_examples:,}", embedder.architecture.pretrained),
         estimate(embedder.flops * data.manifest.num_examples),
     )
-    found = examine(data, plan.task, embedder.of_data(data, *data.manifest.splits), config.seed)
     earlier = read_corrections(config.conversion.relabel) if config.conversion.relabel else []
-    command = _command("train", config.data, config.conversion, relabel="relabel.csv", run_dir="runs/mended")
+    found = examine(data, embedder.of_data(data, *data.manifest.splits), config.seed, earlier)
+    flags = _data_flags(config.data, config.conversion) | {"relabel": "relabel.csv", "run_dir": "runs/mended"}
     rows = [found.row(index) for index in found.order]
-    notes = found.notes() + _memory_note(plan)
+    notes = audit_page.summary(found, _count_remembered(config.pretrained, data))
     _require_own(table, page)
     with storage.publishing(table) as partial:
-        with csv_rows(partial, Row.__annotations__) as write:
+        with csv_rows(partial, AuditRow.__annotations__) as write:
             for row in rows:
                 write(vars(row).values())
-        about = audit_page.About(Path(config.data).resolve().name, command, file_sha256(partial), notes)
-        text = audit_page.render(found, earlier, about)
+        shareable = _command("train", {flag: _without_place(value) for flag, value in flags.items()})
+        about = audit_page.About(
+            Location.of(config.data).resolve().name, shareable, file_sha256(partial), notes
+        )
+        text = audit_page.render(found, about)
         table.unlink(missing_ok=True)  # An older table must never stand beside this page.
         storage.write_text(page, text)
-    return Audit(rows, notes, table, page, command)
+    return Audit(rows, notes, table, page, _command("train", flags))
 
 
-def mention_suspects(plan: Plan) -> None:
+def mention_suspects(plan: Any) -> None:
+    note_suspects(plan.folder, plan.data)
+
+
+def note_suspects(folder: RunFolder, data: DataSet) -> None:
     """Says which labels a run's out-of-fold predictions doubt, if it has any."""
-    held = plan.folder.read_held_out()
+    held = folder.read_held_out()
     if held is None or not len(held.rows):
         return
-    catalog, task, config = plan.data.catalog(*held.splits), plan.task, plan.config
-    targets = catalog.labels[held.rows]
-    doubts = task.doubts(held.logits, targets)
+    record, catalog = folder.read_record(), data.catalog(*held.splits)
+    task, config, targets = record.task, record.config, catalog.labels[held.rows]
+    doubts = task.objective.doubts(held.logits, targets, catalog.groups[held.rows])
     if not doubts.suspect.any():
         return
     worst = int(np.where(doubts.suspect, doubts.doubt, -np.inf).argmax())
-    flags: dict[str, Any] = {}
-    if not storage.is_remote(plan.folder.path):  # An audit is written to a local folder.
-        flags["output"] = plan.folder.path / "audit"
+    flags = _data_flags(config.data, config.conversion)
     if config.choice.fit_head and config.model.pretrained not in (None, DEFAULT_WEIGHTS):
         flags |= {"pretrained": config.model.pretrained, "model": config.model.model}
     log.info(
         "%s of %s training labels look wrong, such as that of %s: %r, where the other images suggest %r. "
         "To see and mend them: %s",
         *(f"{doubts.suspect.sum():,}", f"{len(targets):,}", catalog.filenames[held.rows[worst]]),
-        *(task.describe(targets[worst]), task.describe(doubts.suggested[worst])),
-        _command("audit", config.data, config.conversion, **flags),
+        *(task.targets.describe(targets[worst]), task.targets.describe(doubts.suggested[worst])),
+        _command("audit", flags),
     )
 
 
-def _plan(config: AuditConfig, data: DataSet) -> Plan:
-    """A frozen backbone as `train` first tries it, so that the two share their features."""
-    given: dict[str, Any] = {
-        "pretrained": config.pretrained or DEFAULT_WEIGHTS,
-        "freeze": "backbone",
-    }
-    if config.model:
-        given["model"] = config.model
-    if config.image_size:
-        given["image_size"] = config.image_size
-    elif defaults.is_small(data) and not config.pretrained:
-        given["image_size"] = enlarged(data)
-    try:
-        values = defaults.choose(given, data, gpu=not on_cpu(), replicas=1).values
-    except WeightsUnavailable as error:
-        advice = "train from scratch with --pretrained=none", "name a run of your own as --pretrained=RUN"
-        raise WeightsUnavailable(str(error).replace(*advice)) from error
-    return Plan(TrainConfig.of(values | {"data": config.data, "run_dir": config.output}), data, {}, {})
+def _count_remembered(pretrained: str | None, data: DataSet) -> int:
+    """How many of the images have shaped the features of the run that --pretrained names."""
+    folder = Backbone(pretrained).run
+    if folder is None or folder.read_record().config.model.freeze == "backbone":
+        return 0
+    learnt = trained_images(folder)
+    return 0 if learnt is None else int(data.catalog(*data.manifest.splits).among(learnt).sum())
 
 
-def _memory_note(plan: Plan) -> list[str]:
-    source = str(plan.config.model.pretrained)
-    if not defaults.is_run(source):
-        return []
-    folder = RunFolder(Path(source).expanduser())
-    learnt, catalog = trained_images(folder), plan.data.catalog(*plan.data.manifest.splits)
-    if learnt is None or folder.read_record().config.model.freeze == "backbone":
-        return []
-    count = int(catalog.among(learnt).sum())
-    note = f"--pretrained was trained on {count:,} of these images, so it may have learnt their wrong labels."
-    return [note] if count else []
+def _data_flags(data: str, conversion: ConversionConfig) -> dict[str, Any]:
+    """The flags that read the same data again."""
+    plain, given = ConversionConfig().values(), conversion.values()
+    changed = {flag: value for flag, value in given.items() if value != plain[flag]}
+    return {"data": data, **changed}
 
 
-def _command(name: str, data: str, conversion: ConversionConfig, **more: Any) -> str:
-    plain = ConversionConfig().values()
-    changed = {flag: value for flag, value in conversion.values().items() if value != plain[flag]}
-    flags = {"data": data, **changed, **more}
+def _without_place(value: Any) -> Any:
+    """Cuts an absolute path down to its part below the working folder, or else to its last name."""
+    path, here = Path(as_text(value)), Path.cwd()
+    if not (path.is_absolute() and path.exists()):
+        return value
+    return str(path.relative_to(here)) if here.name and path.is_relative_to(here) else f".../{path.name}"
+
+
+def _command(name: str, flags: dict[str, Any]) -> str:
     return f"kerastrain {name} " + shlex.join(f"--{flag}={as_text(value)}" for flag, value in flags.items())
 
 

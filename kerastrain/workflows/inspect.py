@@ -18,11 +18,11 @@ from kerastrain.pipeline.training import augmented_samples
 from kerastrain.records.contact_sheet import TILE, contact_sheet, in_rows, tile
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.encoding import record_image
-from kerastrain.records.exclusion import as_line
 from kerastrain.records.images import from_pixels
 from kerastrain.records.survey import Duplicates, Survey, all_records, survey
+from kerastrain.selection.table import input_for
+from kerastrain.sources.corrections import as_line
 from kerastrain.workflows.convert import open_data
-from kerastrain.workflows.train.defaults import input_for
 
 SUMMARY_NAME = "inspection.json"
 _FILES = ("raw.png", "augmented.png", "duplicates.png", "duplicates.txt")
@@ -47,7 +47,7 @@ class Inspection:
     def target_facts(self) -> dict[str, str]:
         """What the counts do not tell of the targets in the training split, or in the first there is."""
         manifest = self.data.manifest
-        return manifest.task.facts(self.data.catalog(next(iter(manifest.splits))).labels)
+        return manifest.task.targets.facts(self.data.catalog(next(iter(manifest.splits))).labels)
 
 
 def run(config: InspectConfig) -> Inspection:
@@ -56,13 +56,14 @@ def run(config: InspectConfig) -> Inspection:
     data = open_data(config.data, config.conversion, config.given)
     data.verify()
     output = config.output or storage.cache_folder() / "inspections" / data.fingerprint[:20]
+    storage.hold(output)
     settings = input_for(data, config.given_input()) if "train" in data.manifest.splits else None
     found = survey(data)
     contents = {"raw.png": _raw_sheet(data, config.sheet_images)}
     if settings:
         images, labels = augmented_samples(data, settings, config.sheet_images, config.seed)
         entries = [
-            (from_pixels(x).image, data.manifest.task.describe(y))
+            (from_pixels(x).image, data.manifest.task.targets.describe(y))
             for x, y in zip(images, labels, strict=True)
         ]
         contents["augmented.png"] = contact_sheet(in_rows(entries))
@@ -96,12 +97,12 @@ def _raw_sheet(data: DataSet, count: int) -> bytes:
     """A contact sheet with the classes in equal shares, so that rare ones show too."""
     split, task = next(iter(data.manifest.splits)), data.manifest.task
     labels = data.catalog(split).labels
-    strata = task.strata(labels)
+    strata = task.targets.strata(labels)
     order = np.argsort(strata, kind="stable")
     turns = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
     chosen = order[np.sort(np.argsort(turns, kind="stable")[:count])]
     images = (tile(record_image(record, TILE)) for record in data.read_records(split, chosen))
-    return contact_sheet(in_rows(list(zip(images, map(task.describe, labels[chosen]), strict=True))))
+    return contact_sheet(in_rows(list(zip(images, map(task.targets.describe, labels[chosen]), strict=True))))
 
 
 def _duplicates_sheet(data: DataSet, groups: tuple[Duplicates, ...]) -> bytes:

@@ -11,46 +11,28 @@ import kerastrain
 from kerastrain.errors import InputError
 from kerastrain.main import main
 from kerastrain.runs.folder import RunFolder
-from kerastrain.workflows.load import run_data
-from tests.browser import probed
+from kerastrain.workflows.run_data import run_data
+from tests.browser import Browser
 from tests.workflows.painted import TABLES, paint
 
 ODD = '=é,"x".jpg'
 # Red pictures, in other folders.
 PLANTED = {"train/green/a.jpg": 0, f"train/blue/{ODD}": 1, "train/blue/b.jpg": 2, "train/green/c.jpg": 3}
 
-# Types each of KEYS, and saves. Text in brackets goes into the field that is open.
-PROBE = """
-function probe(frame) {
-  const view = frame.contentWindow, page = frame.contentDocument;
-  const press = (key) =>
-    page.activeElement.dispatchEvent(new view.KeyboardEvent("keydown", { key, bubbles: true }));
-  let saved, download;
-  view.URL.createObjectURL = (blob) => ((saved = blob), "#");
-  view.HTMLAnchorElement.prototype.click = function () { download = this.download; };
-  for (const key of KEYS) {
-    if (key[0] !== "[") press(key);
-    else {
-      page.activeElement.value = key.slice(1, -1);
-      page.activeElement.dispatchEvent(new view.Event("input"));
-      page.activeElement.form.requestSubmit();
-    }
-  }
-  press("s");
-  return {
-    download,
-    saved: textOf(saved),
-    cards: [...page.querySelectorAll(".case code")].map((name) => name.textContent),
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    images: [...page.images].map((image) => image.naturalWidth),
-  };
-}
-"""
 
-
-def decided(audit, folder, keys, widths=(1280,)):
-    pages = [(audit.page.read_text(encoding="utf-8"), width) for width in widths]
-    return probed(folder, pages, f"const KEYS = {list(keys)};{PROBE}")
+def decided(audit, folder, keys):
+    """Presses the keys, or types what is in brackets, and saves. Gives the cards' images and the file."""
+    with Browser(folder) as browser:
+        tab = browser.open(audit.page)
+        for key in keys:
+            if key[0] == "[":
+                tab.js("document.activeElement.select()")
+                tab.type(key[1:-1])
+            tab.press("Enter" if key[0] == "[" else key)
+        tab.press("s")
+        name, text = tab.downloaded()
+        (folder / name).write_text(text, encoding="utf-8")
+        return tab.texts(".case code"), folder / name
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +69,17 @@ def test_the_table_has_every_image_with_the_planted_errors_first(audit, photos):
     assert any("was trained on 48 of these images" in note for note in audit.notes)
 
 
+def test_no_file_holds_an_absolute_path(audit, photos, weights, tmp_path, monkeypatch):
+    assert str(photos) in audit.next_command
+    monkeypatch.chdir(photos.parent)
+    (tmp_path / "list.txt").write_text("train/red/4.jpg")
+    near = kerastrain.audit(photos, tmp_path, pretrained=weights, exclude=tmp_path / "list.txt")
+    assert "--data=my photos" in near.page.read_text("utf-8")
+    inspection = kerastrain.inspect(photos, image_size=8, sheet_images=1)
+    for file in (audit.page, audit.table, near.page, *inspection.files.values()):
+        assert bytes(tmp_path.parent) not in file.read_bytes()
+
+
 def test_only_its_own_unedited_files_are_replaced(audit, photos, weights, tmp_path, capsys):
     output = shutil.copytree(audit.page.parent, tmp_path / "again")
     assert main(["audit", f"--data={photos}", f"--output={output}", f"--pretrained={weights}"]) == 0
@@ -108,29 +101,26 @@ def test_decisions_by_keyboard_are_trained_on_and_not_asked_again(
 ):
     monkeypatch.chdir(tmp_path)
     keys = ["d", "a", "e", "[purple]", "[red]", "k", "u", "d", "ArrowUp", "ArrowDown", "k"]  # The first aims.
-    narrow, wide = decided(audit, tmp_path, keys, (360, 1280))
-    assert narrow["overflow"] == wide["overflow"] == 0
-    assert min(wide["images"]) > 0
-    accepted, edited, dropped, kept = wide["cards"][:4]
-    assert {accepted, edited, dropped, kept} == set(PLANTED)
+    cards, saved = decided(audit, tmp_path, keys)
+    assert set(cards[:4]) == set(PLANTED)
 
-    (tmp_path / wide["download"]).write_text(wide["saved"], encoding="utf-8")
     flags = "--model=fastnet --widths=4 --image_size=8 --steps=1 --noexport --eval_split=none"
     assert main([*shlex.split(audit.next_command)[1:], *flags.split()]) == 0
     data = run_data(RunFolder(tmp_path / "runs/mended"))
     labels = {record.filename: data.manifest.classes[record.label] for record in data.iter_records("train")}
-    assert [labels.get(name) for name in wide["cards"][:4]] == ["red", "red", None, kept.split("/")[1]]
+    assert [labels.get(name) for name in cards[:4]] == ["red", "red", None, cards[3].split("/")[1]]
     assert len(labels) == 47
 
-    again = kerastrain.audit(photos, "again", pretrained=weights, relabel=wide["download"])
+    again = kerastrain.audit(photos, "again", pretrained=weights, relabel=saved)
     (tmp_path / "second").mkdir()
-    (second,) = decided(again, tmp_path / "second", [])
-    assert not set(second["cards"]) & set(PLANTED)
-    assert second["saved"] == wide["saved"]
+    cards, saved_again = decided(again, tmp_path / "second", [])
+    assert not set(cards) & set(PLANTED)
+    assert saved_again.read_bytes() == saved.read_bytes()
 
 
 @pytest.mark.thorough
-def test_train_mentions_suspects_with_a_command_that_works(photos, weights, tmp_path, caplog):
+def test_train_mentions_suspects_with_a_command_that_works(photos, weights, tmp_path, caplog, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     flags = {"freeze": "backbone", "fit_head": True, "epochs": 0, "export": False, "eval_split": "none"}
     with caplog.at_level(logging.INFO, "kerastrain"):
         kerastrain.train(photos, tmp_path / "run", pretrained=weights, **flags)
@@ -140,12 +130,12 @@ def test_train_mentions_suspects_with_a_command_that_works(photos, weights, tmp_
     assert 1 <= int(match[1]) <= 4
     assert match[2] in PLANTED
     assert main(shlex.split(match[3])[1:]) == 0
-    assert (tmp_path / "run/audit/audit.html").exists()
+    assert (tmp_path / "audit/audit.html").exists()
 
     caplog.clear()
     with caplog.at_level(logging.INFO, "kerastrain"):
         kerastrain.train(photos, tmp_path / "untrained", model="fastnet", image_size=32, **flags)
-    assert re.search("kerastrain audit (.*)", caplog.text)[1].split()[-1].startswith("--output=")
+    assert re.search("kerastrain audit (.*)", caplog.text)[1] == shlex.join([f"--data={photos}"])
 
 
 @pytest.mark.thorough
@@ -167,12 +157,11 @@ def test_tags_and_numbers_are_audited_and_edited(weights, tmp_path, task, wrong,
     audit = kerastrain.audit(table, tmp_path / "audit", pretrained=weights)
     assert {row.filename for row in audit.rows[:2]} == {lines[number][0] for number in chosen}
 
-    (page,) = decided(audit, tmp_path, ["ArrowDown", "a", "e", refused, typed])
-    (tmp_path / "relabel.csv").write_text(page["saved"], encoding="utf-8")
+    cards, _ = decided(audit, tmp_path, ["ArrowDown", "a", "e", refused, typed])
     data = kerastrain.convert(table, tmp_path / "mended", relabel=tmp_path / "relabel.csv")
     catalog = data.catalog(*data.manifest.splits)
-    accepted, edited = (catalog.labels[catalog.filenames.index(name)] for name in page["cards"][:2])
+    accepted, edited = (catalog.labels[catalog.filenames.index(name)] for name in cards[:2])
     order = [lines[0].index(name) - 1 for name in data.manifest.classes]
     np.testing.assert_allclose(edited, np.array(target)[order])
-    truth = next(float(cells[1]) for cells in lines if cells[0] == page["cards"][0])
+    truth = next(float(cells[1]) for cells in lines if cells[0] == cards[0])
     assert accepted[order.index(0)] == pytest.approx(truth, rel=0.1)

@@ -1,97 +1,159 @@
 "use strict";
-// Takes the user's decisions, and saves them as the table that records/relabelling.py reads.
+// Takes the user's decisions, and saves them as the table that --relabel reads.
 // Users' text is only ever set through textContent and value.
 document.body.classList.add("live");
 
 const byId = (id) => document.getElementById(id);
 const settings = JSON.parse(document.body.dataset.settings);
-const cards = [...document.querySelectorAll(".case")];
-const cases = cards.map((card) => JSON.parse(card.dataset.case));
-const decisions = new Map(); // from a case's cells, as JSON, to [label, action]
+const isLabel = new RegExp(settings.field.pattern);
 const keyOf = (cells) => JSON.stringify(cells);
-let current = 0;
+// An image may have a card in several sections. They share its key, and so its decision.
+const cards = [...document.querySelectorAll(".case")].map((element) => {
+  const { cells, label, suggested } = JSON.parse(element.dataset.case);
+  const [form, input, output] = ["form", "input", "output"].map((tag) => element.querySelector(tag));
+  return { element, key: keyOf(cells), label, suggested, form, input, output, typing: false, refused: false };
+});
+// From a key to {label, action, time, before}. `before` is the decision that undoing brings back.
+const decisions = new Map();
 let unsaved = false;
 
-byId("classes").append(...settings.classes.map((name) => new Option(name, name)));
-
-const parts = (text) => text.split(";").map((part) => part.trim()).filter(Boolean);
-const unknown = (names) => names.filter((name) => !settings.classes.includes(name)).join(", ");
-// For each task: why a typed label is not valid, or "" if it is.
-const FAULTS = {
-  single_label: (text) => (settings.classes.includes(text) ? "" : "Pick one of the classes."),
-  multi_label: (text) => {
-    if (text === "(no tag)") return "";
-    const strangers = unknown(parts(text).map((tag) => (settings.classes.includes(tag) ? tag : tag.replace(/\?$/, ""))));
-    return strangers && `Not a tag: ${strangers}. Put ; between tags.`;
-  },
-  regression: (text) =>
-    parts(text).length === settings.classes.length && parts(text).every((part) => part === "?" || isFinite(part)) && /\d/.test(text)
-      ? ""
-      : `Give a number for ${settings.classes.join("; ")}.`,
-};
-
-function refresh() {
-  const counts = { relabel: 0, drop: 0, keep: 0 };
-  cards.forEach((card, at) => {
-    const [label, action] = decisions.get(keyOf(cases[at].cells)) ?? [];
-    if (action) {
-      card.dataset.action = action;
-      counts[action] += 1;
-    } else delete card.dataset.action;
-    const words = { relabel: `Now: ${label || "none"}`, keep: "Kept as it is", drop: "Dropped" };
-    card.querySelector("output").textContent = words[action] ?? "";
-  });
-  byId("tally").textContent = `${counts.relabel} relabelled, ${counts.drop} dropped, ${counts.keep} kept`;
-  byId("save").disabled = !decisions.size && !settings.earlier.length;
-}
-
-function decide(at, action, label = cases[at].label) {
-  if (action === "relabel" && label === cases[at].label) action = "keep";
-  if (action) decisions.set(keyOf(cases[at].cells), [label, action]);
-  else decisions.delete(keyOf(cases[at].cells));
-  cards[at].querySelector("form").hidden = true;
+// Each decision is stored on its own, so that two tabs never overwrite each other's.
+function remember(key, decision) {
+  if (decision) decisions.set(key, decision);
+  else decisions.delete(key);
   unsaved = true;
   try {
-    localStorage.setItem(settings.key, JSON.stringify([...decisions]));
+    localStorage.setItem(settings.key + key, JSON.stringify(decision ?? null));
   } catch {} // Some browsers give a file no storage. Leaving the page then asks first.
+}
+
+function recall() {
+  try {
+    for (const [name, text] of Object.entries(localStorage)) {
+      if (!name.startsWith(settings.key + "[")) continue;
+      const [key, decision] = [name.slice(settings.key.length), JSON.parse(text)];
+      if (decision) decisions.set(key, decision);
+      else decisions.delete(key);
+    }
+  } catch {}
   refresh();
 }
 
-function visit(at) {
-  current = Math.max(0, Math.min(at, cards.length - 1));
-  cards[current].focus({ preventScroll: true });
-  cards[current].scrollIntoView({ block: "nearest" });
+const lastTime = () => [...decisions.values()].reduce((last, { time }) => Math.max(last, time), 0);
+const decide = (key, action, label, time = lastTime() + 1) => remember(key, { label, action, time, before: decisions.get(key) });
+
+// The copies that can go without a loss, and the number of sets that cannot be thinned as their labels differ.
+function spareCopies() {
+  const spare = [];
+  let disputed = 0;
+  for (const members of settings.copies) {
+    const left = members
+      .map(([cells, label]) => ({ key: keyOf(cells), label, ...decisions.get(keyOf(cells)) }))
+      .filter(({ action }) => action !== "drop");
+    const undecided = left.slice(1).filter(({ action }) => !action);
+    if (left.every(({ label }) => label === left[0].label)) spare.push(...undecided);
+    else disputed += 1;
+  }
+  return { spare, disputed };
 }
 
-function edit(at) {
-  const form = cards[at].querySelector("form");
-  const [label] = decisions.get(keyOf(cases[at].cells)) ?? [cases[at].label];
-  form.hidden = false;
-  form.elements[0].value = settings.task === "single_label" ? "" : label; // Empty, it lists every class.
-  form.elements[0].setCustomValidity("");
-  form.elements[0].focus();
+function refresh() {
+  for (const card of cards) {
+    const { label, action } = decisions.get(card.key) ?? {};
+    if (action) card.element.dataset.action = action;
+    else delete card.element.dataset.action;
+    const words = { relabel: `Now: ${label || "none"}`, keep: "Kept as it is", drop: "Dropped" };
+    card.output.textContent = card.refused ? settings.field.hint : (words[action] ?? "");
+    card.output.classList.toggle("refused", card.refused);
+  }
+  const count = (wanted) => [...decisions.values()].filter(({ action }) => action === wanted).length;
+  byId("tally").textContent = `${count("relabel")} relabelled, ${count("drop")} dropped, ${count("keep")} kept`;
+  byId("save").disabled = !decisions.size && !settings.earlier.length && !cards.some((card) => card.typing);
+  if (!byId("drop-copies")) return;
+  const { spare, disputed } = spareCopies();
+  byId("drop-copies").textContent = `Drop ${spare.length} undecided ${spare.length === 1 ? "copy" : "copies"}`;
+  byId("drop-copies").disabled = !spare.length;
+  byId("disputed").textContent = disputed ? `The copies of ${disputed} ${disputed === 1 ? "photo" : "photos"} differ in label, and are left to you.` : "";
 }
 
-// Returns whether the case is settled, so that the keyboard may move on.
-function act(key, at) {
-  const { label, suggested } = cases[at];
-  if (key === "e") return edit(at), false;
-  if (key === "a" && suggested === label) return false;
-  decide(at, { a: "relabel", k: "keep", d: "drop" }[key], key === "a" ? suggested : label);
-  return key !== "u";
+function dropCopies() {
+  recall();
+  const time = lastTime() + 1;
+  for (const { key, label } of spareCopies().spare) decide(key, "drop", label, time);
+  refresh();
+}
+
+function undoLast() {
+  recall();
+  const last = lastTime();
+  const undone = [...decisions].filter(([, { time }]) => time === last);
+  for (const [key, { before }] of undone) remember(key, before);
+  refresh();
+  const theirs = cards.filter((card) => undone.some(([key]) => key === card.key));
+  visit(theirs.findLast((card) => cards.indexOf(card) <= cards.indexOf(focusedCard())) ?? theirs[0]);
+}
+
+const focusedCard = () => cards.find(({ element }) => element.contains(document.activeElement));
+const neighbourOf = (card, step) => cards[cards.indexOf(card) + step] ?? card;
+
+// Whether most of the card's picture can be seen.
+function isOnScreen({ element }) {
+  const { top, bottom, height } = element.querySelector("img").getBoundingClientRect();
+  return Math.min(bottom, innerHeight) - Math.max(top, byId("toolbar").getBoundingClientRect().bottom) > height / 2;
+}
+
+function visit(card) {
+  card?.element.focus({ preventScroll: true });
+  card?.element.scrollIntoView({ block: "nearest" });
+}
+
+function openField(card) {
+  // An empty field lists every choice.
+  if (card.form.hidden) card.input.value = settings.field.choices.length ? "" : (decisions.get(card.key) ?? card).label;
+  card.form.hidden = false;
+  card.input.focus();
+}
+
+function closeField(card) {
+  card.typing = card.refused = false;
+  card.form.hidden = true;
+  refresh();
+}
+
+// Makes what was typed the card's label. Returns whether nothing is left untaken.
+function takeTyped(card) {
+  const typed = card.input.value.trim().normalize();
+  card.refused = card.typing && !isLabel.test(typed) && typed !== "";
+  if (card.typing && isLabel.test(typed)) decide(card.key, typed === card.label ? "keep" : "relabel", typed);
+  card.typing = card.refused;
+  refresh();
+  return !card.refused;
+}
+
+// Returns whether the card is settled, so that the keyboard may move on.
+function act(letter, card) {
+  if (letter === "e") openField(card);
+  if (letter === "e" || (letter === "a" && card.suggested === card.label)) return false;
+  if (letter === "u") remember(card.key, decisions.get(card.key)?.before);
+  else decide(card.key, { a: "relabel", k: "keep", d: "drop" }[letter], letter === "a" ? card.suggested : card.label);
+  closeField(card);
+  return true;
 }
 
 function save() {
+  recall();
+  const refused = cards.find((card) => card.typing && !takeTyped(card));
+  if (refused) return openField(refused);
   // As kerastrain/spreadsheet.py does, so that a spreadsheet runs no label as a formula.
   const inert = (text) => (/^-\d+(\.\d+)?$/.test(text) ? text : text.replace(/(?<=^|[;\t\r\n])(?=['"\s]*[-+=@＝＋－＠])/g, "'"));
   const rows = new Map(settings.earlier.map(([name, digest, ...rest]) => [keyOf([name, digest]), rest]));
-  for (const [key, [label, action]] of decisions) rows.set(key, [inert(label), action]);
+  for (const [key, { label, action }] of decisions) rows.set(key, [label, action]);
   const table = [["filename", "label", "action", "digest"]];
   for (const [key, rest] of rows) {
     const [name, digest] = JSON.parse(key);
     table.push([name, ...rest, digest]);
   }
-  const lines = table.map((cells) => cells.map((cell) => `"${cell.replaceAll('"', '""')}"`).join(",") + "\n");
+  const lines = table.map((cells) => cells.map((cell) => `"${inert(cell).replaceAll('"', '""')}"`).join(",") + "\n");
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv;charset=utf-8" }));
   link.download = "relabel.csv";
@@ -99,47 +161,53 @@ function save() {
   unsaved = false;
 }
 
-cards.forEach((card, at) => {
-  const form = card.querySelector("form");
-  const input = form.elements[0];
-  card.addEventListener("focusin", () => (current = at));
-  card.addEventListener("click", (event) => {
-    const key = event.target.dataset.key;
-    if (key) card.focus({ preventScroll: true }), act(key, at);
-  });
-  input.addEventListener("input", () => input.setCustomValidity(""));
-  input.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") (form.hidden = true), visit(at);
-  });
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    const typed = input.value.trim().normalize();
-    input.setCustomValidity(FAULTS[settings.task](typed));
-    if (input.reportValidity()) decide(at, "relabel", typed), visit(at + 1);
-  });
-});
-
-addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest?.("form")) return;
+function onKey(event) {
   const key = event.key.toLowerCase();
   const step = { arrowdown: 1, arrowup: -1 }[key];
-  if (key === "s") byId("save").click();
-  else if (!cards.length || !(step || /^[akdeu]$/.test(key))) return;
-  // The first key only shows which picture the next one is about.
-  else if (!cards[current].contains(document.activeElement)) visit(current);
-  else if (step) visit(current + step);
-  else if (key === "u" && !cards[current].dataset.action && current) visit(current - 1), act(key, current);
-  else if (!event.repeat && act(key, current)) visit(current + 1);
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("form")) return;
+  if (!(step ? cards.length : /^[akdeus]$/.test(key))) return;
   event.preventDefault();
-});
+  const card = focusedCard();
+  if (event.repeat && !step) return;
+  if (key === "s") byId("save").click();
+  else if (key === "u") undoLast();
+  // With no card in sight to act on, a key only shows which picture the next one is about.
+  else if (!card || !isOnScreen(card)) visit(cards.find(isOnScreen) ?? card ?? cards[0]);
+  else if (step) visit(neighbourOf(card, step));
+  else if (act(key, card)) visit(neighbourOf(card, 1));
+}
 
+for (const card of cards) {
+  card.element.addEventListener("click", ({ target }) => {
+    if (!target.dataset.key) return;
+    card.element.focus({ preventScroll: true });
+    act(target.dataset.key, card);
+  });
+  card.input.addEventListener("input", () => {
+    card.typing = true;
+    refresh();
+  });
+  card.input.addEventListener("blur", () => takeTyped(card));
+  card.input.addEventListener("keydown", ({ key }) => {
+    if (key !== "Escape") return;
+    closeField(card);
+    visit(card);
+  });
+  card.form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (!takeTyped(card)) return card.input.focus();
+    closeField(card);
+    visit(neighbourOf(card, decisions.has(card.key) ? 1 : 0));
+  });
+}
+
+byId("choices").append(...settings.field.choices.map((name) => new Option(name, name)));
 byId("save").addEventListener("click", save);
-byId("drop-copies")?.addEventListener("click", () =>
-  cards.forEach((card, at) => card.closest("#copies") && !card.dataset.action && decide(at, "drop")),
-);
-addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
-
-try {
-  for (const [key, decision] of JSON.parse(localStorage.getItem(settings.key)) ?? []) decisions.set(key, decision);
-} catch {}
-refresh();
+byId("drop-copies")?.addEventListener("click", dropCopies);
+addEventListener("keydown", onKey);
+addEventListener("storage", recall);
+addEventListener("beforeunload", (event) => {
+  cards.filter((card) => card.typing).forEach(takeTyped);
+  if (unsaved) event.preventDefault();
+});
+recall();

@@ -1,4 +1,4 @@
-"""Whether two pictures are one photo, though cropped, mirrored or turned, which `duplicates` cannot see.
+"""Finds the copies of one photo, also cropped, mirrored or turned, which conversion cannot afford to seek.
 
 The middle of one is sought in the other, coarsely at every scale and then exactly. Fine detail decides,
 since any two X-rays or sunsets agree in outline.
@@ -6,8 +6,15 @@ since any two X-rays or sunsets agree in outline.
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from PIL import Image
+from PIL import Image, ImageStat
 from scipy import ndimage, optimize
+
+from kerastrain.parallel import ordered_map
+from kerastrain.progress import progress
+from kerastrain.records import groups, twins
+from kerastrain.records.dataset import DataSet, Record
+from kerastrain.records.encoding import PREVIEW_SIDE, record_image
+from kerastrain.runtime import cores
 
 SIDE = 128  # Pictures need no longer a short side than this.
 _COARSE, _FINE = 16, 40
@@ -16,6 +23,56 @@ _MIDDLE = 0.8  # the side of the square that is sought, over its picture's short
 _SCALES = np.unique(np.geomspace(_COARSE, 50, 18).round()).astype(int)
 _WORTH_A_CLOSER_LOOK, _SAME = 0.75, 0.8
 _TURNS = (None, *Image.Transpose)
+
+
+def link(data: DataSet, pairs: np.ndarray) -> np.ndarray:
+    """The partition that joins those of `pairs` whose pixels show one photo."""
+    splits = list(data.manifest.splits)
+    digests = data.catalog(*splits).digests
+    pairs = pairs[digests[pairs[:, 0]] != digests[pairs[:, 1]]]
+    pairs = pairs[~_are_known_shots(data, pairs)]
+    records, same = data.read_records(splits, pairs.ravel().tolist()), []
+
+    def compare(pair: tuple[Record, Record]) -> bool:
+        return same_photo(*(record_image(record, SIDE) for record in pair))
+
+    with progress("Comparing look-alikes", len(pairs)) as advance:
+        jobs = zip(records, records, strict=True)
+        for verdict in ordered_map(compare, jobs, threads=cores(), ahead=2 * cores()):
+            same.append(verdict)
+            advance()
+    return groups.connected(pairs[np.array(same, bool)], len(digests))
+
+
+def originals(data: DataSet, copies: np.ndarray, distrust: np.ndarray) -> np.ndarray:
+    """For each image, the one of its `copies` that should stay, which may be itself.
+
+    That is the one whose label has the least `distrust`, then the one that is scored, and then the largest.
+    """
+    rows, areas = np.flatnonzero(np.bincount(copies)[copies] > 1), np.zeros(len(copies), np.int64)
+    areas[rows] = [one.height * one.width for one in data.read_records(list(data.manifest.splits), rows)]
+    ranks = np.lexsort((-areas, -data.sides(), distrust)).argsort()
+    found = groups.leaders(copies, ranks, np.ones(len(copies), bool))
+    rows = rows[found[rows] != rows]
+    known = rows[_are_known_shots(data, np.stack([rows, found[rows]], 1))]
+    found[known] = known
+    return found
+
+
+def _are_known_shots(data: DataSet, pairs: np.ndarray) -> np.ndarray:
+    """Marks the pairs that are meant to look alike, and do no harm: one group, one split and one label.
+
+    Either the source named their group, or they are shots of one object at different exposures.
+    """
+    splits = list(data.manifest.splits)
+    catalog, (one, other) = data.catalog(*splits), pairs.T
+    labels = np.unique(np.nan_to_num(catalog.labels, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
+    known = np.all([x[one] == x[other] for x in (catalog.groups, data.sides(), labels)], axis=0)
+    unnamed = known & ~catalog.named[one]
+    records = data.read_records(splits, pairs[unnamed].ravel().tolist())
+    levels = [ImageStat.Stat(record_image(record, PREVIEW_SIDE).convert("L")).mean[0] for record in records]
+    known[unnamed] = ~twins.same_exposure(np.reshape(levels, (-1, 2)))
+    return known
 
 
 def same_photo(one: Image.Image, other: Image.Image) -> bool:

@@ -3,7 +3,7 @@ import io
 import pytest
 from PIL import Image, ImageEnhance
 
-from kerastrain.records.copies import same_photo
+from kerastrain.evaluation.audit_copies import same_photo
 from tests.records.making import detailed, encoded
 
 EDITS = {

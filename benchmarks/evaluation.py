@@ -4,6 +4,7 @@ python benchmarks/evaluation.py [--examples=50000] [--classes=1000]
 """
 
 import argparse
+import dataclasses
 import tempfile
 import time
 import tracemalloc
@@ -13,7 +14,7 @@ import numpy as np
 
 from kerastrain.evaluation import results
 from kerastrain.reports import page
-from kerastrain.tasks.single_label.scores import collect, score
+from kerastrain.tasks import Classes, task_for
 
 BATCH = 100
 
@@ -22,13 +23,17 @@ def evaluate(num_examples: int, num_classes: int) -> None:
     """Everything after the network, which a fixed batch of answers stands in for."""
     random = np.random.default_rng(0)
     answers = np.log(random.dirichlet(np.ones(num_classes), BATCH)).astype(np.float32)
-    outcomes = collect(
-        (answers, random.integers(num_classes, size=BATCH), [f"{start + i}.jpg" for i in range(BATCH)])
+    task = task_for(Classes(tuple(f"class {label}" for label in range(num_classes))))
+    outputs = {"log_probabilities": answers, "class_id": answers.argmax(1)}
+    outcomes = task.decision.collect(
+        (outputs, random.integers(num_classes, size=BATCH), [f"{start + i}.jpg" for i in range(BATCH)])
         for start in range(0, num_examples, BATCH)
     )
-    scores = score(outcomes, [f"class {label}" for label in range(num_classes)], "test")
+    scores = outcomes.scores("test")
+    report = dataclasses.replace(task.report(outcomes, scores, {}), galleries=())
     with tempfile.TemporaryDirectory() as folder:
-        results.write_results(Path(folder), scores, outcomes, page.render("", scores, [], page.Training()))
+        evaluation = results.Evaluation(scores=scores, output=Path(folder))
+        results.write_results(evaluation, outcomes, page.render("", report, {}, page.Training()))
 
 
 def measure(num_examples: int, num_classes: int) -> tuple[float, int]:

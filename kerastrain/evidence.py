@@ -164,7 +164,9 @@ class Evidence:
 
     def _left_out(self, statistic: Statistic) -> np.ndarray:
         """The statistic without each group in turn. Many groups are dealt into blocks of like size."""
-        places = np.argsort(np.argsort(self._sizes, kind="stable"))
+        # In the source's order, which may follow the target, all blocks would be alike.
+        shuffled = np.random.default_rng(0).permutation(self.num_groups)
+        places = np.argsort(np.lexsort((shuffled, self._sizes)))
         blocks = places[self._members] % _JACKKNIFE_BLOCKS
         return np.array([statistic(self.values[blocks != block]) for block in np.unique(blocks)])
 

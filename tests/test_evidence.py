@@ -87,6 +87,11 @@ def test_a_gain_in_one_group_is_not_clear():
     assert not Evidence(gains, groups).clearly_positive()
 
 
+def test_examples_in_the_order_of_their_errors_do_not_narrow_the_interval():
+    errors = np.repeat([1.0, 5.0], [80, 20])
+    assert np.ptp(Evidence(errors).mean().interval) > 3 * stats.sem(errors)
+
+
 @pytest.mark.parametrize("figure", coverage.FIGURES)
 def test_intervals_cover_with_few_and_unequal_groups(figure):
     truth = coverage.truth(figure, 0.8)

@@ -1,21 +1,16 @@
 """`kerastrain compare`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kerastrain.cli.output import say, table
 from kerastrain.config.flagfile import as_text
+from kerastrain.evaluation.results import StoredEvaluation
+from kerastrain.tasks import scores_type
 from kerastrain.text import duration
 from kerastrain.workflows import api
 from kerastrain.workflows.compare import Comparison, Difference, Result
 
-_Cell = Callable[[Mapping[str, Any]], str]
-
-# A title, and its cell given eval.json; a cell stays empty where the run lacks the figure.
-_ROWS: dict[str, _Cell] = {
-    "Scored on": lambda scores: f"{scores['num_examples']:,} {scores['split']}",
-    "Weights of step": lambda scores: f"{scores['model']['step']:,}",
-}
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "Step time": ("step_ms", "{:,.1f} ms".format),
     "Images per second": ("images_per_second", "{:,.0f}".format),
@@ -28,11 +23,12 @@ def run(values: dict[str, Any]) -> None:
 
 
 def show(comparison: Comparison) -> None:
-    for result in filter(lambda result: result.seen_in_training, comparison.runs):
-        say(
-            f"Warning: {result.name} was trained on {result.seen_in_training:,} of the "
-            f"{result.scores['num_examples']:,} images that it was scored on, so its scores run high."
-        )
+    for result in comparison.runs:
+        if count := result.scores.seen_in_training:
+            say(
+                f"Warning: {result.name} was trained on {count:,} of the {result.scores.num_examples:,} "
+                "images that it was scored on, or on their twins, so its scores on them run high."
+            )
     table(("", *(result.name for result in comparison.runs)), _rows(comparison))
     baseline, *others = comparison.runs
     for other, difference in zip(others, comparison.differences, strict=True):
@@ -41,28 +37,35 @@ def show(comparison: Comparison) -> None:
             say(line.replace("\n", "\\n"))
     if tests := sum(difference.tested for difference in comparison.differences):
         adjusted = f", adjusted for {tests} comparisons" if tests > 1 else ""
-        test = "Exact McNemar test" if baseline.yardstick.kind == "right" else "Paired t-test"
-        say(f"\n{test}{adjusted}. It compares these weights; another --seed can differ too.")
+        say(f"\nA paired test by group{adjusted}. It compares these weights; another --seed can differ too.")
 
 
 def _rows(comparison: Comparison) -> Iterator[tuple[str, ...]]:
     for flag, values in comparison.flags.items():
         yield f"--{flag}", *map(as_text, values)
-    for title, cell in {**_ROWS, **comparison.runs[0].yardstick.rows}.items():
-        cells = [_or_empty(cell, result) for result in comparison.runs]
-        if any(cells):
-            yield title, *cells
+    columns = [_cells(result.scores) for result in comparison.runs]
+    for title in columns[0]:
+        if any(column[title] for column in columns):
+            yield title, *(column[title] for column in columns)
     for title, (name, spell) in _COSTS.items():
         figures = [getattr(result.run.cost, name) if result.run else None for result in comparison.runs]
         if any(figures):
             yield title, *(spell(figure) if figure else "" for figure in figures)
 
 
-def _or_empty(cell: _Cell, result: Result) -> str:
-    try:
-        return cell(result.scores)
-    except (KeyError, TypeError):
-        return ""
+def _cells(scores: StoredEvaluation) -> dict[str, str]:
+    """One run's column, by the title of each row. A cell is empty where the run lacks the figure."""
+    metrics, expected, step = scores_type(scores.task).metrics, scores.expected, scores.model.step
+    interval = scores.values.get(f"{metrics[0].key}_interval") or [None]
+    figures = {x.title: x.text(scores.values[x.key]) if x.key in scores.values else "" for x in metrics}
+    folded = expected and expected.basis == "cross_validation"
+    return {
+        "Expected, by cross-validation": metrics[0].text(expected.score) if expected and folded else "",
+        "Scored on": f"{scores.num_examples:,} {scores.split}",
+        "Weights of step": "" if step is None else f"{step:,}",
+        metrics[0].title: "",
+        "95% interval": "" if None in interval else metrics[0].span(interval),
+    } | figures
 
 
 def _verdict(baseline: Result, other: Result, difference: Difference) -> Iterator[str]:
@@ -74,20 +77,20 @@ def _verdict(baseline: Result, other: Result, difference: Difference) -> Iterato
         yield f"{pair}: not tested, since {cause}."
         yield "  Run `kerastrain eval` on each with the same new --data, and compare the folders it writes."
         return
-    yardstick, verdict = baseline.yardstick, "no significant difference"
+    metric, count, verdict = baseline.per_image, difference.num_examples, "no significant difference"
     if difference.significant:
-        improved = (difference.change < 0) == (yardstick.kind == "error")
-        verdict = f"significantly {'better' if improved else 'worse'}"
-    figures = (difference.change, *difference.interval)
-    change, low, high = (f"{x:+.3g}" if yardstick.kind == "error" else f"{100 * x:+.2f}" for x in figures)
-    unit = "" if yardstick.kind == "error" else " points"
+        verdict = (
+            f"significantly {'better' if (difference.change > 0) == metric.higher_is_better else 'worse'}"
+        )
+    change, low, high = (format(x, f"+{metric.style}") for x in (difference.change, *difference.interval))
     yield f"{pair}: {verdict} (p = {difference.p_value:.2g})."
-    yield f"  {yardstick.title} {change}{unit} (95% interval {low} to {high})."
-    same = baseline.scores["num_examples"] == other.scores["num_examples"] == difference.num_examples
-    images = f"the same {difference.num_examples:,}" if same else f"the {difference.num_examples:,} shared"
-    better, worse = ("right", "wrong") if yardstick.kind == "right" else ("better", "worse")
-    yield f"  Of {images} images, {difference.gained:,} became {better} and {difference.lost:,} {worse}."
+    yield f"  {metric.title} {change} (95% interval {low} to {high})."
+    same = baseline.scores.num_examples == other.scores.num_examples == count
+    images = f"the same {count:,} images" if same else f"the {count:,} shared images"
+    if difference.num_groups < count:
+        images += f" in {difference.num_groups:,} group(s)"
+    yield f"  Of {images}, {difference.gained:,} are answered better and {difference.lost:,} worse."
     if difference.seen_in_training:
         yield f"  Left out: {difference.seen_in_training:,} that one of them was trained on."
-    if len({result.scores.get("data", {}).get("fingerprint") for result in (baseline, other)}) > 1:
+    if baseline.scores.data.fingerprint != other.scores.data.fingerprint:
         yield "  Their data sets differ, so images were matched by file name and label."

@@ -1,113 +1,95 @@
-"""What a model's calibration, target and `accepted` achieved on the scored images, in figures and words."""
+"""What a model's thresholds and `accepted` achieved on the scored images."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kerastrain.config.decisions import DecisionConfig
-from kerastrain.inference.predictor import Predictor
-from kerastrain.significance import grouped_interval
-from kerastrain.tasks.results import Outcomes
-from kerastrain.tasks.task import Task
+from kerastrain.evidence import Evidence
+from kerastrain.inference.provenance import FamiliarityBar
+from kerastrain.tasks.results import Interval, Outcomes, Rate
+
+if TYPE_CHECKING:  # `compare` reads these types without TensorFlow.
+    from kerastrain.inference.predictor import Predictor
+
+_DRIFT_LEVEL = 0.01  # the chance of calling ordinary images a drift
 
 
-def target_rate(
-    task: Task, outcomes: Outcomes, groups: np.ndarray, among: Any = True
-) -> dict[str, Any] | None:
-    """The recall or precision that has a target, on the examples that `among` marks."""
-    if (trials := task.target_trials(outcomes)) is None:
-        return None
-    counted = trials[0] & among
-    hits = trials[1][counted]
-    return {
-        "count": len(hits),
-        "hits": int(hits.sum()),
-        "value": float(hits.mean()) if len(hits) else None,
-        "interval": list(grouped_interval(hits, groups[counted])) if len(hits) else [0.0, 1.0],
-    }
+@dataclass(frozen=True)
+class Accepted:
+    """The images for which `accepted` is true. Their score is None if there are none."""
+
+    share: float
+    score: float | None = None
+    headline: str | None = None
+
+    @classmethod
+    def among(cls, outcomes: Outcomes) -> "Accepted | None":
+        if outcomes.accepted is None:
+            return None
+        if not outcomes.accepted.any():
+            return cls(0.0)
+        scores = outcomes.only(outcomes.accepted).scores("all")
+        return cls(float(outcomes.accepted.mean()), scores.score, scores.headline)
+
+
+@dataclass(frozen=True)
+class Unfamiliar:
+    """How many of some images look unlike the training set."""
+
+    count: int
+    share: float
+    interval: Interval
+    drift: bool  # whether that is more than chance explains
+    ordinary_share: float
+
+    @classmethod
+    def of(cls, bar: FamiliarityBar, marked: Evidence) -> "Unfamiliar":
+        """`marked` has `FamiliarityBar.refuses` for each image."""
+        from scipy import stats
+
+        found, rate, drift = marked.share(), bar.false_alarm_rate, False
+        if rate and bar.held_out:  # A bar that learnt images set is too high for any new ones.
+            # The bar is a rank among some ordinary images, so the share below it is itself uncertain.
+            trials, known = round(marked.effective_count), (bar.ordinary_groups or bar.ordinary_images) + 1
+            chance = stats.betabinom(trials, rate * known, (1 - rate) * known)
+            drift = bool(chance.sf(round(found.value * trials) - 1) < _DRIFT_LEVEL)
+        return cls(int(marked.values.sum()), found.value, found.interval, drift, rate)
+
+
+@dataclass(frozen=True)
+class Achieved:
+    """The `decisions` of `eval.json`."""
+
+    task: dict[str, Any]  # from `Task.to_json`
+    rates: dict[str, Rate]  # of a gate or a target, on images that it was not fitted to
+    cross_fitted: bool  # whether those are the run's folds, and not the scored images
+    fitted_here: bool  # whether the decisions were fitted to some of the scored images
+    accepted: Accepted | None
+    unfamiliar: Unfamiliar | None
 
 
 def achieved(
-    predictor: Predictor,
+    predictor: "Predictor",
     outcomes: Outcomes,
-    groups: np.ndarray,
     seen: np.ndarray,
     fitted: np.ndarray,
-    cross_fitted: Mapping[str, Any] | None,
-) -> dict[str, Any]:
-    """The `decisions` of `eval.json`. The masks mark the images that were trained on, and fitted to."""
-    summary = predictor.provenance["decisions"]
-    task, accepted, fresh = predictor.task, outcomes.accepted, ~(seen | fitted)
-    found: dict[str, Any] = {"task": task.to_json(), "target": target_rate(task, outcomes, groups, fresh)}
-    if found["target"] is not None:
-        found["target"]["cross_fitted"] = False
-        if cross_fitted is not None and not fresh.any():
-            found["target"] = {**cross_fitted, "cross_fitted": True}
-    if accepted is not None:
-        kept = task.score(outcomes.only(accepted), "all") if accepted.any() else None
-        found["accepted"] = {"share": float(accepted.mean()), "score": kept and kept.score}
-        found["accepted"]["headline"] = kept and kept.headline
-        if outcomes.familiarity is not None:
-            strange = ~accepted & (outcomes.familiarity <= summary["familiarity"]["false_alarm_rate"])
-            found["unfamiliar"] = {
-                "share": float(strange.mean()),
-                "interval": grouped_interval(strange, groups),
-            }
-    found["fitted_here"] = bool((fitted & ~seen).any())
-    return found | {"notes": [list(note) for note in _notes(task, summary, found)]}
+    cross_fitted: dict[str, Rate],
+    by_folds: bool,
+) -> Achieved | None:
+    """The masks mark the images that were trained on, and those that the decisions were fitted to.
 
-
-def _notes(task: Task, summary: Mapping[str, Any], found: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
-    """Yields sentences, each with whether it is a warning."""
-    config, source = DecisionConfig.of(summary["settings"]), summary["fitted_on"]
-    if source and (notes := task.fitted_notes()):
-        images = "validation images" if source["method"] == "validation" else "out-of-fold predictions"
-        caveat = ", which are scored here" if found["fitted_here"] else ""
-        yield from notes
-        yield f"That was fitted to {source['num_examples']:,} {images}{caveat}.", False
-    elif config.calibrate and source is None:
-        yield "Nothing is calibrated: the run has no validation split or --folds.", False
-    if found["target"] is not None:
-        yield _target_note(config, found["target"])
-    if "accepted" in found:
-        share, headline = found["accepted"]["share"], found["accepted"]["headline"]
-        yield (
-            f"Accepted: {share:.1%} of these images." + (f" On those: {headline}." if headline else ""),
-            False,
-        )
-    if "unfamiliar" in found:
-        yield _familiarity_note(summary["familiarity"], found["unfamiliar"])
-
-
-def _target_note(config: DecisionConfig, result: Mapping[str, Any]) -> tuple[str, bool]:
-    assert config.target is not None
-    (rate, target), (low, high) = config.target, result["interval"]
-    subject = f"{rate} of " + (f"'{config.positive_class}'" if config.positive_class else "accepted answers")
-    images = (
-        "in folds left out of the fit" if result["cross_fitted"] else "on images that it was not fitted to"
+    The run's `cross_fitted` rates stand in if no image is left, or if `by_folds` asks for them.
+    """
+    if predictor.provenance.decisions is None:
+        return None
+    fresh, unfamiliar = ~(seen | fitted), None
+    crossed = bool(cross_fitted) and (by_folds or not fresh.any())
+    rates = cross_fitted if crossed else outcomes.only(fresh).rates() if fresh.any() else {}
+    if (bar := predictor.provenance.familiarity_bar) and outcomes.familiarity is not None:
+        refused = bar.refuses(outcomes.familiarity, outcomes.accepted)
+        unfamiliar = Unfamiliar.of(bar, outcomes.evidence(refused))
+    fitted_here = bool((fitted & ~seen).any())
+    return Achieved(
+        predictor.task.to_json(), rates, crossed, fitted_here, Accepted.among(outcomes), unfamiliar
     )
-    counts = f"{result['hits']:,} of {result['count']:,} {images}"
-    # An interval this wide says nothing about a target inside it.
-    if low < target < high and high - low > 0.2:
-        return f"Too few images to tell the {subject}: {counts}. Score more new images with `eval`.", True
-    verdict = "meets" if low >= target else "misses" if high < target else "is consistent with"
-    return (
-        f"The {subject} is {result['value']:.1%} ({counts}; 95% interval {low:.1%} to {high:.1%}), "
-        f"which {verdict} the target of {100 * target:g}%.",
-        high < target,
-    )
-
-
-def _familiarity_note(fitted: Mapping[str, Any], result: Mapping[str, Any]) -> tuple[str, bool]:
-    rate, share = fitted["false_alarm_rate"], result["share"]
-    if not rate:
-        return "No image is refused as unfamiliar: --false_alarm_rate is 0, or too few were held out.", False
-    text = f"Unfamiliar: {share:.1%} of these images, where false alarms are set at {rate:.1%}"
-    if not fitted["held_out"]:
-        return f"{text} of the training images. With no validation split, expect more on new ones.", False
-    if result["interval"][0] > 2 * rate:
-        return f"{text}. They differ from the training images.", True
-    if fitted.get("from_scratch"):
-        return f"{text}. A network trained from scratch finds many foreign images familiar.", False
-    return f"{text}.", False

@@ -3,26 +3,24 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
 from kerastrain.config.decisions import DecisionConfig
-from kerastrain.evaluation.examples import outcomes_of
+from kerastrain.inference.decisions import CrossValidation
 from kerastrain.inference.predictor import Predictor
-from kerastrain.significance import grouped_interval, jackknife_interval
-from kerastrain.tasks.results import Outcomes
-from kerastrain.tasks.task import Answered, Task
-
-_JACKKNIFE_BLOCKS = 20
+from kerastrain.inference.provenance import FittedOn, Method
+from kerastrain.tasks.results import Answered, Outcomes
+from kerastrain.tasks.task import Task
 
 
 @dataclass(frozen=True)
-class Evidence:
+class FoldedLogits:
     """The logits of images that the weights behind them were not fitted to. Arrays have a row for each."""
 
-    method: str  # "out of fold" or "validation"
+    method: Method
     splits: tuple[str, ...]
     logits: np.ndarray
     targets: np.ndarray
@@ -30,48 +28,44 @@ class Evidence:
     digests: np.ndarray
     folds: np.ndarray
 
-    def fit(self, task: Task, config: DecisionConfig, rows: np.ndarray | slice = slice(None)) -> Task:
-        return task.fitted(self.logits[rows], self.targets[rows], config, self.groups[rows])
-
     @property
     def num_folds(self) -> int:
         return len(np.unique(self.folds))
 
-    def cross_fitted(self, predictor: Predictor, config: DecisionConfig) -> tuple[Outcomes, np.ndarray]:
-        """The outcomes and their groups, one fold after another. It needs two folds or more."""
+    @property
+    def origin(self) -> FittedOn:
+        return FittedOn(self.method, self.splits, len(self.logits))
+
+    def only(self, kept: np.ndarray) -> Self:
+        arrays = (self.logits, self.targets, self.groups, self.digests, self.folds)
+        return type(self)(self.method, self.splits, *(rows[kept] for rows in arrays))
+
+    def fit(self, task: Task, config: DecisionConfig) -> Task:
+        return task.fitted(self.logits, self.targets, config, self.groups)
+
+    def cross_fitted(self, predictor: Predictor, config: DecisionConfig) -> Outcomes:
+        """Each fold's outcomes under decisions fitted to the other folds. `predictor` has those of all."""
 
         def batches() -> Iterator[Answered]:
             for fold in np.unique(self.folds):
                 own = self.folds == fold
-                fitted = dataclasses.replace(predictor, task=self.fit(predictor.task, config, ~own))
+                fitted = dataclasses.replace(predictor, task=self.only(~own).fit(predictor.task, config))
                 outputs = fitted.outputs(tf.constant(self.logits[own]))
-                yield (
-                    {key: rows.numpy() for key, rows in outputs.items()},
-                    self.targets[own],
-                    [""] * own.sum(),
-                )
+                yield {key: x.numpy() for key, x in outputs.items()}, self.targets[own], [""] * own.sum()
 
-        return outcomes_of(predictor.task, batches()), self.groups[np.argsort(self.folds, kind="stable")]
+        outcomes = predictor.task.decision.collect(batches())
+        return dataclasses.replace(outcomes, groups=self.groups[np.argsort(self.folds, kind="stable")])
 
-
-def cross_validation(evidence: Evidence, predictor: Predictor, config: DecisionConfig) -> dict[str, Any]:
-    """The `cross_validation` of `eval.json`. Its interval allows for the likeness of a group's images."""
-    task, (outcomes, groups) = predictor.task, evidence.cross_fitted(predictor, config)
-    scores = task.score(outcomes, "train")
-    if scores.yardstick.kind == "right":
-        right = np.array(outcomes.columns(task.classes)[scores.yardstick.column], bool)
-        interval = grouped_interval(right, groups)
-    else:  # The score is no mean over the images.
-        blocks = np.unique(groups, return_inverse=True)[1] % _JACKKNIFE_BLOCKS
-        without = [task.score(outcomes.only(blocks != block), "train").score for block in np.unique(blocks)]
-        low, high = jackknife_interval(scores.score, without)
-        interval = low, min(high, 1.0)
-    return {
-        "folds": evidence.num_folds,
-        "splits": list(evidence.splits),
-        "num_examples": len(outcomes),
-        "headline": scores.headline,
-        "score": scores.score,
-        "interval": list(interval),
-        **{name: value for name, value in vars(scores).items() if isinstance(value, float)},
-    }
+    def cross_validation(self, outcomes: Outcomes, *, twins_grouped: bool) -> CrossValidation:
+        """Scores what `cross_fitted` gave."""
+        scores = outcomes.scores("train")
+        return CrossValidation(
+            folds=self.num_folds,
+            splits=self.splits,
+            num_examples=len(outcomes),
+            num_groups=len(np.unique(self.groups)) if twins_grouped else None,
+            headline=scores.headline,
+            score=scores.score,
+            interval=scores.interval,
+            metrics={key: value for key, value in vars(scores).items() if isinstance(value, float)},
+        )

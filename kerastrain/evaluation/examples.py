@@ -1,10 +1,9 @@
 """The examples that one evaluation covers."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,9 @@ from kerastrain.inference.predictor import Predictor
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
 from kerastrain.progress import progress
-from kerastrain.records.dataset import DataSet, Record
+from kerastrain.records.dataset import Catalog, DataSet, Record
 from kerastrain.records.manifest import SPLITS
-from kerastrain.tasks.results import VERDICTS, Outcomes
-from kerastrain.tasks.task import Answered, Task
+from kerastrain.tasks.results import Answered, Outcomes
 
 _FEATURES_PER_BATCH = 1024
 _FEATURES_HELD = 2**14  # images; a large split's features are not all in memory at once
@@ -56,21 +54,6 @@ def computed(
             yield predictor.compute_from(features[part]), catalog.labels[held[part]], names
 
 
-def outcomes_of(task: Task, batches: Iterable[Answered]) -> Outcomes:
-    """What the task collects, with `familiarity` and `accepted` where the outputs have them."""
-    verdicts: dict[str, list[np.ndarray]] = {}
-
-    def noted() -> Iterator[Answered]:
-        for batch in batches:
-            for name in batch[0].keys() & VERDICTS:
-                verdicts.setdefault(name, []).append(batch[0][name])
-            yield batch
-
-    outcomes = task.collect(noted())
-    whole: dict[str, Any] = {name: np.concatenate(parts) for name, parts in verdicts.items()}
-    return replace(outcomes, **{name: rows for name, rows in whole.items() if len(rows) == len(outcomes)})
-
-
 @dataclass(frozen=True)
 class Examples:
     data: DataSet
@@ -91,23 +74,34 @@ class Examples:
     def name(self) -> str:
         return Path(self.source).name
 
+    @property
+    def catalog(self) -> Catalog:
+        return self.data.catalog(*self.splits)
+
+    def in_splits(self, names: Collection[str]) -> np.ndarray:
+        """Marks the records that lie in one of the named splits."""
+        counts = [self.data.manifest.splits[split].num_examples for split in self.splits]
+        return np.repeat([split in names for split in self.splits], counts)
+
     def answer(
         self, predictor: Predictor, batch_size: int, embedder: Embedder | None = None
     ) -> tuple[Outcomes, np.ndarray]:
         """The outcomes, and the position of each among the records. Unknown classes are passed over."""
-        masks, task = [], self.data.manifest.task
+        masks, targets = [], self.data.manifest.task.targets
 
         def batches() -> Iterator[Answered]:
             for split in self.splits:
                 for outputs, own, filenames in computed(predictor, self.data, split, batch_size, embedder):
-                    labels, known = task.renumbered(own, self.labels, len(predictor.classes))
+                    labels, known = targets.renumbered(own, self.labels, len(predictor.classes))
                     masks.append(known)
                     if names := list(itertools.compress(filenames, known)):
                         yield {key: rows[known] for key, rows in outputs.items()}, labels[known], names
                     advance(len(labels))
 
         with progress("Evaluating", self.count) as advance, naming_damage(self.data):
-            return outcomes_of(predictor.task, batches()), np.flatnonzero(np.concatenate(masks))
+            outcomes = predictor.task.decision.collect(batches())
+        positions = np.flatnonzero(np.concatenate(masks))
+        return replace(outcomes, groups=self.catalog.groups[positions]), positions
 
     def records(self, positions: Sequence[int]) -> Iterator[Record]:
         return self.data.read_records(self.splits, positions)

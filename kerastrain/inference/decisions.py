@@ -4,41 +4,51 @@ import dataclasses
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 
-from kerastrain.config.decisions import DecisionConfig
+from kerastrain.errors import newer_format
 from kerastrain.inference.familiarity import Familiarity
 from kerastrain.inference.predictor import Predictor
 from kerastrain.inference.provenance import DecisionSummary
+from kerastrain.runs import upgrade
 from kerastrain.runs.checkpoints import Checkpoint, DamagedCheckpoint
 from kerastrain.runs.folder import RunFolder
 from kerastrain.tasks import Task, read_task
+from kerastrain.tasks.results import Interval, Rate
 
 log = logging.getLogger(__name__)
+
+_FORMAT = 3
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """The scores of a run's training images, each answered by weights that were fitted without its fold."""
+
+    folds: int
+    splits: tuple[str, ...]
+    num_examples: int
+    num_groups: int | None  # None where shots of one object may lie in several folds
+    headline: str
+    score: float
+    interval: Interval
+    metrics: dict[str, float]  # the task's, by their keys in `eval.json`
 
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
     task: Task  # with its calibration and thresholds
     familiarity: Familiarity | None
-    # JSON values that travel in every export: `settings`, `fitted_on`, `familiarity` and `answers`.
-    summary: dict[str, Any]
+    summary: DecisionSummary
     digests: np.ndarray  # of the images that the task was fitted to
-    cross_validation: dict[str, Any] | None
-    # How often the target was met on those images, when each was judged by a threshold fitted without it.
-    cross_fitted: dict[str, Any] | None
-
-    @property
-    def config(self) -> DecisionConfig:
-        return DecisionConfig.pick(self.summary["settings"])
+    cross_validation: CrossValidation | None
+    # What a gate or target achieved on those images, when each was judged by a threshold fitted without it.
+    cross_fitted: dict[str, Rate]
 
     def applied_to(self, predictor: Predictor) -> Predictor:
-        provenance = dataclasses.replace(
-            predictor.provenance, decisions=msgspec.convert(self.summary, DecisionSummary)
-        )
+        provenance = dataclasses.replace(predictor.provenance, decisions=self.summary)
         return dataclasses.replace(
             predictor, task=self.task, familiarity=self.familiarity, provenance=provenance
         )
@@ -46,9 +56,15 @@ class Decisions:
     def write(self, path: Path) -> None:
         arrays = {"digests": self.digests}
         if self.familiarity is not None:
-            arrays |= {"reference": self.familiarity.reference, "held_out": self.familiarity.held_out}
-        state = {name: getattr(self, name) for name in ("summary", "cross_validation", "cross_fitted")}
-        Checkpoint(arrays, state | {"task": self.task.to_json()}).write(path)
+            arrays |= {"centres": self.familiarity.centres, "ordinary": self.familiarity.ordinary}
+        state = {
+            "format_version": _FORMAT,
+            "task": self.task.to_json(),
+            "summary": self.summary,
+            "cross_validation": self.cross_validation,
+            "cross_fitted": self.cross_fitted,
+        }
+        Checkpoint(arrays, msgspec.to_builtins(state)).write(path)
 
     @classmethod
     def read(cls, folder: RunFolder, predictor: Predictor) -> "Decisions | None":
@@ -57,17 +73,25 @@ class Decisions:
         if not path.is_file():
             return None
         try:
-            stored = Checkpoint.read(path)
+            stored = upgrade.decisions(Checkpoint.read(path), Familiarity.fit)
         except DamagedCheckpoint as error:
             log.warning("%s Passing over it.", error)
             return None
-        arrays, state, familiarity = stored.arrays, dict(stored.state), None
-        if "reference" in arrays:
-            rate = state["summary"]["settings"]["false_alarm_rate"]
-            familiarity = Familiarity(arrays["reference"], arrays["held_out"], rate)
-        task = read_task(predictor.classes, state.pop("task"))
-        return cls(task, familiarity, digests=arrays["digests"], **state)
+        arrays, state, familiarity = stored.arrays, stored.state, None
+        if state["format_version"] > _FORMAT:
+            raise newer_format(path, state["format_version"], _FORMAT)
+        summary = msgspec.convert(state["summary"], DecisionSummary)
+        if "centres" in arrays:
+            familiarity = Familiarity(arrays["centres"], arrays["ordinary"], summary.config.false_alarm_rate)
+        return cls(
+            read_task(predictor.classes, state["task"]),
+            familiarity,
+            summary,
+            arrays["digests"],
+            msgspec.convert(state["cross_validation"], CrossValidation | None),
+            msgspec.convert(state["cross_fitted"], dict[str, Rate]),
+        )
 
 
 def path_of(folder: RunFolder, predictor: Predictor) -> Path:
-    return folder.decisions / f"{predictor.provenance.get('weights_sha256', '')[:16]}.safetensors"
+    return folder.decisions / f"{predictor.provenance.weights_sha256[:16]}.safetensors"

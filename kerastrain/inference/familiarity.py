@@ -1,15 +1,23 @@
-"""How much an image looks like the training set, by its features' likeness to the nearest training images."""
+"""How much an image looks like the training set, by its features' likeness to the nearest of some centres.
+
+The centres go into every export. A picture can be recognised and roughly rebuilt from its own features, so
+each centre is the mean of ten images of ten different groups, and no image is in two centres.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
+from scipy.optimize import linear_sum_assignment
 
-NEIGHBOURS = 5
-# With fewer held-out images than this, refusing even the least familiar would be more than 1 alarm in 10.
-LEAST_HELD_OUT = 9
-_MOST_IMAGES, _MOST_NUMBERS = 2000, 2**21
+IMAGES_PER_CENTRE = 10
+# With fewer ordinary images than this, refusing even the least familiar would be more than 1 alarm in 10.
+_LEAST_ORDINARY = 9
+_MOST_IMAGES = 2000
+_ROUNDS = 3  # of clustering; more did not tell foreign pictures any better
+_TAKEN = -100.0  # far below any cosine
 _QUANTILES = 101
 # Likenesses closer than this may differ by rounding alone.
 _ROUNDING = 1e-5
@@ -17,54 +25,86 @@ _ROUNDING = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Familiarity:
-    reference: np.ndarray  # float32 `[M, F]`: the features of some training images, at unit length
-    held_out: np.ndarray  # the `likeness` of each of some ordinary images that the network never learnt from
+    centres: np.ndarray  # float32 `[M, F]`, at unit length
+    ordinary: np.ndarray  # the cosine with its nearest centre, for each of some ordinary images
     wanted_false_alarms: float
+
+    @classmethod
+    def fit(
+        cls,
+        features: np.ndarray,
+        groups: np.ndarray | None = None,
+        wanted_false_alarms: float = 0.0,
+        ordinary: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Self | None:
+        """Clusters the features of training images. Gives None if they are of too few groups.
+
+        `ordinary` has the features and groups of the images that set the bar, by default these same ones.
+        Each is judged by the centres as they would be without its own group.
+        """
+        features = _unit_length(features)
+        groups = np.arange(len(features)) if groups is None else groups
+        if not len(members := _clusters(features, groups)):
+            return None
+        sums = features[members].sum(1)
+        judged, judged_groups = ordinary or (features, groups)
+        judged = _unit_length(judged)
+        cosines = judged @ _unit_length(sums).T
+        for (centre, _), member in np.ndenumerate(members):
+            related = judged_groups == groups[member]
+            cosines[related, centre] = judged[related] @ _unit_length(sums[centre] - features[member])
+        return cls(_unit_length(sums), cosines.max(1), wanted_false_alarms)
 
     @property
     def false_alarm_rate(self) -> float:
-        """The expected share of ordinary images that are refused. It is exact for independent images."""
-        return self._rank / (len(self.held_out) + 1)
+        """The expected share of ordinary images that are refused."""
+        return self._rank / (len(self.ordinary) + 1)
 
     def outputs(self, embedding: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each image's familiarity, and whether that is enough. Every export format converts these ops."""
         length = tf.sqrt(tf.reduce_sum(embedding * embedding, 1, keepdims=True) + 1e-12)
-        cosines = tf.matmul(embedding / length, self.reference, transpose_b=True)
-        alike = tf.reduce_mean(tf.math.top_k(cosines, min(NEIGHBOURS, len(self.reference))).values, 1)
+        alike = tf.reduce_max(tf.matmul(embedding / length, self.centres, transpose_b=True), 1)
         # Ramps between quantiles, since a step would turn rounding into a jump.
-        knots = np.quantile(self.held_out, np.linspace(0, 1, _QUANTILES)).astype(np.float32)
+        knots = np.quantile(self.ordinary, np.linspace(0, 1, _QUANTILES)).astype(np.float32)
         ramps = (alike[:, None] - knots[:-1]) / np.maximum(np.diff(knots), 10 * _ROUNDING)
-        least = np.sort(self.held_out)[self._rank - 1] - _ROUNDING if self._rank else -2
+        least = np.sort(self.ordinary)[self._rank - 1] - _ROUNDING if self._rank else -2
         return tf.reduce_mean(tf.minimum(tf.maximum(ramps, 0.0), 1.0), 1), alike >= float(least)
 
     @property
     def _rank(self) -> int:
-        """Which held-out image, from the least familiar up, sets the bar. 0 refuses nothing."""
-        count = len(self.held_out)
-        least = int(self.wanted_false_alarms > 0 and count >= LEAST_HELD_OUT)
+        """Which ordinary image, from the least familiar up, sets the bar. 0 refuses nothing."""
+        count = len(self.ordinary)
+        least = int(self.wanted_false_alarms > 0 and count >= _LEAST_ORDINARY)
         return max(least, math.floor(self.wanted_false_alarms * (count + 1)))
 
 
-def reference_rows(strata: np.ndarray, width: int) -> np.ndarray:
-    """Picks the reference from shuffled training images. Strata take turns, so rare ones stay familiar."""
+def reference_rows(strata: np.ndarray) -> np.ndarray:
+    """Picks the shuffled training images to cluster. Strata take turns, so that rare ones stay familiar."""
     order = np.argsort(strata, kind="stable")
     turns = np.arange(len(strata)) - np.searchsorted(strata[order], strata[order])
-    most = min(_MOST_IMAGES, max(NEIGHBOURS, _MOST_NUMBERS // width))
-    return np.sort(order[np.lexsort((order, turns))[:most]])
+    return np.sort(order[np.lexsort((order, turns))[:_MOST_IMAGES]])
 
 
-def unit_length(features: np.ndarray) -> np.ndarray:
-    return (features / np.sqrt((features**2).sum(1, keepdims=True) + 1e-12)).astype(np.float32)
+def _clusters(features: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Positions `[M, IMAGES_PER_CENTRE]` of like images. No row repeats a group, and no position is repeated.
 
-
-def likeness(features: np.ndarray, reference: np.ndarray, related: np.ndarray | None = None) -> np.ndarray:
-    """Each image's mean cosine with its nearest reference images, passing over the `related` `[N, M]`.
-
-    An image that has too few unrelated ones is left out.
+    This is k-means with clusters of one size: the centres take one more image each, turn after turn.
     """
-    cosines = unit_length(features) @ reference.T
-    if related is not None:
-        cosines[related] = -np.inf
-    nearest = min(NEIGHBOURS, len(reference))
-    means = np.partition(cosines, -nearest, 1)[:, -nearest:].mean(1)
-    return means[np.isfinite(means)]
+    sizes = np.unique(groups, return_counts=True)[1]
+    count = len(features) // IMAGES_PER_CENTRE
+    while np.minimum(sizes, count).sum() < count * IMAGES_PER_CENTRE:  # A group gives a centre one image.
+        count -= 1
+    members = np.linspace(0, len(features) - 1, count).astype(int)[:, None]
+    for _ in range(_ROUNDS):
+        cosines, turns, whole = _unit_length(features[members].sum(1)) @ features.T, [], True
+        for _ in range(IMAGES_PER_CENTRE):
+            centres, picked = linear_sum_assignment(cosines, maximize=True)
+            whole &= cosines[centres, picked] > _TAKEN
+            cosines[groups[picked, None] == groups] = cosines[:, picked] = _TAKEN
+            turns.append(picked)
+        members = np.stack(turns, 1)[whole]
+    return members
+
+
+def _unit_length(features: np.ndarray) -> np.ndarray:
+    return (features / np.sqrt((features**2).sum(-1, keepdims=True) + 1e-12)).astype(np.float32)

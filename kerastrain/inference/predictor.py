@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -33,10 +32,6 @@ Arrays = dict[str, np.ndarray]
 # About 32 images of 224 pixels: enough to keep the cores busy, in a few hundred MB of activations.
 _PIXELS_PER_BATCH = 32 * 224 * 224
 _MAX_BATCH = 512
-
-
-class _Subscripted(Provenance, dict):  # type: ignore[type-arg]
-    """Until every reader uses the fields."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,14 +86,6 @@ class Predictor:
             basic_dicom=record.data.basic_dicom,
             source=folder.path,
         )
-
-    def __post_init__(self) -> None:  # until the exports give a Provenance
-        if not isinstance(fields := self.provenance, Provenance):
-            object.__setattr__(self, "source", Path(fields.get("export_dir", "")))
-            object.__setattr__(self, "provenance", msgspec.convert(fields, Provenance))
-        both = _Subscripted(**vars(self.provenance))
-        both.update(msgspec.json.decode(msgspec.json.encode(vars(both))))
-        object.__setattr__(self, "provenance", both)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -188,7 +175,9 @@ class Predictor:
     ) -> Iterator[Arrays | str]:
         """Yields each image's row of `compute`, or the reason why it could not be read."""
         size = batch_size or self.batch_size
-        for loaded in read_batches(images, self.preprocessing, self.pixel_range, size):
+        for loaded in read_batches(
+            images, self.preprocessing, self.pixel_range, size, basic_dicom=self.basic_dicom
+        ):
             readable = [image for image in loaded if not isinstance(image, str)]
             outputs = {}
             if readable:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from kerastrain import storage
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.errors import KerastrainError
@@ -13,12 +15,14 @@ from kerastrain.runs.folder import RunFolder
 # How deep in a run its exports and evaluations lie, as in RUN/export/onnx/1.
 _DEPTH_IN_RUN = 3
 
+Method = Literal["validation", "out of fold"]
+
 
 @dataclass(frozen=True)
 class FittedOn:
     """The held-out images that a calibration and thresholds were fitted to."""
 
-    method: Literal["validation", "out of fold"]
+    method: Method
     splits: tuple[str, ...]
     num_examples: int
 
@@ -33,6 +37,10 @@ class FamiliarityBar:
     held_out: bool  # whether the backbone never learnt from them
     from_scratch: bool = False
     ordinary_groups: int | None = None
+
+    def refuses(self, familiarity: Any, accepted: Any) -> Any:
+        """Tells from a model's two verdicts which images are unfamiliar, and not merely unsure."""
+        return np.logical_not(accepted) & (familiarity <= self.false_alarm_rate)
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,10 @@ class Provenance:
     data_fingerprint: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     decisions: DecisionSummary | None = None
+
+    @property
+    def familiarity_bar(self) -> FamiliarityBar | None:
+        return self.decisions.familiarity if self.decisions else None
 
     def note_run(self, run_dir: Path) -> None:
         """Notes in this machine's cache where the run lies, so that `find_run` finds it from anywhere."""

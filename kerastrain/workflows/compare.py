@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain import significance
 from kerastrain.config.evaluation import CompareConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results
-from kerastrain.records.exclusion import as_line
+from kerastrain.evaluation.results import Answer, StoredEvaluation
+from kerastrain.evidence import LEVEL, Evidence
+from kerastrain.records import groups
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import RunRecord
-from kerastrain.tasks import task_named
-from kerastrain.tasks.results import Yardstick
+from kerastrain.sources.corrections import as_line
+from kerastrain.tasks import scores_type
+from kerastrain.tasks.results import Metric
 
 # These name a run's places, so they differ between any two.
 _PLACE_FLAGS = ("run_dir", "export_dir", "log_file")
@@ -31,30 +33,13 @@ _LEAST_SHARED = 30
 class Result:
     name: str
     path: Path
-    scores: dict[str, Any] = field(repr=False)  # eval.json, less its tables
+    scores: StoredEvaluation = field(repr=False)
     run: RunRecord | None = field(repr=False)  # None when the run is not at hand
 
     @property
-    def record(self) -> dict[str, Any]:
-        """`run` as JSON values."""
-        return self.run.to_json() if self.run else {}
-
-    @property
-    def accuracy(self) -> float | None:
-        """None for a task that has no accuracy."""
-        return self.scores.get("accuracy")
-
-    @property
-    def task(self) -> str:
-        return self.scores.get("task", "single_label")
-
-    @property
-    def yardstick(self) -> Yardstick:
-        return task_named(self.task).scores_type.yardstick
-
-    @property
-    def seen_in_training(self) -> int:
-        return self.scores.get("seen_in_training") or 0
+    def per_image(self) -> Metric:
+        """The figure by which each image's answers are compared."""
+        return scores_type(self.scores.task).per_image
 
 
 @dataclass(frozen=True)
@@ -63,17 +48,18 @@ class Difference:
 
     name: str
     num_examples: int
+    num_groups: int
     gained: int  # images answered better here than in the baseline
     lost: int
     change: float  # in the mean of the task's figure for each image
     interval: tuple[float, float]
-    p_value: float  # exact McNemar or paired t, adjusted by Holm's method for the number of runs
+    p_value: float  # by group, and adjusted by Holm's method for the number of runs
     seen_in_training: int = 0  # shared examples that are left out because either run trained on them
     tested: bool = True  # false when the runs share too few examples
 
     @property
     def significant(self) -> bool:
-        return self.tested and self.p_value < significance.LEVEL
+        return self.tested and self.p_value < LEVEL
 
 
 @dataclass(frozen=True)
@@ -85,18 +71,15 @@ class Comparison:
 
 def run(config: CompareConfig) -> Comparison:
     runs = tuple(map(_read, _short_names(config.runs), config.runs))
-    if other := next((result for result in runs if result.task != runs[0].task), None):
+    first = runs[0]
+    if other := next((result for result in runs if result.scores.task != first.scores.task), None):
         raise InputError(
-            f"{runs[0].path} is a {runs[0].task} model and {other.path} a {other.task} one, so their scores "
-            "do not compare. Name runs of one task."
+            f"{first.path} is a {first.scores.task} model and {other.path} a {other.scores.task} one, so "
+            "their scores do not compare. Name runs of one task."
         )
-    baseline = _answers(runs[0])
-    differences = [_difference(runs[0], baseline, other) for other in runs[1:]]
-    tested = [index for index, difference in enumerate(differences) if difference.tested]
-    adjusted = significance.holm([differences[index].p_value for index in tested])
-    for index, p_value in zip(tested, adjusted, strict=True):
-        differences[index] = dataclasses.replace(differences[index], p_value=p_value)
-    return Comparison(runs, _differing_flags(runs), tuple(differences))
+    baseline = _answers(first)
+    differences = [_difference(first, baseline, other) for other in runs[1:]]
+    return Comparison(runs, _differing_flags(runs), _adjusted(differences))
 
 
 def _read(name: str, path: Path) -> Result:
@@ -107,28 +90,22 @@ def _read(name: str, path: Path) -> Result:
                 f"`kerastrain eval --run_dir={path}` and compare the folder that it writes."
             )
         raise InputError(f"{path} holds no results. Name run folders, or folders that `eval` wrote.")
-    scores = results.read_scores(path)
-    result = Result(name, path, scores, None)
-    if missing := {"split", "num_examples", "loss", result.yardstick.key} - scores.keys():
-        raise InputError(f"{path / results.SCORES_NAME} lacks {min(missing)!r}. Repeat the evaluation.")
-    for table in ("confusion_matrix", "reliability", "coverage"):
-        scores.pop(table, None)
-    place = path.resolve()
-    homes = [place, *([place.parents[1]] if place.parent.name == "evaluations" else [])]
-    homes += filter(None, [scores.get("model", {}).get("run_dir")])
-    folder = next((folder for home in homes if (folder := RunFolder(Path(home))).found()), None)
-    return dataclasses.replace(result, run=folder.read_record() if folder else None)
+    scores = results.read_evaluation(path)
+    folder = scores.model.find_run(path)
+    return Result(name, path, scores, folder.read_record() if folder else None)
 
 
-def _answers(result: Result) -> dict[tuple[str, str, int], float]:
-    """The yardstick's figure for each example, by file name, label and repeat of those two."""
+def _answers(result: Result) -> dict[tuple[str, str, int], Answer]:
+    """Each example's answer, by its file name, its label and the repeat of those two."""
     answers = {}
     repeats: Counter[tuple[str, str]] = Counter()
-    for filename, label, figure in results.read_answers(result.path, result.yardstick.column):
-        answers[filename, label, repeats[filename, label]] = figure
-        repeats[filename, label] += 1
-    total, mean = result.scores["num_examples"], result.scores[result.yardstick.key]
-    if len(answers) != total or not math.isclose(sum(answers.values()), total * mean, rel_tol=1e-6):
+    for answer in results.read_answers(result.path, result.per_image.column):
+        image = answer.filename, answer.label
+        answers[*image, repeats[image]] = answer
+        repeats[image] += 1
+    count, total = result.scores.num_examples, sum(answer.figure for answer in answers.values())
+    mean = getattr(result.scores, result.per_image.key)
+    if len(answers) != count or not math.isclose(total, count * mean, rel_tol=1e-6):
         raise InputError(
             f"{result.path / results.PREDICTIONS_NAME} does not agree with {results.SCORES_NAME} beside it. "
             "Repeat the evaluation."
@@ -136,32 +113,40 @@ def _answers(result: Result) -> dict[tuple[str, str, int], float]:
     return answers
 
 
-def _difference(first: Result, baseline: dict[tuple[str, str, int], float], other: Result) -> Difference:
-    answers, kind = _answers(other), other.yardstick.kind
+def _difference(first: Result, baseline: dict[tuple[str, str, int], Answer], other: Result) -> Difference:
+    answers = _answers(other)
     shared = [key for key in answers if key in baseline]
-    learnt = {line for run in (first, other) if run.seen_in_training for line in results.read_seen(run.path)}
+    leaky = [result for result in (first, other) if result.scores.seen_in_training]
+    learnt = {line for result in leaky for line in results.read_seen(result.path)}
     # An evaluation of training images alone does not list them.
-    all_learnt = any(run.seen_in_training == run.scores["num_examples"] for run in (first, other))
+    all_learnt = any(result.scores.seen_in_training == result.scores.num_examples for result in leaky)
     fair = [] if all_learnt else [key for key in shared if as_line(key[0]) not in learnt]
-    changes = np.array([answers[key] - baseline[key] for key in fair])
-    gains, count = -changes if kind == "error" else changes, len(changes)
-    gained, lost = int((gains > 0).sum()), int((gains < 0).sum())
-    if kind == "right":
-        interval = significance.paired_interval(gained, lost, count)
-        p_value = significance.mcnemar_p_value(gained, lost)
-    else:
-        interval, p_value = significance.paired_t_test(changes)
+    before, after = (np.array([side[key].figure for key in fair]) for side in (baseline, answers))
+    partitions = (np.array([side[key].group for key in fair], int) for side in (baseline, answers))
+    change = Evidence(after, groups.join(*map(groups.by_value, partitions))).change_from(before)
+    gains = after - before if other.per_image.higher_is_better else before - after
     return Difference(
         other.name,
-        count,
-        gained,
-        lost,
-        float(changes.sum()) / max(count, 1),
-        interval,
-        p_value,
-        seen_in_training=len(shared) - count,
-        tested=count >= _LEAST_SHARED or count == len(baseline) == len(answers),
+        len(fair),
+        change.num_groups,
+        int((gains > 0).sum()),
+        int((gains < 0).sum()),
+        change.value,
+        change.interval,
+        change.p_value,
+        seen_in_training=len(shared) - len(fair),
+        tested=len(fair) >= _LEAST_SHARED or len(fair) == len(baseline) == len(answers),
     )
+
+
+def _adjusted(differences: list[Difference]) -> tuple[Difference, ...]:
+    """Applies Holm's method, since among several comparisons one is more likely to look good by luck."""
+    tested = sorted((one.p_value, index) for index, one in enumerate(differences) if one.tested)
+    floor = 0.0
+    for place, (p_value, index) in enumerate(tested):
+        floor = max(floor, min(1.0, (len(tested) - place) * p_value))
+        differences[index] = dataclasses.replace(differences[index], p_value=floor)
+    return tuple(differences)
 
 
 def _differing_flags(runs: Sequence[Result]) -> dict[str, list[Any]]:

@@ -1,5 +1,6 @@
 """Fits a run's calibration, thresholds and familiarity to images that its weights did not learn from."""
 
+import dataclasses
 import logging
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +11,13 @@ import tensorflow as tf
 
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.errors import InputError
-from kerastrain.evaluation.achieved import target_rate
-from kerastrain.evaluation.cross_validation import Evidence, cross_validation
+from kerastrain.evaluation.cross_validation import FoldedLogits
 from kerastrain.evaluation.examples import computed
-from kerastrain.inference.decisions import Decisions
+from kerastrain.inference.decisions import CrossValidation, Decisions
 from kerastrain.inference.embeddings import Embedder
-from kerastrain.inference.familiarity import Familiarity, likeness, reference_rows, unit_length
+from kerastrain.inference.familiarity import IMAGES_PER_CENTRE, Familiarity, reference_rows
 from kerastrain.inference.predictor import Predictor
+from kerastrain.inference.provenance import DecisionSummary, FamiliarityBar, Method
 from kerastrain.models.build import build_network
 from kerastrain.models.network import Network
 from kerastrain.pipeline.reading import naming_damage
@@ -26,6 +27,7 @@ from kerastrain.records.splitting import folds
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import builder_for
 from kerastrain.runs.record import RunRecord
+from kerastrain.tasks.results import VERDICTS
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +37,15 @@ _TARGET_FOLDS = 5
 
 
 def wants_decisions(record: RunRecord) -> bool:
-    """Whether the run has anything to fit. One of release 0.1 has not, unless it is given the flags."""
+    """Whether the run has anything to fit or to cross-validate."""
     config, choice = record.config.decisions, record.config.choice
-    asked = config.calibrate, config.familiarity, config.positive_class, config.target
-    return any((*asked, choice.folds, choice.fit_head))
+    return any((config.asked, choice.folds, choice.fit_head))
 
 
 def cached_features(record: RunRecord, predictor: Predictor) -> Embedder | None:
     """The cache of a backbone that training left as it was. Its features are the predictor's, in float32."""
     config = record.config
-    frozen = config.model.freeze == "backbone" or predictor.provenance.get("step") == 0
+    frozen = config.model.freeze == "backbone" or predictor.provenance.step == 0
     if frozen and isinstance(predictor.model, Network):
         return Embedder(predictor.model, config.model, predictor.preprocessing)
     return None
@@ -71,94 +72,104 @@ class _Fitting:
         return self.record.config.decisions
 
     def decisions(self) -> Decisions:
-        config, predictor = self.config, self.predictor
+        config, classes = self.config, self.predictor.classes
         out_of_fold, resemble = self.out_of_fold()
         # The folds of a trained network are other networks, so its own validation logits come first.
-        evidence = out_of_fold if resemble else self.validation() or out_of_fold
-        if evidence is None and config.target:
+        held_out = out_of_fold if resemble else self.validation() or out_of_fold
+        if held_out is None and config.target:
             raise InputError(
                 f"--target_{config.target[0]} has no held-out images to be fitted to in {self.folder.path}. "
                 f"Add --folds=5, or drop it with --target_{config.target[0]}= and no value."
             )
-        task, crossed = evidence.fit(predictor.task, config) if evidence else predictor.task, None
-        if evidence and config.target and evidence.num_folds > 1:
-            crossed = target_rate(task, *evidence.cross_fitted(predictor, config))
-        familiarity, held_out = self.familiarity() if config.familiarity else (None, False)
-        sure = "sure" in task.outputs(tf.zeros((1, len(task.classes))))
-        summary = {
-            "settings": config.values(),
-            "fitted_on": evidence
-            and {
-                "method": evidence.method,
-                "splits": list(evidence.splits),
-                "num_examples": len(evidence.logits),
-            },
-            "familiarity": familiarity
-            and {
-                "false_alarm_rate": familiarity.false_alarm_rate,
-                "reference_images": len(familiarity.reference),
-                "ordinary_images": len(familiarity.held_out),
-                "held_out": held_out,
-                "from_scratch": self.record.config.model.pretrained is None and self.model is None,
-            },
-            "answers": ["familiarity", "accepted"] if familiarity else ["accepted"] * sure,
-        }
-        digests = evidence.digests if evidence else np.zeros(0, np.uint64)
-        score = cross_validation(out_of_fold, predictor, config) if out_of_fold else None
-        return Decisions(task, familiarity, summary, digests, score, crossed)
+        if held_out is None:  # A threshold that the user gave needs no images.
+            no_targets = self.data.catalog("train").labels[:0]
+            task = self.predictor.task.fitted(np.zeros((0, len(classes))), no_targets, config)
+        else:
+            task = held_out.fit(self.predictor.task, config)
+        fitted, rates = dataclasses.replace(self.predictor, task=task), {}
+        if held_out and held_out.num_folds > 1 and (config.target or config.threshold or config.good_class):
+            rates = held_out.cross_fitted(fitted, config).rates()
+        familiarity, bar = self.familiarity() or (None, None)
+        sure = "sure" in task.decision.outputs(tf.zeros((1, len(classes))))
+        answers = VERDICTS if familiarity else ("accepted",) if sure else ()
+        summary = DecisionSummary(config.values(), held_out.origin if held_out else None, bar, answers)
+        digests = held_out.digests if held_out else np.zeros(0, np.uint64)
+        score = self.cross_validation(out_of_fold, fitted) if out_of_fold else None
+        return Decisions(task, familiarity, summary, digests, score, rates)
 
-    def out_of_fold(self) -> tuple[Evidence | None, bool]:
+    def out_of_fold(self) -> tuple[FoldedLogits | None, bool]:
         """The run's out-of-fold logits, and whether they come from heads on this very backbone."""
         stored = self.folder.read_held_out()
         if stored is None or len(np.unique(stored.folds)) < 2:
             return None, False
-        resemble = stored.step == self.predictor.provenance["step"]
+        resemble = stored.step == self.predictor.provenance.step
         current = self.record.config.choice.folds and self.record.progress.state in ("trained", "finished")
         if not (resemble or (stored.step is None and current)):
             return None, False
-        return self.evidence("out of fold", stored.splits, stored.rows, stored.logits, stored.folds), resemble
+        return self.folded("out of fold", stored.splits, stored.rows, stored.logits, stored.folds), resemble
 
-    def validation(self) -> Evidence | None:
+    def cross_validation(self, folded: FoldedLogits, fitted: Predictor) -> CrossValidation | None:
+        """Leaves out the groups that the starting weights had learnt from, which are new to no fold."""
+        learnt = self.data.catalog(*folded.splits).groups[self.inherited(folded.splits)]
+        folded = folded.only(~np.isin(folded.groups, learnt))
+        if folded.num_folds < 2:
+            return None
+        outcomes = folded.cross_fitted(fitted, self.config)
+        return folded.cross_validation(outcomes, twins_grouped=self.data.manifest.twins_grouped)
+
+    def validation(self) -> FoldedLogits | None:
         if not self.validated:
             return None
         logits, catalog = self.validation_outputs["logits"], self.data.catalog("validation")
         rows = np.arange(len(logits))
-        strata = self.predictor.task.strata(catalog.labels[rows])
+        strata = self.predictor.task.targets.strata(catalog.labels[rows])
         dealt = folds(strata, catalog.groups[rows], _TARGET_FOLDS, self.record.config.seed)
-        return self.evidence("validation", ("validation",), rows, logits, dealt)
+        return self.folded("validation", ("validation",), rows, logits, dealt)
 
-    def evidence(
-        self, method: str, splits: tuple[str, ...], rows: np.ndarray, logits: np.ndarray, dealt: np.ndarray
-    ) -> Evidence:
+    def folded(
+        self, method: Method, splits: tuple[str, ...], rows: np.ndarray, logits: np.ndarray, dealt: np.ndarray
+    ) -> FoldedLogits:
         catalog = self.data.catalog(*splits)
         targets, groups, digests = catalog.labels[rows], catalog.groups[rows], catalog.digests[rows]
-        return Evidence(method, splits, logits, targets, groups, digests, dealt)
+        return FoldedLogits(method, splits, logits, targets, groups, digests, dealt)
 
-    def familiarity(self) -> tuple[Familiarity | None, bool]:
-        """Fits familiarity, and tells whether the images that set its threshold were new to the backbone."""
+    def inherited(self, splits: tuple[str, ...]) -> np.ndarray:
+        """Marks the images that an earlier run taught the starting weights."""
+        seen = self.folder.read_seen()
+        return self.data.catalog(*splits).among(seen.inherited if seen else np.zeros(0, np.uint64))
+
+    def familiarity(self) -> tuple[Familiarity, FamiliarityBar] | None:
+        if not self.config.familiarity:
+            return None
         if self.embedder is None and "embedding" not in self.predictor.forward.structured_outputs:
             log.info("This network has no features before a final Dense layer, so it gives no familiarity.")
-            return None, False
-        network, splits = self.predictor.model, self.record.data.trained_on if self.embedder else ("train",)
-        assert isinstance(network, Network)
-        catalog, seen = self.data.catalog(*splits), self.folder.read_seen()
-        kept = reference_rows(self.predictor.task.strata(catalog.labels), network.feature_size)
+            return None
+        splits = self.record.data.trained_on if self.embedder else ("train",)
+        catalog = self.data.catalog(*splits)
+        kept = reference_rows(self.predictor.task.targets.strata(catalog.labels))
         # A frozen backbone has learnt from no training image, unless an earlier run taught it.
-        unlearnt = self.embedder is not None and not (seen and catalog.among(seen.inherited).any())
+        unlearnt = self.embedder is not None and not self.inherited(splits).any()
         if self.validated and not unlearnt:
-            reference = unit_length(self.embeddings(splits, kept))
-            ordinary = likeness(self.validation_outputs["embedding"], reference)
+            features, ordinary = self.embeddings(splits, kept), self.validation_outputs["embedding"]
+            # These are numbered after the training groups, so that no two are taken for one.
+            groups = self.data.catalog("validation").groups[: len(ordinary)] + catalog.groups.max() + 1
         else:
-            sample = np.arange(min(len(catalog), _MOST_ORDINARY_IMAGES))
-            rows = np.union1d(kept, sample)
-            features = self.embeddings(splits, rows)
-            reference = unit_length(features[np.isin(rows, kept)])
-            related = catalog.groups[sample, None] == catalog.groups[kept]
-            ordinary = likeness(features[: len(sample)], reference, related)
-        if not len(ordinary):
-            log.info("There are too few unrelated images to tell what is familiar.")
-            return None, False
-        return Familiarity(reference, ordinary, self.config.false_alarm_rate), unlearnt or self.validated
+            count = min(len(catalog), _MOST_ORDINARY_IMAGES)
+            rows = np.union1d(kept, np.arange(count))
+            every = self.embeddings(splits, rows)
+            features, ordinary, groups = every[np.isin(rows, kept)], every[:count], catalog.groups[:count]
+        rate = self.config.false_alarm_rate
+        if (fitted := Familiarity.fit(features, catalog.groups[kept], rate, (ordinary, groups))) is None:
+            log.info("Familiarity needs training images of %d groups, so there is none.", IMAGES_PER_CENTRE)
+            return None
+        return fitted, FamiliarityBar(
+            false_alarm_rate=fitted.false_alarm_rate,
+            reference_images=len(fitted.centres) * IMAGES_PER_CENTRE,
+            ordinary_images=len(ordinary),
+            ordinary_groups=len(np.unique(groups)),
+            held_out=unlearnt or self.validated,
+            from_scratch=self.record.config.model.pretrained is None and self.model is None,
+        )
 
     @property
     def validated(self) -> bool:

@@ -1,10 +1,12 @@
 """Scores a model on a split, and writes the results and the report."""
 
 import dataclasses
+import hashlib
 import itertools
 import logging
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +20,31 @@ from kerastrain.errors import InputError
 from kerastrain.evaluation import results
 from kerastrain.evaluation.achieved import achieved
 from kerastrain.evaluation.examples import Examples, splits_of
+from kerastrain.evaluation.expected import Expected, best_founded
 from kerastrain.evaluation.matching import match_outputs
+from kerastrain.evaluation.results import Evaluation, ScoredData
 from kerastrain.inference.decisions import Decisions
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.heat_maps import Explainer
 from kerastrain.inference.predictor import Predictor
+from kerastrain.inference.provenance import FittedOn
+from kerastrain.models.network import Network
 from kerastrain.pipeline.training import augmented_samples
 from kerastrain.records.dataset import DataSet, Record
 from kerastrain.records.encoding import record_image
 from kerastrain.records.manifest import SPLITS
+from kerastrain.report import Mistake, Report
 from kerastrain.reports import page, pictures
+from kerastrain.reports.expected import completed
 from kerastrain.runs.folder import RunFolder
-from kerastrain.tasks.results import Mistake, Outcomes, Scores
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.decide import cached_features
-from kerastrain.workflows.lineage import trained_images
+from kerastrain.workflows.lineage import seen_by
 from kerastrain.workflows.load import open_predictor
 from kerastrain.workflows.run_data import run_data, split_as_run
 
 log = logging.getLogger(__name__)
 
-_MISTAKES_SHOWN = 48
 _SAMPLES_SHOWN = 24
 _MOST_FEATURES_HELD = 50_000  # The cache gives all at once, so a larger set streams through the network.
 
@@ -50,25 +56,24 @@ def evaluate_own(
     split: str,
     output: Path,
     embedder: Embedder | None = None,
-) -> Scores:
+) -> Evaluation:
     """Scores a model on its own run's data, and writes the three result files into `output`."""
     source = _run_source(folder) or str(data.folder)
     examples = Examples(data, split, source, np.arange(len(predictor.classes)), trained_on=True)
     return _evaluate(folder, predictor, examples, output, embedder=embedder)
 
 
-def run(config: EvalConfig, model: Any = None) -> Scores:
+def run(config: EvalConfig, model: Any = None) -> Evaluation:
     predictor = open_predictor(config.predictor, model)
     folder = _run_folder(config, predictor)
     examples = _examples(config, folder, predictor)
-    identity = (examples.data.fingerprint, examples.split, predictor.provenance)
     if config.output is None:
         stem = re.sub(r"[^\w.-]+", "_", examples.name).lstrip(".")[:48] or "data"
         parent = folder.evaluations if folder else Path("evaluations")
         endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
         places = (parent / f"{stem}-{examples.split}{ending}" for ending in endings)
-        output = next(place for place in places if _is_free(place, *identity))
-    elif _is_free(config.output, *identity):
+        output = next(place for place in places if _is_free(place, examples, predictor))
+    elif _is_free(config.output, examples, predictor):
         output = config.output
     else:
         raise InputError(f"--output: {config.output} holds other results. Name a new folder.")
@@ -100,7 +105,7 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
             data = open_data(
                 config.data, conversion, known=predictor.classes, basic_dicom=predictor.basic_dicom
             )
-        trained_on = data.fingerprint == predictor.provenance.get("data_fingerprint")
+        trained_on = data.fingerprint == predictor.provenance.data_fingerprint
     elif folder is not None:
         data, trained_on = _own_data(folder, config.conversion), True
         source = _run_source(folder) or str(data.folder)
@@ -152,71 +157,96 @@ def _evaluate(
     output: Path,
     batch_size: int | None = None,
     embedder: Embedder | None = None,
-) -> Scores:
+) -> Evaluation:
+    outcomes, positions = examples.answer(predictor, batch_size or predictor.batch_size, embedder)
+    marked = _seen(folder, predictor, examples)
+    seen = np.zeros(len(outcomes), bool) if marked is None else marked[positions]
+    scores, new = outcomes.scores(examples.split), outcomes.only(~seen)
+    unseen = None if seen.all() else Expected.of(new, new.scores(examples.split) if seen.any() else scores)
+    stored = Decisions.read(folder, predictor) if folder else None
+    fitted = _fitted(stored, predictor, examples)[positions]
+    if stored and not _is_current(stored, predictor):
+        stored = None
+    folded = stored.cross_validation if stored else None
+    expected = best_founded(unseen, folded if examples.trained_on else None)
+    # A verdict rests on the same images as the score to quote, except that any test image comes first.
+    by_folds = examples.split != "test" and expected is not None and expected.basis == "cross_validation"
+    evaluation = Evaluation(
+        scores=scores,
+        expected=expected,
+        data=ScoredData(
+            examples.name,
+            examples.data.fingerprint,
+            tuple(examples.splits),
+            examples.trained_on,
+            left_out=examples.count - len(outcomes),
+        ),
+        model=predictor.provenance,
+        export=_export_key(predictor),
+        seen_in_training=None if marked is None else int(seen.sum()),
+        unseen=unseen,
+        cross_validation=folded,
+        decisions=achieved(
+            predictor, outcomes, seen, fitted, stored.cross_fitted if stored else {}, by_folds
+        ),
+        output=output,
+    )
+    report = predictor.task.report(
+        outcomes, scores, evaluation.decisions.rates if evaluation.decisions else {}
+    )
+    evaluation = dataclasses.replace(evaluation, report=completed(report, evaluation))
+    results.write_seen(output, outcomes.filenames, seen)
+    results.write_results(
+        evaluation, outcomes, _page(folder, predictor, examples, positions, evaluation.report)
+    )
     if folder is not None:
         predictor.provenance.note_run(folder.path)
-    outcomes, positions = examples.answer(predictor, batch_size or predictor.batch_size, embedder)
-    own_source = folder is not None and examples.source == _run_source(folder)
-    learnt = trained_images(folder) if folder else None
-    seen = np.zeros(len(positions), bool)
-    if learnt is not None:
-        seen = examples.data.catalog(*examples.splits).among(learnt)[positions]
-    unseen = predictor.task.score(outcomes.only(~seen), examples.split) if 0 < seen.mean() < 1 else None
-    scores = dataclasses.replace(
-        predictor.task.score(outcomes, examples.split),
-        data={
-            "name": examples.name,
-            "source": examples.source,
-            "fingerprint": examples.data.fingerprint,
-            "splits": examples.splits,
-            "trained_on": examples.trained_on,
-            "changed_since_training": own_source and not examples.trained_on,
-            "left_out": examples.count - len(outcomes),
-            "unseen": unseen and {"score": unseen.score, "headline": unseen.headline},
-        },
-        seen_in_training=None if learnt is None else int(seen.sum()),
-        model=dict(predictor.provenance),
-        output=output,
-        **_decisions(folder, predictor, examples, outcomes, positions, seen),
+    return evaluation
+
+
+def _seen(folder: RunFolder | None, predictor: Predictor, examples: Examples) -> np.ndarray | None:
+    """Marks the records that are not new to the model, or gives None if that cannot be told."""
+    seen = seen_by(folder, examples.data, examples.splits) if folder else None
+    if seen is not None or not examples.trained_on:
+        return seen
+    # An export alone knows its images only by their splits.
+    origin = _fitted_on(predictor)
+    learnt = origin.splits if origin and origin.method == "out of fold" else ("train",)
+    return np.isin(examples.catalog.groups, examples.catalog.groups[examples.in_splits(learnt)])
+
+
+def _fitted(stored: Decisions | None, predictor: Predictor, examples: Examples) -> np.ndarray:
+    """Marks the records that the calibration and thresholds were fitted to."""
+    origin = _fitted_on(predictor)
+    if stored is not None and stored.summary.fitted_on == origin:
+        return examples.catalog.among(stored.digests)
+    return examples.in_splits(origin.splits if origin and examples.trained_on else ())
+
+
+def _fitted_on(predictor: Predictor) -> FittedOn | None:
+    return predictor.provenance.decisions.fitted_on if predictor.provenance.decisions else None
+
+
+def _is_current(stored: Decisions, predictor: Predictor) -> bool:
+    """Whether the run's decisions are the predictor's. An older export may have another target."""
+    own = predictor.provenance.decisions
+    return own is not None and (own.config, own.fitted_on) == (
+        stored.summary.config,
+        stored.summary.fitted_on,
     )
-    worst = outcomes.mistakes(predictor.classes, _MISTAKES_SHOWN)
-    records = list(examples.records([int(positions[mistake.index]) for mistake in worst]))
-    shown = zip(worst, records, _heat_maps(predictor, records, worst), strict=True)
-    mistakes = [(mistake, pictures.of_record(record, heat_map=heat)) for mistake, record, heat in shown]
-    title = folder.path.resolve().name if folder else "Exported model"
-    training = _training(folder, examples.data) if folder else page.Training()
-    results.write_seen(output, outcomes.filenames, seen)
-    results.write_results(output, scores, outcomes, page.render(title, scores, mistakes, training))
-    return scores
 
 
-def _decisions(
-    folder: RunFolder | None,
-    predictor: Predictor,
-    examples: Examples,
-    outcomes: Outcomes,
-    positions: np.ndarray,
-    seen: np.ndarray,
-) -> dict[str, Any]:
-    """The scores' `decisions` and `cross_validation`."""
-    if (summary := predictor.provenance.get("decisions")) is None:
-        return {}
-    catalog = examples.data.catalog(*examples.splits)
-    stored = Decisions.read(folder, predictor) if folder else None
-    if stored is not None and stored.summary["fitted_on"] == summary["fitted_on"]:
-        fitted = catalog.among(stored.digests)
-    else:  # An export alone knows its images only by their splits.
-        used = {"train", *(summary["fitted_on"] or {}).get("splits", ())} if examples.trained_on else set()
-        counts = [examples.data.manifest.splits[split].num_examples for split in examples.splits]
-        fitted = np.repeat([split in used for split in examples.splits], counts)
-    stored = (
-        stored if stored and stored.config.values() == summary["settings"] else None
-    )  # An older export has another target.
-    groups, crossed = catalog.groups[positions], stored.cross_fitted if stored else None
-    return {
-        "decisions": achieved(predictor, outcomes, groups, seen, fitted[positions], crossed),
-        "cross_validation": stored and stored.cross_validation,
-    }
+def _page(
+    folder: RunFolder | None, predictor: Predictor, examples: Examples, positions: np.ndarray, report: Report
+) -> str:
+    mistakes = report.mistakes
+    records = list(examples.records([int(positions[mistake.index]) for mistake in mistakes]))
+    shown = zip(mistakes, records, _heat_maps(predictor, records, mistakes), strict=True)
+    pictured = {mistake: pictures.of_record(record, heat_map=heat) for mistake, record, heat in shown}
+    if folder is None:
+        return page.render("Exported model", report, pictured, page.Training())
+    training = _training(folder, examples.data, predictor.provenance.step)
+    return page.render(folder.path.resolve().name, report, pictured, training)
 
 
 def _heat_maps(
@@ -231,20 +261,20 @@ def _heat_maps(
         return [None] * len(records)
 
 
-def _training(folder: RunFolder, data: DataSet) -> page.Training:
+def _training(folder: RunFolder, data: DataSet, step: int | None) -> page.Training:
     record = folder.read_record()
     samples = []
     if data.fingerprint == record.data.fingerprint:
         config = record.config
         images, labels = augmented_samples(data, config.input_in_effect, _SAMPLES_SHOWN, config.seed)
         samples = [
-            (pictures.of_pixels(image), record.task.describe(label))
+            (pictures.of_pixels(image), record.task.targets.describe(label))
             for image, label in zip(images, labels, strict=True)
         ]
-    return page.Training(record, folder.read_metrics(), samples)
+    return page.Training(record, folder.read_metrics(), samples, step)
 
 
-def _is_free(output: Path, fingerprint: str, split: str, provenance: Mapping[str, Any]) -> bool:
+def _is_free(output: Path, examples: Examples, predictor: Predictor) -> bool:
     """Whether writing there loses nothing: it holds no results, or these same ones."""
     names = (results.SCORES_NAME, results.PREDICTIONS_NAME, results.REPORT_NAME)
     if output.is_file() or storage.exists(RunFolder(output).record):
@@ -252,12 +282,19 @@ def _is_free(output: Path, fingerprint: str, split: str, provenance: Mapping[str
     if not any([storage.fetch(output / name) for name in names]):  # noqa: C419 (each is fetched)
         return True
     try:
-        old = results.read_scores(output)
+        old = results.read_evaluation(output)
     except InputError:
         return False
-    return (old.get("data", {}).get("fingerprint"), old.get("split")) == (fingerprint, split) and all(
-        old.get("model", {}).get(key) == provenance.get(key) for key in ("weights_sha256", "export_dir")
-    )
+    same_images = (old.data.fingerprint, old.split) == (examples.data.fingerprint, examples.split)
+    same_weights = old.model.weights_sha256 == predictor.provenance.weights_sha256
+    return same_images and same_weights and old.export == _export_key(predictor)
+
+
+def _export_key(predictor: Predictor) -> str | None:
+    """Stands for an export's place without giving it away. It is None for a run's own weights."""
+    if isinstance(predictor.model, Network) or predictor.source is None:
+        return None
+    return hashlib.sha256(os.fsencode(_absolute(str(predictor.source)))).hexdigest()[:16]
 
 
 def _run_source(folder: RunFolder) -> str | None:
@@ -266,4 +303,4 @@ def _run_source(folder: RunFolder) -> str | None:
 
 
 def _absolute(source: str) -> str:
-    return source if is_named(source) else str(Path(source).expanduser().resolve())
+    return source if is_named(source) else storage.Location.of(source).resolve().address

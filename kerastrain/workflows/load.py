@@ -15,7 +15,7 @@ from kerastrain.serving import versions
 from kerastrain.serving.formats.model_file import open_model_file
 from kerastrain.serving.formats.saved_model import open_saved_model
 from kerastrain.workflows.decide import cached_features, decide, wants_decisions
-from kerastrain.workflows.run_data import run_data, split_as_run  # noqa: F401
+from kerastrain.workflows.run_data import run_data
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def open_run(folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> 
     if not wants_decisions(record):
         return predictor
     decisions = Decisions.read(folder, predictor)
-    if decisions is not None and decisions.config == record.config.decisions:
+    if decisions is not None and decisions.summary.config == record.config.decisions:
         return decisions.applied_to(predictor)
     log.info("Calibrating the weights of step %s.", f"{predictor.provenance.step:,}")
     try:

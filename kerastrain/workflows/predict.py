@@ -1,6 +1,7 @@
 """Answers for image files, a batch at a time."""
 
 import contextlib
+import hashlib
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -8,11 +9,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kerastrain import storage
 from kerastrain.config.evaluation import PredictConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import answers
+from kerastrain.evaluation.achieved import Unfamiliar
 from kerastrain.evaluation.inputs import input_files
+from kerastrain.evidence import Evidence
 from kerastrain.inference.heat_maps import Explainer
 from kerastrain.inference.images import read_pixels
 from kerastrain.inference.predictor import Predictor
@@ -24,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _ERRORS_LOGGED = 5
 _HEAT_MAP_SIDE = 1024
+_LONGEST_NAME = 255  # bytes, on the usual file systems
 _TOO_FEW_TO_TRACE = 4  # Tracing the default network takes as long as it saves on so many images.
 
 
@@ -35,6 +41,7 @@ class Predictions:
     rows: list[Prediction] = field(repr=False)  # empty when they went to `output`
     heat_maps: dict[str, Path] = field(default_factory=dict, repr=False)  # by the image's file name
     num_not_accepted: int = 0
+    unfamiliar: Unfamiliar | None = None  # among the readable files, where the model tells
 
 
 def run(config: PredictConfig, model: Any = None) -> Predictions:
@@ -44,8 +51,8 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
     predictor.task.require_flags(["top_k"] if config.top_k != PredictConfig.top_k else [])
     top_k = min(config.top_k, len(predictor.classes))
     rows: list[Prediction] = []
-    errors = not_accepted = 0
-    columns = predictor.task.prediction_columns(top_k)
+    errors, not_accepted, refused, bar = 0, 0, bytearray(), predictor.provenance.familiarity_bar
+    columns = predictor.task.decision.prediction_columns(top_k)
     with (
         _writer(config, columns, predictor.verdicts, rows) as write,
         progress("Predicting", len(files)) as advance,
@@ -54,15 +61,18 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
         for file, prediction in zip(files, predictions, strict=True):
             write(prediction)
             not_accepted += prediction.accepted is False
+            if bar and prediction.familiarity is not None:
+                refused.append(bool(bar.refuses(prediction.familiarity, prediction.accepted)))
             if prediction.error is not None:
                 errors += 1
-                heat_maps.pop(str(file), None)
+                heat_maps.pop(f"{file}", None)
             if prediction.error and config.output and errors <= _ERRORS_LOGGED:
                 log.warning("%s: %s", prediction.filename, prediction.error)
             advance()
     if heat_maps:
         _draw_heat_maps(predictor, heat_maps)
-    return Predictions(len(files), errors, config.output, rows, heat_maps, not_accepted)
+    unfamiliar = Unfamiliar.of(bar, Evidence(np.frombuffer(refused, bool))) if bar and refused else None
+    return Predictions(len(files), errors, config.output, rows, heat_maps, not_accepted, unfamiliar)
 
 
 def classify(
@@ -72,23 +82,35 @@ def classify(
     rows = predictor.each(files, batch_size, eager=len(files) <= _TOO_FEW_TO_TRACE)
     for path, row in zip(files, rows, strict=True):
         verdicts = {} if isinstance(row, str) else {name: row[name].item() for name in predictor.verdicts}
-        yield replace(predictor.task.prediction(storage.with_urls(str(path)), row, top_k), **verdicts)
+        yield replace(predictor.task.decision.prediction(f"{path}", row, top_k), **verdicts)
 
 
 def _heat_map_places(files: Sequence[Path], config: PredictConfig) -> dict[str, Path]:
     """Repeats the folders in which the files' paths differ, so that no two maps have one name."""
     if config.explain is None:
         return {}
-    paths = {str(file): Path(os.path.abspath(file)) for file in files}  # noqa: PTH100 (it keeps links' names)
+    paths = {f"{file}": Path(os.path.abspath(file)) for file in files}  # noqa: PTH100 (it keeps links' names)
     common = os.path.commonpath([path.parent for path in paths.values()])
-    places = {name: config.explain / f"{path.relative_to(common)}.heat.png" for name, path in paths.items()}
+    places = {
+        name: config.explain / path.parent.relative_to(common) / _heat_map_name(path.name)
+        for name, path in paths.items()
+    }
     if not config.overwrite and (taken := next(filter(os.path.lexists, places.values()), None)):
         raise InputError(f"--explain: {taken} exists. Name another folder, or add --overwrite.")
     return places
 
 
+def _heat_map_name(image_name: str) -> str:
+    """The image's name and an ending. A name that would be too long is cut, and told apart by a digest."""
+    name, ending = os.fsencode(image_name), ".heat.png"
+    if len(name + ending.encode()) > _LONGEST_NAME:
+        ending = f"-{hashlib.sha256(name).hexdigest()[:8]}{ending}"
+        image_name = name[: _LONGEST_NAME - len(ending)].decode(errors="ignore")
+    return image_name + ending
+
+
 def _draw_heat_maps(predictor: Predictor, places: dict[str, Path]) -> None:
-    images = (read_pixels(name, predictor.pixel_range) for name in places)
+    images = (read_pixels(name, predictor.pixel_range, basic_dicom=predictor.basic_dicom) for name in places)
     pictures = Explainer(predictor).pictures(images, _HEAT_MAP_SIDE)
     with progress("Heat maps", len(places)) as advance:
         for place, picture in zip(places.values(), pictures, strict=True):

@@ -10,20 +10,25 @@ import kerastrain
 from kerastrain.cli import compare as command
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results
+from kerastrain.inference.provenance import Provenance
 from kerastrain.runs.record import Cost
-from kerastrain.tasks.single_label.scores import collect, score
+from kerastrain.tasks import Classes, task_for
 from tests.stand_ins import write_record
 
 
-def write_results(folder, wrong, images=range(100), name="={}.jpg", seen=()):
+def write_results(folder, wrong, images=range(100), name="={}.jpg", seen=(), groups=None):
     """Results in which exactly the images in `wrong` are missed."""
     answers = np.log([[0.1, 0.9] if image in wrong else [0.9, 0.1] for image in images])
-    outcomes = collect([(answers, np.zeros(len(images), int), [name.format(image) for image in images])])
-    scores = dataclasses.replace(
-        score(outcomes, ["cat", "dog"], "test"), model={"step": 7}, seen_in_training=len(seen)
+    outputs, names = {"log_probabilities": answers, "class_id": answers.argmax(1)}, map(name.format, images)
+    outcomes = task_for(Classes(("cat", "dog"))).decision.collect(
+        [(outputs, np.zeros(len(images), int), [*names])]
+    )
+    outcomes, model = dataclasses.replace(outcomes, groups=groups), Provenance(step=7, data_fingerprint="0")
+    evaluation = results.Evaluation(
+        scores=outcomes.scores("test"), model=model, seen_in_training=len(seen), output=folder
     )
     results.write_seen(folder, outcomes.filenames, np.isin(images, seen))
-    results.write_results(folder, scores, outcomes, "")
+    results.write_results(evaluation, outcomes, "")
     return folder
 
 
@@ -44,7 +49,10 @@ def pair(tmp_path):
 def test_the_difference_is_tested_on_the_examples_that_changed(pair):
     comparison = kerastrain.compare(pair)
     assert comparison.flags == {"precision": ["float32", "mixed_float16"]}
-    assert [(run.name, run.accuracy) for run in comparison.runs] == [("full", 0.8), ("[red]mixed", 0.94)]
+    assert [(run.name, run.scores.accuracy) for run in comparison.runs] == [
+        ("full", 0.8),
+        ("[red]mixed", 0.94),
+    ]
     (difference,) = comparison.differences
     assert (difference.gained, difference.lost, difference.change) == (18, 4, 0.14)
     assert difference.p_value == pytest.approx(stats.binomtest(18, 22).pvalue)
@@ -61,7 +69,7 @@ def test_the_command_prints_the_table_without_tensorflow(pair):
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     for line in (
         "--precision float32 mixed_float16",
-        "Accuracy 80.00% 94.00%",
+        "Accuracy 80.0% 94.0%",
         "Step time 232.0 ms 192.0 ms",
     ):
         assert line in lines
@@ -76,6 +84,27 @@ def test_examples_are_paired_by_name_not_by_row(tmp_path, pair, capsys):
     assert (difference.num_examples, difference.gained, difference.lost) == (90, 0, 0)
     command.show(comparison)
     assert "no significant difference" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("grouped", ["a", "b"])
+def test_luck_with_a_few_patients_makes_no_winner(tmp_path, grouped, capsys):
+    patients = np.arange(300) // 10
+    runs = [
+        write_run(tmp_path / name, wrong, images=range(300), groups=patients if name == grouped else None)
+        for name, wrong in (("a", range(100)), ("b", range(100, 150)))
+    ]
+    comparison = kerastrain.compare(runs)
+    (difference,) = comparison.differences
+    assert stats.binomtest(difference.gained, difference.gained + difference.lost).pvalue < 1e-4
+    assert (difference.num_groups, difference.significant) == (30, False)
+    command.show(comparison)
+    assert "300 images in 30 group(s)" in capsys.readouterr().out
+
+
+def test_holm_by_hand(tmp_path):
+    runs = [write_run(tmp_path / str(gained), range(gained, 20)) for gained in (0, 6, 8, 1)]
+    found = [difference.p_value for difference in kerastrain.compare(runs).differences]
+    assert found == pytest.approx([2 * 2**-5, 3 * 2**-7, 1])
 
 
 def test_repeated_file_names_each_count(tmp_path):
@@ -99,7 +128,7 @@ def test_three_shared_images_support_no_conclusion(tmp_path, pair, capsys):
     command.show(comparison)
     shown = capsys.readouterr().out
     assert "not tested, since they share only 3 image(s)" in shown
-    assert "points" not in shown and "McNemar" not in shown
+    assert "Accuracy +" not in shown and "paired test" not in shown
 
 
 def test_training_images_are_named_first_and_left_out_of_the_test(tmp_path, pair, capsys):

@@ -34,7 +34,7 @@ def column(rows, name):
 def assert_served_as_evaluated(run, photos):
     rows = read_csv(run / "predictions.csv")
     files = [photos / row["filename"] for row in rows]
-    version = kerastrain.load(run / "export").provenance["export_dir"]
+    version = str(kerastrain.load(run / "export").source)
     signature = tf.saved_model.load(version).signatures["serving_default"]
     served = signature(image_bytes=tf.constant([file.read_bytes() for file in files]))
     for answers in (
@@ -77,11 +77,11 @@ def head_run(parts, tmp_path_factory):
 
 def test_a_run_is_calibrated_on_its_validation_images_and_served_so(tiny_run, tiny_data, tiny_photos):
     loaded = kerastrain.load(tiny_run)
-    assert loaded.provenance["decisions"]["fitted_on"]["splits"] == ["validation"]
+    assert loaded.provenance.decisions.fitted_on.splits == ("validation",)
     raw, files = Predictor.of_run(RunFolder(tiny_run)), sorted((tiny_photos / "test").rglob("*.jpg"))
     logits = np.stack([row["logits"] for row in raw.each(files)])
-    assert abs(loaded.task.temperature - 1) > 0.1
-    expected = softmax(logits / loaded.task.temperature, 1)
+    assert abs(loaded.task.decision.temperature - 1) > 0.1
+    expected = softmax(logits / loaded.task.decision.temperature, 1)
     assert loaded.predict(files)["probabilities"] == pytest.approx(expected, abs=1e-5)
     assert_served_as_evaluated(tiny_run, tiny_photos)
 
@@ -90,9 +90,9 @@ def test_a_fitted_head_sees_each_image_once_and_is_scored_in_float32(head_run, t
     run, passed = head_run
     assert passed == 240 + 150
     plain = kerastrain.evaluate(run.run_dir, output=tmp_path)
-    assert (run.scores.accuracy, run.scores.decisions["target"]) == (
+    assert (run.scores.accuracy, run.scores.decisions.rates) == (
         plain.accuracy,
-        plain.decisions["target"],
+        plain.decisions.rates,
     )
     assert run.scores.loss == pytest.approx(plain.loss, abs=1e-5)
     assert plain.cross_validation == run.scores.cross_validation
@@ -109,7 +109,8 @@ def test_a_target_is_reported_on_other_images(head_run):
     assert (target["count"], target["value"]) == (50, pytest.approx(metrics.recall_score(labels, answers)))
     assert target["interval"][0] < target["value"] and target["value"] >= 0.9
     assert (column(rows, "confidence")[answers] < 0.5).any()  # so the threshold is in use
-    assert "The recall of &#39;dent&#39; is" in (run.run_dir / "report.html").read_text()
+    assert stored["decisions"]["notes"][0][0].startswith(f"Caught {target['hits']} of 50 'dent' images")
+    assert (stored["expected"]["basis"], stored["expected"]["score"]) == ("test", stored["accuracy"])
 
 
 def test_cross_validation_and_new_flags_need_no_training(head_run, tmp_path, capsys):
@@ -121,8 +122,8 @@ def test_cross_validation_and_new_flags_need_no_training(head_run, tmp_path, cap
     assert found["accuracy"] == found["score"] == pytest.approx(metrics.accuracy_score(labels, answers))
     assert found["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(labels, answers))
     assert found["interval"][0] < found["score"] < found["interval"][1] < found["score"] + 0.06
-    assert f"5-fold cross-validation on {len(labels)} training images" in capsys.readouterr().out
-    assert "Cross-validated" in (folder.path / "report.html").read_text()
+    assert "ross-validation" not in capsys.readouterr().out  # The test split is the one score to quote.
+    assert f"Cross-validation on {len(labels)} training images" in (folder.path / "report.html").read_text()
     rows = read_csv(folder.path / "predictions.csv")
     accepted, right = column(rows, "accepted") == 1, column(rows, "correct")
     assert stored["decisions"]["target"]["value"] == pytest.approx(right[accepted].mean())
@@ -146,16 +147,45 @@ def test_predict_says_what_is_unfamiliar(head_run, parts, tmp_path, capsys):
     assert sum(row["class_name"] == "dent" and float(row["probability"]) < 0.5 for row in usual)
 
 
+def test_a_small_validation_split_yields_to_cross_validation(head_run, tmp_path, capsys):
+    flags = [f"--run_dir={head_run[0].run_dir}", "--split=validation", f"--output={tmp_path}"]
+    assert main(["eval", *flags]) == 0
+    stored, shown = json.loads((tmp_path / "eval.json").read_text()), capsys.readouterr().out
+    expected, folded = stored["expected"], stored["cross_validation"]
+    assert (expected["basis"], expected["interval"]) == ("cross_validation", folded["interval"])
+    assert stored["decisions"]["target"]["cross_fitted"] and shown.startswith("Caught ")
+    assert f"Expected accuracy {folded['score']:.1%}" in shown
+
+
+def test_the_false_alarm_rate_sets_the_share_that_is_refused(head_run, tmp_path):
+    folder = shutil.copytree(head_run[0].run_dir, tmp_path / "run")
+    unfamiliar = kerastrain.train(run_dir=folder, false_alarm_rate=0.4).scores.decisions.unfamiliar
+    assert unfamiliar.share == pytest.approx(0.4, abs=0.12) and not unfamiliar.drift
+
+
+def test_predict_tells_a_drift_from_the_usual_few_alarms(head_run, parts, tmp_path, capsys):
+    for file in sorted((parts / "test" / "ok").iterdir())[:20]:
+        Image.fromarray(np.array(Image.open(file)) // np.uint8([2, 1, 1])).save(tmp_path / file.name)
+    for folders, drifts in (([parts / "test"], False), ([parts / "test", tmp_path], True)):
+        assert main(["predict", f"--run_dir={head_run[0].run_dir}", *map(str, folders)]) == 0
+        assert ("more than chance explains" in capsys.readouterr().out) == drifts
+
+
 def test_other_weights_get_their_own_calibration_while_the_data_is_there(tiny_run, tmp_path, caplog):
     folder = RunFolder(shutil.copytree(tiny_run, tmp_path / "run"))
     best, earlier = kerastrain.load(folder.path), str(folder.checkpoints.steps()[0])
-    assert kerastrain.load(folder.path, checkpoint=earlier).task.temperature not in (1, best.task.temperature)
+    assert kerastrain.load(folder.path, checkpoint=earlier).task.decision.temperature not in (
+        1,
+        best.task.decision.temperature,
+    )
     record = json.loads(folder.record.read_text())
     record["data"]["path"] = record["settings"]["data"] = str(tmp_path / "gone")
     folder.record.write_text(json.dumps(record))
     assert kerastrain.load(folder.path).task == best.task
     shutil.rmtree(folder.decisions)
-    assert kerastrain.load(folder.path).task.temperature == 1 and "is not calibrated yet" in caplog.text
+    assert (
+        kerastrain.load(folder.path).task.decision.temperature == 1 and "is not calibrated yet" in caplog.text
+    )
     record["settings"]["target_precision"] = 0.9
     folder.record.write_text(json.dumps(record))
     with pytest.raises(InputError, match="Its target cannot be fitted"):
@@ -180,8 +210,8 @@ def test_a_wrong_request_is_refused_before_training(tiny_photos, tmp_path, flags
 def test_a_fitted_head_stands_when_fine_tuning_spoils_it_and_its_threshold_is_served(parts, tmp_path):
     flags = HEAD | {"export": True, "positive_class": "dent", "target_recall": 0.9}
     run = kerastrain.train(parts, tmp_path / "run", steps=2, learning_rate=5, optimizer="adamw", **flags)
-    assert (run.step, run.export.provenance["step"]) == (2, 0)
-    assert run.scores.cross_validation["num_examples"] == 240
+    assert (run.step, run.export.provenance.step) == (2, 0)
+    assert run.scores.cross_validation.num_examples == 240
     assert_served_as_evaluated(run.run_dir, parts)
 
 
@@ -189,8 +219,8 @@ def test_a_fitted_head_stands_when_fine_tuning_spoils_it_and_its_threshold_is_se
 def test_images_that_chose_a_threshold_do_not_vouch_for_it(parts, tmp_path):
     flags = HEAD | {"fit_head": False, "positive_class": "dent", "target_recall": 0.7}
     run = kerastrain.train(parts, tmp_path / "run", epochs=2, eval_split="validation", **flags)
-    assert run.scores.decisions["target"]["cross_fitted"] and run.scores.cross_validation is None
+    assert run.scores.decisions.cross_fitted and run.scores.cross_validation is None
     shutil.copytree(parts / "validation", tmp_path / "mixed")
     shutil.copytree(parts / "test" / "dent", tmp_path / "mixed" / "dent" / "new")
-    target = kerastrain.evaluate(run.run_dir, data=tmp_path / "mixed").decisions["target"]
-    assert (target["count"], target["cross_fitted"]) == (50, False)
+    achieved = kerastrain.evaluate(run.run_dir, data=tmp_path / "mixed").decisions
+    assert (achieved.rates["target"].count, achieved.cross_fitted) == (50, False)

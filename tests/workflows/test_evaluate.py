@@ -28,7 +28,7 @@ def colour_model(gain=5.0):
     network = keras.Sequential(
         [keras.Input((8, 8, 3)), keras.layers.GlobalAveragePooling2D(), keras.layers.Rescaling(gain)]
     )
-    return predictor_of(network, Preprocessing(image_size=8), tuple(COLOURS), {"weights_sha256": "0"})
+    return predictor_of(network, Preprocessing(image_size=8), tuple(COLOURS))
 
 
 def paint(folder, **colours_by_class):
@@ -80,7 +80,7 @@ def test_each_mistake_shows_its_own_picture_when_classes_are_skipped(tmp_path, c
     with pytest.raises(InputError, match="'amber'"):
         colours(photos)
     scores = colours(photos, unknown_classes="skip", num_shards=3, batch_size=2)
-    assert (scores.num_examples, scores.data["left_out"]) == (8, 9)
+    assert (scores.num_examples, scores.data.left_out) == (8, 9)
     page = (scores.output / "report.html").read_text(encoding="utf-8")
     shown = {
         name: Image.open(io.BytesIO(base64.b64decode(content))).getpixel((0, 0))
@@ -119,6 +119,40 @@ def test_the_checkpoint_and_a_moved_export_repeat_trainings_scores(run):
         assert scores.loss == pytest.approx(expected["loss"], abs=1e-4)
     page = (run / "report.html").read_text(encoding="utf-8")
     assert all(f'id="{section}"' in page for section in ("training", "samples", "settings"))
+
+
+def test_an_export_elsewhere_finds_its_run_and_no_result_holds_a_path(run, tiny_data, tmp_path):
+    own = kerastrain.evaluate(run)
+    moved = kerastrain.evaluate(export_dir=shutil.move(run / "export", tmp_path / "a" / "b" / "c"))
+    assert (moved.output.parent, moved.seen_in_training) == (run / "evaluations", 0)
+    assert moved.output != own.output
+    for file in (run / "evaluations").glob("*/*"):
+        assert str(tmp_path.parent) not in file.read_text(encoding="utf-8")
+
+
+def test_resized_copies_of_training_images_never_count_in_the_expected_score(tmp_path, capsys):
+    random = np.random.default_rng(0)
+
+    def photo(path, channel):
+        pixels = random.integers(0, 140, (6, 6, 3), np.uint8)
+        pixels[..., channel] += 100
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).resize((96, 96), Image.Resampling.BICUBIC).save(path)
+
+    for index in range(24):
+        name = ("red", "green")[index % 2]
+        photo(original := tmp_path / "old" / name / f"{index}.png", index % 2)
+        photo(tmp_path / "new" / name / f"{index}.png", (index + (index < 6)) % 2)
+        Image.open(original).resize((70, 70)).save(tmp_path / "new" / name / f"copy{index}.jpg")
+    flags = {"model": "fastnet", "widths": (8, 16), "image_size": 16, "fit_head": True, "epochs": 0}
+    kerastrain.train(tmp_path / "old", tmp_path / "run", val_fraction=0, export=False, **flags)
+    assert dispatch(["eval", f"--run_dir={tmp_path / 'run'}", f"--data={tmp_path / 'new'}"]) == 0
+    stored = json.loads((tmp_path / "run/evaluations/new-all/eval.json").read_text())
+    expected = stored["expected"]
+    assert (stored["accuracy"], stored["seen_in_training"]) == (42 / 48, 24)
+    assert (expected["score"], expected["num_groups"], expected["basis"]) == (18 / 24, 24, "test")
+    shown = capsys.readouterr().out
+    assert shown.index("Expected accuracy 75.0%") < shown.index("87.5% (not to be quoted: 24 of them")
 
 
 def test_exclude_applies_to_the_runs_own_data_and_training_images_are_flagged(run, tiny_data, capsys):

@@ -123,6 +123,15 @@ def test_a_file_that_appears_meanwhile_is_kept(photos, tmp_path, monkeypatch):
     assert output.read_text() == "mine"
 
 
+def test_the_longest_file_names_get_heat_maps_of_their_own(tiny_run, tmp_path):
+    files = [tmp_path / f"{'é' * 122}{ending}.png" for ending in ("ab", "cd")]
+    for file in files:
+        Image.new("RGB", (20, 20), "red").save(file)
+    heat_maps = kerastrain.predict(files, run_dir=tiny_run, explain=tmp_path / "maps").heat_maps
+    assert sorted(heat_maps.values()) == sorted((tmp_path / "maps").glob("é*.heat.png"))
+    assert len(set(heat_maps.values())) == 2
+
+
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\.csv or \.jsonl"):
         kerastrain.predict(tmp_path, run_dir=tmp_path, output="out.xlsx")

@@ -56,9 +56,6 @@ def join_unless_dominant(
     return np.where(np.isin(likely, groups[crowded]), certain, likely), np.unique(kinds[crowded])
 
 
-without_scenes = join_unless_dominant
-
-
 def leaders(partition: np.ndarray, keys: np.ndarray, named: np.ndarray) -> np.ndarray:
     """For each image, the one that stands for its group: the least key, among the `named` if there are any.
 

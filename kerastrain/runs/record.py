@@ -47,9 +47,6 @@ class Trial:
     relative_loss: float | None = None  # its loss over that of a constant answer; the search compares these
 
 
-Candidate = Trial
-
-
 @dataclass(frozen=True)
 class Devices:
     kind: str = "CPU"

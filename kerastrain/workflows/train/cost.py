@@ -11,7 +11,6 @@ from kerastrain.models.flops import forward_flops
 from kerastrain.pipeline.reading import stored_bytes
 from kerastrain.pipeline.tuning import cache_bytes
 from kerastrain.runs.record import Cost
-from kerastrain.selection.features import estimate  # noqa: F401
 from kerastrain.text import duration
 from kerastrain.training.context import Context
 from kerastrain.workflows.train.plan import Plan

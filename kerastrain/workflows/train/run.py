@@ -14,7 +14,7 @@ from kerastrain.runs.resuming import Request
 from kerastrain.serving import versions
 from kerastrain.training.strategy import Cluster, open_cluster
 from kerastrain.workflows import lineage
-from kerastrain.workflows.audit import mention_suspects
+from kerastrain.workflows.audit import note_suspects
 from kerastrain.workflows.train.advance import advance
 from kerastrain.workflows.train.choose import choose
 from kerastrain.workflows.train.finish import Run, finish, finished_earlier
@@ -49,7 +49,7 @@ def run(request: Request) -> Run:
             del fitted
             if done and cluster.is_chief:
                 cross_validate(plan, cluster)
-                mention_suspects(plan)
+                note_suspects(folder, plan.data)
         return finish(plan, result) if cluster.is_chief else result
 
 

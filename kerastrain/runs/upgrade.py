@@ -82,7 +82,8 @@ def decisions(stored: Checkpoint, fit_familiarity: Callable[[np.ndarray], Any]) 
     """
     if "format_version" in stored.state:
         return stored
-    state, arrays = dict(stored.state, format_version=3), {"digests": stored.arrays["digests"]}
+    state: Fields = stored.state | {"format_version": 3}
+    arrays = {"digests": stored.arrays["digests"]}
     state["cross_fitted"] = {"target": rate} if (rate := state["cross_fitted"]) else {}
     if folded := state["cross_validation"]:
         metrics = {key: value for key, value in folded.items() if isinstance(value, float) and key != "score"}

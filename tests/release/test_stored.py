@@ -48,7 +48,7 @@ def test_other_sources_convert_to_their_old_records(project, expected, name):
     record["data"]["fingerprint"] = expected["sources"][name]["fingerprint"]
     Path("run/run.json").write_text(json.dumps(record))
     scores = kerastrain.evaluate("run", split="validation")
-    assert scores.data["fingerprint"] == expected["sources"][name]["fingerprint"]
+    assert scores.data.fingerprint == expected["sources"][name]["fingerprint"]
     assert scored_files(scores) == expected["sources"][name]["validation"]
 
 

@@ -118,7 +118,7 @@ def test_eval_counts_training_images_in_a_renamed_copy_and_says_so_first(tmp_pat
 
     rest = kerastrain.evaluate(tmp_path / "run", data=copy, exclude=output / "seen_in_training.txt")
     assert (rest.seen_in_training, rest.num_examples) == (0, 6)
-    assert rest.accuracy == scores["data"]["unseen"]["score"]
+    assert rest.accuracy == scores["expected"]["score"]
 
 
 @pytest.mark.thorough

@@ -36,16 +36,6 @@ class Training:
 
 def render(title: str, report: Report, pictures: Mapping[Mistake, Picture], training: Training) -> str:
     """Draws a report of any task. `pictures` has one for each of `report.mistakes`."""
-    if not isinstance(report, Report):  # MOVING
-        from kerastrain.evaluation.findings import findings
-        from kerastrain.report import Finding
-
-        notes = [Finding(*note) for note in (report.decisions or {}).get("notes", ())]
-        report, pictures = (
-            dataclasses.replace(report.drawn(), findings=findings(report), decisions=notes),
-            dict(pictures),
-        )
-    # MOVED
     settings = training.record.settings if training.record else {}
     values = {
         "title": title,

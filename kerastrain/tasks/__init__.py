@@ -39,5 +39,5 @@ def _kind_named(name: str) -> Kind:
     return TASKS[name]
 
 
-NEWEST_FORMAT = task_named = None  # MOVING: set by moving.py
+task_named = None  # MOVING: set by moving.py
 from kerastrain.tasks import moving  # noqa: E402, F401

@@ -1,14 +1,11 @@
 # mypy: ignore-errors
 """The names that callers still use from before `Task` was split. It goes when they have moved."""
 
-import dataclasses
-import types
-
 import numpy as np
 
-from kerastrain import report, tasks
+from kerastrain import tasks
 from kerastrain.errors import InputError, suggest
-from kerastrain.tasks import multi_label, regression, results, single_label, vector
+from kerastrain.tasks import multi_label, regression, vector
 from kerastrain.tasks.multi_label import cells as tag_cells
 from kerastrain.tasks.regression import cells as number_cells
 from kerastrain.tasks.task import Targets, Task
@@ -65,23 +62,9 @@ def _reader(self, texts, warn):
     return lambda text: ((name, number(text)),)
 
 
-def _targets_of(self, labels):
-    columns = {name: column for column, name in enumerate(self.classes)}
-    targets = np.full((len(labels), len(columns)), self.unstated, np.float32)
-    for row, label in zip(targets, labels, strict=True):
-        for name, value in label:
-            row[columns[name]] = value
-    return targets
-
-
 def _named(name):
     kind = {one.task: one for one in (tasks.Classes, tasks.Tags, tasks.Numbers)}[name]
     return kind
-
-
-def _score(self, outcomes, split):
-    scores = outcomes.scores(split)
-    return dataclasses.replace(scores, drawn=lambda: self.report(outcomes, scores, {}))
 
 
 class _Reads(type):
@@ -95,58 +78,12 @@ class _Reads(type):
         return cls.kind(*parts, **options)
 
 
-def _yardstick(kind):
-    rows = {x.title: (lambda scores, x=x: x.text(scores[x.key])) for x in kind.metrics}
-    name = {"correct": "right", "f1": "share", "error": "error"}[kind.per_image.column]
-    return types.SimpleNamespace(**vars(kind.per_image), rows=rows, kind=name)
-
-
-def _summary(self):
-    table, span = self.drawn().summary[-1], self.metrics[0].span(self.interval)
-    lines = [f"{self.headline} on {self.images} (95% interval {span})"]
-    return types.SimpleNamespace(headings=table.headings, rows=table.rows, lines=lines)
-
-
-def _trials(self, outcomes):
-    if getattr(outcomes, "gated", False) and outcomes.aim:
-        if not outcomes.flagged:
-            return outcomes.accepted, outcomes.correct
-        wanted, answered = (np.isin(x, outcomes.flagged) for x in (outcomes.labels, outcomes.predicted))
-        return wanted if outcomes.aim == "recall" else answered, wanted & answered
-    return None
-
-
-def _collect(self, batches):
-    outcomes = self.decision.collect(batches)
-    type(outcomes).last_task = self
-    return outcomes
-
-
-def _notes(self):
-    import sys
-
-    return [(x.text, x.warning) for x in sys.modules[self.kind.report.__module__]._decisions(self.decision)]
-
-
 Task.__getattr__ = _forward
-Task.score, Task.target_trials, Task.fitted_notes, Task.collect = _score, _trials, _notes, _collect
-Task.nouns = type("Nouns", (), {"__get__": lambda _, task, kind: (task.targets if task else Targets).nouns})()
-Task.measured = lambda self, values: tasks.task_for(self.targets.measured(values))
-Task.centred = property(lambda self: not self.targets.shape)
-Task.format_version = property(lambda self: 1 + len(self.targets.shape))
 Targets.parse = Targets.read_target = _parse
 Targets.targets, Targets.name = property(lambda self: self), property(lambda self: self.task)
 Targets.target_shape = property(lambda self: self.shape)
-Targets.reader, Targets.targets_of = _reader, _targets_of
+Targets.reader = _reader
 vector.VectorTask = _Reads("VectorTask", (), {"kind": vector.VectorTargets})
 multi_label.MultiLabel = _Reads("MultiLabel", (), {"kind": tasks.Tags})
 regression.Regression = _Reads("Regression", (), {"kind": tasks.Numbers})
-single_label.SingleLabel = lambda classes, **options: tasks.read_task(classes, options)
-regression.DEFAULT_NAME, tasks.NEWEST_FORMAT, tasks.task_named = "value", 2, _named
-for _kind in (tasks.Classes, tasks.Tags, tasks.Numbers):
-    _kind.scores_type, _kind.format_version = tasks.scores_type(_kind.task), 1 + (_kind is not tasks.Classes)
-    _kind.scores_type.yardstick = _yardstick(_kind.scores_type)
-results.Finding, results.Mistake, results.Yardstick = report.Finding, report.Mistake, object
-results.Scores.summary, results.Scores.findings = _summary, lambda self: list(self.drawn().findings)
-results.Scores.classes = None
-results.Outcomes.mistakes = lambda self, *_: self.last_task.report(self, self.scores(""), {}).mistakes
+tasks.task_named = _named

@@ -71,15 +71,6 @@ class Scores(abc.ABC):
     split: str
     num_examples: int
     loss: float
-    # MOVING
-    data: Any = field(default_factory=dict, repr=False)
-    model: Any = field(default_factory=dict, repr=False)
-    output: Any = None
-    seen_in_training: Any = None
-    cross_validation: Any = field(default=None, repr=False)
-    decisions: Any = field(default=None, repr=False)
-    drawn: Any = field(default=None, repr=False, compare=False)
-    # MOVED
 
     @property
     def score(self) -> float:
@@ -111,9 +102,7 @@ class Scores(abc.ABC):
 
     def to_json(self) -> dict[str, Any]:
         """The task's part of `eval.json`. Values may be dataclasses and arrays."""
-        return {"task": self.task} | {
-            key: x for key, x in vars(self).items() if key not in ("output", "drawn")
-        }
+        return {"task": self.task} | vars(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +139,7 @@ class Outcomes(abc.ABC):
         """What a gate or a target achieved. The key "target" is the rate that was aimed at."""
         return {}
 
-    def columns(self, _: object = None) -> dict[str, Sequence[object]]:
+    def columns(self) -> dict[str, Sequence[object]]:
         """The columns of `predictions.csv` after `filename`."""
         columns = self._answer_columns()
         if self.familiarity is not None:
@@ -213,8 +202,3 @@ class Prediction(abc.ABC):
     @abc.abstractmethod
     def to_json(self) -> dict[str, Any]:
         """The answer as JSON values."""
-
-
-Finding = None  # MOVING: set by moving.py
-Mistake = None  # MOVING: set by moving.py
-Yardstick = None  # MOVING: set by moving.py

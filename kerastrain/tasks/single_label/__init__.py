@@ -7,5 +7,3 @@ from kerastrain.tasks.single_label.scores import SingleLabelScores
 from kerastrain.tasks.task import Kind
 
 KIND = Kind(ClassObjective, ClassDecision, SingleLabelScores, report_of)
-
-SingleLabel = None  # MOVING: set by moving.py

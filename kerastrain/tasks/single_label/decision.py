@@ -165,7 +165,7 @@ class ClassDecision(Decision):
     def explained(self, logits: np.ndarray, output: int | None = None) -> np.ndarray:
         """Weighs the class's logit against the mean logit, since raising all alike changes no answer."""
         answer = int(self.outputs(logits[None])["class_id"][0]) if output is None else output
-        return np.float32(np.arange(len(logits)) == answer) - 1 / len(logits)
+        return (np.arange(len(logits)) == answer).astype(np.float32) - 1 / len(logits)
 
     def collect(self, batches: Iterable[Answered]) -> SingleLabelOutcomes:
         point = self.operating_point

@@ -21,7 +21,7 @@ from examples import litert_predict, onnx_predict
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import FILE_FORMATS, FORMATS, ExportConfig, ServingConfig
 from kerastrain.errors import InputError
-from kerastrain.inference.familiarity import Familiarity, likeness, unit_length
+from kerastrain.inference.familiarity import Familiarity
 from kerastrain.pipeline.preprocess import fit_to_input
 from kerastrain.serving import saved_graph
 from kerastrain.serving.formats import onnx_file
@@ -47,9 +47,7 @@ def photos(tiny_photos):
 @pytest.fixture(scope="module")
 def decided(trained, photos):
     """Calibrated, and familiar with some of the photos."""
-    features = trained.embed(photos)
-    known = unit_length(features[:6])
-    familiarity = Familiarity(known, likeness(features[3:], known), 0.3)
+    familiarity = Familiarity.fit(trained.embed(photos), None, 0.3)
     task = read_task(trained.classes, {"temperature": 0.5})
     return dataclasses.replace(trained, task=task, familiarity=familiarity)
 

@@ -8,9 +8,9 @@ from kerastrain.tasks import Classes, task_for
 from tests.models.test_published import IMAGENET, publish, recorded
 
 
-def predictor_of(model, preprocessing, classes, provenance=()):
+def predictor_of(model, preprocessing, classes):
     network = model if isinstance(model, Network) else Network(model)
-    return Predictor(network, preprocessing, task_for(Classes(tuple(classes))), dict(provenance))
+    return Predictor(network, preprocessing, task_for(Classes(tuple(classes))))
 
 
 def write_record(folder, settings=(), **fields):

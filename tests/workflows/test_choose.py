@@ -53,6 +53,14 @@ def test_photos_get_a_fitted_head_and_more_photos_cost_only_their_own_features(
     assert re.findall(r"Computing the features of (\d+)", capsys.readouterr().err) == ["1"]
 
 
+def test_the_verdict_comes_first_and_then_one_score(tiny_hub, tiny_photos, tmp_path, capsys):
+    flags = [f"--data={tiny_photos}", f"--run_dir={tmp_path / 'run'}", "--good_class=green", "--noexport"]
+    assert main(["train", *flags]) == 0
+    printed = capsys.readouterr()
+    assert re.match(r"Caught 10 of 10 \w+.*rejected 0 of 5", printed.out)
+    assert printed.out.count("Expected accuracy") == 1 and "accuracy" not in printed.err
+
+
 def test_a_split_is_scored_alike_from_a_few_features_at_a_time(tiny_hub, tiny_photos, tmp_path, monkeypatch):
     whole = kerastrain.train(tiny_photos, tmp_path / "whole", **QUICK).scores
     monkeypatch.setattr(examples, "_FEATURES_HELD", 4)
@@ -127,7 +135,7 @@ def test_high_effort_fine_tunes_and_the_head_stands_unless_it_is_beaten(
     assert any("dinov2-base" in one.name for one in record.candidates)
     assert "did not beat it, so it stands" in caplog.text
     assert kept(run) == ["frozen facebook/dinov2-small at 56 px, whole picture"]
-    assert kerastrain.load(run.run_dir).provenance["step"] == 0
+    assert kerastrain.load(run.run_dir).provenance.step == 0
 
 
 @pytest.mark.thorough

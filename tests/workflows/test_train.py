@@ -66,7 +66,9 @@ def test_a_finished_run_does_nothing(copy, caplog):
     before = files(copy)
     run = kerastrain.train(run_dir=copy, learning_rate=0.5)
     assert (run.state, run.step, run.export_path.name) == ("finished", 18, "1")
-    assert run.accuracy == json.loads((copy / "eval.json").read_text())["accuracy"]
+    stored = json.loads((copy / "eval.json").read_text())
+    assert (run.accuracy, run.scores.num_examples) == (stored["accuracy"], 15)
+    assert (run.expected.score, run.expected.basis) == (stored["expected"]["score"], "test")
     assert files(copy) == before
     assert "--learning_rate" in caplog.text and "no effect" in caplog.text
 
@@ -234,7 +236,7 @@ def test_weights_that_are_not_finite_never_replace_a_checkpoint(tiny_data, tmp_p
 def test_early_stopping_keeps_the_best_checkpoint(tiny_data, tmp_path):
     frozen = {"optimizer": "sgd", "learning_rate": 1e-30, "early_stopping_patience": 2}
     run = kerastrain.train(tiny_data.folder, tmp_path, **BARE | frozen | {"eval_split": "auto", "epochs": 9})
-    assert (run.state, run.step, run.scores.model["step"]) == ("finished", 18, 6)
+    assert (run.state, run.step, run.scores.model.step) == ("finished", 18, 6)
 
 
 def test_shards_without_validation_say_how_to_get_one(tiny_photos, tmp_path, caplog):

@@ -2,21 +2,28 @@
 
 import dataclasses
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerastrain import storage
 from kerastrain.errors import InputError
-from kerastrain.evaluation.findings import statement
+from kerastrain.evaluation.expected import Expected
+from kerastrain.evaluation.results import (
+    REPORT_NAME,
+    SCORES_NAME,
+    Evaluation,
+    StoredEvaluation,
+    read_evaluation,
+)
 from kerastrain.inference.decisions import path_of
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.predictor import Predictor
+from kerastrain.reports.expected import statement
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import Results, State
 from kerastrain.serving.int8 import held_out_split
 from kerastrain.serving.versions import VersionTaken
 from kerastrain.storage import Location
-from kerastrain.tasks.results import Scores
 from kerastrain.workflows.decide import cached_features, decide, wants_decisions
 from kerastrain.workflows.evaluate import evaluate_own
 from kerastrain.workflows.export import Export, publish
@@ -33,13 +40,19 @@ class Run:
     state: State  # "finished" or "paused"
     step: int
     total_steps: int
-    accuracy: float | None = None
+    scores: Evaluation | StoredEvaluation | None = None  # what `eval.json` holds
     export_path: Path | None = None
-    # These two are set only by the call that made them, not when it finds the run finished.
-    scores: Scores | None = None
-    export: Export | None = None
-    headline: str | None = None  # the score with its name, for any task that was evaluated
-    statement: str | None = None  # the same, with the images that it rests on
+    export: Export | None = field(default=None, repr=False)  # set only by the call that exported
+
+    @property
+    def expected(self) -> Expected | None:
+        """The one score to quote, for any task, with its interval and what it rests on."""
+        return self.scores.expected if self.scores else None
+
+    @property
+    def accuracy(self) -> float | None:
+        """The accuracy on the scored split, where the task has one. It may rest on less than `expected`."""
+        return getattr(self.scores, "accuracy", None)
 
     @property
     def history(self) -> dict[str, list[float | None]]:
@@ -63,44 +76,31 @@ def finish(plan: Plan, run: Run) -> Run:
         predictor = _decided(plan, predictor, embedder)
     if plan.eval_split:
         scores = evaluate_own(folder, predictor, plan.data, plan.eval_split, folder.path, embedder)
-        accuracy = getattr(scores, "accuracy", None)
-        run = dataclasses.replace(
-            run, scores=scores, accuracy=accuracy, headline=scores.headline, statement=statement(scores)
-        )
-    results = Results(run.accuracy, None, run.headline, run.statement)
+        run = dataclasses.replace(run, scores=scores)
     if config.export:
-        folder.update_record(results=results)
         try:
             export = _export(plan, predictor)
         except InputError as refusal:
-            if run.statement:
-                log.info("%s Report: %s", run.statement, folder.path / "report.html")
+            folder.update_record(results=Results(run.accuracy))
+            if run.scores:
+                log.info("%s. Report: %s", statement(run.scores), folder.path / REPORT_NAME)
             refusal.args = (f"{refusal} The run is kept in {folder.path}, and will not be trained again.",)
             raise
         run = dataclasses.replace(run, export=export, export_path=export.path)
-        results = dataclasses.replace(results, export=Location.of(export.path).address)
-    folder.note_progress(run.step, run.state, results=results)
+    address = Location.of(run.export_path).address if run.export_path else None
+    folder.note_progress(run.step, run.state, results=Results(run.accuracy, address))
     return run
 
 
 def finished_earlier(plan: Plan) -> Run:
     """The result of a run that has nothing left to do."""
-    stored = plan.folder.read_record()
-    log.info("The run in %s has finished. To train on, raise --epochs or --steps.", plan.folder.path)
+    stored, path = plan.folder.read_record(), plan.folder.path
+    log.info("The run in %s has finished. To train on, raise --epochs or --steps.", path)
     if plan.changes:
         log.warning("Changing %s has no effect on it. Use a new --run_dir.", "; ".join(plan.changes.values()))
-    export = Location.of(stored.results.export) if stored.results.export else None
-    step, accuracy = stored.progress.step, stored.results.accuracy
-    return Run(
-        plan.folder.path,
-        "finished",
-        step,
-        plan.total_steps,
-        accuracy,
-        export,
-        headline=stored.results.headline,
-        statement=stored.results.statement,
-    )
+    scores = read_evaluation(path) if plan.eval_split and (path / SCORES_NAME).exists() else None
+    export_path = Location.of(stored.results.export) if stored.results.export else None
+    return Run(path, "finished", stored.progress.step, plan.total_steps, scores, export_path)
 
 
 def _decided(plan: Plan, predictor: Predictor, embedder: Embedder | None) -> Predictor:

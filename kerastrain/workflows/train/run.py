@@ -62,8 +62,8 @@ def _agree_on_plan(plan: Plan | None, request: Request, data: DataSet, cluster: 
     """The chief's plan, and whether nothing is left to do."""
     if plan is not None:
         folder = plan.folder
-        finished = folder.has_finished() and folder.read_record().progress.total_steps == plan.total_steps
-        finished = finished and not _FINISHING_FLAGS & plan.changes.keys()
+        trained = folder.has_finished() and folder.read_record().progress.total_steps == plan.total_steps
+        finished = trained and not _FINISHING_FLAGS & plan.changes.keys()
         shared = [plan.config.values(), plan.data.manifest.stored_task, data.fingerprint, finished]
         cluster.from_chief(json.dumps(shared).encode())
         return plan, finished

@@ -79,8 +79,6 @@ class Cost:
 class Results:
     accuracy: float | None = None
     export: str | None = None  # the version's folder
-    headline: str | None = None  # `Scores.headline`
-    statement: str | None = None  # the same, with the images that it rests on
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,19 +14,10 @@ from kerastrain.config.model import IMAGENET, MODELS, hub_name, is_path
 from kerastrain.errors import InputError
 from kerastrain.models import hub, keras_files, published
 from kerastrain.models.hub import WeightsUnavailable
-from kerastrain.models.transfer import assign_in_order, transfer_weights
+from kerastrain.models.transfer import assign_in_order
 
 if TYPE_CHECKING:
     from kerastrain.models.network import Network
-
-__all__ = [
-    "Pretrained",
-    "WeightsUnavailable",
-    "describe_pretrained",
-    "is_at_hand",
-    "load_pretrained",
-    "transfer_weights",
-]
 
 _PICKLES = (".pt", ".pth", ".bin", ".pkl", ".ckpt")
 
@@ -58,15 +49,6 @@ def describe_pretrained(source: str | Path, model: str | None = None) -> Pretrai
         config, source, lambda: preprocessor if storage.fetch(preprocessor) else None
     )
     return Pretrained(source, path, settings)
-
-
-def is_at_hand(source: str | Path) -> bool:
-    """Whether a Hugging Face name is in the cache, or a path exists. It asks nothing of the network."""
-    source = str(source)
-    if name := hub_name(source):
-        files = published.CONFIG, published.WEIGHTS
-        return all(hub.cached(name, file, _revision(source, name)) for file in files)
-    return is_path(source) and storage.Location.of(source).exists()
 
 
 def load_pretrained(network: Network, source: str | Path) -> bool:

@@ -165,3 +165,18 @@ def test_a_run_and_its_export_show_a_scan_as_training_did(tmp_path):
         )
         np.testing.assert_array_equal(scan, plain)
         assert not np.array_equal(scan, stretched)
+
+
+@pytest.mark.parametrize("folder", ["fitted", "fitted/export"])
+def test_a_released_model_gets_the_pixels_that_it_was_trained_on(folder):
+    model = kerastrain.load(Path(__file__).parents[1] / "fixtures/v2_photos" / folder)
+    scan, flat, windowed = (
+        model.predict(image)["probabilities"]
+        for image in (
+            dicom(BRAIN, **{SHARED: groups(intercept=-1024, centre=40)}),
+            np.array([[0, 65, 66, 68, 255]], np.uint8),
+            np.array([[0, 65, 129, 194, 255]], np.uint8),
+        )
+    )
+    np.testing.assert_array_equal(scan, flat)
+    assert not np.array_equal(scan, windowed)

@@ -86,6 +86,13 @@ class ServingConfig(Options):
                 "Use a name without '/', ':' or control characters, such as my_model."
             )
 
+    def shaping_flags(self, format_name: str) -> dict[str, object]:
+        """Returns the flags that decide what is published in one format."""
+        names = ["inference_channels_first", "inference_batch_size", "serving_max_pixels"]
+        if format_name != SAVED_MODEL:
+            names = ["quantize"] if self.quantize == "none" else ["quantize", "max_accuracy_drop"]
+        return {name: getattr(self, name) for name in names}
+
     def require_paths(self) -> None:
         super().require_paths()
         for name in FILE_FORMATS.keys() & self.export_format:

@@ -10,6 +10,7 @@ import msgspec
 
 from kerastrain import storage
 from kerastrain.config.pipeline import Preprocessing
+from kerastrain.config.serving import ServingConfig
 from kerastrain.errors import InputError
 from kerastrain.evidence import Change
 from kerastrain.inference.predictor import Predictor
@@ -17,6 +18,7 @@ from kerastrain.inference.provenance import Provenance
 from kerastrain.runs import upgrade
 from kerastrain.tasks import Task, read_task
 from kerastrain.tasks.results import Metric
+from kerastrain.version import VERSION
 
 EXTRAS = Path("assets.extra")
 EXAMPLE = EXTRAS / "example.jpg"
@@ -80,10 +82,17 @@ class Description:
     preprocessing: Preprocessing
     signatures: dict[str, Any]  # the flags that shape the signatures, or the file
     provenance: Provenance
-    identity: str  # equal for two exports of the same weights and settings
     check: Check
     pixel_range: tuple[int, int]
     basic_dicom: bool
+    written_by: str | None = VERSION
+
+    @classmethod
+    def of(cls, model: Predictor, config: ServingConfig, format_name: str, check: Check) -> "Description":
+        flags = config.shaping_flags(format_name)
+        return cls(
+            model.task, model.preprocessing, flags, model.provenance, check, model.pixel_range, model.basic_dicom
+        )
 
     def predictor(self, forward: Callable[..., Any], version: Path) -> Predictor:
         """Returns the model that this describes, given the function that its file holds."""
@@ -124,10 +133,10 @@ class Description:
             preprocessing=Preprocessing.of(fields["preprocessing"]),
             signatures=msgspec.convert(fields["signatures"], dict[str, Any]),
             provenance=msgspec.convert(fields["provenance"], Provenance),
-            identity=msgspec.convert(fields["identity"], str),
             check=msgspec.convert(fields["check"], Check),
             pixel_range=msgspec.convert(fields["pixel_range"], tuple[int, int]),
             basic_dicom=msgspec.convert(fields["basic_dicom"], bool),
+            written_by=fields.get("written_by"),
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kerastrain.errors import InputError, KerastrainError
+from kerastrain.evaluation.examples import computed
 from kerastrain.evidence import Evidence
 from kerastrain.inference.predictor import Arrays, Predictor
 from kerastrain.pipeline.evaluation import evaluation_batches
@@ -76,7 +77,7 @@ class Quantizer:
     def quantize(self, file: ModelFile, converted: Predictor) -> tuple[ModelFile, Quantization]:
         """Quantises and scores `file`, which was made from `converted` and answers as the predictor does."""
         small = file.quantized(converted, self._samples())
-        exact, rough = self._float32, self._score(small.forward, "int8")
+        exact, rough = self._float32, self._score(replace(self.predictor, model=small.forward), "int8")
         metric, change = exact.scores.per_image, rough.per_image.change_from(exact.per_image.values)
         measured = exact.measured(file, exact), rough.measured(small, exact)
         trial = Quantization(
@@ -97,7 +98,7 @@ class Quantizer:
 
     @cached_property
     def _float32(self) -> _Scored:
-        return self._score(self.predictor.forward, "float32")
+        return self._score(self.predictor, "float32")
 
     def _samples(self) -> Iterator[np.ndarray]:
         settings = self.predictor.preprocessing
@@ -105,21 +106,14 @@ class Quantizer:
             for images, *_ in itertools.islice(evaluation_batches(self.data, "train", settings, 1), _SAMPLES):
                 yield to_pixels(images, settings)
 
-    def _score(self, forward: Callable[..., Mapping[str, Any]], precision: str) -> _Scored:
-        predictor, catalog, kept = self.predictor, self.data.catalog(self.split), []
-        decision = predictor.task.decision
+    def _score(self, predictor: Predictor, precision: str) -> _Scored:
+        decision, catalog, kept = predictor.task.decision, self.data.catalog(self.split), []
 
         def batches() -> Iterator[Answered]:
-            stored = evaluation_batches(self.data, self.split, predictor.preprocessing, predictor.batch_size)
-            for images, targets, filenames in stored:
-                outputs = {key: np.asarray(values) for key, values in forward(images).items()}
-                if not np.isfinite(outputs[decision.served[0]]).all():
-                    raise LosesTooMuch(
-                        f"In {precision}, the answers are not finite, so nothing was published."
-                    )
+            for outputs, targets, filenames in computed(predictor, self.data, self.split):
                 keys = [key for key in decision.served if outputs[key].dtype.kind != "f"] or decision.served
                 kept.append({key: outputs[key] for key in keys})
-                yield outputs, targets.numpy(), [filename.decode() for filename in filenames.numpy()]
+                yield outputs, targets, filenames
                 advance(len(targets))
 
         with progress(f"Scoring {precision}", len(catalog)) as advance, naming_damage(self.data):

@@ -1,8 +1,7 @@
 """Sends requests to a SavedModel: through TensorFlow's C++ loader, or failing that in Python."""
 
-import base64
-import json
 import logging
+import marshal
 import os
 import subprocess
 import sys
@@ -53,16 +52,15 @@ def run_in_cpp(
     """Runs on the CPU in a fresh process. oneDNN is off by default: a server may lack its extra kernels."""
     job = {
         "libraries": _libraries(),
-        "folder": ".",
         "requests": _encode(folder, requests),
         "seconds": seconds,
-        "config": base64.b64encode(_session_config()).decode(),
+        "config": _session_config(),
     }
     environment = {"CUDA_VISIBLE_DEVICES": "-1", "TF_ENABLE_ONEDNN_OPTS": str(int(onednn))}
     try:
         process = subprocess.run(
             [sys.executable, "-I", "-S", str(_SCRIPT)],
-            input=json.dumps(job).encode(),
+            input=marshal.dumps(job),
             capture_output=True,
             cwd=folder,
             env=os.environ | environment,
@@ -77,7 +75,7 @@ def run_in_cpp(
     if process.returncode:
         last_line = noise.rpartition("\n")[2]
         raise LoadFailure(f"the loader ended with status {process.returncode}. {last_line}".strip())
-    result = json.loads(process.stdout)
+    result = marshal.loads(process.stdout)
     if "unavailable" in result:
         raise LoaderUnavailable(result["unavailable"])
     if "error" in result:
@@ -85,7 +83,7 @@ def run_in_cpp(
     return [
         Reply(error=reply["error"])
         if "error" in reply
-        else Reply({key: _to_array(value) for key, value in reply["outputs"].items()}, None, reply["seconds"])
+        else Reply({key: _to_array(*value) for key, value in reply["outputs"].items()}, None, reply["seconds"])
         for reply in result["replies"]
     ]
 
@@ -123,7 +121,7 @@ def _libraries() -> list[str]:
     return [str(folder / _LIBRARY_NAME.format(name)) for name in ("tensorflow_framework", "tensorflow_cc")]
 
 
-def _encode(folder: Path, requests: Sequence[Query]) -> list[dict[str, Any]]:
+def _encode(folder: Path, requests: Sequence[Query]) -> list[tuple[Any, Any]]:
     """Turns signature keys into tensor names, as the server does."""
     try:
         signatures = saved_graph.read_signatures(folder)
@@ -131,25 +129,20 @@ def _encode(folder: Path, requests: Sequence[Query]) -> list[dict[str, Any]]:
         raise LoadFailure(f"its graph cannot be read ({error})") from error
     encoded = []
     for request in requests:
-        if request.signature not in signatures or {*signatures[request.signature].inputs} != {
-            *request.inputs
-        }:
+        signature = signatures.get(request.signature)
+        if signature is None or {*signature.inputs} != {*request.inputs}:
             raise LoadFailure(f"it has no signature {request.signature}({', '.join(request.inputs)})")
-        signature = signatures[request.signature]
         feeds = {signature.inputs[key].name: _from_array(value) for key, value in request.inputs.items()}
-        encoded.append(
-            {"feeds": feeds, "fetches": {key: info.name for key, info in signature.outputs.items()}}
-        )
+        encoded.append((feeds, {key: info.name for key, info in signature.outputs.items()}))
     return encoded
 
 
-def _from_array(array: np.ndarray) -> dict[str, Any]:
-    items = array.flat if array.dtype == object else [array.tobytes()]
-    data = [base64.b64encode(item).decode() for item in items]
-    return {"dtype": tf.as_dtype(array.dtype).as_datatype_enum, "shape": array.shape, "data": data}
+def _from_array(array: np.ndarray) -> tuple[Any, ...]:
+    items = list(array.flat) if array.dtype == object else [array.tobytes()]
+    return tf.as_dtype(array.dtype).as_datatype_enum, array.shape, items
 
 
-def _to_array(value: dict[str, Any]) -> np.ndarray:
-    dtype, items = tf.as_dtype(value["dtype"]), [base64.b64decode(item) for item in value["data"]]
+def _to_array(code: int, shape: list[int], items: list[bytes]) -> np.ndarray:
+    dtype = tf.as_dtype(code)
     flat = np.array(items, object) if dtype == tf.string else np.frombuffer(items[0], dtype.as_numpy_dtype)
-    return flat.reshape(value["shape"])
+    return flat.reshape(shape)

@@ -1,13 +1,12 @@
 """Runs a SavedModel in TensorFlow's C++ loader with XLA off, as the model server does.
 
 `loader.py` starts this file as a script. It imports only the standard library: TensorFlow's Python half
-would bring the very things that the server lacks. A JSON job comes on stdin, and the reply goes to stdout.
+would bring the very things that the server lacks. The job comes on stdin, and the reply goes to stdout.
 """
 
-import base64
 import ctypes
 import faulthandler
-import json
+import marshal
 import os
 import sys
 import time
@@ -65,20 +64,20 @@ def _open_library(paths: list[str]) -> ctypes.CDLL:
 
 
 class _Session:
-    """Tensors travel as {dtype, shape, data}; data is a list of base64 texts, one for each string."""
+    """A tensor travels as its dtype, its shape and a list of bytes: each string, or else all its numbers."""
 
-    def __init__(self, library: ctypes.CDLL, folder: str, config: bytes) -> None:
+    def __init__(self, library: ctypes.CDLL, config: bytes) -> None:
         self.c = c = library
         self.status, self.graph = c.TF_NewStatus(), c.TF_NewGraph()
         tags, options = (c_char_p * 1)(b"serve"), c.TF_NewSessionOptions()
         c.TF_SetConfig(options, config, len(config), self.status)
         self.session = c.TF_LoadSessionFromSavedModel(
-            options, None, os.fsencode(folder), tags, 1, self.graph, None, self.status
+            options, None, b".", tags, 1, self.graph, None, self.status
         )
         self._raise_status()
 
     def run(self, feeds: dict[str, Any], fetches: dict[str, str]) -> dict[str, Any]:
-        inputs = (c_void_p * len(feeds))(*map(self._to_tensor, feeds.values()))
+        inputs = (c_void_p * len(feeds))(*(self._to_tensor(*value) for value in feeds.values()))
         outputs = (c_void_p * len(fetches))()
         fed = (self._ports(list(feeds)), inputs, len(feeds))
         fetched = (self._ports(list(fetches.values())), outputs, len(fetches))
@@ -101,14 +100,11 @@ class _Session:
                 raise _Refused(f"the graph has no tensor {name}")
         return ports
 
-    def _to_tensor(self, value: dict[str, Any]) -> int:
-        items = [base64.b64decode(item) for item in value["data"]]
-        is_text = value["dtype"] == _STRING
-        shape = (c_int64 * len(value["shape"]))(*value["shape"])
-        size = _STRING_SIZE * len(items) if is_text else len(items[0])
-        tensor = self.c.TF_AllocateTensor(value["dtype"], shape, len(shape), size)
+    def _to_tensor(self, dtype: int, shape: list[int], items: list[bytes]) -> int:
+        size = _STRING_SIZE * len(items) if dtype == _STRING else len(items[0])
+        tensor = self.c.TF_AllocateTensor(dtype, (c_int64 * len(shape))(*shape), len(shape), size)
         data = self.c.TF_TensorData(tensor)
-        if is_text:
+        if dtype == _STRING:
             for index, item in enumerate(items):
                 self.c.TF_StringInit(data + index * _STRING_SIZE)
                 self.c.TF_StringCopy(data + index * _STRING_SIZE, item, len(item))
@@ -116,7 +112,7 @@ class _Session:
             ctypes.memmove(data, items[0], size)
         return tensor
 
-    def _from_tensor(self, tensor: int) -> dict[str, Any]:
+    def _from_tensor(self, tensor: int) -> tuple[int, list[int], list[bytes]]:
         c = self.c
         dtype, data = c.TF_TensorType(tensor), c.TF_TensorData(tensor)
         if dtype == _STRING:
@@ -124,8 +120,7 @@ class _Session:
             items = [ctypes.string_at(c.TF_StringGetDataPointer(t), c.TF_StringGetSize(t)) for t in texts]
         else:
             items = [ctypes.string_at(data, c.TF_TensorByteSize(tensor))]
-        shape = [c.TF_Dim(tensor, axis) for axis in range(c.TF_NumDims(tensor))]
-        return {"dtype": dtype, "shape": shape, "data": [base64.b64encode(item).decode() for item in items]}
+        return dtype, [c.TF_Dim(tensor, axis) for axis in range(c.TF_NumDims(tensor))], items
 
     def _raise_status(self) -> None:
         if self.c.TF_GetCode(self.status):
@@ -138,25 +133,25 @@ def _work(job: dict[str, Any]) -> dict[str, Any]:
     except (OSError, AttributeError) as error:
         return {"unavailable": str(error)}
     try:
-        session = _Session(library, job["folder"], base64.b64decode(job["config"]))
+        session = _Session(library, job["config"])
     except _Refused as error:
         return {"error": str(error)}
     replies = []
-    for request in job["requests"]:
+    for feeds, fetches in job["requests"]:
         try:
-            replies.append(session.run(request["feeds"], request["fetches"]))
+            replies.append(session.run(feeds, fetches))
         except _Refused as error:
             replies.append({"error": str(error)})
     return {"replies": replies}
 
 
 def _main() -> None:
-    job = json.load(sys.stdin)
+    job = marshal.loads(sys.stdin.buffer.read())
     # Ends a stalled check even when the process that waits for it has been killed.
     faulthandler.dump_traceback_later(job["seconds"] + 5, exit=True)
-    with os.fdopen(os.dup(1), "w") as reply:
+    with os.fdopen(os.dup(1), "wb") as reply:
         os.dup2(2, 1)  # Whatever the libraries print stays out of the reply.
-        json.dump(_work(job), reply)
+        marshal.dump(_work(job), reply)
     os._exit(0)  # The session's threads are still up, and need no orderly end.
 
 

@@ -47,8 +47,6 @@ Result = TypeVar("Result")
 # A data set, and the split of it that the weights were not fitted to.
 HeldOutSplit = tuple[DataSet, str]
 
-_SIGNATURE_FLAGS = ("inference_channels_first", "inference_batch_size", "serving_max_pixels")
-
 
 @dataclass(frozen=True)
 class ExportedFile:
@@ -116,16 +114,15 @@ def publish(
     """
     base = (config.export_dir or default_dir).resolve()
     folders = {name: versions.folder_of(base, name) for name in config.export_format}
-    identities = _identities(predictor, config)
     with versions.locked(base):
-        paths = _published(folders, config.model_version, identities) if reuse else None
+        paths = _published(folders, predictor, config) if reuse else None
         if paths is None:
             number = versions.unused_version(folders.values(), config.model_version)
             paths = {name: folder / str(number) for name, folder in folders.items()}
         missing = {name: path for name, path in paths.items() if not path.exists()}
         if missing:
             with replacing(missing.values(), predictor, force=config.force):
-                _Writer(predictor, config, identities, held_out).write(missing)
+                _Writer(predictor, config, held_out).write(missing)
         name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
         if SAVED_MODEL in paths:
             server_config.write_config(base, name)
@@ -150,14 +147,8 @@ def publish(
 class _Writer:
     """Writes one model in several formats."""
 
-    def __init__(
-        self,
-        predictor: Predictor,
-        config: ServingConfig,
-        identities: Mapping[str, str],
-        held_out: HeldOutSplit | None,
-    ) -> None:
-        self.predictor, self.config, self.identities = predictor, config, identities
+    def __init__(self, predictor: Predictor, config: ServingConfig, held_out: HeldOutSplit | None) -> None:
+        self.predictor, self.config = predictor, config
         self.quantizer = None
         if config.quantize != "none":
             assert held_out is not None
@@ -177,7 +168,7 @@ class _Writer:
             with storage.publishing(paths[name]) as folder:
                 folder.mkdir()
                 (folder / FILE_FORMATS[name].file_name).write_bytes(file.content)
-                self._description(name, check).write(folder)
+                Description.of(self.predictor, self.config, name, check).write(folder)
 
     def _either(self, export: Callable[[Predictor], Result]) -> Result:
         """Exports with BatchNorm folded, or else as it is: a tiny variance can magnify rounding."""
@@ -209,19 +200,7 @@ class _Writer:
                     f"Cannot write {path}: {error.message}. Earlier versions are intact. "
                     "Free some space, or choose another --export_dir."
                 ) from error
-            self._description(SAVED_MODEL, verify(folder, probes)).write(unfinished)
-
-    def _description(self, name: str, check: Check) -> Description:
-        return Description(
-            task=self.predictor.task,
-            preprocessing=self.predictor.preprocessing,
-            signatures=_shaping_flags(name, self.config),
-            provenance=self.predictor.provenance,
-            identity=self.identities[name],
-            check=check,
-            pixel_range=self.predictor.pixel_range,
-            basic_dicom=self.predictor.basic_dicom,
-        )
+            Description.of(self.predictor, self.config, SAVED_MODEL, verify(folder, probes)).write(unfinished)
 
 
 def _held_out(folder: RunFolder) -> HeldOutSplit:
@@ -236,49 +215,25 @@ def _held_out(folder: RunFolder) -> HeldOutSplit:
     return data, held_out_split(data, record.data.trained_on)
 
 
-def _published(
-    folders: Mapping[str, Path], wanted: int | None, identities: Mapping[str, str]
-) -> dict[str, Path] | None:
+def _published(folders: Mapping[str, Path], predictor: Predictor, config: ServingConfig) -> dict[str, Path] | None:
     """Returns each format's place in a version that holds this model. Some may still be missing."""
-    number = wanted or max(versions.taken_versions(folders.values()), default=0)
+    number = config.model_version or max(versions.taken_versions(folders.values()), default=0)
     found = {name: versions.taken_versions([folder]).get(number) for name, folder in folders.items()}
-    held = [_identity_of(path) == identities[name] for name, path in found.items() if path]
+    held = [_holds(path, predictor, config, name) for name, path in found.items() if path]
     if not held or not all(held):
         return None
     return {name: path or folders[name] / str(number) for name, path in found.items()}
 
 
-def _identity_of(version: Path) -> str | None:
+def _holds(version: Path, predictor: Predictor, config: ServingConfig, format_name: str) -> bool:
+    """Tells whether the version is whole, and says of itself what a new one would."""
+    if version.suffix == versions.WITHDRAWN or not versions.is_complete(version):
+        return False
     try:
-        whole = versions.is_complete(version) and version.suffix != versions.WITHDRAWN
-        return Description.read(version).identity if whole else None
-    except InputError:  # somebody else's version, or a damaged one
-        return None
-
-
-def _identities(predictor: Predictor, config: ServingConfig) -> dict[str, str]:
-    """Returns, for each format, a digest of everything that shapes its files."""
-    settings: list[Any] = [
-        VERSION,
-        predictor.classes,
-        predictor.task.to_json(),
-        predictor.preprocessing.values(),
-    ]
-    settings += [predictor.pixel_range, msgspec.to_builtins(predictor.provenance.decisions)]
-    digest = hashlib.sha256(json.dumps(settings).encode())
-    for weight in predictor.network.model.weights:
-        digest.update(np.ascontiguousarray(weight.numpy()).data)
-    return {
-        name: hashlib.sha256(digest.digest() + json.dumps(_shaping_flags(name, config)).encode()).hexdigest()
-        for name in config.export_format
-    }
-
-
-def _shaping_flags(format_name: str, config: ServingConfig) -> dict[str, Any]:
-    if format_name == SAVED_MODEL:
-        return {name: getattr(config, name) for name in _SIGNATURE_FLAGS}
-    limit = {} if config.quantize == "none" else {"max_accuracy_drop": config.max_accuracy_drop}
-    return {"export_format": format_name, "quantize": config.quantize, **limit}
+        stored = Description.read(version)
+    except InputError:  # It is damaged, or somebody else's.
+        return False
+    return stored == Description.of(predictor, config, format_name, stored.check)
 
 
 def _name_of_run(export_folder: Path) -> str:

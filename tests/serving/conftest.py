@@ -29,7 +29,7 @@ def make_trained():
             weight.assign(random.uniform(low, high, weight.shape))
         settings = Preprocessing(image_size=16, channels=channels, mean=0.4, std=0.2, crop_fraction=0.9)
         predictor = predictor_of(network, settings, ('a "cat"', "Hünd\nchen", "caf\udce9"))
-        return dataclasses.replace(predictor, provenance=Provenance(step=1200))
+        return dataclasses.replace(predictor, provenance=Provenance(step=1200, weights_sha256=str(seed)))
 
     return make
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +62,21 @@ def test_reuse_needs_the_same_weights_and_settings(publish, make_trained, traine
     assert publish(renamed, reuse=True, force=True).version == 4
     shutil.rmtree(first.path.parent / "4" / "variables")
     assert publish(renamed, reuse=True).version == 5
+
+
+def test_a_runs_own_export_is_reused_unless_another_release_wrote_it(publish, tiny_run, tmp_path):
+    base, model = shutil.copytree(tiny_run / "export", tmp_path / "export"), kerastrain.load(tiny_run)
+    assert publish(model, reuse=True, export_dir=base).reused
+    path = base / "1/assets.extra/provenance.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"written_by": "0.0.1"}))
+    assert publish(model, reuse=True, export_dir=base).version == 2
+
+
+@pytest.mark.parametrize("task", ["multi_label", "regression"])
+def test_fitted_tags_and_numbers_are_reused(task, publish, tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures/v2" / task / "run", tmp_path / "run")
+    fitted = kerastrain.load(run)
+    assert [publish(fitted, reuse=True).reused for _ in range(2)] == [False, True]
 
 
 def test_the_name_comes_from_the_flag_then_the_folder_then_the_run(publish):

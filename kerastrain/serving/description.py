@@ -91,7 +91,13 @@ class Description:
     def of(cls, model: Predictor, config: ServingConfig, format_name: str, check: Check) -> "Description":
         flags = config.shaping_flags(format_name)
         return cls(
-            model.task, model.preprocessing, flags, model.provenance, check, model.pixel_range, model.basic_dicom
+            model.task,
+            model.preprocessing,
+            flags,
+            model.provenance,
+            check,
+            model.pixel_range,
+            model.basic_dicom,
         )
 
     def predictor(self, forward: Callable[..., Any], version: Path) -> Predictor:

@@ -83,7 +83,9 @@ def run_in_cpp(
     return [
         Reply(error=reply["error"])
         if "error" in reply
-        else Reply({key: _to_array(*value) for key, value in reply["outputs"].items()}, None, reply["seconds"])
+        else Reply(
+            {key: _to_array(*value) for key, value in reply["outputs"].items()}, None, reply["seconds"]
+        )
         for reply in result["replies"]
     ]
 

@@ -1,8 +1,6 @@
 """Exports a checkpoint as a new version in each format. All are checked before any is published."""
 
 import dataclasses
-import hashlib
-import json
 import logging
 import re
 from collections.abc import Callable, Mapping
@@ -11,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-import numpy as np
 import tensorflow as tf
 
 from kerastrain import storage
@@ -37,7 +33,6 @@ from kerastrain.serving.reference import AnswersDiffer
 from kerastrain.serving.verify import verify
 from kerastrain.serving.verify_file import explaining_failure, verify_file
 from kerastrain.serving.warmup import write_warmup
-from kerastrain.version import VERSION
 from kerastrain.workflows.load import open_run
 from kerastrain.workflows.run_data import run_data
 
@@ -215,7 +210,9 @@ def _held_out(folder: RunFolder) -> HeldOutSplit:
     return data, held_out_split(data, record.data.trained_on)
 
 
-def _published(folders: Mapping[str, Path], predictor: Predictor, config: ServingConfig) -> dict[str, Path] | None:
+def _published(
+    folders: Mapping[str, Path], predictor: Predictor, config: ServingConfig
+) -> dict[str, Path] | None:
     """Returns each format's place in a version that holds this model. Some may still be missing."""
     number = config.model_version or max(versions.taken_versions(folders.values()), default=0)
     found = {name: versions.taken_versions([folder]).get(number) for name, folder in folders.items()}

@@ -146,9 +146,10 @@ def _check_given_groups(spool: Spool, source: Source, config: ConversionConfig) 
         names = list(spool.groups)
         among = " and ".join(SPLITS[side] for side in np.unique(sides[np.isin(numbers, divided)]))
         source.warn(
-            f"The source's own splits ({among}) divide {len(divided):,} group(s), so the score may be too "
-            f"good: {listed([names[number] for number in divided])}. Keep each group in one split, or give "
-            "the images without splits (for a table, --split_column=none) and use --test_fraction."
+            f"The source's own splits ({among}) divide {len(divided):,} group(s): "
+            f"{listed([names[number] for number in divided])}. Held-out images of a group that is trained on "
+            "do not count in the expected score. Keep each group in one split, or give the images without "
+            "splits (for a table, --split_column=none) and use --test_fraction."
         )
 
 

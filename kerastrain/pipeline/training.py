@@ -48,7 +48,7 @@ def training_batches(
     With `as_bytes`, images that are whole numbers to the end stay uint8, for `preprocess.normalise_bytes`.
     """
     augmenting.warn_if_too_strong(config)
-    classes, shape = len(data.manifest.classes), data.manifest.raw_shape
+    objective, shape = data.manifest.task.objective, data.manifest.raw_shape
     held = _what_fits(data, config, cache_bytes)
     # The spans' length affects rounding, so it must not depend on what fits in this machine's memory.
     if shape and augment is None:
@@ -63,7 +63,7 @@ def training_batches(
         elif images.dtype == tf.uint8 and (config.augment.mixes or not as_bytes):
             images = normalise(images, config.preprocessing)
         if config.augment.mixes:
-            targets = labels if labels.dtype.is_floating else tf.one_hot(labels, classes)
+            targets = objective.dense(labels, tf.constant(math.nan))  # What is not known stays so.
             return augmenting.mix(images, targets, config.augment, order.draws(span))
         return images, labels
 

@@ -61,12 +61,9 @@ FINE_TUNE = Preset(
     optimizer={"optimizer": "adamw", "learning_rate": 0.005, "weight_decay": 0.01},
     others={**_COSINE, "backbone_rate": 0.1},
 )
-FINE_TUNE_TRANSFORMER = Preset(
-    "to fine-tune",
-    batch_size=32,
-    images_seen=30_000,
-    epochs=(3, 10),
-    optimizer={"optimizer": "adamw", "learning_rate": 4e-4, "weight_decay": 0.01},
+FINE_TUNE_TRANSFORMER = replace(
+    FINE_TUNE,
+    optimizer={**FINE_TUNE.optimizer, "learning_rate": 4e-4},
     others={**_COSINE, "warmup_fraction": 0.1, "backbone_rate": 0.25, "layer_decay": 0.8},
 )
 # A CPU takes a tenth of a second or more for each image, even with most blocks frozen.

@@ -1,6 +1,6 @@
 """The learning rate as a function of the step.
 
-A schedule is a function of `(plan, step)` here, and a row in `config.optimization.SCHEDULES`.
+A schedule is a function of `(timeline, step)` here, and a row in `config.optimization.SCHEDULES`.
 """
 
 import logging
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Timeline:
     """A schedule's settings, with every duration in steps."""
 
     config: ScheduleConfig
@@ -41,13 +41,15 @@ def build_schedule(
     config: ScheduleConfig, total_steps: int, steps_per_epoch: int
 ) -> Callable[[tf.Tensor], tf.Tensor]:
     """Returns the float32 rate for a step counted from 0, or for a tensor of steps."""
-    plan = _Plan(config, total_steps, _warmup_steps(config, total_steps, steps_per_epoch), steps_per_epoch)
-    if plan.warmup > total_steps:
+    timeline = _Timeline(
+        config, total_steps, _warmup_steps(config, total_steps, steps_per_epoch), steps_per_epoch
+    )
+    if timeline.warmup > total_steps:
         log.warning(
             "The run ends after %d of its %d warm-up steps, so the rate never reaches --learning_rate. "
             "Shorten the warm-up with --warmup_steps if that is not meant.",
             total_steps,
-            plan.warmup,
+            timeline.warmup,
         )
     kind = SCHEDULES[config.schedule]
     rise, curve = globals()[kind.rise], globals()[kind.curve]
@@ -55,9 +57,9 @@ def build_schedule(
     def rate(step: tf.Tensor) -> tf.Tensor:
         # float32 cannot count past 2**24.
         step = tf.cast(tf.minimum(step, total_steps), tf.float64)
-        value = curve(plan, step)
-        if plan.warmup:
-            value = tf.where(step < plan.warmup, rise(plan, step), value)
+        value = curve(timeline, step)
+        if timeline.warmup:
+            value = tf.where(step < timeline.warmup, rise(timeline, step), value)
         return tf.cast(value, tf.float32)
 
     return rate
@@ -81,16 +83,16 @@ def _eased(share: tf.Tensor) -> tf.Tensor:
     return (1 - tf.cos(math.pi * share)) / 2
 
 
-def straight_rise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    return _between(plan.config.start_rate, plan.peak, step / plan.warmup)
+def straight_rise(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    return _between(timeline.config.start_rate, timeline.peak, step / timeline.warmup)
 
 
-def eased_rise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    return _between(plan.config.start_rate, plan.peak, _eased(step / plan.warmup))
+def eased_rise(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    return _between(timeline.config.start_rate, timeline.peak, _eased(step / timeline.warmup))
 
 
-def early_rise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    return plan.peak * (step + 1) / plan.warmup
+def early_rise(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    return timeline.peak * (step + 1) / timeline.warmup
 
 
 def _dropping(peak: float, drops: list[tuple[float, float]], step: tf.Tensor) -> tf.Tensor:
@@ -100,44 +102,44 @@ def _dropping(peak: float, drops: list[tuple[float, float]], step: tf.Tensor) ->
     return rate
 
 
-def constant(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    return _dropping(plan.peak, [], step)
+def constant(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    return _dropping(timeline.peak, [], step)
 
 
-def piecewise(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    config = plan.config
-    boundaries = config.drop_at_steps or [round(e * plan.steps_per_epoch) for e in config.drop_at_epochs]
+def piecewise(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    config = timeline.config
+    boundaries = config.drop_at_steps or [round(e * timeline.steps_per_epoch) for e in config.drop_at_epochs]
     factors = config.drop_factors * len(boundaries)  # a single factor serves every drop
-    return _dropping(plan.peak, list(zip(boundaries, factors, strict=False)), step)
+    return _dropping(timeline.peak, list(zip(boundaries, factors, strict=False)), step)
 
 
-def three_drops(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    return _dropping(plan.peak, [(plan.total * tenths / 10, 0.1) for tenths in (3, 6, 8)], step)
+def three_drops(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    return _dropping(timeline.peak, [(timeline.total * tenths / 10, 0.1) for tenths in (3, 6, 8)], step)
 
 
-def poly(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    return plan.peak * (1 - plan.progress(step)) ** 2
+def poly(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    return timeline.peak * (1 - timeline.progress(step)) ** 2
 
 
-def linear(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    return _between(plan.peak, plan.config.end_rate, plan.progress(step))
+def linear(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    return _between(timeline.peak, timeline.config.end_rate, timeline.progress(step))
 
 
-def linear_cosine(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
+def linear_cosine(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
     # As published, the cosine counts from step 0 and not from the end of warm-up.
-    cosine = (1 + tf.cos(0.94 * math.pi * step / plan.rest)) / 2
-    return plan.peak * ((plan.total - step) / plan.rest * cosine + 1e-5)
+    cosine = (1 + tf.cos(0.94 * math.pi * step / timeline.rest)) / 2
+    return timeline.peak * ((timeline.total - step) / timeline.rest * cosine + 1e-5)
 
 
-def cosine(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    return _between(plan.peak, plan.config.end_rate, _eased(plan.progress(step)))
+def cosine(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    return _between(timeline.peak, timeline.config.end_rate, _eased(timeline.progress(step)))
 
 
-def cyclical(plan: _Plan, step: tf.Tensor) -> tf.Tensor:
-    config = plan.config
+def cyclical(timeline: _Timeline, step: tf.Tensor) -> tf.Tensor:
+    config = timeline.config
     # Warm-up takes the place of the first rise, so the rate does not jump when it ends.
-    skipped = min(0.5, config.cycles) if plan.warmup else 0.0
-    position = _between(skipped, config.cycles, plan.progress(step))
+    skipped = min(0.5, config.cycles) if timeline.warmup else 0.0
+    position = _between(skipped, config.cycles, timeline.progress(step))
     cycle = tf.floor(position)
     height = (1 - tf.abs(2 * (position - cycle) - 1)) * config.cycle_decay**cycle
-    return _between(config.start_rate, plan.peak, height)
+    return _between(config.start_rate, timeline.peak, height)

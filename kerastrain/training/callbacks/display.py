@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from kerastrain.progress import Advance, progress
@@ -36,24 +35,17 @@ def _step_time(context: Context, steps_before: int, seconds_before: float) -> st
 
 
 class ProgressBar(Callback):
-    """Shows a bar on a terminal, and plain lines elsewhere. Use it inside `shown()`."""
+    """Shows a bar on a terminal, and plain lines elsewhere, until `cleanup` is closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, cleanup: contextlib.ExitStack) -> None:
         super().__init__()
-        self._bar = contextlib.ExitStack()
-
-    @contextlib.contextmanager
-    def shown(self) -> Iterator[None]:
-        with self._bar:
-            yield
-
-    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self.cleanup = cleanup
         self.advance: Advance | None = None
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         step = self.context.step
         if self.advance is None:  # Begun after the first step, whose tracing would spoil the estimate.
-            self.advance = self._bar.enter_context(progress("Training", self.context.total_steps, step))
+            self.advance = self.cleanup.enter_context(progress("Training", self.context.total_steps, step))
             self.step = step
         self.advance(step - self.step, f"loss {logs['loss']:.4f}")
         self.step = step

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from kerastrain import signals
@@ -66,19 +65,14 @@ class TimeLimit(Callback):
 
 
 class PauseOnSignal(Callback):
-    """While the loop runs, the first signal pauses it. A second Ctrl-C stops at once."""
+    """Until `cleanup` is closed, the first signal pauses the loop. A second Ctrl-C stops at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, cleanup: contextlib.ExitStack) -> None:
         super().__init__()
-        self._handlers = contextlib.ExitStack()
-
-    @contextlib.contextmanager
-    def armed(self) -> Iterator[None]:
-        with self._handlers:
-            yield
+        self.cleanup = cleanup
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._handlers.enter_context(signals.handled_by(self._pause))
+        self.cleanup.enter_context(signals.handled_by(self._pause))
 
     def _pause(self, number: int, frame: Any) -> None:
         # Schedulers repeat their signal, so only Ctrl-C is taken as impatience.

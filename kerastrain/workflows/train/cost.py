@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -47,47 +48,36 @@ def features_cost(embedder: Embedder, seconds: float) -> Cost:
 
 
 def report_cost(plan: Plan, cost: Cost) -> None:
+    frozen, wait = plan.config.model.freeze == "backbone", cost.input_wait
     line = f"Training took {duration(cost.train_seconds or 0)}"
     if cost.pflop:
         line += f" and {cost.pflop:.3g} PFLOP"
-    if cost.step_ms is not None and not _is_frozen(plan):
+    if cost.step_ms is not None and not frozen:
         line += f": {cost.step_ms:.1f} ms a step, {cost.images_per_second:,.0f} images/s"
     log.info("%s.", line)
-    if (wait := cost.input_wait) is not None:
-        limit, advice = (
-            ("input", _for_input(plan)) if wait > _INPUT_BOUND else ("compute", _for_compute(plan))
-        )
+    if wait is not None:
+        limit, advise = ("input", _for_input) if wait > _INPUT_BOUND else ("compute", _for_compute)
+        advice = "; ".join(advise(plan, frozen))
         log.info(
-            "It was limited by %s (%.1f%% waiting for input). For speed, try: %s.",
-            limit,
-            100 * wait,
-            "; ".join(advice),
+            "It was limited by %s (%.1f%% waiting for input). For speed, try: %s.", limit, 100 * wait, advice
         )
 
 
-def _is_frozen(plan: Plan) -> bool:
-    return plan.config.model.freeze == "backbone"
-
-
-def _for_input(plan: Plan) -> list[str]:
-    config, advice = plan.config, []
+def _for_input(plan: Plan, frozen: bool) -> Iterator[str]:
+    config = plan.config
     side = max(512, 2 * max(config.input.preprocessing.size))
     if max(plan.data.manifest.median_size) > 1.5 * side:
-        advice.append(f"--max_side={side} in a new run")
-    if not _is_frozen(plan):
-        if stored_bytes(plan.data, "train") > cache_bytes(config.devices.cache_megabytes):
-            advice.append("a larger --cache_megabytes")
-        if config.input.augment.active or config.input.augment.mixes:
-            advice.append("less augmentation")
-    return [*advice, "more CPU cores"]
+        yield f"--max_side={side} in a new run"
+    if not frozen and stored_bytes(plan.data, "train") > cache_bytes(config.devices.cache_megabytes):
+        yield "a larger --cache_megabytes"
+    if not frozen and (config.input.augment.active or config.input.augment.mixes):
+        yield "less augmentation"
+    yield "more CPU cores"
 
 
-def _for_compute(plan: Plan) -> list[str]:
-    model = plan.config.model
-    advice = [
-        "a smaller --image_size",
-        f"a smaller {'--pretrained network' if model.pretrained else '--model'}",
-    ]
-    if model.pretrained and not _is_frozen(plan):
-        advice.append("--freeze=backbone")
-    return advice
+def _for_compute(plan: Plan, frozen: bool) -> Iterator[str]:
+    pretrained = plan.config.model.pretrained
+    yield "a smaller --image_size"
+    yield "a smaller --pretrained network" if pretrained else "a smaller --model"
+    if pretrained and not frozen:
+        yield "--freeze=backbone"

@@ -39,7 +39,7 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
     config, data = plan.config, plan.data
     preprocessing, cache = config.input.preprocessing, cache_bytes(config.devices.cache_megabytes)
     size = max(config.length.batch_size // replicas, _VALIDATION_PIXELS // math.prod(preprocessing.shape[:2]))
-    validates = "validation" in data.manifest.splits
+    validates, gpu = "validation" in data.manifest.splits, not on_cpu()
 
     def order(context: tf.distribute.InputContext) -> Order:
         return Order(
@@ -51,21 +51,15 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
             share=Share.of(context),
         )
 
+    def images(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        return training_batches(data, config.input, order(context), cache, plan.objects.augment, as_bytes=gpu)
+
+    def validation_images(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        return validation_batches(data, preprocessing, size, Share.of(context), cache, as_bytes=gpu)
+
     if config.model.freeze != "backbone":
-        gpu = not on_cpu()
-        return Feeds(
-            lambda context: training_batches(
-                data, config.input, order(context), cache, plan.objects.augment, as_bytes=gpu
-            ),
-            (
-                lambda context: validation_batches(
-                    data, preprocessing, size, Share.of(context), cache, as_bytes=gpu
-                )
-            )
-            if validates
-            else None,
-            prepare=(lambda batch: normalise_bytes(batch, preprocessing)) if gpu else None,
-        )
+        prepare = (lambda batch: normalise_bytes(batch, preprocessing)) if gpu else None
+        return Feeds(images, validation_images if validates else None, prepare)
 
     if config.input != config.input_in_effect or plan.objects.augment is not None:
         log.warning("--freeze=backbone computes features once, so the augmentation flags have no effect.")
@@ -84,6 +78,4 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
 def _features(embedder: Embedder, data: DataSet, split: str) -> tuple[tf.Tensor, tf.Tensor]:
     features, targets = embedder.of_data(data, split), data.catalog(split).labels
     with tf.device("CPU"):
-        return tf.constant(features), tf.constant(
-            targets, tf.int32 if targets.dtype.kind == "i" else tf.float32
-        )
+        return tf.constant(features), tf.constant(targets, data.manifest.task.targets.dtype)

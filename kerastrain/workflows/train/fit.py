@@ -31,37 +31,34 @@ log = logging.getLogger(__name__)
 
 
 def fit(
-    plan: Plan,
-    cluster: Cluster,
-    checkpoint: Checkpoint | None,
-    position: Position,
+    plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None, position: Position
 ) -> tuple[Context, Cost]:
     """Returns where the loop stopped, and the run's cost so far."""
-    config = plan.config
-    timer, bar, pause = Timer(epoch_lines=plan.rows is None), ProgressBar(), PauseOnSignal()
-    extra = [*plan.objects.callbacks, *map(load_callback, config.monitor.callbacks)]
+    config, timer = plan.config, Timer(epoch_lines=plan.rows is None)
+    own = [*plan.objects.callbacks, *map(load_callback, config.monitor.callbacks)]
     with (
         deterministic_ops(config.step.deterministic_ops),
         _explaining_memory(plan, cluster.replicas),
         naming_damage(plan.data),
         naming_the_layer(),
+        contextlib.ExitStack() as cleanup,
     ):
         network, model = assemble(plan, cluster, checkpoint)
         fed = feeds(plan, network, position.step, cluster.replicas)
-        with bar.shown(), pause.armed():
-            context = run_loop(
-                model,
-                fed.train,
-                steps=plan.total_steps,
-                steps_per_epoch=plan.steps_per_epoch,
-                validation=fed.validation,
-                validate_every_epochs=config.monitor.validate_every_epochs,
-                validate_first=config.choice.fit_head,
-                callbacks=_callbacks(plan, network.model, cluster.is_chief, [pause, timer, bar, *extra]),
-                eager=config.debug.eager,
-                position=position,
-                prepare=fed.prepare,
-            )
+        others = [PauseOnSignal(cleanup), timer, ProgressBar(cleanup), *own]
+        context = run_loop(
+            model,
+            fed.train,
+            steps=plan.total_steps,
+            steps_per_epoch=plan.steps_per_epoch,
+            validation=fed.validation,
+            validate_every_epochs=config.monitor.validate_every_epochs,
+            validate_first=config.choice.fit_head,
+            callbacks=_callbacks(plan, network.model, cluster.is_chief, others),
+            eager=config.debug.eager,
+            position=position,
+            prepare=fed.prepare,
+        )
     return context, run_cost(plan, network.model, context, timer.get_state(), fed.embedder)
 
 

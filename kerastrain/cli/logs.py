@@ -24,7 +24,7 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         if isinstance(record.args, tuple):
             record.args = tuple(Location(x).address if isinstance(x, Path) else x for x in record.args)
-        return storage.with_urls(super().format(record))
+        return super().format(record)
 
 
 class _Terminal(logging.Handler):

@@ -8,15 +8,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kerastrain import storage
 from kerastrain.errors import KerastrainError
 from kerastrain.text import printable
 
 
-def say(text: str = "", *, local_paths: bool = False) -> None:
-    """Prints without wrapping, so that commands can be copied. A store's copy is shown by its URL."""
+def say(text: str = "") -> None:
+    """Prints without wrapping, so that commands can be copied."""
     with _explaining_errors():
-        print(printable(text if local_paths else storage.with_urls(text)), flush=True)
+        print(printable(text), flush=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: int = 1) -> None:
@@ -49,4 +48,4 @@ def _explaining_errors() -> Iterator[None]:
 
 
 def _cell(value: object) -> Text:
-    return Text(printable(storage.with_urls(f"{value}")).replace("\n", "\\n"))
+    return Text(printable(f"{value}").replace("\n", "\\n"))

@@ -86,7 +86,7 @@ class Flag:
             if kind is Path and value != "":
                 return storage.locate(self.name, os.fspath(value), on_disk=not self._takes_address)
             if self.name in _PATHS_OR_NAMES and isinstance(value, str | os.PathLike):
-                value = storage.local_place(self.name, os.fspath(value))
+                value = storage.as_address(self.name, os.fspath(value))
             result = _convert(kind, value)
         except InputError:
             raise
@@ -186,7 +186,7 @@ class Options:
 def plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [plain(item) for item in value]
-    return str(value) if isinstance(value, Path) else value
+    return Location(value).address if isinstance(value, Path) else value
 
 
 def _members(cls: type[Options]) -> dict[str, Flag | type[Options]]:

@@ -22,12 +22,13 @@ from kerastrain.storage.disk import (
     sync,
 )
 from kerastrain.storage.holds import hold, holding, if_unused, own_cache_entries
-from kerastrain.storage.location import SCHEMES, Location, cache_folder, copies_folder, is_remote, url_parts
+from kerastrain.storage.location import Location, cache_folder, copies_folder, is_remote, url_parts
 
 __all__ = [
     "DISK_FULL",
     "PARTIAL_PREFIX",
     "Location",
+    "as_address",
     "cache_folder",
     "exists",
     "explain_write_errors",
@@ -36,8 +37,6 @@ __all__ = [
     "hold",
     "holding",
     "if_unused",
-    "is_remote",
-    "local_place",
     "locate",
     "locked",
     "names",
@@ -49,7 +48,6 @@ __all__ = [
     "require_path",
     "require_writable",
     "sync",
-    "with_urls",
     "write_bytes",
     "write_json",
     "write_text",
@@ -62,11 +60,17 @@ def locate(flag: str, text: str, *, on_disk: bool = False) -> Location:
     """Reads the value of a flag that names a place. With `on_disk`, an address in a store is refused."""
     try:
         location = Location.of(text)
-    except InputError as error:
+    except (InputError, RuntimeError) as error:  # The second is for `~name` of no user.
         raise InputError(f"--{flag}: {error}") from None
     if on_disk and is_remote(location) and not is_remote(Path(text)):
         raise InputError(f"--{flag} cannot be in an object store. Give a local path.")
     return location
+
+
+def as_address(flag: str, text: str) -> str:
+    """Reads a flag that holds a place or some other name. A place in a store becomes its address."""
+    location = locate(flag, text)
+    return location.address if is_remote(location) else text
 
 
 def require_path(flag: str, path: Path, *, fetch: bool = True) -> None:
@@ -174,8 +178,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Writes UTF-8. Places in a store are written as URLs, so that the file holds on any machine."""
-    write_bytes(path, with_urls(text).encode("utf-8", "surrogateescape"))
+    write_bytes(path, text.encode("utf-8", "surrogateescape"))
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -187,32 +190,10 @@ def write_json(path: Path, value: Any) -> None:
 def read_versioned(path: Path, known: int, parse: Callable[[dict[str, Any]], Parsed], fix: str) -> Parsed:
     """Parses a JSON file of ours whose `format_version` is at most `known`. `fix` is advice for damage."""
     try:
-        fields = json.loads(path.read_text("utf-8", "surrogateescape"), object_hook=_with_paths)
+        fields = json.loads(path.read_text("utf-8", "surrogateescape"))
         version = int(fields["format_version"])
         if version <= known:
             return parse(fields)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). {fix}") from error
     raise newer_format(path, version, known)
-
-
-def _with_paths(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {name: _with_path(text) for name, text in fields.items() if isinstance(text, str)}
-
-
-def _with_path(text: str) -> str:
-    with contextlib.suppress(InputError):
-        if text.startswith(("s3://", "gs://")):
-            return str(Location.of(text))
-    return text
-
-
-def local_place(flag: str, text: str) -> str:
-    location = locate(flag, text)
-    return str(location) if is_remote(location) else text
-
-
-def with_urls(text: str) -> str:
-    for scheme in SCHEMES:
-        text = text.replace(str(copies_folder() / scheme) + os.sep, f"{scheme}://")
-    return text

@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
+    from kerastrain.evaluation.results import Evaluation
     from kerastrain.inference.predictor import Predictor
     from kerastrain.records.dataset import DataSet
-    from kerastrain.tasks.results import Scores
     from kerastrain.workflows.audit import Audit
     from kerastrain.workflows.cache import Cache
     from kerastrain.workflows.compare import Comparison
@@ -166,7 +166,7 @@ def load(path: PathLike, *, checkpoint: str = "auto", model: Any = None) -> Pred
 @storage.holding()
 def evaluate(
     run_dir: PathLike | None = None, *, data: Any = None, model: Any = None, **options: Any
-) -> Scores:
+) -> Evaluation:
     """Scores a run's checkpoint, or an export, on one split. `data` takes what `train`'s does."""
     from kerastrain.config.evaluation import EvalConfig
 

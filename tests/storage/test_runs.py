@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import kerastrain
+from kerastrain import storage
 from kerastrain.errors import InputError
 from kerastrain.main import main
 from kerastrain.runs.folder import RunFolder
@@ -45,8 +46,8 @@ def test_a_run_in_a_store_is_scored_and_asked(bucket, server, tiny_run, tiny_pho
     bucket.write("new/0.jpg", image.read_bytes())
     scores = kerastrain.evaluate(f"{bucket.url}/run")
     assert scores.accuracy == RunFolder(tiny_run).read_record().results.accuracy
-    stored = json.loads(bucket.read("run/evaluations/tiny-test/eval.json"))
-    assert stored["model"]["run_dir"] == f"{bucket.url}/run"
+    stored = bucket.read("run/evaluations/tiny-test/eval.json").decode()
+    assert json.loads(stored)["accuracy"] == scores.accuracy and str(storage.cache_folder()) not in stored
     assert main(["predict", f"--run_dir={bucket.url}/run", f"{bucket.url}/new"]) == 0
     assert f"{bucket.url}/new/0.jpg" in capsys.readouterr().out
 

@@ -30,7 +30,7 @@ def copy_of(url):
 
 
 def opened(url, **flags):
-    return open_data(str(copy_of(url)), ConversionConfig.pick(flags))
+    return open_data(url, ConversionConfig.pick(flags))
 
 
 def texts(folder):
@@ -67,7 +67,7 @@ def test_each_kind_of_source_reads_as_it_does_from_disk(bucket, new_machine, tmp
         new_machine()
         local, remote = (
             open_data(
-                storage.local_place("data", f"{top}/{name}"),
+                f"{top}/{name}",
                 ConversionConfig.pick({flag: value.format(top) for flag, value in flags.items()}),
             )
             for top in ("table", f"{bucket.url}/a b/é")

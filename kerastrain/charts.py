@@ -57,7 +57,7 @@ class Axis:
         return round(start + (value - self.low) / (self.high - self.low) * (end - start), 1)
 
 
-SHARES = Axis.over(0, 1, percent)
+_SHARES = Axis.over(0, 1, percent)
 
 
 def share_axis(low: float, high: float) -> Axis:
@@ -86,7 +86,12 @@ class Chart:
 
 
 def chart(
-    title: str, series: Sequence[Series], x: Axis, y: Axis, x_title: str, marker: float | None = None
+    title: str,
+    series: Sequence[Series],
+    x_title: str,
+    x: Axis = _SHARES,
+    y: Axis = _SHARES,
+    marker: float | None = None,
 ) -> Chart:
     lines = []
     for one in series:

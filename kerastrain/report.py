@@ -10,6 +10,8 @@ from kerastrain.charts import Chart, Formatter
 
 _ROWS_IN_TERMINAL, _WEAKEST_IN_TERMINAL = 20, 10
 
+Row = Mapping[str, object]
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -28,24 +30,37 @@ class Figure:
 
 @dataclass(frozen=True)
 class Table:
+    """Each row gives its cells by heading. A cell is text, a count, a rate, an interval or None."""
+
     kind: ClassVar = "table"
 
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Row]
     title: str = ""
-    footer: Sequence[Sequence[str]] = ()
-    text_columns: Sequence[int] = (0,)  # The others hold numbers.
+    footer: Sequence[Row] = ()
+    remark: str = ""  # the heading of a column of text beside the first, for which a terminal has no room
     sortable: bool = False
+
+    @property
+    def headings(self) -> list[str]:
+        return list((*self.rows, *self.footer, {})[0])
+
+    def cells(self, row: Row) -> list[str]:
+        return [_text(row.get(heading)) for heading in self.headings]
 
     def shortened(self, weakest_first: Sequence[int]) -> Self:
         """The rows at these positions or, if those are too many for a terminal, only the first few."""
-        if len(weakest_first) <= _ROWS_IN_TERMINAL:
-            return replace(self, rows=[self.rows[row] for row in sorted(weakest_first)])
-        return replace(
-            self,
-            title=f"The weakest {_WEAKEST_IN_TERMINAL} of {len(weakest_first):,}",
-            rows=[self.rows[row] for row in weakest_first[:_WEAKEST_IN_TERMINAL]],
-        )
+        shown, title = sorted(weakest_first), ""
+        if len(shown) > _ROWS_IN_TERMINAL:
+            shown = list(weakest_first[:_WEAKEST_IN_TERMINAL])
+            title = f"The weakest {len(shown)} of {len(weakest_first):,}"
+        rows = [{key: cell for key, cell in self.rows[row].items() if key != self.remark} for row in shown]
+        return replace(self, rows=rows, title=title)
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, tuple):
+        return "{:.2f} to {:.2f}".format(*cell)
+    return "" if cell is None else format(cell, {int: ",", float: ".3f"}.get(type(cell), ""))
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def training_curves(
         if not values or (key == "loss_scale" and max(values) <= 1 and len(set(values)) == 1):
             continue
         axis = share_axis(min(values), max(values)) if label is percent else Axis.over(0, max(values), label)
-        charts.append(chart(title, series, steps, axis, "step", marker))
+        charts.append(chart(title, series, "step", steps, axis, marker))
     return charts
 
 

@@ -14,7 +14,7 @@ def draw(report: Report, say: Callable[[str], None], table: Callable[[Sequence[s
     for part in report.summary:
         if part.title:
             say(f"{part.title}:")
-        table(part.headings, [*part.rows, *part.footer])
+        table(part.headings, [part.cells(row) for row in (*part.rows, *part.footer)])
         say("")
     for figure in report.figures:
         say(_one_line(f"{figure.title} {figure.value}" + f" ({figure.note})" * bool(figure.note)))

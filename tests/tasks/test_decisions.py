@@ -120,7 +120,8 @@ def test_the_verdict_counts_both_sides_and_judges_by_group(caught, defects, shot
 
 def test_each_row_of_the_gates_table_is_what_that_threshold_does():
     (logits, labels), task = calibrated(500), unfitted(good_class="ok", threshold=0.25)
-    rows = report_of(task, answered(task, logits, labels)).summary[0].rows
+    table = report_of(task, answered(task, logits, labels)).summary[0]
+    rows = list(map(table.cells, table.rows))
     assert len(rows) > 8 and "0.25 (in use)" in [row[0] for row in rows]
     for least, caught, rejected in rows:
         flagged = (

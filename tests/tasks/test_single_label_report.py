@@ -34,6 +34,11 @@ def test_each_reason_for_doubt_is_given():
     assert "has them: 'fox'" in told(LABELS, PREDICTED, classes=("cat", "dog", "fox"))[0]
 
 
+def test_finding_a_rare_class_at_the_cost_of_accuracy_is_no_fault():
+    warnings, notes = told([0] * 960 + [1] * 40, [0] * 800 + [1] * 200, confidence=0.84)
+    assert not warnings and "Always answering 'cat' would score 96.0%" in notes
+
+
 def test_mistakes_come_surest_first_even_when_both_round_to_certainty():
     log_probabilities = np.array([[0, -30], np.log([0.6, 0.4]), [0, -50], [-9, 0]])
     report = report_of(task_for(Classes(("0", "1"))), outcomes_of(log_probabilities, np.ones(4, int)))

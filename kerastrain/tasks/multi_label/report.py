@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from kerastrain.charts import SHARES, Series, chart, percent
+from kerastrain.charts import percent
 from kerastrain.report import Finding, Gallery, Mistake, Report, Section, Table
+from kerastrain.tasks import calibration
 from kerastrain.tasks.judging import verdict
 from kerastrain.tasks.multi_label.decision import TagDecision
 from kerastrain.tasks.multi_label.scores import MultiLabelOutcomes, MultiLabelScores, TagScores
@@ -26,14 +27,21 @@ def report_of(
     weakest_first = sorted(
         (tag for tag, row in enumerate(rows) if row.support), key=lambda tag: rows[tag].f1_interval[1]
     )
-    note = "A tag is selected when its probability reaches its threshold."
+    selecting = (
+        "A tag is selected when its probability reaches its threshold. To trade recall for precision, set "
+        "--target_recall, --target_precision or --threshold."
+    )
+    reading = "On the diagonal, a tag given 80% is there 8 times in 10."
     return Report(
         verdict=_verdict(decision, rates),
         figures=scores.figures(),
         findings=list(_findings(scores, [rows[tag] for tag in weakest_first])),
         decisions=list(_decisions(decision)),
         summary=[table.shortened(weakest_first)],
-        sections=[Section("Tags", note, [table]), _probabilities(scores)],
+        sections=[
+            Section("Tags", selecting, [table]),
+            Section("Probabilities", reading, [calibration.diagram(scores.reliability)]),
+        ],
         galleries=_galleries(outcomes),
         curves=[("f1", "F1 per image", percent)],
     )
@@ -55,8 +63,6 @@ def _verdict(decision: TagDecision, rates: Mapping[str, Rate]) -> Finding | None
 def _findings(scores: MultiLabelScores, tested: list[TagScores]) -> Iterator[Finding]:
     if absent := [row for row in scores.per_class if not row.support]:
         yield Finding(f"Untested, since no scored image is known to have them: {_names(absent)}.", True)
-    if few := [row for row in tested if row.support < _FEW_EXAMPLES]:
-        yield Finding(f"Only roughly scored, on fewer than {_FEW_EXAMPLES} images: {_names(few)}.")
     solid = [row for row in tested if _FEW_EXAMPLES <= row.support < row.known]
     if guessed := [row for row in solid if _gain(row) < _LEAST_GAIN]:
         yield Finding(f"Hardly better than guessing at {_names(guessed)}.", True)
@@ -86,76 +92,26 @@ def _decisions(decision: TagDecision) -> Iterator[Finding]:
         yield Finding(f"Each tag's threshold is fitted for {decision.aim}.")
     elif decision.thresholds:
         yield Finding(f"The threshold for every tag is a probability of {decision.thresholds[0]:.4g}.")
-    if names := [f"'{tag}'" for tag in decision.unassured]:
-        yield Finding(
-            f"The held-out images cannot promise {decision.aim} for {some(names)}. Add examples, "
-            "or aim lower.",
-            True,
-        )
+    if names := some([f"'{tag}'" for tag in decision.unassured]):
+        yield Finding(f"Too few or too hard held-out images to promise {decision.aim} for {names}.", True)
 
 
 def _tag_table(scores: MultiLabelScores) -> Table:
     rows = [
-        (
-            row.name,
-            f"{row.average_precision:.3f}" if row.support else "",
-            f"{row.precision:.3f}" if row.predicted else "",
-            f"{row.recall:.3f}" if row.support else "",
-            *(
-                (f"{row.f1:.3f}", "{:.2f} to {:.2f}".format(*row.f1_interval))
-                if row.support or row.predicted
-                else ("", "")
-            ),
-            f"{row.support:,}",
-            f"{row.threshold:.2g}",
-        )
+        {
+            "Tag": row.name,
+            "Average precision": row.average_precision if row.support else None,
+            "Precision": row.precision if row.predicted else None,
+            "Recall": row.recall if row.support else None,
+            "F1": row.f1 if row.support or row.predicted else None,
+            "F1's 95% interval": row.f1_interval,
+            "Images": row.support,
+            "Threshold": f"{row.threshold:.2g}",
+        }
         for row in scores.per_class
     ]
-    headings = (
-        "Tag",
-        "Average precision",
-        "Precision",
-        "Recall",
-        "F1",
-        "F1's 95% interval",
-        "Images",
-        "Threshold",
-    )
-    micro = (f"{rate:.3f}" for rate in (scores.micro_precision, scores.micro_recall, scores.micro_f1))
-    together = ("All tags together", "", *micro, "{:.2f} to {:.2f}".format(*scores.micro_f1_interval), "", "")
-    return Table(headings, rows, footer=[together], sortable=True)
-
-
-def _probabilities(scores: MultiLabelScores) -> Section:
-    bins = Series(
-        "present",
-        [(row.probability, row.present) for row in scores.reliability],
-        notes=[
-            f"{x.count:,} tags at {x.probability:.1%} probability: {x.present:.1%} present"
-            for x in scores.reliability
-        ],
-    )
-    curve = scores.precision_curve
-    trade = [
-        Series("one threshold", [(at / (len(curve) - 1), value) for at, value in enumerate(curve)]),
-        Series("selected", [(scores.micro_recall, scores.micro_precision)], "second"),
-    ]
-    return Section(
-        "Probabilities",
-        "On the diagonal, a tag given 80% is there 8 times in 10; "
-        f"these are {scores.calibration_error:.1%} off on "
-        "average. To trade recall for precision, set --target_recall, --target_precision or --threshold.",
-        [
-            chart(
-                "Reliability",
-                [bins, Series("ideal", [(0, 0), (1, 1)], "guide")],
-                SHARES,
-                SHARES,
-                "probability",
-            ),
-            chart("Precision of all tags", trade, SHARES, SHARES, "recall"),
-        ],
-    )
+    together = {"Tag": "All together", "Precision": scores.micro_precision, "Recall": scores.micro_recall}
+    return Table(rows, footer=[together], sortable=True)
 
 
 def _galleries(outcomes: MultiLabelOutcomes) -> list[Gallery]:

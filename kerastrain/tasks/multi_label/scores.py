@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kerastrain.tasks import calibration
 from kerastrain.tasks.multi_label.targets import Tags, listed
 from kerastrain.tasks.results import Interval, Metric, Outcomes, Rate, Scores
 
-CALIBRATION_BINS = 10
-_CURVE_POINTS = 101
+_CALIBRATION_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,6 @@ class TagScores:
     predicted: int
     known: int  # images for which the data says whether the tag is there
     threshold: float
-
-
-@dataclass(frozen=True)
-class Bin:
-    """The pairs of an image and a tag whose probability is near `probability`."""
-
-    count: int
-    probability: float
-    present: float  # the share in which the tag is there
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +52,7 @@ class MultiLabelScores(Scores):
     exact_match_interval: Interval
     calibration_error: float
     per_class: tuple[TagScores, ...] = field(repr=False)
-    reliability: tuple[Bin, ...] = field(repr=False)
-    # Over all tags together, the best precision at a recall of at least 0, 0.01, ... 1.
-    precision_curve: list[float] = field(repr=False)
+    reliability: tuple[calibration.Bin, ...] = field(repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,8 +107,7 @@ class MultiLabelOutcomes(Outcomes):
         )
         micro = self.evidence(2 * hits.sum(1)).share(involved.sum(1))
         exact = self.evidence((selected == present).all(1)).share()
-        reliability = _reliability(self.probabilities[known], present[known])
-        gaps = sum(row.count * abs(row.present - row.probability) for row in reliability)
+        reliability = calibration.reliability(self.probabilities[known], present[known], _CALIBRATION_BINS)
         return MultiLabelScores(
             split=split,
             num_examples=len(self),
@@ -135,10 +123,9 @@ class MultiLabelOutcomes(Outcomes):
             image_f1=float(self.per_image.mean()),
             exact_match=exact.value,
             exact_match_interval=exact.interval,
-            calibration_error=gaps / int(known.sum()),
+            calibration_error=calibration.error(reliability),
             per_class=rows,
             reliability=reliability,
-            precision_curve=_precision_curve(self.probabilities[known], present[known]),
         )
 
     def _tag_scores(self, tag: int, average_precision: float, selected: np.ndarray) -> TagScores:
@@ -195,22 +182,3 @@ def _ranking(
         return float(np.diff(hits, prepend=0) @ (hits / np.maximum(counts, 1)) / hits.max(initial=1))
 
     return average_precision
-
-
-def _reliability(probabilities: np.ndarray, present: np.ndarray) -> tuple[Bin, ...]:
-    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], probabilities)
-    counts, said, found = (np.bincount(bins, weights) for weights in (None, probabilities, present))
-    return tuple(
-        Bin(int(counts[i]), float(said[i] / counts[i]), float(found[i] / counts[i]))
-        for i in np.flatnonzero(counts)
-    )
-
-
-def _precision_curve(probabilities: np.ndarray, present: np.ndarray) -> list[float]:
-    from sklearn.metrics import precision_recall_curve
-
-    if not present.any():
-        return []
-    precision, recall, _ = precision_recall_curve(present, probabilities)
-    last = np.searchsorted(-recall[:-1], -np.linspace(0, 1, _CURVE_POINTS), "right") - 1
-    return np.maximum.accumulate(precision)[last].round(4).tolist()

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kerastrain.charts import SHARES, Axis, Chart, Series, chart, number
+from kerastrain.charts import Axis, Chart, Series, chart, number
 from kerastrain.report import Figure, Finding, Gallery, Mistake, Report, Section, Table
 from kerastrain.tasks.regression.decision import COVERAGE, NumberDecision
 from kerastrain.tasks.regression.scores import RegressionOutcomes, RegressionScores, TargetScores
-from kerastrain.tasks.regression.targets import spelt
+from kerastrain.tasks.regression.targets import bands, spelt
 from kerastrain.tasks.results import Rate
 from kerastrain.text import some
 
@@ -49,7 +49,7 @@ def _error_figures(scores: RegressionScores) -> Iterator[Figure]:
         return  # Several targets have several units, so their errors are in the table.
     (row,) = scores.per_target
     if row.mae_interval:
-        low, high = (_figure(max(end, 0)) for end in row.mae_interval)
+        low, high = map(_figure, row.mae_interval)
         yield Figure("Mean absolute error", _figure(row.mae), f"95% interval {low} to {high}")
     if row.margin is not None and row.coverage_interval:
         note = "95% interval {:.1%} to {:.1%}".format(*row.coverage_interval)
@@ -104,8 +104,7 @@ def _coverage(row: TargetScores) -> Finding | None:
         return None
     return Finding(
         f"The true '{row.name}' is within {_figure(row.margin)} of the answer for {row.coverage:.0%} of "
-        "these "
-        f"images, and should be for {COVERAGE:.0%}. They may differ from the training images.",
+        f"these images, and should be for {COVERAGE:.0%}. They may differ from the training images.",
         True,
     )
 
@@ -124,18 +123,19 @@ def _decisions(decision: NumberDecision) -> Iterator[Finding]:
 
 def _target_table(scores: RegressionScores) -> Table:
     rows = [
-        (
-            row.name,
-            *((_figure(row.mae), _figure(row.rmse), f"{row.r2:.3f}") if row.support else ("", "", "")),
-            "{:.2f} to {:.2f}".format(*row.r2_interval) if row.r2_interval else "",
-            "" if row.margin is None else _figure(row.margin),
-            "" if row.coverage is None else f"{row.coverage:.1%}",
-            f"{row.support:,}",
-        )
+        {
+            "Target": row.name,
+            "MAE": _figure(row.mae) if row.support else None,
+            "RMSE": _figure(row.rmse) if row.support else None,
+            "R2": row.r2 if row.support else None,
+            "R2's 95% interval": row.r2_interval,
+            "Margin": None if row.margin is None else _figure(row.margin),
+            "Within margin": None if row.coverage is None else f"{row.coverage:.1%}",
+            "Images": row.support,
+        }
         for row in scores.per_target
     ]
-    headings = "Target", "MAE", "RMSE", "R2", "R2's 95% interval", "Margin", "Within margin", "Images"
-    return Table(headings, rows, sortable=True)
+    return Table(rows, sortable=True)
 
 
 def _errors(outcomes: RegressionOutcomes, scores: RegressionScores, weakest_first: list[int]) -> Section:
@@ -165,28 +165,28 @@ def _scatter(row: TargetScores, truth: np.ndarray, values: np.ndarray) -> Chart:
         Series("image", points, "dots", [f"true {x:.4g}, predicted {y:.4g}" for x, y in points]),
         Series("exact", [(axis.low, axis.low), (axis.high, axis.high)], "guide"),
     ]
-    return chart(f"Predicted {row.name}", series, axis, axis, f"true {row.name}")
+    return chart(f"Predicted {row.name}", series, f"true {row.name}", axis, axis)
 
 
 def _spread(row: TargetScores, errors: np.ndarray) -> Chart:
     shares = np.linspace(0, 1, 101)
     within = Series("images", list(zip(np.quantile(errors, shares).tolist(), shares.tolist(), strict=True)))
     axis = Axis.over(0, max(errors.max(), row.margin or 0))
-    return chart(
-        "Images within an error", [within], axis, SHARES, f"absolute error of {row.name}", row.margin
-    )
+    return chart("Images within an error", [within], f"absolute error of {row.name}", axis, marker=row.margin)
 
 
 def _ranges(row: TargetScores, truth: np.ndarray, values: np.ndarray) -> Table:
-    """The errors in ranges of the true value that hold about as many images each."""
-    count = min(max(len(truth) // _IMAGES_PER_RANGE, 1), _MOST_RANGES)
-    bands = np.searchsorted(np.sort(truth)[np.arange(1, count) * len(truth) // count], truth, "right")
-    rows = []
-    for band in np.unique(bands):
-        own, errors = truth[bands == band], (values - truth)[bands == band]
-        span = f"{spelt(own.min(keepdims=True), 4)} to {spelt(own.max(keepdims=True), 4)}"
-        rows.append((span, f"{len(own):,}", _figure(np.abs(errors).mean()), _figure(errors.mean())))
-    return Table((f"True {row.name}", "Images", "MAE", "Too high by"), rows, "Error by range")
+    numbers, errors = bands(truth, _MOST_RANGES, _IMAGES_PER_RANGE), values - truth
+    rows = [
+        {
+            f"True {row.name}": " to ".join(spelt(end, 4) for end in np.percentile(truth[own], [[0], [100]])),
+            "Images": int(own.sum()),
+            "MAE": _figure(np.abs(errors[own]).mean()),
+            "Too high by": _figure(errors[own].mean()),
+        }
+        for own in numbers == np.unique(numbers)[:, None]
+    ]
+    return Table(rows, "Error by range")
 
 
 def _galleries(outcomes: RegressionOutcomes) -> list[Gallery]:

@@ -80,14 +80,19 @@ class Numbers(VectorTargets):
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         """Bands of the first target, each with about as many images. Unknown values share a last band."""
-        first = values[:, 0]
-        known = np.sort(first[~np.isnan(first)])
-        count = min(max(len(known) // _IMAGES_PER_BAND, 1), _MOST_BANDS)
-        bands = np.searchsorted(known[np.arange(1, count) * len(known) // count], first, "right")
-        return np.where(np.isnan(first), _MOST_BANDS, bands)
+        return np.where(
+            np.isnan(values[:, 0]), _MOST_BANDS, bands(values[:, 0], _MOST_BANDS, _IMAGES_PER_BAND)
+        )
 
     def describe(self, value: np.ndarray) -> str:
         return spelt(np.asarray(value))
+
+
+def bands(values: np.ndarray, most: int, least_size: int) -> np.ndarray:
+    """Numbers ranges of the values that hold about as many each, from the lowest."""
+    known = np.sort(values[~np.isnan(values)])
+    count = min(max(len(known) // least_size, 1), most)
+    return np.searchsorted(known[np.arange(1, count) * len(known) // count], values, "right")
 
 
 def few_enough(count: int) -> int:

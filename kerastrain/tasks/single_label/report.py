@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from PIL import Image
 
-from kerastrain.charts import SHARES, Series, chart, percent, share_axis
+from kerastrain.charts import Series, chart, percent, share_axis
 from kerastrain.report import Figure, Finding, Gallery, Map, Matrix, Mistake, Report, Section, Table
-from kerastrain.tasks import thresholds
+from kerastrain.tasks import calibration, thresholds
 from kerastrain.tasks.judging import verdict
 from kerastrain.tasks.results import Metric, Rate
 from kerastrain.tasks.single_label.decision import ClassDecision
@@ -39,15 +39,13 @@ def report_of(
         _curves(scores),
         _confidence(scores),
     )
-    # The terminal has no room for the usual mistakes.
-    brief = Table(classes.headings[:-1], [row[:-1] for row in classes.rows], footer=[classes.footer[0][:-1]])
     trade = [part for part in gate.parts if isinstance(part, Table)] if gate else []
     return Report(
         verdict=_verdict(decision, rates),
         figures=list(_figures(decision, scores, rates)),
         findings=list(_findings(scores)),
         decisions=list(_decisions(decision)),
-        summary=[*trade, brief.shortened(weakest_first(scores.per_class))],
+        summary=[*trade, classes.shortened(weakest_first(scores.per_class))],
         sections=[section for section in sections if section],
         galleries=_galleries(outcomes),
         curves=[("accuracy", "Accuracy", percent)],
@@ -59,6 +57,11 @@ def _sides(decision: ClassDecision) -> tuple[str, str]:
     if decision.good_class is None:
         return f"'{decision.positive_class}' images", "others"
     return "defects", "good parts"
+
+
+def _titles(decision: ClassDecision) -> tuple[str, str]:
+    wanted, others = _sides(decision)
+    return f"Caught {wanted}", f"Rejected {others}"
 
 
 def _verdict(decision: ClassDecision, rates: Mapping[str, Rate]) -> Finding | None:
@@ -85,8 +88,7 @@ def _figures(
     decision: ClassDecision, scores: SingleLabelScores, rates: Mapping[str, Rate]
 ) -> Iterator[Figure]:
     yield from scores.figures()
-    wanted, others = _sides(decision)
-    titles = {"caught": f"Caught {wanted}", "rejected": f"Rejected {others}"}
+    titles = dict(zip(("caught", "rejected"), _titles(decision), strict=True))
     if decision.operating_point and decision.operating_point.rate != "recall":
         titles["target"] = "Precision" if decision.flagged else "Accepted answers right"
     for key, title in titles.items():
@@ -106,7 +108,8 @@ def _findings(scores: SingleLabelScores) -> Iterator[Finding]:
     rows, (low, high), mistakes = scores.per_class, scores.accuracy_interval, scores.mistakes
     largest = max(rows, key=lambda row: row.support)
     share = largest.support / scores.num_examples
-    if low <= share < 1:
+    # By balanced accuracy, since a gate may give up accuracy on purpose.
+    if share < 1 and scores.balanced_accuracy_interval[0] <= 1 / sum(row.support > 0 for row in rows):
         yield Finding(f"Not clearly better than always answering '{largest.name}' ({share:.1%}).", True)
     elif _DOMINANT_SHARE < share < 1:
         yield Finding(
@@ -172,26 +175,19 @@ def _gate(decision: ClassDecision, outcomes: SingleLabelOutcomes) -> Section | N
         (least, " (in use)", np.isin(outcomes.predicted, outcomes.flagged))
         for least in decision.cuts.values()
     ]
-    rows: dict[tuple[str, ...], str] = {}  # one threshold for each result
+    rows = {}  # one for each distinct result
     for least, remark, answered in sorted(tried, key=lambda trial: trial[:2]):
         result = tuple(_share_of(int(answered[among].sum()), int(among.sum())) for among in (wanted, ~wanted))
         if remark or result not in rows:
-            rows[result] = f"{least:.4g}{remark}"
-    caught, others = _sides(decision)
-    return Section(
-        "Caught against rejected",
-        "What each threshold does to the images that are scored here. To use one, "
-        "repeat train with --threshold; "
-        "nothing is trained again. "
-        "A row that is picked for looking best will do a little worse on new images, "
-        "which --target_recall allows for.",
-        [
-            Table(
-                ("Threshold", f"Caught {caught}", f"Rejected {others}"),
-                [(name, *row) for row, name in rows.items()],
+            rows[result] = {"Threshold": f"{least:.4g}{remark}"} | dict(
+                zip(_titles(decision), result, strict=True)
             )
-        ],
+    note = (
+        "What each threshold does to the images that are scored here. To use one, repeat train with "
+        "--threshold; nothing is trained again. A row that is picked for looking best will do a little worse "
+        "on new images, which --target_recall allows for."
     )
+    return Section("Caught against rejected", note, [Table(list(rows.values()))])
 
 
 def _share_of(count: int, total: int) -> str:
@@ -203,46 +199,28 @@ def _class_table(scores: SingleLabelScores) -> Table:
     firsts = mistakes[np.unique(mistakes[:, 0], return_index=True)[1]].tolist()
     usual = {label: f"{scores.per_class[taken].name} ({count:,})" for label, taken, count in firsts}
     rows = [
-        (
-            row.name,
-            f"{row.precision:.3f}" if row.predicted else "",
-            f"{row.recall:.3f}" if row.support else "",
-            "{:.2f} to {:.2f}".format(*row.recall_interval) if row.support else "",
-            f"{row.f1:.3f}" if row.support or row.predicted else "",
-            f"{row.support:,}",
-            usual.get(label, ""),
-        )
+        {
+            "Class": row.name,
+            "Precision": row.precision if row.predicted else None,
+            "Recall": row.recall if row.support else None,
+            "Recall's 95% interval": row.recall_interval if row.support else None,
+            "F1": row.f1 if row.support or row.predicted else None,
+            "Images": row.support,
+            "Most often taken for": usual.get(label),
+        }
         for label, row in enumerate(scores.per_class)
     ]
-    footer = [
-        (name, f"{x.precision:.3f}", f"{x.recall:.3f}", "", f"{x.f1:.3f}", f"{scores.num_examples:,}", "")
-        for name, x in (("Macro average", scores.macro), ("Weighted average", scores.weighted))
-    ]
-    headings = "Class", "Precision", "Recall", "Recall's 95% interval", "F1", "Images", "Most often taken for"
-    return Table(headings, rows, footer=footer, text_columns=(0, 6), sortable=True)
+    macro = scores.macro
+    mean = {"Class": "Macro average", "Precision": macro.precision, "Recall": macro.recall, "F1": macro.f1}
+    return Table(rows, footer=[mean], remark="Most often taken for", sortable=True)
 
 
 def _confusion(scores: SingleLabelScores) -> Section:
-    rows, whole = scores.per_class, len(scores.per_class) <= MAX_GRID_CLASSES
-    pairs = [
-        (rows[label].name, rows[taken].name, f"{count:,}", f"{count / rows[label].support:.1%}")
-        for label, taken, count in scores.mistakes[: max(5, len(rows)) if whole else 18].tolist()
-    ]
-    parts: list[Table | Matrix | Map] = [matrix(scores) if whole else overview(scores)]
-    if pairs:
-        parts.append(
-            Table(
-                ("Label", "Taken for", "Images", "Of label"), pairs, "Commonest mistakes", text_columns=(0, 1)
-            )
-        )
-    if pairs and not whole:
-        parts.append(matrix(scores))
-    return Section(
-        "Confusion",
-        "A row is a label and a column is the model's answer. Blue is right, red is wrong, and shade is the "
-        "share of the row.",
-        parts,
-    )
+    parts: list[Matrix | Map] = [overview(scores)] if len(scores.per_class) > MAX_GRID_CLASSES else []
+    if (grid := matrix(scores)).names:
+        parts.append(grid)
+    note = "A row is a label and a column an answer. Blue is right, red wrong, and shade the share of a row."
+    return Section("Confusion", note, parts)
 
 
 def matrix(scores: SingleLabelScores) -> Matrix:
@@ -286,60 +264,36 @@ def _curves(scores: SingleLabelScores) -> Section | None:
         corners = [(0.0, 0.0), *zip(curve.false_positive_rate, curve.recall, strict=True), (1.0, 1.0)]
         rocs.append(Series(name, corners, style))
         precisions.append(Series(name, list(zip(curve.recall, curve.precision, strict=True)), style))
-        rows.append((name, f"{curve.roc_auc:.3f}", f"{curve.average_precision:.3f}"))
+        rows.append({"Class": name, "ROC AUC": curve.roc_auc, "Average precision": curve.average_precision})
     rocs.append(Series("chance", [(0, 0), (1, 1)], "guide"))
+    note = (
+        "A class against the rest, at every threshold. To answer at another point of a curve, repeat train "
+        "with --positive_class or --good_class, and --target_recall, --target_precision or --threshold."
+    )
+    roc = chart("Recall against false positives (ROC)", rocs, "false positive rate")
     return Section(
-        "Curves",
-        "A class against the rest, at every threshold. To answer at another point of a curve, "
-        "repeat train with "
-        "--positive_class or --good_class, and --target_recall, --target_precision or --threshold.",
-        [
-            chart("Recall against false positives (ROC)", rocs, SHARES, SHARES, "false positive rate"),
-            chart("Precision against recall", precisions, SHARES, SHARES, "recall"),
-            Table(("Class", "ROC AUC", "Average precision"), rows),
-        ],
+        "Curves", note, [roc, chart("Precision against recall", precisions, "recall"), Table(rows)]
     )
 
 
 def _confidence(scores: SingleLabelScores) -> Section:
-    bins = Series(
-        "accuracy",
-        [(row.confidence, row.accuracy) for row in scores.reliability],
-        notes=[
-            f"{x.count:,} answers at {x.confidence:.1%} confidence: {x.accuracy:.1%} right"
-            for x in scores.reliability
-        ],
-    )
     kept = sorted({(row.coverage, row.accuracy) for row in scores.coverage if row.accuracy is not None})
     accuracies = share_axis(min(accuracy for _, accuracy in kept), 1)
+    coverage = chart("Accuracy against coverage", [Series("accuracy", kept)], "answers kept", y=accuracies)
     rows = [
-        (
-            f"{row.threshold:.2f} or more" if row.threshold else "any",
-            _share_of(row.count, scores.num_examples),
-            "" if row.accuracy is None else f"{row.accuracy:.1%}",
-        )
+        {
+            "Confidence": f"{row.threshold:.2f} or more" if row.threshold else "any",
+            "Kept": _share_of(row.count, scores.num_examples),
+            "Accuracy": None if row.accuracy is None else f"{row.accuracy:.1%}",
+        }
         for row in scores.coverage
         if row.threshold in _CONFIDENCES_SHOWN
     ]
-    return Section(
-        "Confidence",
-        "Points under the diagonal are overconfident. To send unsure images to a person, "
-        "fit a threshold with "
-        "--target_precision, or give one from the table as --threshold.",
-        [
-            chart(
-                "Reliability",
-                [bins, Series("ideal", [(0, 0), (1, 1)], "guide")],
-                SHARES,
-                SHARES,
-                "confidence",
-            ),
-            chart(
-                "Accuracy against coverage", [Series("accuracy", kept)], SHARES, accuracies, "answers kept"
-            ),
-            Table(("Confidence", "Kept", "Accuracy"), rows),
-        ],
+    note = (
+        "Points under the diagonal are overconfident. To send unsure images to a person, fit a threshold "
+        "with --target_precision, or give one from the table as --threshold."
     )
+    return Section("Confidence", note, [calibration.diagram(scores.reliability), coverage, Table(rows)])
 
 
 def _galleries(outcomes: SingleLabelOutcomes) -> list[Gallery]:

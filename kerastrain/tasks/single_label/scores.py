@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from kerastrain.tasks import calibration
 from kerastrain.tasks.results import Answered, Arrays, Interval, Metric, Outcomes, Rate, Scores, gathered
 from kerastrain.tasks.single_label.ranking import Curve, curve_of, log_odds, log_odds_of, mean_curve
 from kerastrain.tasks.single_label.targets import Classes, members
 
-CALIBRATION_BINS = 15
+_CALIBRATION_BINS = 15
 # Past this the full matrix would fill 50 MB with zeros; predictions.csv holds the same facts.
 MAX_MATRIX_CLASSES = 5000
 # Ranking needs a number for every example and class. Past either of these limits, 200 MB, it is left out.
@@ -37,17 +38,6 @@ class Average:
     precision: float
     recall: float
     f1: float
-
-
-@dataclass(frozen=True)
-class Bin:
-    """The answers whose confidence is above `low` and at most `high`."""
-
-    low: float
-    high: float
-    count: int
-    confidence: float
-    accuracy: float
 
 
 @dataclass(frozen=True)
@@ -83,7 +73,7 @@ class SingleLabelScores(Scores):
     calibration_error: float
     mean_confidence: float
     per_class: tuple[ClassScores, ...] = field(repr=False)
-    reliability: tuple[Bin, ...] = field(repr=False)
+    reliability: tuple[calibration.Bin, ...] = field(repr=False)
     coverage: tuple[Coverage, ...] = field(repr=False)
     ranking: tuple[Curve, ...] = field(repr=False)
     # Rows of (label, predicted, count) for the cells that are not zero, largest first.
@@ -150,8 +140,7 @@ class SingleLabelOutcomes(Outcomes):
         accuracy, top5 = self.evidence(self.correct).share(), self.evidence(self.ranks < 5).share()
         weights = 1 / support[self.labels]
         balanced = self.evidence(self.correct * weights).share(weights)
-        reliability = _reliability(self)
-        gaps = sum(row.count * abs(row.accuracy - row.confidence) for row in reliability)
+        reliability = calibration.reliability(self.confidence, self.correct, _CALIBRATION_BINS)
         return SingleLabelScores(
             split=split,
             num_examples=len(self),
@@ -165,7 +154,7 @@ class SingleLabelOutcomes(Outcomes):
             loss=float(self.losses.mean()),
             macro=Average(*rates[support + predicted > 0].mean(0).tolist()),
             weighted=Average(*(support @ rates / len(self)).tolist()),
-            calibration_error=gaps / len(self),
+            calibration_error=calibration.error(reliability),
             mean_confidence=float(self.confidence.mean()),
             per_class=rows,
             reliability=reliability,
@@ -254,20 +243,6 @@ def weakest_first(rows: Sequence[ClassScores]) -> list[int]:
     """Orders the classes that were scored by the best that their recall may be, so one image is no proof."""
     scored = (label for label, row in enumerate(rows) if row.support)
     return sorted(scored, key=lambda label: (rows[label].recall_interval[1], rows[label].recall))
-
-
-def _reliability(outcomes: SingleLabelOutcomes) -> tuple[Bin, ...]:
-    edges = np.linspace(0, 1, CALIBRATION_BINS + 1)
-    bins = np.searchsorted(edges[1:-1], outcomes.confidence)
-    counts = np.bincount(bins)
-    confidence, accuracy = (
-        np.bincount(bins, values) / np.maximum(counts, 1)
-        for values in (outcomes.confidence, outcomes.correct)
-    )
-    return tuple(
-        Bin(float(edges[i]), float(edges[i + 1]), int(counts[i]), float(confidence[i]), float(accuracy[i]))
-        for i in np.flatnonzero(counts)
-    )
 
 
 def _coverage(outcomes: SingleLabelOutcomes) -> tuple[Coverage, ...]:

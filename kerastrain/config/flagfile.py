@@ -125,7 +125,7 @@ def as_text(value: Any) -> str:
 
 
 def as_flagfile(values: Mapping[str, Any]) -> str:
-    """Text that reads back as `values`."""
+    """Returns the text of a flagfile that reads back as `values`."""
     lines = []
     for name, value in values.items():
         text = as_text(value)

@@ -39,7 +39,7 @@ class Rules:
 
 
 def option(default: Any, help: str, **rules: Any) -> Any:
-    """A field that is also the flag of the same name. `rules` are the fields of `Rules`."""
+    """Returns a field that is also the flag of the same name. `rules` are the fields of `Rules`."""
     return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
 
 
@@ -77,22 +77,20 @@ class Flag:
             )
         return items
 
-    @property
-    def _takes_address(self) -> bool:
-        return self.rules.exists or self.rules.in_store
-
     def _read_one(self, kind: type, value: Any) -> Any:
+        rules = self.rules
         try:
             if kind is Path and value != "":
-                return storage.locate(self.name, os.fspath(value), on_disk=not self._takes_address)
+                return storage.locate(
+                    self.name, os.fspath(value), on_disk=not (rules.exists or rules.in_store)
+                )
             if self.name in _PATHS_OR_NAMES and isinstance(value, str | os.PathLike):
                 value = storage.as_address(self.name, os.fspath(value))
             result = _convert(kind, value)
         except InputError:
             raise
-        except (KeyError, TypeError, ValueError, RuntimeError):
+        except (KeyError, TypeError, ValueError):
             raise InputError(f"--{self.name} must be {_KINDS[kind]}, not {value!r}.") from None
-        rules = self.rules
         result = rules.aliases.get(result, result)
         if rules.choices and result not in rules.choices:
             raise InputError(
@@ -175,17 +173,17 @@ class Options:
         return cls(**fields)
 
     def values(self) -> dict[str, Any]:
-        """Every setting by flag name, as JSON can hold it."""
+        """Returns every setting by flag name, as JSON can hold it."""
         values: dict[str, Any] = {}
         for name, member in _members(type(self)).items():
             value = getattr(self, name)
-            values.update({name: plain(value)} if isinstance(member, Flag) else value.values())
+            values.update({name: _plain(value)} if isinstance(member, Flag) else value.values())
         return values
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
-        return [plain(item) for item in value]
+        return [_plain(item) for item in value]
     return Location(value).address if isinstance(value, Path) else value
 
 

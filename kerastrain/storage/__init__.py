@@ -110,7 +110,7 @@ def _pull(path: Path) -> bool:
 
 
 def exists(path: Path) -> bool:
-    """Downloads nothing."""
+    """Returns whether anything is at `path`, and downloads nothing."""
     return store.kind(path) is not None if is_remote(path) else path.exists()
 
 

@@ -9,28 +9,21 @@ import glob
 import os
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerastrain.errors import KerastrainError
 from kerastrain.storage import copies, disk
 from kerastrain.storage.location import cache_folder, copies_folder
 
-
-@dataclass
-class _Command:
-    releases: contextlib.ExitStack
-    entries: set[Path] = field(default_factory=set)
-
-
-_command: contextvars.ContextVar[_Command | None] = contextvars.ContextVar("command", default=None)
+# The running command's holds, and the entries that they are for.
+_command = contextvars.ContextVar[tuple[contextlib.ExitStack, set[Path]] | None]("command", default=None)
 
 
 @contextlib.contextmanager
 def holding() -> Iterator[contextlib.ExitStack]:
     """Spans one command. Its holds end with the stack that this yields, so `pop_all` makes them last."""
     with contextlib.ExitStack() as releases:
-        token = _command.set(_Command(releases))
+        token = _command.set((releases, set()))
         try:
             yield releases
         finally:
@@ -44,13 +37,13 @@ def hold(entry: Path) -> None:
     """
     if cache_folder().resolve() not in entry.resolve().parents[:2]:
         return
-    command = _command.get()
-    if command and entry not in command.entries:
-        command.entries.add(entry)
+    releases, held = _command.get() or (None, set())
+    if releases and entry not in held:
+        held.add(entry)
         lock = _folder() / f"{entry.name}.{uuid.uuid4().hex}.lock"
         with contextlib.suppress(KerastrainError), disk.locked(_folder() / ".lock"):  # It may be read-only.
-            command.releases.callback(disk.remove, lock)
-            command.releases.enter_context(disk.locked(lock))
+            releases.callback(disk.remove, lock)
+            releases.enter_context(disk.locked(lock))
     with contextlib.suppress(OSError):
         os.utime(entry)
 

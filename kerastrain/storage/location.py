@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 else:
     _SystemPath = type(Path())  # `Path` itself takes subclasses only from Python 3.12 on.
 
-SCHEMES = ("s3", "gs")
+_SCHEMES = ("s3", "gs")
 _COPIES = "remote"
 # One slash is enough, because pathlib drops the second. One letter would be a Windows drive.
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+):(?P<slashes>/+)(?P<rest>.*)", re.DOTALL)
@@ -37,7 +37,7 @@ class Location(_SystemPath):
         """Takes an address, a path that may start with `~`, or the path of a copy."""
         text = os.fspath(place)
         url = _URL.fullmatch(text)
-        if url and (scheme := url["scheme"].lower()) in SCHEMES:
+        if url and (scheme := url["scheme"].lower()) in _SCHEMES:
             if not url["rest"] or ".." in Path(text).parts:
                 raise InputError(f"{text} needs the name of a bucket, and may not hold '..'.")
             return cls(copies_folder(), scheme, url["rest"])
@@ -72,7 +72,7 @@ def url_parts(path: Path) -> tuple[str, ...]:
     if _COPIES not in path.parts or not path.is_relative_to(folder := copies_folder()):
         return ()
     parts = path.relative_to(folder).parts
-    return parts if len(parts) > 1 and parts[0] in SCHEMES else ()
+    return parts if len(parts) > 1 and parts[0] in _SCHEMES else ()
 
 
 def is_remote(path: Path) -> bool:

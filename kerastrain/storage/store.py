@@ -20,12 +20,8 @@ RETRY_SECONDS = 120.0
 Answer = TypeVar("Answer")
 
 
-class _Scheme(NamedTuple):
-    module: str
-    extra: str
-
-
-_SCHEMES = {"s3": _Scheme("s3fs", "s3"), "gs": _Scheme("gcsfs", "gcs")}
+# For each scheme, its client's module and the extra that installs it.
+_CLIENTS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs")}
 # Errors that tell the caller something, and are no fault of the store.
 _ANSWERS = (KerastrainError, FileExistsError, FileNotFoundError)
 # Faults that waiting does not cure, as the clients name them.
@@ -132,11 +128,9 @@ def _entry(details: dict[str, Any]) -> StoredObject:
 def _request(path: Path, verb: str, attempt: Callable[[Any, str], Answer]) -> Answer:
     """Repeats an attempt, with growing pauses, until it succeeds or the fault is seen to last."""
     name = url_parts(path)[0]
-    url, scheme = Location(path).address, _SCHEMES[name]
-    if importlib.util.find_spec(scheme.module) is None:
-        raise InputError(
-            f"{url} needs {scheme.module}. Install it with: pip install 'kerastrain[{scheme.extra}]'"
-        )
+    url, (module, extra) = Location(path).address, _CLIENTS[name]
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"{url} needs {module}. Install it with: pip install 'kerastrain[{extra}]'")
     import fsspec
 
     def warn(state: tenacity.RetryCallState) -> None:

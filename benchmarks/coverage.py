@@ -108,10 +108,11 @@ FIGURES: tuple[Figure, ...] = (
 def estimates(
     figure: Figure, count: int, sizes: str, correlation: float, quality: float, trials: int
 ) -> Iterator[Estimate]:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(trials)  # so that a short trial and a full one share no luck
     return (figure(Sample.draw(rng, count, sizes, correlation), quality) for _ in range(trials))
 
 
+@functools.cache
 def truth(figure: Figure, quality: float) -> float:
     return figure(Sample.draw(np.random.default_rng(1), 100_000, "single", 0), quality).value
 
@@ -121,26 +122,34 @@ def settings() -> Iterator[tuple[str, float, float]]:
     return (setting for setting in every if setting[0] != "single" or setting[1] == 0)
 
 
-def covered(figure: Figure, true: float, *setting: Any) -> float:
-    return float(np.mean([one.interval[0] <= true <= one.interval[1] for one in estimates(figure, *setting)]))
+def covered(figure: Figure, count: int, sizes: str, correlation: float, quality: float, trials: int) -> float:
+    """The share of the intervals that hold the truth."""
+    true, found = truth(figure, quality), estimates(figure, count, sizes, correlation, quality, trials)
+    return float(np.mean([one.interval[0] <= true <= one.interval[1] for one in found]))
 
 
-def false_winners(change: Callable[..., Change], *setting: Any) -> float:
+def undecided(change: Callable[..., Change], *setting: Any) -> float:
+    """The share of the comparisons of two equally good models that name no winner."""
     found = estimates(functools.partial(change, lead=0), *setting)
-    return float(np.mean([one.significant for one in found if isinstance(one, Change)]))
+    return 1 - float(np.mean([one.significant for one in found if isinstance(one, Change)]))
+
+
+def worst(measure: Callable[..., float], trials: int) -> tuple[float, tuple[str, float, float]]:
+    """The lowest figure and its setting. A short trial of all settings picks three for the full one."""
+    suspects = sorted(settings(), key=lambda setting: measure(*setting, trials // 12))[:3]
+    return min((measure(*setting, trials), setting) for setting in suspects)
 
 
 def main(trials: int) -> None:
-    for figure in FIGURES:
-        truths = {quality: truth(figure, quality) for quality in QUALITIES}
-        for count in GROUPS:
-            shares = {x: covered(figure, truths[x[2]], count, *x, trials) for x in settings()}
-            worst = min(shares, key=shares.__getitem__)
-            print(f"{figure.__name__}, {count} groups: covers at least {shares[worst]:.1%}, at {worst}")
+    for figure, count in itertools.product(FIGURES, GROUPS):
+        share, setting = worst(functools.partial(covered, figure, count), trials)
+        print(f"{figure.__name__}, {count} groups: covers {share:.1%} at {setting}", flush=True)
     for change, count in itertools.product((change_in_accuracy, change_in_error), GROUPS):
-        most = max(false_winners(change, count, *setting, trials) for setting in settings())
-        print(f"{change.__name__}, {count} groups: a false winner at most {most:.1%} of the time")
+        share, setting = worst(functools.partial(undecided, change, count), trials)
+        print(
+            f"{change.__name__}, {count} groups: a false winner in {1 - share:.1%} at {setting}", flush=True
+        )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 4000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 1500)

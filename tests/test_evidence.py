@@ -1,4 +1,3 @@
-import functools
 import math
 
 import numpy as np
@@ -94,10 +93,8 @@ def test_examples_in_the_order_of_their_errors_do_not_narrow_the_interval():
 
 @pytest.mark.parametrize("figure", coverage.FIGURES)
 def test_intervals_cover_with_few_and_unequal_groups(figure):
-    truth = coverage.truth(figure, 0.8)
-    for count, correlation in ((5, 0.7), (12, 0.3)):
-        found = coverage.estimates(figure, count, "unequal", correlation, 0.8, 150)
-        assert np.mean([one.interval[0] <= truth <= one.interval[1] for one in found]) >= 0.93
+    assert coverage.covered(figure, 5, "unequal", 0.7, 0.8, 150) >= 0.93
+    assert coverage.covered(figure, 12, "unequal", 0.3, 0.8, 150) >= 0.93
 
 
 @pytest.mark.parametrize("figure", coverage.FIGURES)
@@ -109,5 +106,4 @@ def test_intervals_are_narrow_with_many_groups(figure):
 @pytest.mark.parametrize("change", [coverage.change_in_accuracy, coverage.change_in_error])
 @pytest.mark.parametrize("count", [5, 30])
 def test_equal_models_seldom_have_a_winner(change, count):
-    found = coverage.estimates(functools.partial(change, lead=0), count, "unequal", 0.7, 0.5, 400)
-    assert np.mean([one.significant for one in found]) <= 0.07
+    assert coverage.undecided(change, count, "unequal", 0.7, 0.5, 400) >= 0.93

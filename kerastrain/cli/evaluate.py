@@ -16,8 +16,10 @@ def run(values: dict[str, Any]) -> None:
 
 
 def show(evaluation: Evaluation | StoredEvaluation) -> None:
-    """Prints the report's short form or, of an evaluation that was made earlier, the score to quote."""
+    """Prints the report's short form or, of an earlier evaluation, its verdict and its score."""
     if isinstance(evaluation, Evaluation):
         terminal.draw(evaluation.report, say, table)
-    else:
-        say(statement(evaluation))
+        return
+    if verdict := (evaluation.values.get("decisions") or {}).get("verdict"):
+        say(verdict)
+    say(statement(evaluation))

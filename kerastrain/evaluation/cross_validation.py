@@ -56,13 +56,15 @@ class FoldedLogits:
         outcomes = predictor.task.decision.collect(batches())
         return dataclasses.replace(outcomes, groups=self.groups[np.argsort(self.folds, kind="stable")])
 
-    def cross_validation(self, outcomes: Outcomes, *, twins_grouped: bool) -> CrossValidation:
-        """Scores what `cross_fitted` gave."""
-        scores = outcomes.scores("train")
+    def cross_validation(
+        self, predictor: Predictor, config: DecisionConfig, *, twins_grouped: bool
+    ) -> CrossValidation:
+        """Scores what `cross_fitted` gives."""
+        scores = self.cross_fitted(predictor, config).scores("train")
         return CrossValidation(
             folds=self.num_folds,
             splits=self.splits,
-            num_examples=len(outcomes),
+            num_examples=scores.num_examples,
             num_groups=len(np.unique(self.groups)) if twins_grouped else None,
             headline=scores.headline,
             score=scores.score,

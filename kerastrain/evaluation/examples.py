@@ -84,7 +84,7 @@ class Examples:
         return np.repeat([split in names for split in self.splits], counts)
 
     def answer(
-        self, predictor: Predictor, batch_size: int, embedder: Embedder | None = None
+        self, predictor: Predictor, batch_size: int | None, embedder: Embedder | None = None
     ) -> tuple[Outcomes, np.ndarray]:
         """The outcomes, and the position of each among the records. Unknown classes are passed over."""
         masks, targets = [], self.data.manifest.task.targets

@@ -57,7 +57,6 @@ class Evaluation:
     export: str | None = field(default=None, repr=False)  # tells the exports of one set of weights apart
     # The scored images that were trained on, or are twins of such. None when that is not known.
     seen_in_training: int | None = None
-    unseen: Expected | None = field(default=None, repr=False)  # from the other scored images
     cross_validation: CrossValidation | None = field(default=None, repr=False)
     decisions: Achieved | None = field(default=None, repr=False)
     output: Path
@@ -76,7 +75,8 @@ class Evaluation:
             target = achieved.rates.get("target")
             own["decisions"] = vars(achieved) | {
                 "target": target and vars(target) | {"cross_fitted": achieved.cross_fitted},
-                "notes": [(x.text, x.warning) for x in (self.report.verdict, *self.report.decisions) if x],
+                "verdict": self.report.verdict.text if self.report.verdict else None,
+                "notes": [(x.text, x.warning) for x in self.report.decisions],
             }
         return {"format_version": _FORMAT, "expected": None} | self.scores.to_json() | own
 

@@ -15,7 +15,7 @@ from scipy.optimize import linear_sum_assignment
 IMAGES_PER_CENTRE = 10
 # With fewer ordinary images than this, refusing even the least familiar would be more than 1 alarm in 10.
 _LEAST_ORDINARY = 9
-_MOST_IMAGES = 2000
+MOST_IMAGES = 2000
 _ROUNDS = 3  # of clustering; more did not tell foreign pictures any better
 _TAKEN = -100.0  # far below any cosine
 _QUANTILES = 101
@@ -82,7 +82,7 @@ def reference_rows(strata: np.ndarray) -> np.ndarray:
     """Picks the shuffled training images to cluster. Strata take turns, so that rare ones stay familiar."""
     order = np.argsort(strata, kind="stable")
     turns = np.arange(len(strata)) - np.searchsorted(strata[order], strata[order])
-    return np.sort(order[np.lexsort((order, turns))[:_MOST_IMAGES]])
+    return np.sort(order[np.lexsort((order, turns))[:MOST_IMAGES]])
 
 
 def _clusters(features: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -92,18 +92,15 @@ def _expected_figure(metric: Metric, expected: Expected) -> Figure:
 
 
 def _findings(evaluation: Evaluation) -> Iterator[Finding]:
-    data, expected, unseen = evaluation.data, evaluation.expected, evaluation.unseen
+    data, expected = evaluation.data, evaluation.expected
     metric, folded = evaluation.scores.metrics[0], evaluation.cross_validation
     if count := evaluation.seen_in_training:
-        text = (
+        listed = f" {SEEN_NAME} lists them for --exclude." if count < evaluation.num_examples else ""
+        yield Finding(
             f"The model was trained on images scored here, or on copies or other shots of them: {count:,} of "
-            f"these {evaluation.num_examples:,}. They never count in the expected score."
+            f"these {evaluation.num_examples:,}. They never count in the expected score.{listed}",
+            True,
         )
-        if unseen is not None:
-            text += f" {SEEN_NAME} lists them for --exclude."
-        if unseen not in (None, expected):
-            text += f" On the others: {metric.title} {metric.text(unseen.score)}."
-        yield Finding(text, True)
     elif count is None:
         yield Finding(
             "Nothing shows whether the model was trained on some of these images, since its run or the run's "

@@ -13,9 +13,9 @@ from kerastrain.config.decisions import DecisionConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation.cross_validation import FoldedLogits
 from kerastrain.evaluation.examples import computed
-from kerastrain.inference.decisions import CrossValidation, Decisions
+from kerastrain.inference.decisions import Decisions
 from kerastrain.inference.embeddings import Embedder
-from kerastrain.inference.familiarity import IMAGES_PER_CENTRE, Familiarity, reference_rows
+from kerastrain.inference.familiarity import IMAGES_PER_CENTRE, MOST_IMAGES, Familiarity, reference_rows
 from kerastrain.inference.predictor import Predictor
 from kerastrain.inference.provenance import DecisionSummary, FamiliarityBar, Method
 from kerastrain.models.build import build_network
@@ -28,11 +28,12 @@ from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import builder_for
 from kerastrain.runs.record import RunRecord
 from kerastrain.tasks.results import VERDICTS
+from kerastrain.workflows.lineage import seen_by
 
 log = logging.getLogger(__name__)
 
 # Shards are shuffled, so their first rows are a fair sample. This many logits take 80 MB.
-_MOST_LOGITS, _MOST_ORDINARY_IMAGES = 20_000_000, 2000
+_MOST_LOGITS = 20_000_000
 _TARGET_FOLDS = 5
 
 
@@ -94,37 +95,32 @@ class _Fitting:
         answers = VERDICTS if familiarity else ("accepted",) if sure else ()
         summary = DecisionSummary(config.values(), held_out.origin if held_out else None, bar, answers)
         digests = held_out.digests if held_out else np.zeros(0, np.uint64)
-        score = self.cross_validation(out_of_fold, fitted) if out_of_fold else None
+        grouped = self.data.manifest.twins_grouped
+        score = out_of_fold.cross_validation(fitted, config, twins_grouped=grouped) if out_of_fold else None
         return Decisions(task, familiarity, summary, digests, score, rates)
 
     def out_of_fold(self) -> tuple[FoldedLogits | None, bool]:
         """The run's out-of-fold logits, and whether they come from heads on this very backbone."""
         stored = self.folder.read_held_out()
-        if stored is None or len(np.unique(stored.folds)) < 2:
+        if stored is None:
             return None, False
         resemble = stored.step == self.predictor.provenance.step
         current = self.record.config.choice.folds and self.record.progress.state in ("trained", "finished")
         if not (resemble or (stored.step is None and current)):
             return None, False
-        return self.folded("out of fold", stored.splits, stored.rows, stored.logits, stored.folds), resemble
-
-    def cross_validation(self, folded: FoldedLogits, fitted: Predictor) -> CrossValidation | None:
-        """Leaves out the groups that the starting weights had learnt from, which are new to no fold."""
-        learnt = self.data.catalog(*folded.splits).groups[self.inherited(folded.splits)]
+        folded = self.folded("out of fold", stored.splits, stored.rows, stored.logits, stored.folds)
+        # What the starting weights had learnt from is new to no fold.
+        learnt = self.data.catalog(*stored.splits).groups[self.inherited(stored.splits)]
         folded = folded.only(~np.isin(folded.groups, learnt))
-        if folded.num_folds < 2:
-            return None
-        outcomes = folded.cross_fitted(fitted, self.config)
-        return folded.cross_validation(outcomes, twins_grouped=self.data.manifest.twins_grouped)
+        return (folded, resemble) if folded.num_folds > 1 else (None, False)
 
     def validation(self) -> FoldedLogits | None:
-        if not self.validated:
+        if not len(rows := self.validation_rows):
             return None
-        logits, catalog = self.validation_outputs["logits"], self.data.catalog("validation")
-        rows = np.arange(len(logits))
+        catalog = self.data.catalog("validation")
         strata = self.predictor.task.targets.strata(catalog.labels[rows])
         dealt = folds(strata, catalog.groups[rows], _TARGET_FOLDS, self.record.config.seed)
-        return self.folded("validation", ("validation",), rows, logits, dealt)
+        return self.folded("validation", ("validation",), rows, self.validation_outputs[0], dealt)
 
     def folded(
         self, method: Method, splits: tuple[str, ...], rows: np.ndarray, logits: np.ndarray, dealt: np.ndarray
@@ -149,12 +145,14 @@ class _Fitting:
         kept = reference_rows(self.predictor.task.targets.strata(catalog.labels))
         # A frozen backbone has learnt from no training image, unless an earlier run taught it.
         unlearnt = self.embedder is not None and not self.inherited(splits).any()
-        if self.validated and not unlearnt:
-            features, ordinary = self.embeddings(splits, kept), self.validation_outputs["embedding"]
+        validated = not unlearnt and len(self.validation_rows) > 0
+        if validated:
+            features, ordinary = self.embeddings(splits, kept), self.validation_outputs[1]
             # These are numbered after the training groups, so that no two are taken for one.
-            groups = self.data.catalog("validation").groups[: len(ordinary)] + catalog.groups.max() + 1
+            groups = self.data.catalog("validation").groups[self.validation_rows[: len(ordinary)]]
+            groups += catalog.groups.max() + 1
         else:
-            count = min(len(catalog), _MOST_ORDINARY_IMAGES)
+            count = min(len(catalog), MOST_IMAGES)
             rows = np.union1d(kept, np.arange(count))
             every = self.embeddings(splits, rows)
             features, ordinary, groups = every[np.isin(rows, kept)], every[:count], catalog.groups[:count]
@@ -167,52 +165,42 @@ class _Fitting:
             reference_images=len(fitted.centres) * IMAGES_PER_CENTRE,
             ordinary_images=len(ordinary),
             ordinary_groups=len(np.unique(groups)),
-            held_out=unlearnt or self.validated,
+            held_out=unlearnt or validated,
             from_scratch=self.record.config.model.pretrained is None and self.model is None,
         )
 
-    @property
-    def validated(self) -> bool:
-        return "validation" in self.data.manifest.splits and "validation" not in self.record.data.trained_on
+    @cached_property
+    def validation_rows(self) -> np.ndarray:
+        """The validation images that are new to the weights. A source's own split may hold twins of others."""
+        if "validation" not in self.data.manifest.splits:
+            return np.zeros(0, int)
+        seen = seen_by(self.folder, self.data, ["validation"])
+        assert seen is not None  # The run's data is at hand.
+        return np.flatnonzero(~seen)[: _MOST_LOGITS // len(self.predictor.classes)]
 
     @cached_property
-    def validation_outputs(self) -> dict[str, np.ndarray]:
-        count = self.data.manifest.splits["validation"].num_examples
-        return self.outputs("validation", np.arange(min(count, _MOST_LOGITS // len(self.predictor.classes))))
+    def validation_outputs(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.outputs("validation", self.validation_rows)
 
     def embeddings(self, splits: tuple[str, ...], rows: np.ndarray) -> np.ndarray:
         """Features of training images. A frozen backbone's are in the cache, at the run's own precision."""
         embedder, config = self.embedder, self.record.config
         if embedder is None:
-            return self.outputs("train", rows, len(rows))["embedding"]
+            return self.outputs("train", rows)[1]
         if config.step.policy != "float32":
-            builder, settings = (
-                builder_for(self.folder, config.model.model, self.model),
-                embedder.preprocessing,
-            )
-            shape, count = settings.shape, len(self.predictor.classes)
-            twin = build_network(
-                config.model.for_inference(), shape, count, config.step.policy, builder=builder
-            )
+            model, settings = config.model.for_inference(), embedder.preprocessing
+            builder, count = builder_for(self.folder, model.model, self.model), len(self.predictor.classes)
+            twin = build_network(model, settings.shape, count, config.step.policy, builder=builder)
             twin.model.set_weights(embedder.network.model.get_weights())
             embedder = Embedder(twin, config.model, settings)
         return embedder.of_data(self.data, *splits, rows=rows)
 
-    def outputs(
-        self, split: str, rows: np.ndarray, embedded: int = _MOST_ORDINARY_IMAGES
-    ) -> dict[str, np.ndarray]:
-        """The `logits` of these ascending rows and, where there is one, the `embedding` of the first ones."""
-        logits: list[np.ndarray] = []
-        features, done = [], 0
+    def outputs(self, split: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The logits of these ascending rows, and the first few thousand's features if the network gives any."""
+        logits, features = [], list[np.ndarray]()
         with progress("Calibrating", len(rows)) as advance, naming_damage(self.data):
-            for outputs, _, _ in computed(
-                self.predictor, self.data, split, embedder=self.embedder, rows=rows
-            ):
+            for outputs, _, _ in computed(self.predictor, self.data, split, None, self.embedder, rows):
                 logits.append(outputs["logits"])
-                if "embedding" in outputs and done < embedded:
-                    features.append(outputs["embedding"][: embedded - done])
-                done += len(logits[-1])
+                features.extend(outputs.get("embedding", ())[: 2 * MOST_IMAGES - len(features)])
                 advance(len(logits[-1]))
-        return {"logits": np.concatenate(logits)} | (
-            {"embedding": np.concatenate(features)} if features else {}
-        )
+        return np.concatenate(logits), np.array(features)

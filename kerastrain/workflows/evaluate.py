@@ -27,7 +27,6 @@ from kerastrain.inference.decisions import Decisions
 from kerastrain.inference.embeddings import Embedder
 from kerastrain.inference.heat_maps import Explainer
 from kerastrain.inference.predictor import Predictor
-from kerastrain.inference.provenance import FittedOn
 from kerastrain.models.network import Network
 from kerastrain.pipeline.training import augmented_samples
 from kerastrain.records.dataset import DataSet, Record
@@ -46,7 +45,6 @@ from kerastrain.workflows.run_data import run_data, split_as_run
 log = logging.getLogger(__name__)
 
 _SAMPLES_SHOWN = 24
-_MOST_FEATURES_HELD = 50_000  # The cache gives all at once, so a larger set streams through the network.
 
 
 def evaluate_own(
@@ -65,7 +63,8 @@ def evaluate_own(
 
 def run(config: EvalConfig, model: Any = None) -> Evaluation:
     predictor = open_predictor(config.predictor, model)
-    folder = _run_folder(config, predictor)
+    named, place = config.predictor.run_dir, predictor.source or Path()
+    folder = RunFolder(named) if named else predictor.provenance.find_run(place)
     examples = _examples(config, folder, predictor)
     if config.output is None:
         stem = re.sub(r"[^\w.-]+", "_", examples.name).lstrip(".")[:48] or "data"
@@ -80,17 +79,8 @@ def run(config: EvalConfig, model: Any = None) -> Evaluation:
     with storage.explain_write_errors(output):  # before the work, not after it
         output.mkdir(parents=True, exist_ok=True)
     storage.require_writable("output", output)
-    few = examples.count <= _MOST_FEATURES_HELD
-    embedder = cached_features(folder.read_record(), predictor) if folder and few else None
+    embedder = cached_features(folder.read_record(), predictor) if folder else None
     return _evaluate(folder, predictor, examples, output, config.predictor.batch_size, embedder)
-
-
-def _run_folder(config: EvalConfig, predictor: Predictor) -> RunFolder | None:
-    """The run that was named; for an export, the run it came from if that is still there."""
-    if config.predictor.run_dir is not None:
-        return RunFolder(config.predictor.run_dir)
-    assert predictor.source is not None
-    return predictor.provenance.find_run(predictor.source)
 
 
 def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor) -> Examples:
@@ -110,13 +100,15 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
         data, trained_on = _own_data(folder, config.conversion), True
         source = _run_source(folder) or str(data.folder)
     else:
-        raise InputError("--data is required: the run that made this export is not at hand.")
+        raise InputError(
+            "--data is required: the run that made this export is not at hand. Or name it as --run_dir."
+        )
 
     if data.manifest.num_deep and data.manifest.pixel_range != predictor.pixel_range:
-        log.warning(
-            "These 16-bit images were converted with --pixel_range=%d,%d, but the model is served with "
-            "%d,%d.",
-            *(*data.manifest.pixel_range, *predictor.pixel_range),
+        own, served = ("{},{}".format(*x.pixel_range) for x in (data.manifest, predictor))
+        raise InputError(
+            f"--data: its 16-bit images were converted with --pixel_range={own}, but the model is served "
+            f"with {served}, so the score would not hold. Give the image files, with --pixel_range={served}."
         )
     split = config.split
     if split == "auto":
@@ -158,47 +150,35 @@ def _evaluate(
     batch_size: int | None = None,
     embedder: Embedder | None = None,
 ) -> Evaluation:
-    outcomes, positions = examples.answer(predictor, batch_size or predictor.batch_size, embedder)
-    marked = _seen(folder, predictor, examples)
+    outcomes, positions = examples.answer(predictor, batch_size, embedder)
+    marked, scores = _seen(folder, predictor, examples), outcomes.scores(examples.split)
     seen = np.zeros(len(outcomes), bool) if marked is None else marked[positions]
-    scores, new = outcomes.scores(examples.split), outcomes.only(~seen)
+    fitted, stored = _decisions(folder, predictor, examples)
+    folded, new = stored.cross_validation if stored else None, outcomes.only(~seen)
     unseen = None if seen.all() else Expected.of(new, new.scores(examples.split) if seen.any() else scores)
-    stored = Decisions.read(folder, predictor) if folder else None
-    fitted = _fitted(stored, predictor, examples)[positions]
-    if stored and not _is_current(stored, predictor):
-        stored = None
-    folded = stored.cross_validation if stored else None
     expected = best_founded(unseen, folded if examples.trained_on else None)
     # A verdict rests on the same images as the score to quote, except that any test image comes first.
-    by_folds = examples.split != "test" and expected is not None and expected.basis == "cross_validation"
+    by_folds = examples.split != "test" and expected is not unseen
+    crossed = stored.cross_fitted if stored else {}
+    decisions = achieved(predictor, outcomes, seen, fitted[positions], crossed, by_folds)
+    left_out, fingerprint = examples.count - len(outcomes), examples.data.fingerprint
     evaluation = Evaluation(
         scores=scores,
         expected=expected,
-        data=ScoredData(
-            examples.name,
-            examples.data.fingerprint,
-            tuple(examples.splits),
-            examples.trained_on,
-            left_out=examples.count - len(outcomes),
-        ),
+        data=ScoredData(examples.name, fingerprint, tuple(examples.splits), examples.trained_on, left_out),
         model=predictor.provenance,
         export=_export_key(predictor),
         seen_in_training=None if marked is None else int(seen.sum()),
-        unseen=unseen,
         cross_validation=folded,
-        decisions=achieved(
-            predictor, outcomes, seen, fitted, stored.cross_fitted if stored else {}, by_folds
-        ),
+        decisions=decisions,
         output=output,
     )
-    report = predictor.task.report(
-        outcomes, scores, evaluation.decisions.rates if evaluation.decisions else {}
+    report = completed(
+        predictor.task.report(outcomes, scores, decisions.rates if decisions else {}), evaluation
     )
-    evaluation = dataclasses.replace(evaluation, report=completed(report, evaluation))
+    evaluation = dataclasses.replace(evaluation, report=report)
     results.write_seen(output, outcomes.filenames, seen)
-    results.write_results(
-        evaluation, outcomes, _page(folder, predictor, examples, positions, evaluation.report)
-    )
+    results.write_results(evaluation, outcomes, _page(folder, predictor, examples, positions, report))
     if folder is not None:
         predictor.provenance.note_run(folder.path)
     return evaluation
@@ -210,30 +190,25 @@ def _seen(folder: RunFolder | None, predictor: Predictor, examples: Examples) ->
     if seen is not None or not examples.trained_on:
         return seen
     # An export alone knows its images only by their splits.
-    origin = _fitted_on(predictor)
+    origin = predictor.provenance.decisions.fitted_on if predictor.provenance.decisions else None
     learnt = origin.splits if origin and origin.method == "out of fold" else ("train",)
     return np.isin(examples.catalog.groups, examples.catalog.groups[examples.in_splits(learnt)])
 
 
-def _fitted(stored: Decisions | None, predictor: Predictor, examples: Examples) -> np.ndarray:
-    """Marks the records that the calibration and thresholds were fitted to."""
-    origin = _fitted_on(predictor)
-    if stored is not None and stored.summary.fitted_on == origin:
-        return examples.catalog.among(stored.digests)
-    return examples.in_splits(origin.splits if origin and examples.trained_on else ())
+def _decisions(
+    folder: RunFolder | None, predictor: Predictor, examples: Examples
+) -> tuple[np.ndarray, Decisions | None]:
+    """Marks the records that the decisions were fitted to, and gives the run's if they are the predictor's.
 
-
-def _fitted_on(predictor: Predictor) -> FittedOn | None:
-    return predictor.provenance.decisions.fitted_on if predictor.provenance.decisions else None
-
-
-def _is_current(stored: Decisions, predictor: Predictor) -> bool:
-    """Whether the run's decisions are the predictor's. An older export may have another target."""
-    own = predictor.provenance.decisions
-    return own is not None and (own.config, own.fitted_on) == (
-        stored.summary.config,
-        stored.summary.fitted_on,
-    )
+    An older export may have another target than its run.
+    """
+    own, stored = predictor.provenance.decisions, Decisions.read(folder, predictor) if folder else None
+    if own is None or stored is None:
+        return examples.in_splits(
+            own.fitted_on.splits if own and own.fitted_on and examples.trained_on else ()
+        ), None
+    same = (own.config, own.fitted_on) == (stored.summary.config, stored.summary.fitted_on)
+    return examples.catalog.among(stored.digests), stored if same else None
 
 
 def _page(

@@ -109,7 +109,7 @@ def test_a_target_is_reported_on_other_images(head_run):
     assert (target["count"], target["value"]) == (50, pytest.approx(metrics.recall_score(labels, answers)))
     assert target["interval"][0] < target["value"] and target["value"] >= 0.9
     assert (column(rows, "confidence")[answers] < 0.5).any()  # so the threshold is in use
-    assert stored["decisions"]["notes"][0][0].startswith(f"Caught {target['hits']} of 50 'dent' images")
+    assert stored["decisions"]["verdict"].startswith(f"Caught {target['hits']} of 50 'dent' images")
     assert (stored["expected"]["basis"], stored["expected"]["score"]) == ("test", stored["accuracy"])
 
 
@@ -145,6 +145,20 @@ def test_predict_says_what_is_unfamiliar(head_run, parts, tmp_path, capsys):
     assert 0.88 < column(usual, "accepted").mean() < 1
     assert column(usual, "familiarity").mean() == pytest.approx(0.5, abs=0.1)
     assert sum(row["class_name"] == "dent" and float(row["probability"]) < 0.5 for row in usual)
+
+
+def test_repeating_a_finished_gate_gives_its_verdict_first(head_run, capsys):
+    assert main(["train", f"--run_dir={head_run[0].run_dir}"]) == 0
+    assert capsys.readouterr().out.strip().startswith(head_run[0].scores.report.verdict.text)
+
+
+def test_validation_images_that_copy_training_images_set_nothing(parts, tmp_path):
+    photos = shutil.copytree(parts, tmp_path / "photos", ignore=shutil.ignore_patterns("test"))
+    shutil.copytree(parts / "train" / "dent", photos / "validation" / "dent" / "copies")
+    run = kerastrain.train(photos, tmp_path / "run", steps=1, **HEAD | {"fit_head": False}).scores
+    summary = run.model.decisions
+    assert (run.num_examples, run.seen_in_training, run.expected.num_examples) == (140, 80, 60)
+    assert summary.fitted_on.num_examples == summary.familiarity.ordinary_images == 60
 
 
 def test_a_small_validation_split_yields_to_cross_validation(head_run, tmp_path, capsys):

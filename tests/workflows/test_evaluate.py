@@ -104,6 +104,15 @@ def test_other_results_are_never_replaced(tmp_path, colours):
     assert (tmp_path / "report.html").read_text() == "mine"
 
 
+def test_shards_of_another_pixel_range_are_refused(tmp_path, colours):
+    (tmp_path / "deep" / "red").mkdir(parents=True)
+    Image.fromarray(np.arange(81, dtype=np.uint16).reshape(9, 9) * 800).save(tmp_path / "deep/red/a.png")
+    shards = kerastrain.convert(tmp_path / "deep", tmp_path / "shards", pixel_range=(0, 40_000)).folder
+    with pytest.raises(InputError, match="Give the image files, with --pixel_range=0,65535"):
+        colours(shards)
+    assert colours(tmp_path / "deep", pixel_range=(0, 65535)).num_examples == 1
+
+
 def test_a_diverged_model_is_not_given_a_score(tmp_path):
     data = open_data(str(paint(tmp_path / "p", red=["red"], blue=["blue"])), ConversionConfig())
     write_record(tmp_path / "run")

@@ -22,6 +22,8 @@ def run(values: dict[str, Any]) -> None:
     say()
     for topic, fact in inspection.target_facts.items():
         say(f"{topic + ':':<11} {fact}")
+    if (sizes := inspection.group_sizes).max() > 1:
+        say(f"Groups:     {len(sizes):,}; the largest has {sizes.max():,} images")
     for title, (least, median, most) in (("Width: ", survey.widths), ("Height:", survey.heights)):
         say(f"{title}     {least:,}" + (f" to {most:,}, median {median:,}" if least < most else ""))
     stored = ", ".join(f"{count:,} {format}" for format, count in survey.formats.items())

@@ -1,10 +1,9 @@
-"""Reads a whole data set once, for its sizes and its duplicates."""
+"""Reads a whole data set, for its sizes and its duplicates."""
 
 import array
 import collections
 import itertools
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +13,7 @@ from kerastrain.progress import progress
 from kerastrain.records import duplicates, groups
 from kerastrain.records.dataset import DataSet, Record
 from kerastrain.records.encoding import PREVIEW_SIDE, record_image
+from kerastrain.records.manifest import SPLITS
 from kerastrain.runtime import cores
 
 _BATCH = 16  # Handing a small image to a thread costs more than describing it.
@@ -60,71 +60,46 @@ class Survey:
     scenes: tuple[str, ...] = ()  # classes in which most images look alike, without being copies
 
 
-def all_records(data: DataSet) -> Iterator[tuple[str, Record]]:
-    for split in data.manifest.splits:
-        for record in data.iter_records(split):
-            yield split, record
-
-
 def survey(data: DataSet) -> Survey:
-    checksums, labels, task = array.array("Q"), [], data.manifest.task
+    catalog, targets = data.catalog(*data.manifest.splits), data.manifest.task.targets
     heights, widths = array.array("i"), array.array("i")
     formats: collections.Counter[str] = collections.Counter()
-    grey = 0
-    records = (record for _, record in all_records(data))
+    grey, exact = 0, groups.by_value(catalog.digests)
+    records = itertools.chain.from_iterable(map(data.iter_records, data.manifest.splits))
     batches = iter(lambda: list(itertools.islice(records, _BATCH)), [])
     described = ordered_map(lambda some: list(map(_describe, some)), batches, threads=cores(), ahead=cores())
-    with (
-        tempfile.TemporaryFile() as thumbnails,
-        progress("Reading images", data.manifest.num_examples) as advance,
-    ):
-        for record, checksum, thumbnail in itertools.chain.from_iterable(described):
-            checksums.append(checksum)
-            labels.append(record.label)
+    with tempfile.TemporaryFile() as thumbnails, progress("Reading images", len(catalog)) as advance:
+        for record, thumbnail in itertools.chain.from_iterable(described):
             heights.append(record.height)
             widths.append(record.width)
             formats[record.format] += 1
             grey += record.channels == 1
             thumbnails.write(thumbnail)
             advance()
-        exact = groups.by_value(np.asarray(checksums))
         near = duplicates.near_groups(exact, thumbnails)
-    near, scenes = groups.join_unless_dominant(task.targets.strata(np.asarray(labels)), exact, near)
+    near, scenes = groups.join_unless_dominant(targets.strata(catalog.labels), exact, near)
+    names = tuple(targets.strata_names[stratum] for stratum in scenes)
     return Survey(
-        _spread(heights),
-        _spread(widths),
-        dict(formats.most_common()),
-        grey,
-        _copies(data, exact, near),
-        tuple(task.targets.strata_names[stratum] for stratum in scenes),
+        _spread(heights), _spread(widths), dict(formats.most_common()), grey, _copies(data, near), names
     )
 
 
-def _describe(record: Record) -> tuple[Record, int, bytes]:
-    thumbnail = duplicates.thumbnail(record_image(record, PREVIEW_SIDE), record.width, record.height)
-    return record, duplicates.checksum(record.encoded, thumbnail), thumbnail
+def _describe(record: Record) -> tuple[Record, bytes]:
+    return record, duplicates.thumbnail(record_image(record, PREVIEW_SIDE), record.width, record.height)
 
 
 def _spread(values: "array.array[int]") -> tuple[int, int, int]:
     return min(values), int(np.median(values)), max(values)
 
 
-def _copies(data: DataSet, exact: np.ndarray, near: np.ndarray) -> tuple[Duplicates, ...]:
-    copied = np.bincount(near)[near] > 1
+def _copies(data: DataSet, near: np.ndarray) -> tuple[Duplicates, ...]:
+    catalog, sides = data.catalog(*data.manifest.splits), data.sides()
     members = collections.defaultdict(list)
-    # Names are read again for the few that need them, instead of being held for all.
-    for index, (split, record) in enumerate(all_records(data) if copied.any() else ()):
-        if copied[index]:
-            members[near[index]].append(
-                Member(
-                    record.filename,
-                    split,
-                    data.manifest.task.targets.describe(np.asarray(record.label)),
-                    index,
-                )
-            )
+    for row in np.flatnonzero(np.bincount(near)[near] > 1).tolist():
+        label = data.manifest.task.targets.describe(catalog.labels[row])
+        members[near[row]].append(Member(catalog.filenames[row], SPLITS[sides[row]], label, row))
     found = [
-        Duplicates(tuple(group), len({exact[member.index] for member in group}) == 1)
+        Duplicates(tuple(group), len({catalog.digests[member.index] for member in group}) == 1)
         for group in members.values()
     ]
     return tuple(

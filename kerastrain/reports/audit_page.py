@@ -14,7 +14,7 @@ from kerastrain.tasks.multi_label.targets import NO_TAG
 from kerastrain.text import some
 
 _NEIGHBOURS_SHOWN = 4
-_MOST_CARDS = {"labels": 120, "copies": 40, "outliers": 40}
+_MOST_CARDS = {"labels": 100, "copies": 30, "outliers": 30}
 _CHECKSUM = re.compile(rb'<meta name="audit-table" content="(\w+)">')
 _NUMBER = r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE](-\d\d?|\+?[01]?\d))?"  # one that float32 can hold
 
@@ -121,7 +121,7 @@ def checksum_in(path: Path) -> str | None:
 
 def _sets_of_copies(found: Examined) -> list[list[tuple[tuple[str, str], str]]]:
     """The key and the label of each original and then of its copies, also of those that get no card."""
-    copies = collections.defaultdict(dict)
+    copies: dict[int, dict[tuple[str, str], str]] = collections.defaultdict(dict)
     for row in found.findings["copies"].tolist():
         for member in (original := int(found.originals[row]), row):
             copies[original][found.keys[member]] = found.row(member).label

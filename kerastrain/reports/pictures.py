@@ -13,8 +13,8 @@ from kerastrain.records.encoding import record_image
 
 SIDE = 768
 _LEAST_SIDE, _MOST_SIDE = 512, 1600
-_PAGE_PIXELS = 40_000_000  # Photos take about 10 MB at this.
-_QUALITY = 85
+_PAGE_PIXELS = 40_000_000  # which keeps a page small enough to send and to open
+_QUALITY = 80
 # Up to this size every pixel matters, so it is kept exactly and drawn as a square.
 _TINY_SIDE = 64
 

@@ -76,10 +76,6 @@ def run(config: AuditConfig, given: Collection[str]) -> Audit:
     return Audit(rows, notes, table, page, _command("train", flags))
 
 
-def mention_suspects(plan: Any) -> None:
-    note_suspects(plan.folder, plan.data)
-
-
 def note_suspects(folder: RunFolder, data: DataSet) -> None:
     """Says which labels a run's out-of-fold predictions doubt, if it has any."""
     held = folder.read_held_out()

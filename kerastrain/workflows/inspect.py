@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from kerastrain.records.contact_sheet import TILE, contact_sheet, in_rows, tile
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.encoding import record_image
 from kerastrain.records.images import from_pixels
-from kerastrain.records.survey import Duplicates, Survey, all_records, survey
+from kerastrain.records.survey import Duplicates, Survey, survey
 from kerastrain.selection.table import input_for
 from kerastrain.sources.corrections import as_line
 from kerastrain.workflows.convert import open_data
@@ -42,6 +41,11 @@ class Inspection:
         """The largest class over the smallest that has images, in the training split if there is one."""
         counts = next(iter(self.data.manifest.splits.values())).class_counts
         return max(*counts, 1) / min(filter(None, counts), default=1)
+
+    @property
+    def group_sizes(self) -> np.ndarray:
+        """How many images each group has. No split or fold divides a group."""
+        return np.unique(self.data.catalog(*self.data.manifest.splits).groups, return_counts=True)[1]
 
     @property
     def target_facts(self) -> dict[str, str]:
@@ -107,10 +111,9 @@ def _raw_sheet(data: DataSet, count: int) -> bytes:
 
 def _duplicates_sheet(data: DataSet, groups: tuple[Duplicates, ...]) -> bytes:
     shown = [group.members[:_MEMBERS_SHOWN] for group in groups[:_GROUPS_SHOWN]]
-    wanted = {member.index for members in shown for member in members}
-    records = enumerate(itertools.islice(all_records(data), max(wanted) + 1))
-    images = {index: tile(record_image(record, TILE)) for index, (_, record) in records if index in wanted}
-    return contact_sheet([[(images[m.index], f"{m.split}: {m.label}") for m in members] for members in shown])
+    records = data.read_records(list(data.manifest.splits), [m.index for members in shown for m in members])
+    images = (tile(record_image(record, TILE)) for record in records)
+    return contact_sheet([[(next(images), f"{m.split}: {m.label}") for m in members] for members in shown])
 
 
 def _exclusion_list(data: DataSet, found: Survey) -> str:
@@ -152,6 +155,7 @@ def _summary(inspection: Inspection) -> dict[str, Any]:
             for name, split in manifest.splits.items()
         },
         "imbalance": inspection.imbalance,
+        "num_groups": len(inspection.group_sizes),
         "height": dict(zip(spread, found.heights, strict=True)),
         "width": dict(zip(spread, found.widths, strict=True)),
         "formats": found.formats,

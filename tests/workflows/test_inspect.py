@@ -45,6 +45,7 @@ def test_counts_sizes_and_duplicates(source, tmp_path, capsys):
     ]
     shown = capsys.readouterr().out
     assert "3 group(s), 1 exact and 2 near; 1 cross splits, 1 disagree on the label" in shown
+    assert "Groups:     15; the largest has 2 images" in shown
     assert "test/[red]/leak.jpg (test, [red])" in shown
 
     listed = (tmp_path / "duplicates.txt").read_text()

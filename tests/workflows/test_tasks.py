@@ -47,9 +47,10 @@ def test_a_network_from_scratch_learns_the_task_that_the_table_shows(run, table)
     settings = json.loads((run.run_dir / "run.json").read_text())["settings"]
     assert (settings["flip"] == "none") == (stored["task"] == "regression")
     report = (run.run_dir / "report.html").read_text()
-    assert run.headline in report and TAGS[2] not in report
+    assert f"{run.expected.score:.3f}" in report and TAGS[2] not in report
+    assert str(run.run_dir.parent) not in report  # It holds the photos too.
     again = kerastrain.train(flagfile=run.run_dir / "run.flags", run_dir=run.run_dir)
-    assert (again.headline, again.accuracy) == (run.headline, None)
+    assert (again.expected, again.accuracy) == (run.expected, None)
 
 
 def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, table, painted, tmp_path):
@@ -81,7 +82,9 @@ def test_the_cpp_loader_serves_what_was_evaluated_and_predict_agrees(run, table,
 
 def test_a_repeated_command_says_what_its_score_rests_on(run, capsys):
     assert main(["train", f"--flagfile={run.run_dir / 'run.flags'}", f"--run_dir={run.run_dir}"]) == 0
-    assert f"{run.headline} on {run.scores.num_examples} test images" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"{run.expected.score:.3f} (95% interval" in printed
+    assert f"from {run.scores.num_examples} test images" in printed
 
 
 def test_new_data_is_matched_by_name_and_compared(run, table, painted, tmp_path, capsys):
@@ -95,7 +98,7 @@ def test_new_data_is_matched_by_name_and_compared(run, table, painted, tmp_path,
     kerastrain.evaluate(run.run_dir, split="validation", output=tmp_path / "other")
     assert main(["compare", str(run.run_dir), str(run.run_dir), str(tmp_path / "other")]) == 0
     printed = capsys.readouterr().out
-    assert "no significant difference (p = 1)" in printed and run.headline.split()[-1] in printed
+    assert "no significant difference (p = 1)" in printed and f"{run.expected.score:.3f}" in printed
 
 
 def test_inspect_and_dataset_show_the_targets_as_the_user_gave_them(table, tmp_path, capsys):
@@ -116,6 +119,41 @@ def test_a_flag_that_does_not_apply_is_refused_by_name(run, table, painted, tmp_
             kerastrain.train(table, tmp_path, **TINY, **{flag: value})
     with pytest.raises(InputError, match="--top_k does not apply to the task"):
         kerastrain.predict(painted / "images/0.png", run_dir=run.run_dir, top_k=1)
+
+
+@pytest.mark.thorough
+def test_a_gate_starts_with_its_verdict_and_takes_a_new_threshold_with_no_training(painted, tmp_path, capsys):
+    kinds = [
+        (painted / row["filename"], ("ok", "dent", "ok", "crack")[n % 4])
+        for n, row in enumerate(rows_of(painted / "tags.csv"))
+    ]
+    (tmp_path / "parts.csv").write_text(
+        "filename,label\n" + "".join(f"{path},{kind}\n" for path, kind in kinds)
+    )
+    flags = TINY | {
+        "data": tmp_path / "parts.csv",
+        "run_dir": tmp_path / "run",
+        "epochs": 1,
+        "test_fraction": 0.3,
+    }
+    rejected = []
+    for aim in ({"target_recall": 0.95}, {"threshold": 0.5}):
+        assert main(["train", *as_flags(flags | {"good_class": "ok"} | aim)]) == 0
+        printed, rows = capsys.readouterr(), rows_of(tmp_path / "run/predictions.csv")
+        defects, good = (
+            [x["predicted"] != "ok" for x in rows if (x["label"] == "ok") == ok] for ok in (False, True)
+        )
+        verdict = (
+            f"Caught {sum(defects)} of {len(defects)} defects; rejected {sum(good)} of {len(good)} good parts"
+        )
+        assert printed.out.lstrip().startswith(verdict)
+        assert ("Epoch 1" in printed.err) == ("target_recall" in aim)
+        report = (tmp_path / "run/report.html").read_text()
+        assert verdict in report and str(tmp_path.parent) not in report
+        served = kerastrain.load(tmp_path / "run/export").predict([path for path, _ in kinds])
+        rejected.append(served["class_name"] != "ok")
+    assert rejected[0].sum() > rejected[1].sum()
+    np.testing.assert_array_equal(rejected[1], served["probabilities"][:, 2] <= 0.5)
 
 
 @pytest.mark.thorough

@@ -18,19 +18,32 @@ _CODECS = {"shift_jis": "cp932", "euc-kr": "cp949", "big5": "cp950", "gbk": "gb1
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def decode_text(content: bytes, code_page: str | None = None) -> tuple[str, str | None]:
+def decode_text(content: bytes, code_page: str | None = None, *, dos: bool = False) -> tuple[str, str | None]:
     """Returns the text, and the code page if one had to be guessed.
 
     Bytes that are not Unicode are read in `code_page`, or in the one that Firefox's detector picks.
+    With `dos`, as in a zip, accents amid Latin letters are in the DOS code page, which it does not know.
     """
     try:
         return content.decode(json.detect_encoding(content)), None
     except UnicodeDecodeError:
         guess = None if code_page else chardetng_py.detect(content).lower()
+        if (
+            dos
+            and guess
+            and re.search(rb"(?i)[a-z][\x80-\xa5\xe1][a-z/.]|/[\x80-\xa5][a-z]{2}", content)
+            and not re.search(rb"[\x80-\xff]{3}", content)
+        ):
+            guess = "cp850"
         return content.decode(code_page or _CODECS.get(str(guess), str(guess)), "backslashreplace"), guess
 
 
-def read_text(path: Path, code_page: str | None = None, warn: Callable[[str], None] = log.warning) -> str:
+def read_text(
+    path: Path,
+    code_page: str | None = None,
+    warn: Callable[[str], None] = log.warning,
+    fix: str = "save it as UTF-8",
+) -> str:
     """Reads a text file in any encoding and with any line ending. A guessed code page goes to `warn`."""
     try:
         text, guess = decode_text(path.read_bytes(), code_page)
@@ -40,7 +53,7 @@ def read_text(path: Path, code_page: str | None = None, warn: Callable[[str], No
         example = next(iter(re.findall(r"\w{0,20}[^\x00-\x7f]\w{0,20}", text[:1_000_000])), text[:20])
         warn(
             f"{path.name} is not UTF-8, so it was read as {guess}, giving text such as {example!r}. "
-            "If that is wrong, save it as UTF-8."
+            f"If that is wrong, {fix}."
         )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -43,9 +43,9 @@ def run(values: dict[str, Any]) -> None:
     if len(report.skipped) > _SKIPPED_SHOWN:
         say(f"  and {len(report.skipped) - _SKIPPED_SHOWN:,} more, listed in manifest.json")
     names = ", ".join(manifest.classes[:10]) + (", ..." if len(manifest.classes) > 10 else "")
-    say(f"{manifest.task.nouns[1].capitalize()} ({len(manifest.classes):,}): {names}")
+    say(f"{manifest.task.targets.nouns[1].capitalize()} ({len(manifest.classes):,}): {names}")
     if report.changed:
         say("Changed: " + "; ".join(f"{count:,} {change}" for change, count in report.changed.items()) + ".")
-    folder = shlex.quote(str(values["output"]))
+    folder = shlex.quote(f"{values['output']}")
     say(f"\nNext:\n  kerastrain inspect --data={folder}")
     say(f"  kerastrain train --data={folder} --run_dir=runs/first")

@@ -61,31 +61,22 @@ class SourceConfig(Options):
     )
     split_column: str | None = option(None, "Tables: the column of splits, or `none` to ignore it.")
     group_column: str | None = option(
-        None, "Tables: the column, such as patient or part, whose images must stay in one split."
+        None,
+        "Tables: the column whose images must stay in one split, or `none`. By default, one that is called "
+        "patient, part or the like.",
     )
-    table_encoding: str | None = option(None, "Tables: the text encoding, such as cp1251.")
+    table_encoding: str | None = option(
+        None, "The text encoding of tables and of the names in a zip, such as cp1251."
+    )
     image_key: str | None = option(None, "Records and .npz: the key of the images.")
     label_key: str | None = option(None, "Records and .npz: the key of the labels. CIFAR-100: coarse_label.")
     image_shape: tuple[int, ...] = option((), "Unencoded pixels: height,width[,channels].", minimum=1)
-    conversion_version: int = option(
-        2,
-        "1 reads and splits a source as the first release did, which its runs rely on.",
-        minimum=1,
-        maximum=2,
-    )
-
-    @property
-    def as_released(self) -> bool:
-        """Whether the records must come out as the first release wrote them, to the byte."""
-        return self.conversion_version == 1
 
     @property
     def takes_folders_as_they_are(self) -> bool:
         return self.format in ("folders", "classes") and not self.label_pattern
 
     def check(self) -> None:
-        if self.as_released and self.task not in ("auto", "single_label"):
-            raise InputError(f"--task={self.task} does not go with --conversion_version=1. Drop one of them.")
         shape = self.image_shape
         if len(shape) not in (0, 2, 3) or (len(shape) == 3 and shape[2] > 4):
             raise InputError(
@@ -134,9 +125,9 @@ class ConversionConfig(Options):
         maximum=(1 << 31) - 1,
     )
     on_error: str = option("fail", "What to do about unreadable images.", choices=("fail", "skip"))
-    exclude: Path | None = option(None, "A text file that lists images to leave out.", exists=True)
+    exclude: Path | None = option(None, "A list or table of images to leave out.", exists=True)
     relabel: Path | None = option(
-        None, "A CSV file that corrects labels and drops images, as `audit`'s page saves it.", exists=True
+        None, "A table that corrects labels and drops images, as `audit`'s page saves it.", exists=True
     )
     source: SourceConfig = SourceConfig()
 
@@ -148,7 +139,7 @@ class ConversionConfig(Options):
             )
         if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
             raise InputError("--pixel_range needs its lower value first, such as 0,4095.")
-        if self.group_pattern and self.source.group_column:
+        if self.group_pattern and self.source.group_column not in (None, "none"):
             raise InputError("--group_pattern and --group_column both name the groups. Give one of them.")
         try:
             re.compile(self.group_pattern or "")
@@ -157,13 +148,6 @@ class ConversionConfig(Options):
                 f"--group_pattern={self.group_pattern} is not a regular expression: {error}. "
                 r"For ok/part7_2.jpg, (part\d+)_ finds the group part7."
             ) from None
-        newer = ("test_fraction", "group_pattern", "group_column", "label_pattern", "tables")
-        for flag in newer if self.source.as_released else ():
-            if self.values()[flag]:
-                raise InputError(
-                    f"--{flag} does not go with --conversion_version=1, which runs of the first release "
-                    "have. Drop it, or give --conversion_version=2, for a run with a new --run_dir."
-                )
 
 
 @dataclass(frozen=True, kw_only=True)

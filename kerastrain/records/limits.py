@@ -1,5 +1,7 @@
 """Limits on input. They lie above real use, and keep damaged files from exhausting memory or disk."""
 
+from pathlib import Path
+
 from kerastrain.errors import InputError
 
 # 512 MiB of RGB: TensorFlow's JPEG decoder and Pillow both refuse more.
@@ -10,6 +12,18 @@ MAX_TABLE_BYTES = 2 << 30
 MAX_ARCHIVE_MEMBERS = 20_000_000
 MAX_EXPANSION = 200
 ALWAYS_UNPACKED_BYTES = 256 << 20
+MAX_DEPTH = 64  # of folders, and of values in JSON
+_ALWAYS_HELD_CELLS, _MAX_SPARSENESS = 1_000_000, 100
+SPARSE_LIMIT = f"and a table of over {_ALWAYS_HELD_CELLS:,} cells must have 1 in {_MAX_SPARSENESS} filled"
+
+
+def require_depth(folders: int, source: Path) -> None:
+    if folders > MAX_DEPTH:
+        raise InputError(f"{source} has folders deeper than the limit of {MAX_DEPTH}. Move the images up.")
+
+
+def is_too_sparse(cells: int, filled: int) -> bool:
+    return cells > max(_ALWAYS_HELD_CELLS, _MAX_SPARSENESS * filled)
 
 
 def require_size(width: int, height: int) -> None:

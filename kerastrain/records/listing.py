@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kerastrain.errors import InputError
-from kerastrain.records import dicom
+from kerastrain.records import dicom, limits
 from kerastrain.records.images import SIGNATURE_BYTES, image_format
 from kerastrain.records.manifest import holds_data_set
 from kerastrain.records.names import in_natural_order
@@ -31,8 +31,8 @@ _JUNK = {
     *("__macosx", "__pycache__", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "dicomdir"),
     *("@eadir", "$recycle.bin", "system volume information", "lost+found"),
 }
-# A run or an inspection kept beside the class folders holds pictures, but is no class.
-_OUTPUT_MARKS = ("run.flags", "inspection.json")
+# Our own output beside the class folders holds pictures and tables, but no class or label.
+_OUTPUT_MARKS = ("run.flags", "inspection.json", "audit.html", "eval.json")
 _MAX_VISITS = 100
 
 
@@ -89,6 +89,9 @@ def walk(folder: Path, *, strict: bool = True) -> Iterator[str]:
     pending: list[tuple[str, tuple[Path, ...]]] = [("", (folder.resolve(),))]
     while pending:
         prefix, trail = pending.pop()
+        if not strict and len(trail) > limits.MAX_DEPTH:
+            continue
+        limits.require_depth(len(trail) - 1, folder)
         try:
             files, folders = _entries(folder / prefix)
         except OSError as error:
@@ -101,9 +104,11 @@ def walk(folder: Path, *, strict: bool = True) -> Iterator[str]:
             continue
         yield from (prefix + name for name in files)
         for name in reversed(folders):
-            target = (trail[-1] / name).resolve()
-            if any(passed.is_relative_to(target) for passed in trail):
-                continue  # a link back up
+            if (target := trail[-1] / name).is_symlink():
+                target = target.resolve()
+                is_alias = target.parent == trail[-1] and target.name in folders
+                if is_alias or any(passed.is_relative_to(target) for passed in trail):
+                    continue  # a second name for a folder beside it, or a link back up
             visits[target] += 1
             if visits[target] > _MAX_VISITS:
                 raise InputError(

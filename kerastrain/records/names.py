@@ -23,7 +23,6 @@ _SPLIT_WORDS = {
     "test": "test",
     "testing": "test",
 }
-HELD_OUT = re.compile("h[eo]ld.?out", re.IGNORECASE)
 _natural_key = natsort_keygen(alg=ns.IGNORECASE)
 
 

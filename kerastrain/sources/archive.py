@@ -22,7 +22,7 @@ from kerastrain.progress import progress
 from kerastrain.records import limits
 from kerastrain.records.framing import Readable, starts_tfrecord
 from kerastrain.records.listing import first_zip_member, head_of, is_junk, walk
-from kerastrain.records.source import Tree
+from kerastrain.sources.tree import Tree
 from kerastrain.text import decode_text
 
 log = logging.getLogger(__name__)
@@ -131,10 +131,11 @@ def has_tar_header(path: Path) -> bool:
     return unpacked_head(path, 262)[257:] == b"ustar"
 
 
-def unpack(tree: Tree, folder: Path) -> Tree:
+def unpack(tree: Tree, folder: Path, code_page: str | None = None) -> Tree:
     """Unpacks a lone archive into `folder`, or each of several into a folder of its name there.
 
     The files beside several archives are copied. `folder` may be the tree's own, if that is scratch.
+    `code_page` is that of a zip's names, where they are not Unicode.
     """
     folder.mkdir(exist_ok=True)
     archives = {name for name in tree.names if is_archive(tree.root / name)}
@@ -149,7 +150,7 @@ def unpack(tree: Tree, folder: Path) -> Tree:
                     folder if tree.single else folder / (stem if stem != name else f"{name} files")
                 )
                 zipped = head_of(path).startswith(b"PK") or path.suffix.lower() == ".zip"
-                for _ in _unzip(target) if zipped else _untar(target):
+                for _ in _unzip(target, code_page) if zipped else _untar(target):
                     advance()
                 target.copy_links()
                 if tree.unpacked:
@@ -188,6 +189,7 @@ class _Target:
                 f"{self.archive}: the member {name!r} points outside the archive. Pack the folder again from "
                 "the folder above it."
             )
+        limits.require_depth(len(parts) - 1, self.archive)
         if not parts or any(map(is_junk, parts)):
             return
         path = self.folder.joinpath(*parts)
@@ -244,7 +246,7 @@ def _parts(name: str) -> list[str] | None:
     return None if any(part == ".." or "\0" in part or Path(part).drive for part in parts) else parts
 
 
-def _unzip(target: _Target) -> Iterator[None]:
+def _unzip(target: _Target, code_page: str | None) -> Iterator[None]:
     with reading(target.archive):
         archive = zipfile.ZipFile(target.archive)
     with archive:
@@ -255,10 +257,7 @@ def _unzip(target: _Target) -> Iterator[None]:
                 raise InputError(
                     f"{target.archive} needs a password. Unpack it yourself and give the folder."
                 )
-        for member in members:
-            name = member.filename
-            if not member.flag_bits & _ZIP_UTF8_FLAG:  # macOS writes UTF-8 without saying so.
-                name = decode_text(name.encode("cp437"), "cp437")[0]
+        for member, name in zip(members, _zip_names(target.archive, members, code_page), strict=True):
             with reading(target.archive):
                 stream = archive.open(member)
             with stream:
@@ -269,6 +268,25 @@ def _unzip(target: _Target) -> Iterator[None]:
                 else:
                     target.write(name, stream)
             yield
+
+
+def _zip_names(archive: Path, members: list[zipfile.ZipInfo], code_page: str | None) -> list[str]:
+    """Decodes together the names that do not say that they are UTF-8: macOS's are, and Windows's are not."""
+    unmarked = [member for member in members if not member.flag_bits & _ZIP_UTF8_FLAG]
+    content = b"\n".join(
+        member.filename.encode("cp437", "replace").replace(b"\n", b" ") for member in unmarked
+    )
+    text, guess = decode_text(content, code_page, dos=True)
+    if guess:
+        example = next((name for name in text.split("\n") if not name.isascii()), "")
+        log.warning(
+            "%s: its names were read as %s, giving %r. If that is wrong, pass --table_encoding.",
+            f"{archive}",
+            guess,
+            example,
+        )
+    names = dict(zip(unmarked, text.split("\n"), strict=False))
+    return [names.get(member, member.filename) for member in members]
 
 
 class _TarStream:

@@ -17,11 +17,12 @@ from kerastrain.errors import InputError, suggest
 from kerastrain.records import limits
 from kerastrain.records.listing import first_zip_member
 from kerastrain.records.names import canonical, split_in, split_of_file
-from kerastrain.records.source import Item, Label, Source, Tree, find_class_list
+from kerastrain.records.source import Item, Label
 from kerastrain.sources.archive import ZIP_ERRORS
-from kerastrain.tasks.multi_label import MultiLabel
-from kerastrain.tasks.regression import DEFAULT_NAME, Regression
-from kerastrain.tasks.vector import VectorTask
+from kerastrain.sources.cells import DEFAULT_NAME
+from kerastrain.sources.classes import LabelledSource, find_class_list
+from kerastrain.sources.tree import Tree
+from kerastrain.tasks import Numbers, Tags
 
 # Tried in order. Stored floats do not say which of these they mean, so all images are looked at first.
 _RANGES = ((0.0, 1.0), (-0.5, 0.5), (-1.0, 1.0), (0.0, 255.0))
@@ -129,7 +130,7 @@ class _Array:
                 yield np.frombuffer(stream.read(size), self.dtype).reshape(self.shape[1:])
 
 
-def read_npz(tree: Tree, config: SourceConfig) -> Source:
+def read_npz(tree: Tree, config: SourceConfig) -> LabelledSource:
     names = npz_files(tree) or (tree.names if tree.single else [])
     if not names:
         raise InputError(f"{tree.shown} holds no .npz file. Check the path, or leave out --format.")
@@ -154,7 +155,7 @@ def read_npz(tree: Tree, config: SourceConfig) -> Source:
         for name, images, labels, split in pairs:
             shape = _shape(images, config)
             read = _values(labels, task) if task else _labels(labels)
-            if set(read) == {-1} and not config.as_released:  # hidden labels; beside 1, -1 is a class
+            if set(read) == {-1}:  # hidden labels; beside 1, -1 is a class
                 read = [None] * len(read)
             for index, (label, row) in enumerate(zip(read, images.rows(), strict=True)):
                 pixels = channels_last(row.reshape(shape))
@@ -165,9 +166,9 @@ def read_npz(tree: Tree, config: SourceConfig) -> Source:
 
     total = sum(images.shape[0] for _, images, _, _ in pairs)
     class_list = None if class_names else find_class_list((tree.root / names[0]).parent)
-    return Source("npz", items(), tree.paths(names), total, class_names, task=task).name_classes(
-        class_list, config
-    )
+    return LabelledSource(
+        "npz", items(), tree.paths(names), total, class_names=class_names, outputs=task
+    ).name_classes(class_list, config)
 
 
 def npz_files(tree: Tree) -> list[str]:
@@ -256,6 +257,11 @@ def _shape(images: _Array, config: SourceConfig) -> tuple[int, ...]:
             f"array of images of up to {limits.MAX_FILE_BYTES:,} bytes each. Check --image_key."
         )
     shape = image_shape(images.shape[1:], config.image_shape)
+    if shape is None and len(images.shape) > 3:
+        raise InputError(
+            f"{images.path.name}: {images.key} has the shape {images.shape}, so it holds volumes, films or "
+            "images of more than 4 channels. Save one slice of each, or up to 4 channels."
+        )
     if shape is None:
         raise InputError(
             f"{images.path.name}: each image in {images.key} has {size:,} values. {shape_advice(size)}"
@@ -283,20 +289,20 @@ def _labels(array: _Array) -> list[Label | None]:
     return [int(label) for label in labels.tolist()]
 
 
-def _vector_task(name: str, labels: _Array, class_names: tuple[str, ...]) -> VectorTask | None:
+def _vector_task(name: str, labels: _Array, class_names: tuple[str, ...]) -> Tags | Numbers | None:
     """The task that --task names, if `labels` has a column of numbers for each of its outputs."""
     if labels.dtype.kind not in "buif":
         return None
     width = math.prod(labels.shape[1:])
     names = class_names if len(class_names) == width else tuple(map(str, range(width)))
     if name == "regression":
-        return Regression((DEFAULT_NAME,) if names == ("0",) else names)
-    return MultiLabel(names, lists_all=False) if name == "multi_label" and len(labels.shape) == 2 else None
+        return Numbers((DEFAULT_NAME,) if names == ("0",) else names)
+    return Tags(names, lists_all=False) if name == "multi_label" and len(labels.shape) == 2 else None
 
 
-def _values(array: _Array, task: VectorTask) -> list[Label | None]:
+def _values(array: _Array, task: Tags | Numbers) -> list[Label | None]:
     rows = array.whole().astype(np.float32).reshape(array.shape[0], -1)
-    tags = isinstance(task, MultiLabel)
+    tags = isinstance(task, Tags)
     if tags:
         rows[rows == -1] = np.nan
     fits = np.isnan(rows) | (np.isin(rows, (0, 1)) if tags else np.isfinite(rows))

@@ -9,7 +9,7 @@ import numpy as np
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records.names import split_of_file
-from kerastrain.records.source import USUAL_LISTS, Item, Source, Tree, find_class_list
+from kerastrain.records.source import Item
 from kerastrain.sources.archive import (
     naming,
     one_of_each,
@@ -17,6 +17,8 @@ from kerastrain.sources.archive import (
     unpacked_head,
     without_packing_suffix,
 )
+from kerastrain.sources.classes import CLASS_LISTS, LabelledSource, find_class_list
+from kerastrain.sources.tree import Tree
 
 _PIXEL_BYTES = 3 * 32 * 32
 _PICKLED = re.compile(r"data_batch_\d+|test_batch|train|test")
@@ -32,7 +34,7 @@ def cifar_files(tree: Tree) -> list[str]:
     return [name for name in _binary(tree) if _format(tree, name)] or _pickled(tree)
 
 
-def read(tree: Tree, config: SourceConfig) -> Source:
+def read(tree: Tree, config: SourceConfig) -> LabelledSource:
     names = _binary(tree) or (tree.names if tree.single and not _pickled(tree) else [])
     if not names and (pickled := _pickled(tree)):
         raise InputError(
@@ -50,7 +52,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
     if (key := config.label_key or keys[0]) not in keys:
         raise InputError(f"--label_key={key} is not in {format}. Choose {' or '.join(keys)}.")
     position, classes, list_name = _LABELS[format, key]
-    class_list = find_class_list((tree.root / names[0]).parent, (list_name, *USUAL_LISTS))
+    class_list = find_class_list((tree.root / names[0]).parent, (list_name, *CLASS_LISTS))
     size = _PIXEL_BYTES + (1 if format == "cifar10" else 2)
 
     def items() -> Iterator[Item]:
@@ -70,7 +72,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
 
     plain = all(name.endswith(".bin") and (tree.root / name).is_file() for name in names)
     total = sum(path.stat().st_size // size for path in tree.paths(names)) if plain else None
-    return Source(format, items(), tree.paths(names), total).name_classes(class_list, config)
+    return LabelledSource(format, items(), tree.paths(names), total).name_classes(class_list, config)
 
 
 def _binary(tree: Tree) -> list[str]:

@@ -1,195 +1,184 @@
-"""Finds the file that a table's cell means: a path from any usual base, a bare name, an id or a URL."""
+"""Finds the image that a table's cell means: a path from any usual base, a bare name, an id or a URL."""
 
+import bisect
 import collections
 import filecmp
 import os
 import posixpath
 import re
 import urllib.parse
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records.listing import has_image_suffix, walk
 from kerastrain.records.names import canonical, split_in, split_of_file
-from kerastrain.records.source import Tree
+from kerastrain.sources.words import is_bare_split
 
-_FEW = 8
-_FOREIGN = re.compile(r"/|[A-Za-z]:/|\.\./")
+_FEW = 50
 
 
 class SeveralMatches(InputError):
     """More than one file fits the cell."""
 
-    def __init__(self, matches: list[str]) -> None:
+    def __init__(self, matches: Sequence[str]) -> None:
         super().__init__(f"could be {matches[0]} or {matches[1]}; give fuller paths, or --image_dir")
         self.matches = matches
 
 
-class ImageIndex:
-    """The images under a folder, by the endings of their paths."""
-
-    def __init__(self, folder: Path, names: list[str] | None = None) -> None:
-        self.folder, self.is_whole, self._names = folder, names is not None, names
-        self._by_parent: dict[tuple[str, ...], dict[str, list[str]]] = {}
-        self._answers: dict[str, list[str]] = {}
-
-    @classmethod
-    def for_tables(cls, tree: Tree, images: list[str], config: SourceConfig) -> "ImageIndex":
-        if config.image_dir:
-            return cls(config.image_dir.resolve())
-        return cls(tree.root, None if tree.single else images)
-
-    def has(self, name: str) -> bool:
-        """Whether an image has this file name, with or without its extension."""
-        return canonical(name).casefold() in self._by_name
-
-    @cached_property
-    def folders(self) -> set[str]:
-        return {posixpath.dirname(name) for names in self._by_name.values() for name in names}
-
-    @cached_property
-    def suffixes(self) -> set[str]:
-        return {posixpath.splitext(names[0])[1].lower() for names in self._by_name.values()}
-
-    @cached_property
-    def top(self) -> str:
-        return posixpath.commonpath(list(self.folders))
-
-    @cached_property
-    def folder_names(self) -> set[str]:
-        return {part.casefold() for path in self.folders for part in path.split("/")} - {""}
-
-    def matches(self, name: str) -> list[str]:
-        if name in self._answers:
-            return self._answers[name]
-        wanted = posixpath.normpath(canonical(name))
-        foreign = bool(_FOREIGN.match(wanted))
-        candidates, matches = self._candidates(wanted.casefold().split("/")), []
-        # Windows ignores case, so its tables need not match it; an exact match still comes first.
-        for fold in (str, str.casefold):
-            ending = "/" + fold(wanted)
-            for candidate in candidates:
-                whole = "/" + fold(canonical(candidate))
-                # A path from another computer or folder ends in ours; a short one is the end of ours.
-                if any(
-                    spelling.endswith(ending)
-                    or (ending.endswith(spelling) and (foreign or spelling.count("/") > 1))
-                    for spelling in (whole, posixpath.splitext(whole)[0])
-                ):
-                    matches.append(candidate)
-            if matches:
-                break
-        if len(candidates) > _FEW:
-            self._answers[name] = matches
-        return matches
-
-    def _candidates(self, parts: list[str]) -> list[str]:
-        """Narrows by one folder after another, since thousands of images may be called `view1.jpg`."""
-        candidates = self._by_name.get(parts[-1], [])
-        for depth in range(1, len(parts)):
-            if len(candidates) <= _FEW:
-                break
-            if (ending := tuple(parts[-depth:])) not in self._by_parent:
-                self._by_parent[ending] = collections.defaultdict(list)
-                for name in candidates:
-                    parent = "".join(canonical(name).casefold().split("/")[-depth - 1 : -depth])
-                    self._by_parent[ending][parent].append(name)
-            parents = self._by_parent[ending]
-            candidates = [name for key in dict.fromkeys([parts[-depth - 1], ""]) for name in parents[key]]
-        return candidates
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        index = collections.defaultdict(list)
-        names = self._names if self._names is not None else walk(self.folder, strict=False)
-        for name in names if self.is_whole else filter(has_image_suffix, names):
-            base = canonical(posixpath.basename(name)).casefold()
-            for key in {base, posixpath.splitext(base)[0]}:
-                index[key].append(name)
-        return index
+class Missing(InputError):
+    """No file fits the cell."""
 
 
-@dataclass(frozen=True)
-class ImageFinder:
-    """Paths are tried from each of `bases`, and then looked for in the index."""
+class Names:
+    """The paths of some images, looked up by their endings."""
 
-    bases: list[Path]
-    index: ImageIndex
-    confined: bool = False  # to the index's folder
-    ids: Mapping[str, str] = field(default_factory=dict)  # the paths that another table gives to ids
-    moved: bool = False  # whether a path may start with folders that are not here
+    def __init__(self, listed: Callable[[], Iterable[str]]) -> None:
+        """`listed` is called when the first name is looked up."""
+        self._listed = listed
+        self._endings: dict[int, dict[str, list[str]]] = {}
 
     @classmethod
-    def for_table(cls, tree: Tree, name: str, index: ImageIndex, config: SourceConfig) -> "ImageFinder":
-        folder = (tree.root / name).parent
-        bases = [index.folder] if config.image_dir else [folder, tree.root]
-        if tree.single and not config.image_dir:
-            # annotations/train.csv beside images/, or paths as they were typed in the shell
-            bases = [folder, folder.parent, folder.parent / "images", Path.cwd()]
-        return cls(bases, index, tree.unpacked and not config.image_dir, moved=not config.as_released)
+    def under(cls, folder: Path) -> "Names":
+        return cls(lambda: filter(has_image_suffix, walk(folder, strict=False)))
 
-    def find(self, cell: str, split: str | None = None) -> Path | InputError:
-        name = self.ids.get(cell, cell).replace("\\", "/")
-        if self.index.is_whole and "/" not in name and not (self.index.has(name) or self._converted(name)):
-            return InputError("the file is missing")
-        for base in self.bases:
-            path = os.path.normpath(os.path.join(base, name))  # noqa: PTH118
+    @cached_property
+    def all(self) -> dict[str, None]:
+        return dict.fromkeys(self._listed())
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return set(map(posixpath.dirname, self.all))
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {_fold(part) for folder in self._folders for part in folder.split("/")}
+
+    @cached_property
+    def _suffixes(self) -> set[str]:
+        return {posixpath.splitext(name)[1].lower() for name in self.all}
+
+    def matches(self, cell: str) -> Sequence[str]:
+        """The images that `cell` could mean. Windows ignores case, but an exact match comes first."""
+        path = cell.replace("\\", "/")
+        if path in self.all:
+            return [path]
+        found = self._by_ending(posixpath.normpath(path))
+        if not found and re.match(r"\w+://|/data/", path):
+            # A labelling tool's URL, with or without Label Studio's random prefix to an upload.
+            path = urllib.parse.unquote(path.partition("?d=")[2] or path.partition("?")[0])
+            base = posixpath.basename(path)
+            spellings = (path, base, re.sub("^[0-9a-f]{8}-", "", base))
+            found = next(filter(None, map(self._by_ending, spellings)), [])
+        stem, suffix = posixpath.splitext(path)
+        if not found and has_image_suffix(path) and suffix.lower() not in self._suffixes:
+            found = self._by_ending(stem)  # The images have been saved in another format since.
+        if 1 < len(found) <= _FEW:
+            return [name for name in found if canonical(path) in canonical(name)] or found
+        return found
+
+    def _by_ending(self, path: str) -> Sequence[str]:
+        """Drops a path's first folders, but never stops just below a class or a split that does not fit."""
+        parts = _fold(path).split("/")
+        by_name = self._ending_in(1)
+        if parts[-1] not in by_name:  # A spreadsheet drops the zeros before an id.
+            return by_name.get(f"#{path}", []) if path.isdecimal() else []
+        for start in range(len(parts)):
+            depth, dropped = len(parts) - start, parts[start - 1]
+            found = self._ending_in(depth).get("/".join(parts[start:]), [])
+            if start and found:
+                foreign = dropped not in self._folder_names and not split_in(dropped)
+                if not (foreign and (depth > 1 or len(self._folders) == 1)):
+                    whole = (name for name in found[:_FEW] if name.count("/") == depth - 1)
+                    found = list(whole) if foreign or depth > 1 or len(self._folders) == 1 else []
+            if found:
+                return found
+        return []
+
+    def _ending_in(self, depth: int) -> dict[str, list[str]]:
+        """The images by the last `depth` parts of their paths, with and without the extension."""
+        if depth not in self._endings:
+            index = collections.defaultdict(list)
+            for name in (name for name in self.all if name.count("/") + 1 >= depth):
+                ending = _fold("/".join(name.split("/")[-depth:]))
+                stem = posixpath.splitext(ending)[0]
+                padded = [f"#{stem.lstrip('0') or 0}"] if stem[0] == "0" and stem.isdecimal() else []
+                for key in {ending, stem, *padded}:
+                    index[key].append(name)
+            self._endings[depth] = dict(index)
+        return self._endings[depth]
+
+    def starting_with(self, cell: str) -> list[str]:
+        """A few file names that go on from `cell`, for a message."""
+        names = sorted(map(posixpath.basename, self.all))
+        start = bisect.bisect(names, cell)
+        return [name for name in names[start : start + 4] if name.startswith(cell)]
+
+
+def _fold(name: str) -> str:
+    return (name if name.isascii() else canonical(name)).casefold()
+
+
+class Finder:
+    """Tries a cell from each of `bases`, and then among the `names` under `folder`. It gives whole paths."""
+
+    def __init__(self, bases: Sequence[Path], folder: Path, names: Names, *, confined: bool = False) -> None:
+        """If `confined`, nothing outside `folder` is found."""
+        self.names, self._confined = names, confined
+        self._bases, self._folder = [_prefix(base) for base in dict.fromkeys(bases)], _prefix(folder)
+
+    @classmethod
+    def beside(cls, table: Path, image_dir: Path | None, here: Path, names: Names) -> "Finder":
+        """For a table that was named by itself. `here` is the current folder."""
+        folder = image_dir or table.parent
+        # annotations/train.csv beside images/, or paths as they were typed in the shell
+        bases = [folder] if image_dir else [folder, folder.parent, folder.parent / "images", here]
+        return cls(bases, folder, names)
+
+    def matches(self, cell: str) -> Sequence[str]:
+        if not cell or len(cell) > 4096:
+            return []
+        return self._direct(cell) or [self._folder + name for name in self.names.matches(cell)[:_FEW]]
+
+    def _direct(self, cell: str) -> list[str]:
+        for base in self._bases:
+            path = os.path.normpath(os.path.join(base, cell.replace("\\", "/")))  # noqa: PTH118
             # os.path answers False for names that no file can have, where pathlib raises.
-            if os.path.isfile(path) and (not self.confined or Path(path).is_relative_to(self.index.folder)):  # noqa: PTH113
-                return Path(path)
-        matches = self.index.matches(name)
-        if self.moved and not matches:
-            matches = self._as_uploaded(name) or self._under_other_folders(name) or self._converted(name)
-        if len(matches) > 1:  # train/1.png and test/1.png
-            matches = [
-                match for match in matches if split_of_file(posixpath.dirname(match)) == (split or "train")
-            ] or matches
-        if len(matches) > 1:
-            return SeveralMatches(matches)
-        return self.index.folder / matches[0] if matches else InputError("the file is missing")
+            if os.path.isfile(path) and (not self._confined or path.startswith(self._folder)):  # noqa: PTH113
+                return [path]
+        return []
 
-    def choose(self, several: SeveralMatches, cells: Iterable[str]) -> Path | InputError:
-        """Picks the file beside the table, the one whose folder the row names, or one of equal copies."""
-        paths = [self.index.folder / name for name in several.matches]
-        paths = [path for path in paths if path.is_relative_to(self.bases[0])] or paths
-        for text in cells:
-            paths = [p for p in paths if text in p.parts[len(self.index.folder.parts) : -1]] or paths
-        try:
-            return paths[0] if all(filecmp.cmp(paths[0], path, False) for path in paths[1:]) else several
-        except OSError:
-            return several
+    def find(self, cell: str, split: str | None = None, row: Iterable[str] = ()) -> str | InputError:
+        """The cell's one file. Among several, the row's split and its other cells may tell."""
+        found = self.matches(cell)
+        if len(found) > 1:
+            found = self._narrowed(found, cell, split, row)
+        if len(found) > 1:
+            return SeveralMatches([path.removeprefix(self._folder) for path in found])
+        return found[0] if found else Missing("the file is missing" if cell else "the row names no image")
 
-    def _as_uploaded(self, name: str) -> list[str]:
-        """Matches a labelling tool's URL, with or without Label Studio's random prefix to an upload."""
-        if not re.match(r"\w+://|/data/", name):
-            return []
-        path = "/" + urllib.parse.unquote(name.partition("?d=")[2] or name.partition("?")[0]).lstrip("/")
-        base = posixpath.basename(path)
-        spellings = (path, base, re.sub("^[0-9a-f]{8}-", "", base))
-        return next(filter(None, map(self.index.matches, spellings)), [])
-
-    def _converted(self, name: str) -> list[str]:
-        """Matches by stem if no image has the cell's suffix, as when a table names DICOM files now in PNG."""
-        stem, suffix = posixpath.splitext(name)
-        gone = self.moved and has_image_suffix(name) and suffix.lower() not in self.index.suffixes
-        return self.index.matches(stem) if gone else []
-
-    def _under_other_folders(self, name: str) -> list[str]:
-        """Drops a path's first folders while they are unknown here, so never its class or its split."""
-        parts = name.split("/")
-        if len(parts) < 2 or not self.index.has(parts[-1]):
-            return []
-        known = (
-            index
-            for index, part in enumerate(parts[:-1])
-            if part.casefold() in self.index.folder_names or split_in(part)
+    def _narrowed(self, found: Sequence[str], cell: str, split: str | None, row: Iterable[str]) -> list[str]:
+        for text in row:  # its class, its patient or its split
+            split = split_in(text) if is_bare_split(text) else split
+            if text and (inner := self.names.matches(f"{text}/{cell}")) and len(inner) < len(found):
+                found = [self._folder + name for name in inner]
+        start = len(self._folder)
+        tests: tuple[Callable[[str], bool], ...] = (
+            lambda path: split_of_file(posixpath.dirname(path[start:])) == (split or "train"),
+            lambda path: path.startswith(self._bases[0]),
         )
-        if (start := next(known, None)) is not None:
-            return self.index.matches("/".join(parts[start:]))
-        # A bare name is enough only for an image above all folders, where there is none to confuse.
-        matches = self.index.matches(parts[-1]) if _FOREIGN.match(name) else []
-        return [match for match in matches if posixpath.dirname(match) == self.index.top]
+        for test in tests:
+            found = list(filter(test, found)) or found
+        if len({posixpath.splitext(path)[0] for path in found}) == 1:  # a photo and its mask or copy
+            found = [path for path in found if path.lower().endswith((".jpg", ".jpeg"))] or found
+        try:
+            return (
+                [found[0]] if all(filecmp.cmp(found[0], path, False) for path in found[1:]) else list(found)
+            )
+        except OSError:
+            return list(found)
+
+
+def _prefix(folder: Path) -> str:
+    return os.path.join(folder, "")  # noqa: PTH118

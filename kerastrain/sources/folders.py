@@ -1,339 +1,297 @@
-"""What folders say about their images: the literal reading, mended where it is implausible."""
+"""What the folders claim: one level holds the splits, one the classes, and the others only store files."""
 
 import collections
-import functools
+import posixpath
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from kerastrain.config.data import SourceConfig
-from kerastrain.errors import InputError
-from kerastrain.records.names import HELD_OUT, split_in, words
-from kerastrain.records.source import Item, Source, Tree, Undecided, some
-from kerastrain.sources.folder_names import (
-    UNKNOWN,
-    are_ids,
-    holds_no_class,
-    is_placeholder,
-    plain_spelling,
-    stores_files,
-)
-from kerastrain.sources.levels import (
-    Folder,
-    Place,
-    SplitOrClass,
-    children_of,
-    class_name,
-    descend,
-    first_reading,
-    folder_of,
-)
+from kerastrain.records.names import canonical, split_in, words
+from kerastrain.sources import words as known
+from kerastrain.sources.tree import Flags, Question
+from kerastrain.sources.words import is_bare_split, is_named, splits_of, stores_files
+from kerastrain.text import some
 
-AS_THEY_ARE: dict[str, object] = {"format": "folders"}
-INNERMOST = {"label_pattern": "([^/]+)/[^/]+$"}
+Level = dict[str, tuple[str, ...]]  # for each folder that holds images, the rest of its path from here
+AS_THEY_ARE: Flags = {"format": "folders"}
+INNERMOST: Flags = {"label_pattern": "([^/]+)/[^/]+$"}
+_BOTH_LEVELS: Flags = {"label_pattern": "([^/]+)/([^/]+)/[^/]+$"}
+_FEW = 0.1  # Up to this share of the images may lie around a data set, as a README's do.
+
+
+class Place(NamedTuple):
+    label: str | None = None
+    split: str | None = None
+    below: tuple[str, ...] = ()  # the folders between the class folder and the images
 
 
 @dataclass
 class Layout:
-    places: dict[Folder, Place]
-    # These apply only if the classes are in the end taken from the folders.
+    """Each folder's place. The doubts and warnings count only where the classes are taken from here."""
+
+    counts: collections.Counter[str]  # of the images in each folder
+    places: dict[str, Place] = field(default_factory=dict)
+    doubts: list[tuple[Question, Collection[str]]] = field(default_factory=list)  # with the folders in doubt
     warnings: list[str] = field(default_factory=list)
-    placeholders: dict[Folder, str] = field(default_factory=dict)  # a warning for each
-    doubts: dict[Undecided, set[Folder]] = field(default_factory=dict)  # with the folders that each is about
 
     def place(self, image: str) -> Place:
-        return self.places.get(folder_of(image), Place())
+        return self.places.get(image.rpartition("/")[0], Place())
 
-    @property
-    def has_splits(self) -> bool:
-        return any(place.split for place in self.places.values())
-
-    def labels(self, *splits: str | None) -> set[str]:
+    def classes(self, *splits: str | None) -> set[str]:
         return {p.label for p in self.places.values() if p.label and (not splits or p.split in splits)}
 
+    def class_folder(self, folder: str) -> str:
+        parts = folder.split("/")
+        return "/".join(parts[: len(parts) - len(self.places[folder].below)])
 
-def read_as_they_are(tree: Tree, config: SourceConfig) -> Source:
-    """Reads the folders literally, and looks at nothing else."""
-    places = literal_reading(tree, config).places
-    items = (Item(name, tree.root / name, *places[folder_of(name)][:2]) for name in tree.images)
-    source = Source("folders", items, tree.paths(tree.images), len(tree.images))
-    source.note("Labels", f"the folders as they are, for --format={config.format}")
-    if tree.others:
-        source.note("Ignored", some(tree.others))
-    return source
+    def leaving_out(self, unwanted: str) -> Flags:
+        """A --label_pattern for these classes, without the paths that start with the pattern `unwanted`."""
+        depths = (self.class_folder(f).count("/") for f, place in self.places.items() if place.label)
+        depth = max(collections.Counter(depths).items(), key=lambda entry: entry[1], default=(0, 0))[0]
+        return {"label_pattern": f"^(?!{unwanted}){'[^/]+/' * depth}([^/]+)/"}
 
 
-def literal_reading(tree: Tree, config: SourceConfig) -> Layout:
-    """Takes the outermost folders that differ as the classes."""
-    layout = Layout(first_reading(tree.images, tree.shown, with_splits=config.format != "classes"))
-    if not layout.labels():
-        raise InputError(no_classes(tree))
+def read_folders(images: Iterable[str], shown: str, config: SourceConfig) -> Layout:
+    layout = Layout(collections.Counter(name.rpartition("/")[0] for name in images))
+    _Reader(layout, shown, config).read()
     return layout
 
 
-def no_classes(tree: Tree) -> str:
-    return (
-        f"{tree.shown} has {len(tree.images):,} image(s) but no class folders. Put each class in a folder of "
-        "its own and give the folder above them, or add a table of paths and labels."
-    )
+def _children(level: Level) -> dict[str, Level]:
+    children: dict[str, Level] = collections.defaultdict(dict)
+    for folder, rest in level.items():
+        if rest:
+            children[rest[0]][folder] = rest[1:]
+    return children
 
 
-def best_reading(images: list[str], shown: str) -> Layout:
-    """Starts from the first reading, and mends each way in which that is implausible."""
-    counts = collections.Counter(map(folder_of, images))
-    read = functools.partial(first_reading, shown=shown, no_splits=_classes_named_like_splits(set(counts)))
-    try:
-        layout = Layout(read(images))
-    except SplitOrClass as doubt:
-        layout = Layout(read(images, splits_win=True))
-        loose = {folder: place for folder, place in layout.places.items() if place.split}
-        if all(p.split != "train" and not p.below and holds_no_class(p.label or "") for p in loose.values()):
-            sorted_images = [image for image in images if folder_of(image) not in loose]
-            layout = Layout(read(sorted_images) | loose)
+def _inner_names(level: Level) -> set[str]:
+    """The names below this level that could be classes."""
+    return {name for rest in level.values() for name in rest if not stores_files(name)}
+
+
+def _either(folders: Iterable[str]) -> str:
+    return "|".join(f"{re.escape(folder)}/" for folder in sorted(set(folders)))
+
+
+class _Reader:
+    """Fills a `Layout` from the outside in."""
+
+    def __init__(self, layout: Layout, shown: str, config: SourceConfig) -> None:
+        self._layout, self._places, self._shown = layout, layout.places, shown
+        self._literal, self._with_splits = config.takes_folders_as_they_are, config.format != "classes"
+
+    def read(self) -> None:
+        self._places.update(dict.fromkeys(self._layout.counts, Place()))
+        top = self._unwrapped({f: tuple(filter(None, f.split("/"))) for f in self._places}, ())
+        children = _children(top)
+        if splits := self._split_folders(children):
+            self._read_splits(children, splits)
         else:
-            _place_others(layout, doubt)
-    _split_named_classes(layout)
-    while _enter_storage(layout, counts):
-        pass
-    _find_inner_splits(layout)
-    _find_test_split(layout)
-    _match_training_classes(layout)
-    _drop_placeholders(layout)
-    _doubt_vocabulary(layout, shown)
-    _doubt_level(layout, shown)
-    return layout
+            self._read_classes(top, None)
+            self._read_inner_splits()
+        if not self._literal:
+            self._check_placeholders()
+            self._check_held_out_classes()
+            self._check_level()
 
+    def _ask(self, message: str, about: Collection[str], *answers: Flags) -> None:
+        self._layout.doubts.append((Question(f"{self._shown}: {message}", *answers), about))
 
-def _classes_named_like_splits(folders: set[Folder]) -> set[str]:
-    """Finds a class such as `bullet train` beside `car` and `bus`, with nothing like a class inside it."""
-    top = descend(folders, (), lambda _: True)
-    names = children_of(folders, top)
-    worded = {name for name in names if split_in(name) and not stores_files(name, alone=True)}
-    if len(worded) > 1 or sum(not (split_in(name) or holds_no_class(name)) for name in names) < 2:
-        return set()
-    inner = (part for folder in folders if worded.intersection(folder) for part in folder[len(top) + 1 :])
-    return worded if all(map(holds_no_class, inner)) else set()
+    def _share(self, part: Iterable[str], whole: Iterable[str]) -> float:
+        return sum(self._layout.counts[f] for f in part) / sum(self._layout.counts[f] for f in whole)
 
+    def _unwrapped(self, level: Level, classes: Collection[str], *, in_split: bool = False) -> Level:
+        """Enters the folders that only wrap or store others. One of the `classes` is never entered."""
+        while children := _children(level):
+            if len(children) == 1:
+                ((name, inner),) = children.items()
+                inside = _children(inner)
+                holds_splits = len(inside) > 1 and all(map(split_in, inside))
+                is_split = self._with_splits and not in_split and is_bare_split(name) and not holds_splits
+                is_class = () in inner.values() and len(inside) == 1
+                if in_split and not (stores_files(name) or split_in(name)):
+                    is_class = self._literal or name in classes or len(_inner_names(inner)) < 2
+                if not inside or is_split or is_class:
+                    break
+                level = inner
+                continue
+            stores = [name for name, inner in children.items() if self._is_store(name, inner)]
+            stored = {folder: rest for name in stores for folder, rest in children[name].items()}
+            if self._literal or len(_inner_names(stored)) < 2 or self._share(stored, level) <= 0.5:
+                break
+            if self._share(stored, level) < 1 - _FEW:
+                self._ask(
+                    f"{some(stores)} may only store the class folders, or be a class beside "
+                    f"{some([name for name in children if name not in stores])}.",
+                    level,
+                    {"label_pattern": f"(?:^|/)(?:{_either(stores)})([^/]+)/"},
+                    AS_THEY_ARE,
+                )
+            level = stored
+        return level
 
-def _place_others(layout: Layout, doubt: Undecided) -> None:
-    """Folders beside a lone split folder are its classes' training images, or have no label."""
-    classes, unclear = layout.labels(), set()
-    shared = len(descend(set(layout.places), (), lambda _: True))
-    splits = {split_in(name) for folder in layout.places for name in folder} - {None}
-    for folder, place in layout.places.items():
-        if place.label is None and not any(map(split_in, folder)):
-            if label := next((name for name in map(class_name, folder) if name in classes), None):
-                layout.places[folder] = Place(label, "train")
-            elif len(splits) < 2 and folder and not all(map(holds_no_class, folder[shared:])):
-                unclear.add(folder)
-    layout.doubts[doubt] = unclear
+    def _is_store(self, name: str, inner: Level) -> bool:
+        """`part_2` is one by its name, and any folder that holds split folders of classes by its content."""
+        splits = {split_in(rest[0]) for rest in inner.values() if len(rest) > 1 and _inner_names({"": rest})}
+        holds_set = {"train"} < splits - {None} and len({rest[1:2] for rest in inner.values()}) > 1
+        return not split_in(name) and any(inner.values()) and (stores_files(name) or holds_set)
 
+    def _split_folders(self, children: dict[str, Level]) -> dict[str, str]:
+        """Which of these folders are splits. `valid` beside `expired` is a class: nothing shows otherwise."""
+        splits = splits_of(children) if self._with_splits else {}
+        others, kinds = children.keys() - splits.keys(), set(splits.values())
+        with_classes = [name for name in splits if _inner_names(children[name])]
+        if not others:
+            several = len(kinds) > 1 and ("train" in kinds or bool(with_classes))
+            return splits if several or all(map(is_bare_split, splits)) else {}
+        if len(kinds) > 1 and ("train" in kinds or len(with_classes) > 1):
+            return splits if with_classes or not self._literal else {}
+        if any(len(_inner_names(children[name])) > 1 and is_bare_split(name) for name in splits):
+            return splits
+        held_out = [name for name in splits if name.lower() in ("test", "testing", "val", "validation")]
+        if held_out and len(others) > 1:
+            message = f"the folder {held_out[0]} may be a class, or hold images with no label."
+            without = {"label_pattern": f"(?:^|/)({'|'.join(map(re.escape, sorted(others)))})/"}
+            self._ask(message, children[held_out[0]], without, AS_THEY_ARE)
+        return {}
 
-def _split_named_classes(layout: Layout) -> None:
-    """Reads `cats_train` and `cats_test`, and takes `train` and `test` beside `extra` for splits."""
-    if not layout.labels():
-        named = {
-            folder: "_".join(
-                part for part in re.split(r"[ _.-]+", class_name(folder[-1])) if not split_in(part)
+    def _read_splits(self, children: dict[str, Level], splits: dict[str, str]) -> None:
+        seen = {name for split in splits if len(inner := _children(children[split])) > 1 for name in inner}
+        for name, split in splits.items():
+            self._places.update(dict.fromkeys(children[name], Place(None, split)))
+            self._read_classes(self._unwrapped(children[name], seen, in_split=True), split)
+        classes = self._layout.classes()
+        for name in sorted(children.keys() - splits.keys()):
+            self._read_beside_splits(name, children[name], classes, splits)
+
+    def _read_beside_splits(self, name: str, level: Level, classes: set[str], splits: dict[str, str]) -> None:
+        """Such a folder has training images, a second copy of the set, or images with no label."""
+        paths = {folder: [name, *rest] for folder, rest in level.items()}
+        labels = {
+            f: next((canonical(p) for p in path if canonical(p) in classes), None)
+            for f, path in paths.items()
+        }
+        is_copy = all(rest and rest[0] in splits for rest in level.values())
+        no_class = stores_files(name) or known.says_unlabelled(name)
+        if any(labels.values()) and "train" not in splits.values():
+            self._places.update({folder: Place(label, "train") for folder, label in labels.items() if label})
+        elif any(labels.values()) and not is_copy:
+            self._ask(
+                f"{name} holds class folders, beside the split folders {some(sorted(splits))}. They may be "
+                "more training images, or be left out.",
+                level,
+                INNERMOST,
+                AS_THEY_ARE,
             )
-            for folder, place in layout.places.items()
-            if place.split and folder
-        }
-        if len({name for name in named.values() if words(name) and not stores_files(name, alone=True)}) > 1:
-            layout.places |= {f: Place(name or None, layout.places[f].split) for f, name in named.items()}
-    elif not layout.has_splits:
-        bare = {
-            name: split_in(name)
-            for name in layout.labels()
-            if split_in(name) and stores_files(name, alone=True)
-        }
-        for folder, place in layout.places.items():
-            if len(set(bare.values())) > 1 and "train" in bare.values():
-                layout.places[folder] = Place(None, bare.get(place.label or ""))
+        unclear = [folder for folder, label in labels.items() if not label]
+        if unclear and not no_class and not (classes and len(splits) > 1):
+            self._ask(
+                f"{min(splits)} looks like a split folder and {name} like a class. Give the {min(splits)} "
+                f"folder itself, or move {name} away.",
+                unclear,
+                {"format": "classes"},
+                AS_THEY_ARE,
+            )
 
+    def _read_classes(self, level: Level, split: str | None) -> None:
+        names = _children(level)
+        if len(names) == 1 and not self._literal and all(map(stores_files, names)):
+            return
+        for name, inner in names.items():
+            self._places.update({f: Place(canonical(name) or name, split, rest) for f, rest in inner.items()})
 
-def _enter_storage(layout: Layout, counts: collections.Counter[Folder]) -> bool:
-    """Where a split's images lie in `images` or `part1`, or in one folder, takes the folders inside."""
-    splits = {place.split for place in layout.places.values() if place.label}
-    for split in sorted(splits, key=str):
-        names = layout.labels(split)
-        several = {name for other in splits if len(found := layout.labels(other)) > 1 for name in found}
-        wrappers = names - several if len(names) == 1 and (split == "train" or len(splits) > 1) else set()
-        storage = wrappers | set(filter(stores_files, names))
-        members = {
-            folder: place for folder, place in layout.places.items() if place.split == split and place.label
-        }
-        storage |= _holding_splits(members.values()) | _initials(members.values())
-        inside = {
-            folder: place for folder, place in members.items() if place.label in storage and place.below
-        }
-        most = 2 * sum(counts[folder] for folder in inside) > sum(counts[folder] for folder in members)
-        if most and len({place.below for place in inside.values()}) > 1:
-            layout.places |= dict.fromkeys(members, Place(None, split))
-            for folder, place in inside.items():
-                below, inner = place.below, split
-                if (named := split_in(below[0])) and stores_files(below[0], alone=True) and not split:
-                    below, inner = below[1:], named
-                layout.places[folder] = Place(class_name(below[0]) if below else None, inner, below[1:])
-            if len(storage) > 1:
+    def _read_inner_splits(self) -> None:
+        """Reads `cat/train`, and `cat/test` where the training images lie in `cat` itself."""
+        below = {name for place in self._places.values() for name in place.below}
+        splits = splits_of(below) if self._with_splits else {}
+        kinds = set(splits.values())
+        alone = all(is_bare_split(name) or stores_files(name) for name in below)
+        for folder, place in (
+            self._places.items() if kinds - {"train"} and ("train" in kinds or alone) else ()
+        ):
+            if name := next((name for name in place.below if name in splits), None):
+                self._places[folder] = place._replace(split=splits[name])
+
+    def _check_placeholders(self) -> None:
+        """Clears the folders that hold unlabelled images, and asks about those that may."""
+        layout = self._layout
+        training = layout.classes("train", None)
+        splits = collections.defaultdict(set)
+        for place in self._places.values():
+            splits[place.label].add(place.split)
+        lone = {min(names) for split in ("validation", "test") if len(names := layout.classes(split)) == 1}
+        unclear = []
+        for label in sorted(layout.classes()):
+            is_dummy = label in lone and label not in training and len(training) > 1
+            unsorted = is_named(label, known.UNSORTED)
+            unknown = known.letters(label) == known.UNKNOWN
+            if not (is_dummy or unsorted or (unknown and len(splits[label]) == 1)):
+                continue
+            folders = [folder for folder, place in self._places.items() if place.label == label]
+            if label == known.NO_LABEL or (is_dummy and (unsorted or unknown or split_in(label))):
+                self._places.update({folder: Place(None, self._places[folder].split) for folder in folders})
                 layout.warnings.append(
-                    f"The folders {some(sorted(storage))} were taken to store files, and those inside them "
-                    "to be the classes. If they are the classes themselves, pass --format=folders."
+                    f"The folder {layout.class_folder(folders[0])} is taken to hold images with no label. If "
+                    "it is a class, pass --format=folders."
                 )
-            return True
-    return False
-
-
-def _holding_splits(places: Iterable[Place]) -> set[str]:
-    """The one folder that holds split folders of classes, where the others hold only pictures."""
-    inner = collections.defaultdict(set)
-    for place in places:
-        if len(place.below) > 1 and (split := split_in(place.below[0])) and place.label:
-            inner[place.label].add(split)
-    return set(inner) if [len(splits) > 1 for splits in inner.values()] == [True] else set()
-
-
-def _initials(places: Collection[Place]) -> set[str]:
-    """The folders of an alphabetical index, as in `a/abbey` and `b/barn`."""
-    indexed = all(
-        place.label and place.below and re.fullmatch(rf"{re.escape(place.label)}[a-z]{{2}}.*", place.below[0])
-        for place in places
-    )
-    names = {str(place.label) for place in places}
-    return names if indexed and all(len(name) == 1 for name in names) else set()
-
-
-def _find_inner_splits(layout: Layout) -> None:
-    """Reads `cat/images/train`, and `cat/train` where `dog` has no such folders."""
-    names = {name for place in layout.places.values() for name in place.below}
-    if "invalid" in map(str.lower, names):  # Then `valid` is its opposite.
-        names = {name for name in names if name.lower() != "valid"}
-    splits = {name: split for name in names if (split := split_in(name)) and stores_files(name, alone=True)}
-    inner = {
-        folder: next((splits[name] for name in place.below if name in splits), None)
-        for folder, place in layout.places.items()
-        if place.split is None
-    }
-    if set(inner.values()) - {None, "train"}:
-        layout.places |= {
-            folder: layout.places[folder]._replace(split=split) for folder, split in inner.items()
-        }
-
-
-def _find_test_split(layout: Layout) -> None:
-    """Where none is called `test`, it is `holdout` beside `train`, or `evaluation` beside `validation`."""
-    classes = layout.labels("train")
-    if any(place.split == "test" for place in layout.places.values()):
-        return
-    validating = {folder for folder, place in layout.places.items() if place.split == "validation"}
-    evaluating = {f for f in validating if {"eval", "evaluation"}.intersection(words(" ".join(f)))}
-    for folder in evaluating if validating - evaluating else ():
-        layout.places[folder] = layout.places[folder]._replace(split="test")
-    held = {folder for folder in layout.places if any(map(HELD_OUT.match, folder))} - validating
-    for folder in held if len(held) < len(layout.places) else ():
-        if label := next((name for name in map(class_name, folder) if name in classes), None):
-            layout.places[folder] = Place(label, "test")
-
-
-def _match_training_classes(layout: Layout) -> None:
-    """A held-out folder that is no training class may spell one otherwise, or have them inside it."""
-    training = {name for name in layout.labels("train") if not stores_files(name)}
-    spellings = collections.Counter(map(plain_spelling, training))
-    by_spelling = {key: name for name in training if spellings[key := plain_spelling(name)] == 1}
-    renamed = {}
-    for folder, place in layout.places.items():
-        if place.label and place.split and place.label not in training:
-            names = [place.label, *map(class_name, place.below)]
-            if found := next((name for name in names if plain_spelling(name) in by_spelling), None):
-                layout.places[folder] = Place(by_spelling[plain_spelling(found)], place.split)
-                renamed["/".join(folder)] = layout.places[folder].label
-    if renamed:
-        example = min(renamed)
-        layout.warnings.append(
-            f"{len(renamed):,} held-out folder(s) were matched to a training class, such as {example} to "
-            f"{renamed[example]!r}. To keep them apart, pass --format=folders."
-        )
-
-
-def _drop_placeholders(layout: Layout) -> None:
-    training = layout.labels("train", None)
-    # Someone who sorted `unknown` images into two splits beside other classes means it as a class.
-    meant = {
-        n for s in ("validation", "test") if len(found := layout.labels(s)) > 1 for n in found & training
-    }
-    # `test` beside `control` alone is a class, and so is `valid` beside `invalid`.
-    others = {name.lower() for name in training if not split_in(name)}
-    may_be_splits = len(others) > 1 and "invalid" not in others
-    # Keras and PyTorch need one folder, of any name, around a split's unlabelled images.
-    dummies = {split for split in ("validation", "test") if len(layout.labels(split)) == 1 < len(training)}
-    held_out = {name for name in layout.labels("validation", "test") if not holds_no_class(name)}
-    unsorted_training = len(held_out) > 1 and all(map(holds_no_class, training))
-    dropped = set()
-    for folder, place in layout.places.items():
-        if not place.label or (place.label in meant and UNKNOWN.fullmatch(place.label.lower())):
-            continue
-        vague = stores_files(place.label, alone=True)
-        named_split = split_in(place.label) if vague and place.label.lower() != "train" else None
-        outside = bool(training) and place.label not in training
-        outside |= place.split == "train" and unsorted_training
-        loose_test = place.split is None and named_split in ("validation", "test") and may_be_splits
-        if is_placeholder(place.label) or (outside and (vague or place.split in dummies)) or loose_test:
-            layout.places[folder] = Place(None, place.split or named_split)
-            if (outer := folder[: len(folder) - len(place.below)]) not in dropped:
-                dropped.add(outer)
-                layout.placeholders[folder] = (
-                    f"The folder {'/'.join(outer)} is taken to hold images with no label. If it is a class, "
-                    "pass --format=folders."
-                )
-
-
-def _doubt_vocabulary(layout: Layout, shown: str) -> None:
-    """Splits may have classes of their own, but numbers in one and names in another are two spellings."""
-    training = layout.labels("train")
-    for split in ("validation", "test"):
-        names = layout.labels(split)
-        if len(names) == 1 and len(training) > 2:
-            layout.warnings.append(
-                f"All {split} images lie in the folder of one class, {min(names)}. If they have no label, "
-                "rename it to unlabelled."
-            )
-        if len(names) > 1 < len(training) and names.isdisjoint(training):
-            difference = (
-                f"The {split} folders of {shown} ({some(sorted(names))}) share no class with the training "
-                f"ones ({some(sorted(training))})."
-            )
-            if all(map(str.isdigit, names)) == all(map(str.isdigit, training)):
-                layout.warnings.append(f"{difference} If they are the same classes, name the folders alike.")
             else:
-                doubt = Undecided(f"{difference} Name them alike.", ("they are other classes", AS_THEY_ARE))
-                layout.doubts[doubt] = {
-                    folder for folder, place in layout.places.items() if place.split == split
-                }
+                unclear += folders
+        if homes := sorted(set(map(layout.class_folder, unclear))):
+            message = f"the folder {some(homes)} may be a class, or hold images with no label."
+            self._ask(message, unclear, layout.leaving_out(_either(homes)), AS_THEY_ARE)
 
+    def _check_held_out_classes(self) -> None:
+        """Asks where a split has a class that training lacks and lacks another, as if spelt otherwise."""
+        layout, training = self._layout, self._layout.classes("train")
+        for split in ("validation", "test"):
+            names = layout.classes(split)
+            if len(training) > 1 and len(names) > 1 and names - training and training - names:
+                folders = [folder for folder, place in self._places.items() if place.split == split]
+                self._ask(
+                    f"the {split} folders {some(sorted(names - training))} are no training classes, and "
+                    f"{some(sorted(training - names))} have no {split} folder. If they are the same "
+                    "classes, spell them alike.",
+                    folders,
+                    AS_THEY_ARE,
+                    layout.leaving_out(_either(posixpath.dirname(layout.class_folder(f)) for f in folders)),
+                )
+            elif len(names) == 1 and len(training) > 2:
+                layout.warnings.append(
+                    f"All {split} images lie in the folder of one class, {min(names)}. If they have no "
+                    f"label, rename it to {known.NO_LABEL}."
+                )
 
-def _doubt_level(layout: Layout, shown: str) -> None:
-    """When the same folders recur inside every class folder, those may be the classes."""
-    inner = collections.defaultdict(set)
-    for place in layout.places.values():
-        if place.label:
-            inner[place.label].add(place.below[-1] if place.below else "")
-    names = {name for found in inner.values() for name in found}
-    recurring = sum(map(len, inner.values())) >= 1.5 * len(names)
-    if len(inner) < 2 or len(names) < 2 or not recurring or "" in names:
-        return
-    if any(split_in(name) or stores_files(name) for name in names):
-        return
-
-    question = (
-        f"The folders {some(sorted(inner))} of {shown} all hold folders such as {some(sorted(names))}, and "
-        "either level may be the classes."
-    )
-    subjects = are_ids(inner) and (len(inner) > len(names) or not are_ids(names))
-    if subjects or (len(names) > len(inner) and not are_ids(names)):
-        doubt = Undecided(question, ("the inner folders", INNERMOST), ("the outer folders", AS_THEY_ARE))
-        layout.doubts[doubt] = {folder for folder, place in layout.places.items() if place.label}
-    elif not are_ids(names):
-        pattern = INNERMOST["label_pattern"]
-        layout.warnings.append(
-            f"{question} The outer ones were taken; for the inner, pass --label_pattern='{pattern}'."
+    def _check_level(self) -> None:
+        """Asks whether the classes are the outer folders, where those inside them look like classes too."""
+        labelled = {folder: place for folder, place in self._places.items() if place.label}
+        inner: Level = {}
+        for folder, place in labelled.items():
+            if below := [name for name in place.below if not _is_subdivision(name, place.split)]:
+                inner[folder] = (str(place.label), below[-1])
+        pairs = set(inner.values())
+        outer, names = {label for label, _ in pairs}, {name for _, name in pairs}
+        if len(names) < 2 or self._share(inner, labelled) < 1 - _FEW:
+            return
+        if not any(map(words, names)) and "0" not in names:  # years, or the numbers of visits
+            return
+        shared = len(names) < len(pairs)
+        indexed = all(len(label) == 1 and name.startswith(label) for label, name in pairs)
+        choice = (
+            f"the classes may be the folders {some(sorted(outer))}, or those inside: {some(sorted(names))}."
         )
+        if shared or indexed or len(outer) == 1:
+            self._ask(choice, labelled, INNERMOST, AS_THEY_ARE, _BOTH_LEVELS)
+        elif not known.has_digit("".join(names)):
+            self._layout.warnings.append(
+                f"In {self._shown}, {choice} The outer ones were taken; for the inner, pass "
+                f"--label_pattern='{INNERMOST['label_pattern']}'."
+            )
+
+
+def _is_subdivision(name: str, split: str | None) -> bool:
+    """Whether a folder inside a class only stores its files, a split of them, or one subject's."""
+    subject = is_named(name, known.GROUP_TITLE) or is_named(name, known.LIKELY_GROUP_TITLE)
+    return stores_files(name) or (subject and known.has_digit(name)) or bool(split and split_in(name))

@@ -12,7 +12,7 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records import limits
 from kerastrain.records.names import split_of_file
-from kerastrain.records.source import Item, Source, Tree, find_class_list
+from kerastrain.records.source import Item
 from kerastrain.sources.archive import (
     Unpacked,
     naming,
@@ -21,13 +21,15 @@ from kerastrain.sources.archive import (
     unpacked_head,
     without_packing_suffix,
 )
+from kerastrain.sources.classes import LabelledSource, find_class_list
+from kerastrain.sources.tree import Tree
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 _MAGIC = re.compile(rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x04]")
 _NAMED = re.compile(r"idx\d.ubyte", re.IGNORECASE)
 
 
-def read(tree: Tree, config: SourceConfig) -> Source:
+def read(tree: Tree, config: SourceConfig) -> LabelledSource:
     if tree.single:  # Its other half lies beside it.
         names = [
             path.name for path in tree.root.iterdir() if _pair_key(path.name) == _pair_key(tree.names[0])
@@ -64,7 +66,7 @@ def read(tree: Tree, config: SourceConfig) -> Source:
         for item in _items(tree, pair["images"], pair["labels"], split)
     )
     class_list = find_class_list((tree.root / used[0]).parent)
-    return Source("idx", items, tree.paths(used), total).name_classes(class_list, config)
+    return LabelledSource("idx", items, tree.paths(used), total).name_classes(class_list, config)
 
 
 def idx_files(tree: Tree) -> list[str]:

@@ -4,112 +4,100 @@ import collections
 import contextlib
 import posixpath
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from pathlib import Path
 
-import numpy as np
+from PIL import Image
 
-from kerastrain.errors import InputError
-from kerastrain.records.images import decode_pixels, read_image_file
-from kerastrain.records.source import Tree
-from kerastrain.sources.folder_names import stores_files
+from kerastrain.records.names import split_in, words
+from kerastrain.sources.words import MASK, stores_files
 
-_HINTS = ("mask", "seg", "trimap", "annot", "truth", "gt", "label")
-_LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
-_SURE = r"masks?|segmentation(?:s|class|object)?|trimaps?"
-_MASK = rf"{_SURE}|segs?|annotations?|ground.?truths?|gt|labels?"
-_FOLDER = re.compile(rf"(.*[ _-])?({_MASK})([ _-].*)?", re.IGNORECASE)
-_AFFIX = re.compile(rf"[ _.-](?:{_MASK})(?:[_-]\d)?$|^(?:{_MASK})[ _.-]", re.IGNORECASE)
+_HINT = re.compile("mask|seg|trimap|annot|truth|gt|label")
+_AFFIX = re.compile(rf"[ _.-](?:{MASK.pattern})(?:[_-]\d)?$|^(?:{MASK.pattern})[ _.-]", re.IGNORECASE)
 _PHOTO_AFFIX = re.compile("^(image|img|photo)[ _.-]|[ _.-](image|img|photo)$", re.IGNORECASE)
-_LAST_WORD = re.compile("[ _.-][A-Za-z]+$")
+_LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
 
 
-class _File(NamedTuple):
-    name: str
-    folder: str
-    stem: str
-
-
-def find_masks(tree: Tree) -> set[str]:
-    listing = "\n".join(tree.images).lower()
-    named, lossless = (any(part in listing for part in parts) for parts in (_HINTS, _LOSSLESS))
-    masks = _named_masks(tree) if named else set()
-    return masks or (_unnamed_masks(tree) if lossless else set())
-
-
-def _named_masks(tree: Tree) -> set[str]:
-    """Images named as masks and after photos. Unless their place settles it, they must look like masks."""
-    kinds, photos = collections.defaultdict(list), collections.defaultdict(set)
-    shared = posixpath.commonpath(tree.images).split("/")
-    for file in _files(tree):
-        if affix := _AFFIX.search(file.stem):
-            kinds[affix.start() == 0, ""].append(file._replace(stem=_AFFIX.sub("", file.stem)))
-        elif parts := [p for p in file.folder.split("/") if p not in shared and _FOLDER.fullmatch(p)]:
-            kinds[False, parts[-1]].append(file)
-        else:
-            for stem in (file.stem, _PHOTO_AFFIX.sub("", file.stem)):
-                photos[stem].add(file.folder)
-
-    def settled(file: _File, kind: str) -> bool:
-        """Whether its place alone shows a mask: `7_mask.png` beside `7.jpg`, or `masks` beside `images`.
-
-        The name is not enough, since a class may be called `mask`.
-        """
-        homes = photos.get(file.stem, set())
-        if not kind:
-            return file.folder in homes and bool(re.search(_SURE, posixpath.basename(file.name).lower()))
-        stored = (stores_files(part) for home in homes for part in home.split("/") if part not in shared)
-        return bool(re.fullmatch(_SURE, kind.lower())) and any(stored)
-
-    return {
-        file.name
-        for (_, kind), files in kinds.items()
-        if 2 * sum(file.stem in photos for file in files) > len(files)
-        and all(settled(file, kind) or _is_flat(tree, file.name, 24, 0.9) for file in _few(files))
-        for file in files
-    }
-
-
-def _unnamed_masks(tree: Tree) -> set[str]:
-    """Images of a few shades, each with a photo of its name beside it or in a folder such as `images`."""
-    places = collections.Counter(name.rpartition(".")[0] for name in tree.images)
-    homes = set(map(posixpath.dirname, tree.images))
-    stores = [home for home in homes if stores_files(posixpath.basename(home), alone=True)]
-    store_beside = {posixpath.dirname(home): home for home in sorted(stores)}
-    kinds = collections.defaultdict(list)
-    for file in _files(tree):
-        place, _, suffix = file.name.rpartition(".")
-        store = store_beside.get(file.folder.rpartition("/")[0], file.folder)
-        if places[place] > 1:
-            kinds[suffix].append(file)
-        elif (word := _LAST_WORD.search(file.stem)) and place.removesuffix(word[0]) in places:
-            kinds[word[0]].append(file)
-        elif len(homes) == 2 * len(stores) and store != file.folder and f"{store}/{file.stem}" in places:
-            kinds[posixpath.basename(file.folder) + "/"].append(file)
+def find_masks(images: list[str]) -> set[str]:
+    """Finds `7_mask.png` beside `7.jpg`, and folders such as `masks` whose images are named after photos."""
+    if not any(_HINT.search(name.lower()) for name in images):
+        return set()
+    places = {name: posixpath.split(posixpath.splitext(name)[0]) for name in images}
+    taken = set(places.values())
     masks = {
-        file.name
-        for files in kinds.values()
-        if 4 * len(files) >= len(tree.images) and all(_is_flat(tree, f.name, 4, 1) for f in _few(files))
-        for file in files
+        n
+        for n, (folder, stem) in places.items()
+        if (x := _AFFIX.sub("", stem)) != stem and (folder, x) in taken
     }
-    # Among drawings or scanned text, few shades are no sign.
-    others = [file for file in _files(tree) if file.name not in masks] if masks else []
-    return masks if others and not any(_is_flat(tree, f.name, 4, 1) for f in _few(others)) else set()
+    folders = {folder for folder, _ in taken}
+    homes = {folder: home for folder in folders if (home := _mask_folder(folder, folders))}
+    photos, housed = collections.defaultdict(list), collections.defaultdict(list)
+    for name, (folder, stem) in places.items():
+        if folder in homes:
+            housed[homes[folder]].append((name, _PHOTO_AFFIX.sub("", _AFFIX.sub("", stem))))
+        elif name not in masks:
+            photos[_PHOTO_AFFIX.sub("", stem)].append(folder)
+    for home, files in housed.items():
+        owners = [photos[stem] for _, stem in files if stem in photos]
+        parent = home[: home.rfind("/") + 1]
+        peers = {
+            f.removeprefix(parent).partition("/")[0]
+            for f in folders - homes.keys()
+            if f"{f}/".startswith(parent) and f"{f}/" != parent
+        }
+        # Among classes, `mask` and `shipping_label` are classes too, though their files be numbered alike.
+        no_class_beside = all(stores_files(peer) or split_in(peer) for peer in peers)
+        spans_classes = all(len(one) == 1 for one in owners) and len({one[0] for one in owners}) > 1
+        if 2 * len(owners) > len(files) and (no_class_beside or spans_classes):
+            masks.update(name for name, _ in files)
+    return masks
 
 
-def _files(tree: Tree) -> Iterable[_File]:
-    for name in tree.images:
+def _sounds_like_masks(name: str) -> bool:
+    return any(map(MASK.fullmatch, words(name)))
+
+
+def _mask_folder(folder: str, folders: set[str]) -> str | None:
+    """The outermost folder on this path that is named for masks, and does not hold all the images."""
+    parts = folder.split("/")
+    named = ("/".join(parts[: at + 1]) for at, part in enumerate(parts) if _sounds_like_masks(part))
+    return next(
+        (home for home in named if not all(f"{other}/".startswith(f"{home}/") for other in folders)), None
+    )
+
+
+def doubtful_masks(root: Path, images: list[str], classes: dict[str, str | None]) -> list[str]:
+    """Lossless images that are named after a photo of their class, and are of another kind than it.
+
+    `classes` gives each folder's class. One that sounds like masks may follow the photos of any other.
+    """
+    if not (lossless := [name for name in images if name.lower().endswith(_LOSSLESS)]):
+        return []
+    any_class = any(label and _sounds_like_masks(label) for label in set(classes.values()))
+
+    def key(name: str, ending: str = "$^") -> tuple[str | None, str]:
         folder, _, base = name.rpartition("/")
-        yield _File(name, folder, base.rpartition(".")[0] or base)
+        return None if any_class else classes[folder], re.sub(ending, "", base.rpartition(".")[0])
+
+    def is_suspect(name: str) -> bool:
+        return _sounds_like_masks(classes[name.rpartition("/")[0]] or "")
+
+    photos = {
+        key(name): name
+        for name in (*reversed(lossless), *(n for n in images if not n.lower().endswith(_LOSSLESS)))
+        if not (any_class and is_suspect(name))
+    }
+    pairs = [
+        (name, photo)
+        for name in lossless
+        for photo in {photos.get(key(name), name), photos.get(key(name, "[ _.-][A-Za-z]+$"), name)} - {name}
+        if not any_class or is_suspect(name)
+    ]
+    sample = pairs[:: max(1, len(pairs) // 8)] if len(pairs) >= max(4, len(images) / 5) else []
+    differing = sum(_kind(root / name) != _kind(root / photo) for name, photo in sample)
+    return [name for name, _ in pairs] if 2 * differing > len(sample) else []
 
 
-def _few(files: list[_File]) -> list[_File]:
-    return files[:: max(1, len(files) // 4)]
-
-
-def _is_flat(tree: Tree, name: str, shades: int, share: float) -> bool:
-    """Whether so many shades cover this share of the image."""
-    with contextlib.suppress(InputError):
-        counts = np.bincount(decode_pixels(read_image_file(tree.root / name)).max(2).ravel())
-        return bool(np.sort(counts)[-shades:].sum() >= share * counts.sum())
-    return False
+def _kind(path: Path) -> tuple[str | None, str] | None:
+    with contextlib.suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path) as image:
+        return image.format, image.mode
+    return None

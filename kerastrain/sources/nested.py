@@ -1,159 +1,160 @@
-"""Nested values to flat rows of text: JSON in its usual arrangements, Label Studio's and COCO's included."""
+"""Nested values to flat records of text: JSON as it is usually arranged, Label Studio's and COCO's too."""
 
 import collections
+import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from kerastrain.errors import InputError
+from kerastrain.records.limits import MAX_DEPTH
 from kerastrain.records.listing import has_image_suffix
 
-NOT_DONE = "(no annotation)"  # the label of a Label Studio task that is still open
+Fields = dict[str, str]  # one record's cells, by their titles
+TOO_DEEP = f"its values are nested deeper than the limit of {MAX_DEPTH} levels. Save it as a plain table."
 
 
-class Row(NamedTuple):
-    line: int  # 0 for a header that the format itself declares
-    cells: list[str]
-
-
-def json_readings(text: str) -> list[list[Row]]:
-    def parse(content: str) -> Any:
-        return json.loads(content, parse_int=str, parse_float=str)  # Numbers stay as they were written.
-
+def json_records(text: str) -> list[list[tuple[int, Fields]]]:
+    """Returns each way to read JSON or JSON Lines as numbered records."""
     try:
-        whole = parse(text)
-        return [as_rows(enumerate(records, 1)) for records in _arrangements(whole)]
-    except (ValueError, RecursionError) as error:
+        return [list(enumerate(records, 1)) for records in _arrangements(_parse(text))]
+    except json.JSONDecodeError as error:
         if not re.match(r"\s*\{.*\}\s*\n", text):
             raise InputError(f"it is not valid JSON ({error}). Save or export it again.") from error
-    records: dict[int, Any] = {}
+    records = []
     for number, line in enumerate(text.split("\n"), 1):
         try:
-            records |= {number: parse(line)} if line.strip() else {}
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"line {number} is not JSON ({error}). Write one object on each line."
-            ) from error
-    return [as_rows(zip(records, map(flattened, _as_tasks(list(records.values()))), strict=True))]
+            records += [(number, record) for record in _entry(_parse(line))] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise InputError(f"line {number} is not JSON ({error}). Write one object a line.") from error
+    return [records]
 
 
-def _arrangements(value: Any) -> Iterator[list[dict[str, str]]]:
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text, parse_int=str, parse_float=str)  # Numbers stay as they were written.
+    except RecursionError:
+        raise InputError(TOO_DEEP) from None
+
+
+def json_fields(text: str) -> Fields:
+    """The cells of the one record in `text`, or none if it is no JSON."""
+    with contextlib.suppress(ValueError):
+        return flattened(_parse(text))
+    return {}
+
+
+def _arrangements(value: Any) -> Iterator[list[Fields]]:
     """A JSON object may be one record, a column under each key, or a map from names, classes or splits."""
     if isinstance(value, dict):
         lists = {key: child for key, child in value.items() if isinstance(child, list) and child}
-        if {"images", "annotations"} <= set(lists) and isinstance(lists["images"][0], dict):
+        if "images" in lists and "annotations" in value and isinstance(lists["images"][0], dict):
             yield _coco(value)
             return
-        if isinstance(value.get("labels"), dict) and "classes" in lists:
-            names = {str(number): as_text(name) for number, name in enumerate(lists["classes"])}
-            labels = {name: as_text(label) for name, label in value["labels"].items()}
-            yield [{"id": name, "label": names.get(label, label)} for name, label in labels.items()]
-        if not lists:
-            yield [flattened(value)]
-        elif len(lists) > 1 and len(set(map(len, lists.values()))) == 1:
+        if len(lists) > 1 and len(set(map(len, lists.values()))) == 1:
             yield [flattened(dict(zip(lists, row, strict=True))) for row in zip(*lists.values(), strict=True)]
-    yield list(_records(_as_tasks(value) if isinstance(value, list) else value, "key"))
+        yield _entry(value)
+    yield list(_records(value, "key", 0))
 
 
-def _records(value: Any, column: str) -> Iterator[dict[str, str]]:
+def _records(value: Any, title: str, depth: int) -> Iterator[Fields]:
     """The keys above a record become its first cells."""
-    if not isinstance(value, dict):
-        yield from map(flattened, value if isinstance(value, list) else [value])
+    if not isinstance(value, dict) or depth > 2:
+        for entry in value if isinstance(value, list) else [value]:
+            yield from _entry(entry)
         return
     # Scalars beside lists describe the file, as `version` does.
     nested = {key: child for key, child in value.items() if isinstance(child, list | dict)}
     lists = {key: child for key, child in nested.items() if isinstance(child, list)}
     alike = len(nested) > 3 and not lists and len({tuple(child) for child in nested.values()}) == 1
     for key, child in (value if any(map(has_image_suffix, value)) else lists or nested or value).items():
-        for record in (
-            [flattened(child)] if alike or has_image_suffix(key) else _records(child, f"inner {column}")
-        ):
-            yield {column: clean(key), **record}
+        if alike or has_image_suffix(key):
+            yield {title: clean(key), **flattened(child if isinstance(child, dict) else {"value": child})}
+        else:
+            yield from (
+                {title: clean(key), **inner} for inner in _records(child, f"inner {title}", depth + 1)
+            )
 
 
-def flattened(value: Any, prefix: str = "") -> dict[str, str]:
-    """Flattens an entry: nested keys are joined with dots, and a list of one is its element."""
-    if isinstance(value, list) and len(value) == 1:
-        return flattened(value[0], prefix)
-    if isinstance(value, list) and not prefix:
+def _entry(value: Any) -> list[Fields]:
+    """One record, or for a Label Studio task one for each annotator's answer."""
+    if isinstance(value, list):
         value = {f"column {number}": cell for number, cell in enumerate(value, 1)}
+    is_task = isinstance(value, dict) and isinstance(value.get("data"), dict)
+    notes = value.get("annotations", value.get("completions")) if is_task else None
+    if not isinstance(notes, list):
+        return [flattened(value)]
+    done = [note for note in notes if isinstance(note, dict) and not note.get("was_cancelled")]
+    answers = [{**_answers(note), "annotator": str(number)} for number, note in enumerate(done, 1)]
+    return [flattened(value["data"]) | answer for answer in answers or [{"annotator": ""}]]
+
+
+def _answers(annotation: dict[str, Any]) -> Fields:
+    """One annotator's choices for each question."""
+    answers: dict[str, list[str]] = collections.defaultdict(list)
+    for result in annotation.get("result") or ():
+        if isinstance(result, dict) and (picks := _picks(result.get("value"))):
+            answers[str(result.get("from_name", "label"))] += picks
+    return {question: as_text(sorted(set(picks))) for question, picks in answers.items()}
+
+
+def _picks(value: Any) -> list[str] | None:
+    """The classes in Label Studio's results: choices, whole paths of a taxonomy, or regions' labels."""
+    found = None
+    for result in value if isinstance(value, list) else [value]:
+        for kind, picks in result.items() if isinstance(result, dict) else ():
+            if isinstance(picks, list) and re.fullmatch("choices|taxonomy|.+labels", kind):
+                paths = (pick if isinstance(pick, list) else [pick] for pick in picks)
+                found = (found or []) + ["/".join(map(as_text, path)) for path in paths]
+    return found
+
+
+def from_label_studio(cell: str) -> str:
+    """Turns a CSV cell such as `{"choices": ["a", "b"]}` into a plain list. Any other stays as it is."""
+    with contextlib.suppress(ValueError):
+        if cell.startswith(('{"', '[{"')) and (picks := _picks(_parse(cell))) is not None:
+            return as_text(picks)
+    return cell
+
+
+def _coco(value: dict[str, Any]) -> list[Fields]:
+    """One record for each image, with the list of the classes that it shows."""
+    names = {entry.get("id"): entry.get("name") for entry in map(flattened, value.get("categories") or ())}
+    shown: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for note in value["annotations"] or ():
+        if isinstance(note, dict):
+            category = as_text(note.get("category_id"))
+            shown[as_text(note.get("image_id"))][names.get(category) or category] = None
+    return [{**x, "label": as_text(list(shown[x.get("id", "")]))} for x in map(flattened, value["images"])]
+
+
+def flattened(value: Any, prefix: str = "", depth: int = 0) -> Fields:
+    """Joins nested keys with dots. A list of plain values stays one cell."""
+    if depth > MAX_DEPTH:
+        raise InputError(TOO_DEEP)
+    if isinstance(value, list | dict):
+        if prefix and len(value if isinstance(value, dict) else ()) <= 1 and (picks := _picks(value)):
+            value = picks
+        elif isinstance(value, list) and any(isinstance(child, list | dict) for child in value):
+            parts = [flattened(child, prefix, depth + 1) for child in value]
+            titles = dict.fromkeys(title for part in parts for title in part)
+            lists = {title: as_text([part.get(title, "") for part in parts]) for title in titles}
+            return parts[0] if len(parts) == 1 else lists
     if not isinstance(value, dict):
         return {prefix.removesuffix(".") or "value": as_text(value)}
-    return {
-        name: cell
-        for key, child in value.items()
-        for name, cell in flattened(child, f"{prefix}{key}.").items()
-    }
-
-
-def _as_tasks(values: list[Any]) -> list[Any]:
-    """Gives Label Studio's tasks a column for each question. Anything else stays as it is."""
-    if not all(isinstance(value, dict) and isinstance(value.get("data"), dict) for value in values):
-        return values
-    notes = [value.get("annotations", value.get("completions")) for value in values]
-    if not all(isinstance(listed, list) for listed in notes):
-        return values
-    done = [
-        [_answers(a) for a in listed if isinstance(a, dict) and not a.get("was_cancelled")]
-        for listed in notes
-    ]
-    questions = list(dict.fromkeys(question for answers in done for one in answers for question in one))
-    titles = {q: q for q in questions} if len(questions) > 1 else {"".join(questions): "label"}
-    return [
-        value["data"] | {title: _vote(answers, q) if answers else NOT_DONE for q, title in titles.items()}
-        for value, answers in zip(values, done, strict=True)
-    ]
-
-
-def _answers(annotation: dict[str, Any]) -> dict[str, tuple[str, ...]]:
-    """One annotator's classes for each question: its choices, a taxonomy's leaves, or else its regions'."""
-    chosen: dict[str, set[str]] = collections.defaultdict(set)
-    drawn: dict[str, set[str]] = collections.defaultdict(set)
-    for result in annotation.get("result") or ():
-        given = result.get("value") if isinstance(result, dict) else None
-        for kind, picks in given.items() if isinstance(given, dict) else ():
-            if isinstance(picks, list) and (kind in ("choices", "taxonomy") or kind.endswith("labels")):
-                names = (as_text(pick[-1] if isinstance(pick, list) and pick else pick) for pick in picks)
-                answers = drawn if kind.endswith("labels") else chosen
-                answers[str(result.get("from_name", kind))].update(names)
-    return {question: tuple(sorted(names)) for question, names in (chosen or drawn).items()}
-
-
-def _vote(answers: list[dict[str, tuple[str, ...]]], question: str) -> list[str] | None:
-    """The classes that most annotators gave, and none if they are evenly split."""
-    votes = collections.Counter(answer[question] for answer in answers if answer.get(question))
-    ranked = [*votes.most_common(2), ((), 0), ((), 0)]
-    return list(ranked[0][0]) if ranked[0][1] > ranked[1][1] else None
-
-
-def _coco(value: dict[str, Any]) -> list[dict[str, str]]:
-    """One record for each image and class that it shows."""
-    names = {entry.get("id"): entry.get("name") for entry in map(flattened, value.get("categories") or ())}
-    shown: dict[str | None, dict[str | None, None]] = collections.defaultdict(dict)
-    for note in map(flattened, value["annotations"]):
-        shown[note.get("image_id")][names.get(note.get("category_id")) or note.get("category_id")] = None
-    return [
-        {**image, "label": label or ""}
-        for image in map(flattened, value["images"])
-        for label in shown.get(image.get("id"), [None])
-    ]
-
-
-def as_rows(records: Iterable[tuple[int, dict[str, str]]]) -> list[Row]:
-    keys: dict[str, None] = {}
-    rows = []
-    for number, record in records:
-        keys |= dict.fromkeys(record)
-        rows.append(Row(number, [record.get(key, "") for key in keys]))
-    return [Row(0, list(keys)), *rows]
+    fields: Fields = {}
+    for key, child in value.items():
+        fields |= flattened(child, f"{prefix}{key}.", depth + 1)
+    return fields
 
 
 def as_text(value: object) -> str:
-    if value is None or (isinstance(value, list) and not value):
-        return ""
+    """A typed value as the cell that a CSV file would hold."""
     if isinstance(value, list | bool):
-        return json.dumps(value, default=str)
+        return json.dumps(value, default=str, ensure_ascii=False)
+    if value is None or value != value:  # pandas writes a gap as NaN.
+        return ""
     return clean(str(int(value) if isinstance(value, float) and value.is_integer() else value))
 
 

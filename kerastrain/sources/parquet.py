@@ -1,79 +1,109 @@
-"""Parquet with the image files inside, as Hugging Face ships it. It is streamed."""
+"""Parquet with the image files inside, as Hugging Face ships it. Its other columns are read as a table."""
 
 import collections
 import contextlib
 import itertools
-import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError, suggest
 from kerastrain.records.listing import head_of
-from kerastrain.records.names import HELD_OUT, canonical, in_natural_order, split_in, split_of_file
-from kerastrain.records.source import (
-    Item,
-    Source,
-    Tree,
-    Undecided,
-    as_cell,
-    as_label,
-    find_class_list,
-    some,
-)
-from kerastrain.sources.annotations import chosen
-from kerastrain.sources.columns import (
-    GROUP_NAMES,
-    LABEL_NAMES,
-    LIKELY_LABEL_NAMES,
-    is_named,
-)
+from kerastrain.records.names import in_natural_order, split_in, split_of_file
+from kerastrain.records.source import Item
+from kerastrain.sources import labels, words
+from kerastrain.sources.classes import LabelledSource, find_class_list
+from kerastrain.sources.columns import choose_roles
+from kerastrain.sources.nested import as_text
 from kerastrain.sources.record_files import missing_shards
+from kerastrain.sources.table import Table, tidy_column
+from kerastrain.sources.table_files import declared_classes
+from kerastrain.sources.tree import Question, Tree, chosen
+from kerastrain.text import some
 
 _BATCH_ROWS = 16
 
 
 def parquet_files(tree: Tree) -> list[str]:
     """The Parquet files that have a column of images. One with only paths is a table."""
-    names = [
-        n
-        for n in tree.others
-        if (tree.single or n.lower().endswith((".parquet", ".pq"))) and head_of(tree.root / n, 4) == b"PAR1"
-    ]
+    names = [name for name in tree.others if tree.single or name.lower().endswith((".parquet", ".pq"))]
     return [name for name in in_natural_order(names) if _holds_images(tree.root / name)]
 
 
-def read_parquet(tree: Tree, config: SourceConfig) -> Source:
-    names = [name for name in parquet_files(tree) if chosen(name, config)]
+def read_parquet(tree: Tree, config: SourceConfig) -> LabelledSource:
+    names = [name for name in parquet_files(tree) if chosen(name, config.tables)]
     if not names:
         raise InputError(
             f"{tree.shown} holds no Parquet file with images. Check the path, --format and --tables."
         )
     if not config.tables:
         _require_one_subset(tree, names)
-    source, columns, total = Source("parquet", (), tree.paths(names)), {}, 0
-    for name in names:
-        with _parquet(tree.root / name) as file:
-            columns[name] = _choose_columns(name, file.schema_arrow, config, source)
-            total += file.metadata.num_rows
-    first = next((roles for roles in columns.values() if "label" in roles), None)
-    if first is None:
+    source = LabelledSource("parquet", (), tree.paths(names))
+    config = replace(config, label_column=config.label_column or config.label_key)
+    image_key, config = config.image_key or config.path_column, replace(config, path_column=None)
+    tables, shards = _tables(tree, names, image_key, config)
+    declared = {title for table in tables for title in table.classes if title in table.header}
+    if len(declared) == 1 and not config.label_column:
+        config = replace(config, label_column=min(declared))
+    all_roles = choose_roles(tables, config, (), source.warn)
+    if not (labelled := [roles for roles in all_roles if roles.labels]):
         raise InputError(
             f"{tree.shown} has images but no column of labels. Give the folder with the training split."
         )
-    unnamed = [name for name in names if not _split_of_shard(name)]
-    if 0 < len(unnamed) < len(names) and "split" not in first:
+    first = labelled[0]
+    source.class_names = first.table.classes.get(first.table.title(first.labels[0]), ())
+    source.name_classes(None if source.class_names else find_class_list(tree.root), config)
+    said = dict(zip(labelled, labels.read_labels(labelled, config.task, (), source), strict=True))
+    held_out = words.splits_of(names)
+    splits = {name: "test" if held_out.get(name) == "test" else split_of_file(name) for name in names}
+    if (
+        (unnamed := [name for name in names if not splits[name]])
+        and any(splits.values())
+        and first.split is None
+    ):
         source.warn(f"No split is named by {some(unnamed)}, which went into training. See --tables.")
-    source.total = total
-    source.items = (
-        item for name in names for item in _parquet_items(tree.root / name, name, columns[name], config.task)
+
+    def rows(name: str) -> Iterator[tuple[labels.Said, str | InputError | None, str | None]]:
+        table, span = shards[name]
+        roles = next(roles for roles in all_roles if roles.table is table)
+        for row in span:
+            group = None if roles.group is None else table.columns[roles.group][row] or None
+            yield said[roles][row] if roles in said else None, roles.split_of(row, splits[name]), group
+
+    placed = (
+        (label, split)
+        for name in names
+        for label, split, _ in rows(name)
+        if not isinstance(split, InputError)
     )
-    if not (tree.single or config.tables):
-        source.items = itertools.chain(missing_shards(names), source.items)
-    source.note("Labels", f"column {first['label']} of {some(names)}")
-    source.note("Splits", f"column {first['split']}" if "split" in first else "the files' names")
-    return source if source.class_names else source.name_classes(find_class_list(tree.root), config)
+    spelling = labels.final_labels(placed, source) | {"": None}
+
+    def items() -> Iterator[Item]:
+        for name in names:
+            images = _images(tree.root / name, name, shards[name][0])
+            for (shown, content), (label, split, group) in zip(images, rows(name), strict=True):
+                if isinstance(label, InputError) or isinstance(split, InputError):
+                    yield Item(shown, label if isinstance(label, InputError) else InputError(str(split)))
+                else:
+                    yield Item(
+                        shown,
+                        content,
+                        spelling.get(label, label) if isinstance(label, str) else label,
+                        split,
+                        group,
+                    )
+
+    source.total = sum(map(len, tables))
+    source.items = itertools.chain(() if tree.single or config.tables else missing_shards(names), items())
+    source.note("Labels", f"column {first.table.flag_value(first.labels)} of {some(names)}")
+    source.note(
+        "Splits", "the files' names" if first.split is None else f"column {first.table.title(first.split)}"
+    )
+    if first.group is not None:
+        source.note("Groups", f"column {first.table.title(first.group)}; --group_column=none turns that off")
+    return source
 
 
 @contextlib.contextmanager
@@ -91,6 +121,8 @@ def _parquet(path: Path) -> Iterator[Any]:
 
 
 def _holds_images(path: Path) -> bool:
+    if head_of(path, 4) != b"PAR1":
+        return False
     with _parquet(path) as file:
         if not (columns := _image_columns(file.schema_arrow)):
             return False
@@ -100,11 +132,11 @@ def _holds_images(path: Path) -> bool:
 
 
 def _image_columns(schema: Any) -> list[str]:
+    kinds = {field.name: str(field.type) for field in schema}
     return [
-        field.name
-        for field in schema
-        if str(field.type).endswith("binary")
-        or ("bytes: " in str(field.type) and str(field.type).startswith("struct"))
+        t
+        for t, kind in kinds.items()
+        if kind.endswith("binary") or (kind.startswith("struct") and "bytes: " in kind)
     ]
 
 
@@ -115,120 +147,67 @@ def _require_one_subset(tree: Tree, names: list[str]) -> None:
         folder = "/".join(itertools.takewhile(lambda part: not split_in(part), name.split("/")[:-1]))
         subsets[split_of_file(name)].add(folder)
     if rivals := next((sorted(found) for split, found in subsets.items() if split and len(found) > 1), None):
-        raise Undecided(
+        raise Question(
             f"{tree.shown} holds several subsets: {some(rivals)}. Choose with --tables.",
-            *((f"the subset {folder}", {"tables": (f"{folder}/*",)}) for folder in rivals if folder),
-            ("all of them together", {"tables": ("*",)}),
+            *({"tables": (f"{folder}/*",)} for folder in rivals if folder),
+            {"tables": ("*",)},
         )
 
 
-def _choose_columns(name: str, schema: Any, config: SourceConfig, source: Source) -> dict[str, str]:
-    """The column for each role. Takes the class names from the Hub's description of the label."""
-    given = {
-        "image": config.image_key or config.path_column,
-        "label": config.label_column or config.label_key,
-        "split": None if config.split_column == "none" else config.split_column,
-        "group": config.group_column,
-    }
-    may_lack_labels = split_of_file(name) == "test"
-    roles = {}
-    for role, title in given.items():
-        if title and title.isdecimal() and title not in schema.names and 0 < int(title) <= len(schema.names):
-            title = schema.names[int(title) - 1]
-        if title in schema.names:
-            roles[role] = str(title)
-        elif title and not (role == "label" and may_lack_labels):
-            raise InputError(
-                f"{name} has no column {title}, but {', '.join(schema.names)}.{suggest(title, schema.names)}"
-            )
-    pictures = _image_columns(schema)
-    roles.setdefault("image", next((title for title in pictures if title in ("image", "img")), pictures[0]))
-    if "split" in schema.names and not config.split_column:
-        roles["split"] = "split"
-    declared = _class_labels(schema)
-    others = [
-        f.name
-        for f in schema
-        if f.name not in (*pictures, *roles.values())
-        and f.type.num_fields <= (config.task == "multi_label" or is_named(f.name, LABEL_NAMES))
-    ]
-    if not given["label"]:
-        named = [title for title in others if is_named(title, LABEL_NAMES)]
-        likely = [title for title in others if is_named(title, LIKELY_LABEL_NAMES)]
-        found = [title for title in named if title in declared] or list(declared) or named[:1] or likely
-        if not found and not may_lack_labels:
-            found = others
-        if len(found) > 1:
-            raise Undecided(
-                f"{name}: the label could be in column {', '.join(found)}. Choose with --label_column.",
-                *((f"the classes in {title}", {"label_column": title}) for title in found[:4]),
-            )
-        if found:
-            roles["label"] = found[0]
-    if "label" in roles and schema.field(roles["label"]).type.num_fields and config.task == "auto":
-        raise Undecided(
-            f"{name}: the column {roles['label']} holds a list for each image, and not one class.",
-            ("they are tags", {"task": "multi_label"}),
-        )
-    if classes := declared.get(roles.get("label", "")):
-        if source.class_names not in ((), classes):
-            raise InputError(f"{name} lists other classes than the files before it. Convert each by itself.")
-        source.class_names = classes
-    group = next(
-        (title for title in others if title != roles.get("label") and is_named(title, GROUP_NAMES)), None
-    )
-    if group and not config.group_column and not source.warnings:
-        source.warn(
-            f"The column {group} of {name} looks like a group. To keep each in one split, pass "
-            f"--group_column={group}."
-        )
-    return roles
+def _tables(
+    tree: Tree, names: list[str], image_key: str | None, config: SourceConfig
+) -> tuple[list[Table], dict[str, tuple[Table, range]]]:
+    """Returns one table for the files that have the same columns, and each file's table and rows."""
+    tables: dict[tuple[str, ...], Table] = {}
+    shards = {}
+    for name in names:
+        with _parquet(tree.root / name) as file:
+            schema, count = file.schema_arrow, file.metadata.num_rows
+            pictures, classes = _image_columns(schema), declared_classes(schema)
+            image = image_key or next((title for title in pictures if title in ("image", "img")), pictures[0])
+            empty = Table(name, schema.names, [], [[] for _ in schema.names], None, classes)
+            if not (found := empty.named(image)):
+                hint = suggest(image, schema.names)
+                raise InputError(f"{name} has no column {image}, but {', '.join(schema.names)}.{hint}")
+            table = tables.setdefault(tuple(schema.names), replace(empty, path=found[0]))
+            if table.classes != classes:
+                raise InputError(
+                    f"{name} lists other classes than the files before it. Convert each by itself."
+                )
+            for number, field in enumerate(schema):
+                # A list may be long, as an embedding is.
+                wanted = number in table.named(config.label_column) or config.task == "multi_label"
+                listed = (
+                    wanted
+                    or field.name in classes
+                    or words.is_named(field.name, words.TAGS_TITLE)
+                    or table.is_titled(number, words.LABEL_TITLE)
+                )
+                if (
+                    field.name in pictures
+                    or field.type.num_fields > listed
+                    or str(field.type).startswith("struct")
+                ):
+                    table.columns[number] += [""] * count
+                else:
+                    table.columns[number] += tidy_column(
+                        map(as_text, file.read([field.name], use_threads=False)[0].to_pylist())
+                    )
+            shards[name] = table, range(len(table), len(table) + count)
+            table.lines = range(1, len(table) + count + 1)
+    return list(tables.values()), shards
 
 
-def _class_labels(schema: Any) -> dict[str, tuple[str, ...]]:
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {
-            title: tuple(canonical(str(name)) for name in inner["names"])
-            for title, feature in features.items()
-            # A list of tags wraps its ClassLabel in one of two ways.
-            if (inner := feature[0] if isinstance(feature, list) else feature.get("feature", feature))
-            and inner.get("_type") == "ClassLabel"
-            and title in schema.names
-        }
-    except (TypeError, LookupError, ValueError, AttributeError):
-        return {}
-
-
-def _split_of_shard(name: str) -> str | None:
-    return split_of_file(name) or ("test" if HELD_OUT.search(name) else None)
-
-
-def _parquet_items(path: Path, name: str, roles: dict[str, str], task: str) -> Iterator[Item]:
+def _images(path: Path, name: str, table: Table) -> Iterator[tuple[str, bytes | InputError]]:
     with _parquet(path) as file:
-        batches = file.iter_batches(_BATCH_ROWS, columns=list(set(roles.values())), use_threads=False)
-        for index, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-            image, label, stated, group = (
-                row.get(roles.get(role)) for role in ("image", "label", "split", "group")
-            )
+        batches = file.iter_batches(_BATCH_ROWS, columns=[table.title(table.path or 0)], use_threads=False)
+        for index, image in enumerate(image for batch in batches for image in batch[0].to_pylist()):
             content, shown = (
                 (image.get("bytes"), image.get("path")) if isinstance(image, dict) else (image, None)
             )
-            split = _split_of_shard(name) if stated is None else split_in(str(stated))
-            if not isinstance(content, bytes):
-                content = InputError(f"row {index + 1} of {name} holds no image")
-            elif stated is not None and not split:
-                content = InputError(
-                    f"the split {stated!r} is not train, validation or test; see --split_column"
-                )
-            elif task in ("multi_label", "regression") and isinstance(label, list | float | int):
-                label = None if label != label else as_cell(label if isinstance(label, list) else [label])
-            elif isinstance(label, list | dict) or (isinstance(label, float) and label % 1 > 0):
-                content = InputError(f"the label {label} is not one class; see --label_column and --task")
-            yield Item(
+            yield (
                 shown or f"{name}#{index}",
-                content,
-                as_label(label),
-                split,
-                None if group is None else str(group),
+                content
+                if isinstance(content, bytes)
+                else InputError(f"row {index + 1} of {name} holds no image"),
             )

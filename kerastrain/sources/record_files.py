@@ -22,18 +22,13 @@ from kerastrain.records.framing import HEADER_BYTES, Readable, read_ofrecords, r
 from kerastrain.records.images import image_format
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
 from kerastrain.records.names import canonical, split_of_file, valid_text
-from kerastrain.records.source import (
-    USUAL_LISTS,
-    Item,
-    Label,
-    Source,
-    Tree,
-    as_cell,
-    find_class_list,
-)
+from kerastrain.records.source import Item, Label
 from kerastrain.sources import arrays
 from kerastrain.sources.archive import ExpansionError, one_of_each, open_packed, unpacked_head
-from kerastrain.tasks.vector import VectorTask
+from kerastrain.sources.classes import CLASS_LISTS, LabelledSource, find_class_list
+from kerastrain.sources.nested import as_text
+from kerastrain.sources.tree import Tree
+from kerastrain.tasks import Numbers, Tags
 from kerastrain.text import read_text
 
 Value = TypeVar("Value", bytes, int)
@@ -70,7 +65,7 @@ _NAMED = re.compile(r"(\.tfrec(ords?)?|-\d{2,}-of-\d{2,})(\.gz)?$", re.IGNORECAS
 _NUMBERED = re.compile(r"(.*-)(\d{2,5})(-of-(\d{2,5})\D*)")
 
 
-def read_tfrecord(tree: Tree, config: SourceConfig) -> Source:
+def read_tfrecord(tree: Tree, config: SourceConfig) -> LabelledSource:
     names = tfrecord_files(tree) or (tree.names if tree.single else [])
     if not names:
         raise InputError(f"{tree.shown} holds no TFRecord file. Check the path, or leave out --format.")
@@ -79,13 +74,13 @@ def read_tfrecord(tree: Tree, config: SourceConfig) -> Source:
     if not tree.single:
         source.items = itertools.chain(missing_shards(names), source.items)
     folder, key = (tree.root / names[0]).parent, config.label_key or "label"
-    lists = (f"{posixpath.basename(key)}.labels.txt", *USUAL_LISTS)  # The first is TensorFlow Datasets'.
+    lists = (f"{posixpath.basename(key)}.labels.txt", *CLASS_LISTS)  # The first is TensorFlow Datasets'.
     if holds_data_set(folder):
         manifest = DataSet.open(folder).manifest
         source.class_names, source.total = manifest.classes, None if tree.single else manifest.num_examples
         source.paths = [*source.paths, folder / MANIFEST_NAME]
-        if isinstance(manifest.task, VectorTask):
-            source.task, reader.outputs = manifest.task, manifest.classes
+        if isinstance(manifest.task.targets, Tags | Numbers):
+            source.outputs, reader.outputs = manifest.task.targets, manifest.classes
     elif class_list := find_class_list(folder, lists) or find_class_list(tree.root, lists):
         source.name_classes(class_list, config)
     elif declared := find_class_list(folder, ("features.json",)):
@@ -93,7 +88,7 @@ def read_tfrecord(tree: Tree, config: SourceConfig) -> Source:
     return source
 
 
-def read_ofrecord(tree: Tree, config: SourceConfig) -> Source:
+def read_ofrecord(tree: Tree, config: SourceConfig) -> LabelledSource:
     parts = [
         name for name in tree.others if tree.single or re.fullmatch(r"part-\d+", posixpath.basename(name))
     ]
@@ -103,9 +98,9 @@ def read_ofrecord(tree: Tree, config: SourceConfig) -> Source:
     return source.name_classes(find_class_list(tree.root), config)
 
 
-def _source(format: str, reader: "RecordReader", names: list[str]) -> Source:
+def _source(format: str, reader: "RecordReader", names: list[str]) -> LabelledSource:
     items, paths = reader.items(names), reader.tree.paths(names)
-    source = Source(format, items, paths, label_names=reader.label_names)
+    source = LabelledSource(format, items, paths, label_names=reader.label_names)
     reader.warn = source.warn
     return source
 
@@ -232,7 +227,10 @@ class RecordReader:
         if self.outputs and len(values) == len(self.outputs):
             return tuple(zip(self.outputs, values, strict=True))
         if self.config.task == "multi_label" or (self.config.task == "regression" and len(values) == 1):
-            return as_cell([_text(value) if isinstance(value, bytes) else value for value in values])
+            texts = [
+                canonical(_text(value)) if isinstance(value, bytes) else as_text(value) for value in values
+            ]
+            return texts[0] if len(texts) == 1 else as_text(texts)
         if (
             len(values) > 1
             and not isinstance(values[0], bytes)

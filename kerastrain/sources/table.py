@@ -1,171 +1,227 @@
-"""A table of images: its cells, the roles of its columns, and what each row then says."""
+"""The one kind of table, whatever its file: titles, columns of text, and a column that names the images."""
 
+import contextlib
+import functools
 import itertools
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from kerastrain.config.data import SourceConfig
-from kerastrain.errors import InputError, suggest
-from kerastrain.records.names import canonical, split_in
-from kerastrain.records.source import Item, Source, find_class_list
-from kerastrain.sources.finder import ImageFinder, SeveralMatches
-from kerastrain.sources.nested import Row
-from kerastrain.tasks.vector import Values
+from kerastrain.errors import InputError
+from kerastrain.records import limits
+from kerastrain.records.listing import has_image_suffix
+from kerastrain.records.names import canonical
+from kerastrain.sources import words
+from kerastrain.sources.nested import from_label_studio
+from kerastrain.sources.table_files import Cut, Sheet, TextRow, long_cells, read_sheets
+from kerastrain.sources.tree import Flags, Question
+from kerastrain.text import some
 
-SAMPLE_ROWS = 200
-YES, NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
-
-
-class Entry(NamedTuple):
-    """What one row says."""
-
-    image: str  # its path from the source's root, or its whole path if it lies outside
-    item: Item
-    where: str  # the line and the table, for messages
+_SAMPLE_ROWS, _MOST_PATH_COLUMNS = 200, 100
+Matches = Callable[[str], Sequence[str]]  # the images that a cell could mean
 
 
 @dataclass(eq=False)
 class Table:
     name: str
     header: list[str]  # empty when there is none
-    rows: list[Row]
-    finder: ImageFinder
-    path: int = 0
-    labels: list[int] = field(default_factory=list)  # several when each class, tag or number has a column
-    sure: bool = False  # that those columns are the labels, and not merely the only ones that could be
-    split: int | None = None
-    split_codes: dict[str, str] = field(default_factory=dict)  # for a column of numbers or of yes and no
-    group: int | None = None
-    key: int | None = None  # the column of ids by which it was joined to the images or to other tables
-    reader: Callable[[Row], Values | None] | None = None  # of a row's tags or numbers; see `targets`
+    lines: Sequence[int]  # of each row, for messages
+    columns: list[list[str]]
+    path: int | None = None
+    classes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # declared for columns of numbers
+    overlong: Collection[int] = ()  # the rows with more cells than the header
+    # Once the paths are looked up: each row's image, or why it has none.
+    images: Sequence[str | InputError] = ()
+    by_id: bool = False  # whether it knows the images by another table's ids
+    by_tag: bool = False  # whether it was made of a list for each tag
+    _values: dict[int, frozenset[str]] = field(default_factory=dict)
 
-    def target(self, row: Row) -> str:
-        """The class that a row's label cells give, or '' for none."""
-        if len(self.labels) == 1:
-            return re.sub(r"[^\S\n]+", " ", canonical(cell(row, self.labels[0])))
-        return canonical(next((self.title(c) for c in self.labels if cell(row, c).lower() in YES), ""))
+    @classmethod
+    def of(cls, name: str, header: list[str], rows: Sequence[TextRow], path: int | None) -> "Table":
+        while header and not header[-1] and len(header) - 1 != path:
+            header = header[:-1]
+        width = len(header) or max((len(row.cells) for row in rows), default=0)
+        if limits.is_too_sparse(width * len(rows), sum(len(row.cells) for row in rows)):
+            raise InputError(f"a row has {width:,} cells, {limits.SPARSE_LIMIT}. Correct the longest row.")
+        columns = []
+        for column in range(width):
+            cells = [row.cells[column] if column < len(row.cells) else "" for row in rows]
+            columns.append(cells if column == path else tidy_column(cells))
+        overlong = {index for index, row in enumerate(rows) if any(row.cells[width:])}
+        return cls(name, list(map(_tidy, header)), [row.line for row in rows], columns, path, {}, overlong)
 
-    def entries(self, root: Path, default_split: str | None, *, choose: bool = True) -> Iterator[Entry]:
-        """Yields each row's entry. With `choose`, the row may settle a cell that fits several files."""
-        inside = os.path.join(root, "")  # noqa: PTH118
-        for row in self.rows:
-            written, label = cell(row, self.path), self.target(row)
-            text = "" if self.split is None else cell(row, self.split)
-            stated = self.split_codes.get(text.lower()) or (split_in(text) if text else None)
-            split = stated or default_split
-            content = self.finder.find(written, split) if written else InputError("the row names no image")
-            if choose and isinstance(content, SeveralMatches):
-                content = self.finder.choose(content, row.cells)
-            name = image = written.replace("\\", "/") or self.name
-            if isinstance(content, Path):
-                image = str(content).removeprefix(inside).replace(os.sep, "/")
-                name = image if str(content).startswith(inside) else name
-            if self.header and any(row.cells[len(self.header) :]):
-                content = InputError(
-                    "the row has more cells than the header; put quotation marks round the label"
-                )
-            elif "\n" in label:
-                content = InputError("the label runs over several lines; look for a stray quotation mark")
-            elif self.split is not None and not stated:
-                content = InputError(
-                    f"the split {text!r} is not train, validation or test; see --split_column"
-                )
-            values = None
-            if self.reader and not isinstance(content, InputError):
-                try:
-                    values = self.reader(row)
-                except InputError as error:
-                    content = error
-            where = f"line {row.line} of {self.name}"
-            if isinstance(content, InputError):
-                cause, content = content, InputError(f"{content} ({where})")
-                content.__cause__ = cause
-            group = None if self.group is None else canonical(cell(row, self.group)) or None
-            yield Entry(
-                image, Item(name, content, values if self.reader else label or None, split, group), where
-            )
-
-    @cached_property
-    def width(self) -> int:
-        return max([len(self.header), *(len(row.cells) for row in self.rows)])
+    def __len__(self) -> int:
+        return len(self.lines)
 
     @property
-    def sample(self) -> list[Row]:
-        return self.rows[:: max(1, len(self.rows) // SAMPLE_ROWS)]
+    def paths(self) -> list[str]:
+        return [] if self.path is None else self.columns[self.path]
 
     def title(self, column: int) -> str:
-        return self.header[column] if column < len(self.header) else ""
+        return self.header[column] if self.header else ""
 
-    def flag_value(self, column: int) -> str:
-        return self.title(column) or str(column + 1)
+    def is_titled(self, column: int, pattern: re.Pattern[str]) -> bool:
+        title = self.title(column)
+        return bool(title) and not words.has_digit(title) and words.is_named(title, pattern)
 
-    def values(self, column: int) -> set[str]:
-        return {cell(row, column) for row in self.rows} - {""}
+    def values(self, column: int) -> frozenset[str]:
+        """The column's distinct cells, without the blank."""
+        if column not in self._values:
+            self._values[column] = frozenset(self.columns[column]) - {""}
+        return self._values[column]
+
+    def flag_value(self, columns: Sequence[int]) -> str:
+        """What a flag calls these columns: their titles or, if those would be misread, their numbers."""
+        titles = ",".join(map(self.title, columns))
+        by_title = titles != "none" and self.named(titles) == list(columns)
+        return titles if by_title else ",".join(str(column + 1) for column in columns)
 
     def listed(self, columns: Iterable[int]) -> str:
-        shown = itertools.islice(columns, 20)
-        return ", ".join(f"{c + 1} ({self.title(c) or min(self.values(c), default='empty')})" for c in shown)
+        return some([f"{c + 1} ({self.title(c) or min(self.values(c), default='')})" for c in columns], 12)
 
-    def unused(self) -> list[int]:
-        """The columns that hold something and have no role yet."""
-        taken = (self.path, self.split, self.group, self.key, *self.labels)
-        return [c for c in range(self.width) if c not in taken and any(cell(row, c) for row in self.rows)]
+    def named(self, wanted: str | None) -> list[int]:
+        """The columns that a flag names by title or by number from 1, with commas between; all or none."""
+        for parts in ([wanted], wanted.split(",")) if wanted and wanted != "none" else ():
+            found = [column for part in parts if (column := self._column(canonical(part))) is not None]
+            if len(found) == len(parts):
+                return list(dict.fromkeys(found))
+        return []
 
-    def column(self, wanted: str | None) -> int | None:
-        """The column that a flag names, by its title or its number from 1."""
-        if wanted is None:
-            return None
+    def _column(self, wanted: str) -> int | None:
         for fold in (str, str.casefold):
-            for column, title in enumerate(self.header):
-                if fold(canonical(title)) == fold(canonical(wanted)):
-                    return column
-        return int(wanted) - 1 if wanted.isdecimal() and 1 <= int(wanted) <= self.width else None
+            if wanted and fold(wanted) in (titles := list(map(fold, self.header))):
+                return titles.index(fold(wanted))
+        return int(wanted) - 1 if wanted.isdecimal() and 1 <= int(wanted) <= len(self.columns) else None
 
-    def columns(self, wanted: str | None) -> list[int]:
-        """The column that a flag names, or several with commas between. Empty if the table lacks one."""
-        parts = [wanted] if wanted is None or self.column(wanted) is not None else list(wanted.split(","))
-        found = [column for part in parts if (column := self.column(part)) is not None]
-        return list(dict.fromkeys(found)) if len(found) == len(parts) else []
-
-    def lacks(self, flag: str, wanted: str) -> str:
-        columns = self.listed(range(self.width))
-        return f"--{flag}={wanted} is none of the columns {columns}.{suggest(wanted, self.header)}"
+    def each_as_label(self) -> list[Flags]:
+        return [{"label_column": self.flag_value([c])} for c in range(len(self.columns)) if c != self.path]
 
 
-def finish_labels(items: list[Item], tables: list[Path], source: Source, config: SourceConfig) -> None:
-    """Tidies labels that all came from tables, and names numbered ones from a class list beside them."""
-    class_list = find_class_list(tables[0].parent, ("classes.txt", "class_names.txt"))
-    if source.task:
-        source.name_classes(None if class_list in tables or source.task.classes else class_list, config)
-        return
-    labels = {str(item.label) for item in items if item.label is not None}
-    spelling: dict[str, str | int] = {label: label for label in labels}
-    # pandas writes 3 as 3.0 in a column that has a gap. Grades such as 1.0 and 1.5 stay as they are.
-    if all(re.fullmatch(r"-?[0-9]+(\.0+)?", label) for label in labels):
-        spelling = {label: label.partition(".")[0] for label in labels}
-    numbered = all(re.fullmatch("0|[1-9][0-9]{0,8}", str(label)) for label in spelling.values())
-    if class_list not in (None, *tables) and numbered:
-        source.name_classes(class_list, config)
-        spelling = {label: int(number) for label, number in spelling.items()}
-    first: dict[str, object] = {}
-    torn = set()
-    for index, item in enumerate(items):
-        if item.label is not None:
-            if (label := spelling[str(item.label)]) != item.label:
-                items[index] = replace(item, label=label)
-            if first.setdefault(item.name, label) != label:
-                torn.add(item.name)
-    if torn:
-        advice = " If those are its tags, pass --task=multi_label." * (config.task == "auto")
-        source.warn(
-            f"{len(torn):,} image(s) are listed with more than one label, such as {min(torn)}.{advice}"
+def tidy_column(cells: Iterable[str]) -> list[str]:
+    """Gives equal text one spelling, and one place in memory."""
+    return list(map(functools.cache(_tidy), cells))
+
+
+def _tidy(cell: str) -> str:
+    return re.sub(r"[^\S\n]+", " ", canonical(from_label_studio(cell)))
+
+
+class _Score(NamedTuple):
+    """How well a column's first cells name images. Each field counts only where those before it tie."""
+
+    found: int  # distinct cells
+    suffixed: int
+    titled: bool
+
+
+def read_tables(
+    path: Path, name: str, matches: Matches, config: SourceConfig, warn: Callable[[str], None]
+) -> list[Table]:
+    """The tables in a file, one for each sheet. One whose `path` is None names no image.
+
+    An error states only the cause.
+    """
+    with long_cells():
+        sheets = read_sheets(path, config.table_encoding, warn)
+        return [open_table(f"{name}#{s.title}" if s.title else name, s, matches, config) for s in sheets]
+
+
+def open_table(name: str, sheet: Sheet, matches: Matches, config: SourceConfig) -> Table:
+    """Keeps the cut whose cells name most images, and finds its header and its column of paths."""
+    scored = [(_scores(cut, matches), cut) for cut in sheet.cuts]
+    scores, cut = max(scored, key=lambda entry: max(entry[0], default=_Score(0, 0, False)))
+    if not any(map(any, scores)):
+        return Table.of(name, [], list(itertools.islice(cut(), _SAMPLE_ROWS)), None)
+    rows, best = list(cut()), scores.index(max(scores))
+
+    def names_image(row: TextRow, column: int) -> bool:
+        cell = "".join(row.cells[column : column + 1])
+        return has_image_suffix(cell) or (bool(cell) and bool(matches(cell)) and not _is_path_title(cell))
+
+    first = next((index for index, row in enumerate(rows) if row.line and names_image(row, best)), None)
+    header, start = _find_header(rows, first, best, config)
+    rows = [
+        row
+        for row in rows[start:]
+        if row.cells != header and (not row.cells[0].startswith("#") or names_image(row, best))
+    ]
+    if header and first is not None and best == 0 and not _is_path_title(header[0]):
+        # R and CelebA give the paths no title.
+        header = ["path", *header] if all(len(row.cells) == len(header) + 1 for row in rows) else header
+    titled = Table.of(name, header, rows[:_SAMPLE_ROWS], None)
+    path = (titled.named(config.path_column) or [_path_column(titled, scores, matches)])[0]
+    table = Table.of(name, header, rows, path)
+    table.classes = sheet.classes
+    return table
+
+
+def _is_path_title(cell: str) -> bool:
+    return not words.has_digit(cell) and bool(words.letters(cell)) and words.is_named(cell, words.PATH_TITLE)
+
+
+def _scores(cut: Cut, matches: Matches) -> list[_Score]:
+    rows: list[TextRow] = []
+    with contextlib.suppress(InputError):  # It is raised again if this cut is the right one.
+        rows.extend(itertools.islice(cut(), _SAMPLE_ROWS))
+    scores = []
+    for column in range(min(max((len(row.cells) for row in rows), default=0), _MOST_PATH_COLUMNS)):
+        cells = {row.cells[column] for row in rows if row.line and column < len(row.cells)} - {""}
+        titled = any(_is_path_title(row.cells[column]) for row in rows[:5] if column < len(row.cells) > 1)
+        found = sum(bool(matches(cell)) for cell in cells)
+        scores.append(_Score(found, sum(map(has_image_suffix, cells)), titled))
+    return scores
+
+
+def _find_header(
+    rows: list[TextRow], first: int | None, path: int, config: SourceConfig
+) -> tuple[list[str], int]:
+    """Returns the titles and the index of the first row. Rows of missing images may precede `first`."""
+    if rows[0].line == 0:
+        return rows[0].cells, 1
+    given = {flag.casefold() for flag in (config.path_column, config.label_column) if flag}
+    above = list(enumerate(row.cells for row in rows[: 5 if first is None else first]))[::-1]
+    above = [(index, cells) for index, cells in above if not (index and cells[0].startswith("#"))]
+    body = rows[first or 0 :]
+    for index, cells in above:
+        known = any(
+            cell.casefold() in given or words.is_named(cell, words.LABEL_TITLE)
+            for cell in cells
+            if not cell.isdigit()
         )
+        fits = sum(map(bool, cells)) > 1 or len(body[0].cells) == 1
+        fits = fits and (not cells[0].startswith("#") or len(cells) == len(body[0].cells))
+        if fits and (known or _is_path_title("".join(cells[path : path + 1]))):
+            return cells, index + 1
+    values = {cell for row in body[:10_000] for cell in row.cells} - {""}
+    start = first or 0
+    for index, cells in above:
+        if not 1 < len(cells) <= len(body[0].cells) + 1 or sum(map(bool, cells[1:])) == 0:
+            break  # a title above the table, or a remark
+        if not values.intersection(cells) and not words.has_digit("".join(cells[path : path + 1])):
+            is_remark = cells[0].startswith("#") and len(cells) != len(body[0].cells)
+            return [] if is_remark else cells, index + 1
+        start = index
+    return [], start
 
 
-def cell(row: Row, column: int) -> str:
-    return row.cells[column] if column < len(row.cells) else ""
+def _path_column(table: Table, scores: list[_Score], matches: Matches) -> int:
+    """Row numbers and labels may happen to name images too, so suffixes and titles count first."""
+    scores = scores[: len(table.columns)]
+    most = max(score.found for score in scores)
+    ranks = {
+        column: (2 * score.suffixed > len(table.values(column)), table.is_titled(column, words.PATH_TITLE))
+        for column, score in enumerate(scores)
+        if 2 * score.found >= most
+    }
+    best = [column for column in ranks if ranks[column] == max(ranks.values())]
+    most = max(scores[column].found for column in best)
+    best = [column for column in best if scores[column].found >= 0.9 * most]
+    if len({tuple(tuple(matches(cell)) for cell in table.columns[column]) for column in best}) > 1:
+        raise Question(
+            f"{table.name}: columns {table.listed(best)} all name images. Choose with --path_column.",
+            *({"path_column": table.flag_value([column])} for column in best),
+        )
+    return best[0]

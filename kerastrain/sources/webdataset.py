@@ -12,22 +12,17 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records import limits
 from kerastrain.records.listing import has_image_suffix, is_junk
-from kerastrain.records.names import in_natural_order, split_of_file
-from kerastrain.records.source import (
-    Item,
-    Label,
-    Source,
-    Tree,
-    Undecided,
-    as_label,
-    find_class_list,
-    some,
-)
-from kerastrain.sources import archive
-from kerastrain.sources.annotations import chosen
-from kerastrain.sources.companions import LABEL_SUFFIXES, label_in, label_keys
+from kerastrain.records.names import canonical, in_natural_order, split_of_file
+from kerastrain.records.source import Item, Label
+from kerastrain.sources import archive, words
+from kerastrain.sources.cells import as_class
+from kerastrain.sources.classes import LabelledSource, find_class_list
+from kerastrain.sources.nested import json_fields
+from kerastrain.sources.tree import Question, Tree, chosen
+from kerastrain.sources.words import LABEL_SUFFIXES
+from kerastrain.text import decode_text, some
 
-_NUMBERED = re.compile(r"(^|[/_.-])\d{4,6}\.tar")
+_NUMBERED = re.compile(r"(^|[/_.-])\d{4,6}\.tar|(train|val|test)\w*-\d+\.tar")
 
 
 def webdataset_files(tree: Tree) -> list[str]:
@@ -40,7 +35,7 @@ def webdataset_files(tree: Tree) -> list[str]:
         with contextlib.suppress(InputError), contextlib.closing(_samples(tree.root / name)) as samples:
             for key, members in itertools.islice(samples, 3):
                 # In a packed folder of classes, text beside an image is a caption.
-                labelled = "/" not in key or any(suffix in LABEL_SUFFIXES for suffix in members)
+                labelled = "/" not in key or any(suffix in (*LABEL_SUFFIXES, ".json") for suffix in members)
                 # Numbered tars are shards, and never one for each class, whatever goes with the images.
                 is_shard = _NUMBERED.search(name) and members.keys() & {".json", ".txt"}
                 has_label = is_shard or _sample_label(members, None) is not None
@@ -49,9 +44,9 @@ def webdataset_files(tree: Tree) -> list[str]:
     return []
 
 
-def read_webdataset(tree: Tree, config: SourceConfig) -> Source:
+def read_webdataset(tree: Tree, config: SourceConfig) -> LabelledSource:
     tars = webdataset_files(tree) or [name for name in tree.others if ".tar" in name.lower()]
-    if not (names := [name for name in tars if chosen(name, config)]):
+    if not (names := [name for name in tars if chosen(name, config.tables)]):
         raise InputError(f"{tree.shown} holds no WebDataset shard. Check the path, --format and --tables.")
     _require_labels(tree, names, config.label_key)
 
@@ -69,7 +64,7 @@ def read_webdataset(tree: Tree, config: SourceConfig) -> Source:
                         split_of_file(name) or split_of_file(posixpath.dirname(key)),
                     )
 
-    source = Source("webdataset", items(), tree.paths(names))
+    source = LabelledSource("webdataset", items(), tree.paths(names))
     source.note("Labels", f"the file beside each image in {some(names)}")
     source.note("Splits", "the files' names")
     return source.name_classes(
@@ -84,10 +79,15 @@ def _require_labels(tree: Tree, names: list[str], key: str | None) -> None:
             {e: c for e, c in m.items() if not has_image_suffix(e)} for _, m in itertools.islice(samples, 50)
         ]
     if all(_sample_label(members, key) is None for members in notes):
-        raise Undecided(
+        records = [json_fields(decode_text(members[".json"])[0]) for members in notes if ".json" in members]
+        raise Question(
             f"{name} is a WebDataset shard, but no label goes with its first images. Give each a .cls file, "
             "or name the ending of its file, or the key in its .json file, with --label_key.",
-            *label_keys([members[".json"] for members in notes if ".json" in members]),
+            *(
+                {"label_key": key}
+                for key in (records or [{}])[0]
+                if not words.is_named(key, words.REMARK_TITLE)
+            ),
         )
 
 
@@ -111,9 +111,21 @@ def _samples(path: Path) -> Generator[tuple[str, dict[str, bytes]], None, None]:
 
 
 def _sample_label(members: dict[str, bytes], key: str | None) -> Label | None:
-    endings = (f".{key}", ".json") if key else (*LABEL_SUFFIXES, ".json", ".txt")
-    labels = (
-        label_in(".cls" if e == f".{key}" != ".json" else e, members[e], key) for e in endings if e in members
-    )
-    label = next(filter(None, labels), None)
-    return as_label(int(label) if label and label.removeprefix("-").isdecimal() else label)
+    """Reads `7.cls`, a key of `7.json` with dots for a nested one, or a word in `7.txt`. -1 is no label."""
+    fields = json_fields(decode_text(members[".json"])[0]) if ".json" in members else {}
+    endings = [f".{key}"] if key else [*LABEL_SUFFIXES, ".txt"]
+    files = {
+        end: canonical(decode_text(members[end])[0]) for end in endings if end in members and end != ".json"
+    }
+    caption = "" if key else files.pop(".txt", "")
+    texts = [
+        *files.values(),
+        *(
+            text
+            for name, text in fields.items()
+            if name == key or (not key and words.is_named(name, words.LABEL_TITLE))
+        ),
+        caption if re.fullmatch(r"\S+( [^\d\s]\S*){0,2}", caption) else "",
+    ]
+    label = canonical(as_class(next(filter(None, texts), "")))
+    return None if label in ("", "-1") else int(label) if label.removeprefix("-").isdecimal() else label

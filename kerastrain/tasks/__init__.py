@@ -18,7 +18,6 @@ TASKS = {Classes.task: single_label.KIND, Tags.task: multi_label.KIND, Numbers.t
 
 def task_for(targets: Targets) -> Task:
     """The task of these targets, with nothing fitted yet."""
-    targets = getattr(targets, "targets", targets)  # MOVING
     kind = _kind_named(targets.task)
     return Task(kind, kind.decision(targets))
 
@@ -37,7 +36,3 @@ def _kind_named(name: str) -> Kind:
     if name not in TASKS:
         raise InputError(f"This kerastrain does not know the task {name!r}. Upgrade kerastrain.")
     return TASKS[name]
-
-
-task_named = None  # MOVING: set by moving.py
-from kerastrain.tasks import moving  # noqa: E402, F401

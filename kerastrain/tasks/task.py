@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
     PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # a float32 value from targets and logits
 
-Verdict = Literal["yes", "maybe", "no"]
-
 
 @dataclass(frozen=True)
 class Targets(abc.ABC):

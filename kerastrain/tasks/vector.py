@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,9 +12,6 @@ from kerastrain.tasks.task import Targets
 
 if TYPE_CHECKING:
     import tensorflow as tf
-
-# An image's label as a source gives it: the outputs that it names, each with its number.
-Values = tuple[tuple[str, float], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,14 +29,6 @@ class VectorTargets(Targets):
     def unstated(self) -> float:
         """The target of an output that a label does not name."""
         return math.nan
-
-    def targets_of(self, labels: Sequence[Values]) -> np.ndarray:
-        columns = {name: column for column, name in enumerate(self.classes)}
-        targets = np.full((len(labels), len(columns)), self.unstated, np.float32)
-        for row, label in zip(targets, labels, strict=True):
-            for name, value in label:
-                row[columns[name]] = value
-        return targets
 
     def renumbered(self, values: np.ndarray, numbers: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         moved = np.full((len(values), size), self.unstated, np.float32)
@@ -60,6 +48,3 @@ def split_known(targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def known_mean(values: np.ndarray, axis: int) -> np.ndarray:
     """The mean of the values that are not NaN, and 0 where there are none."""
     return np.nansum(values, axis, np.float64) / np.maximum((~np.isnan(values)).sum(axis), 1)
-
-
-VectorTask = None  # MOVING: set by moving.py

@@ -15,13 +15,13 @@ from kerastrain.records.cache import cached, listing_key
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.depth import OtherRangeNeeded
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set, read_manifest
-from kerastrain.records.source import Source
 from kerastrain.records.staging import is_unfinished, staged
 from kerastrain.records.writer import Converter, write_data_set
 from kerastrain.sources import named
+from kerastrain.sources.archive import is_archive
+from kerastrain.sources.classes import CLASS_LISTS, LabelledSource
 from kerastrain.sources.corrections import corrected, list_digests
 from kerastrain.sources.opening import needs_unpacking, open_source, unpacked
-from kerastrain.sources.remote import fetch_source
 from kerastrain.sources.tree import Tree
 from kerastrain.storage import Location
 
@@ -72,7 +72,7 @@ def open_data(
         conversion = ConversionConfig.pick(conversion.values() | same_splits)
     # An archive is known by its own state, so that finding it in the cache needs no unpacking.
     tree = Tree.at(path).without(conversion.exclude, conversion.relabel)
-    opened = None if needs_unpacking(tree, conversion.source) else open_source(tree, conversion.source)
+    opened = None if needs_unpacking(tree, conversion.source) else open_source(tree, conversion.source, known)
     settings = {
         **conversion.values(),
         **list_digests(conversion),
@@ -85,7 +85,7 @@ def open_data(
 
     def convert(folder: Path) -> None:
         log.info("Converting %s into %s, where later commands will find it.", source, folder)
-        data = _convert(tree, opened, folder, conversion, basic_dicom)
+        data = _convert(tree, opened, folder, conversion, known, basic_dicom)
         for line in data.manifest.conversion.reading:
             log.info("%s", line)
 
@@ -139,7 +139,13 @@ def _warn_of_ignored_flags(data: DataSet, conversion: ConversionConfig, given: C
 def locate(flag: str, source: str, conversion: ConversionConfig) -> Path:
     """The local path of a source, after any download."""
     path = named.fetch(source) if is_named(source) else Location.of(source)
-    fetch_source(flag, path, conversion)
+    for other in filter(None, (conversion.exclude, conversion.relabel, conversion.source.image_dir)):
+        storage.fetch(other)
+    storage.require_path(flag, path)
+    if path.is_file() and not is_archive(path):
+        # A table's images, or the other half of an IDX pair, lie around it.
+        alone = conversion.source.image_dir or path.suffix.lower() == ".npz"
+        storage.fetch_around(path, *(CLASS_LISTS if alone else (".", "../images")))
     if path.is_dir() and is_unfinished(path):
         raise InputError(f"{path} holds a conversion that has not finished. Repeat the convert command.")
     return path
@@ -152,12 +158,17 @@ def _changes_images(conversion: ConversionConfig, data: DataSet) -> bool:
 
 
 def _convert(
-    tree: Tree, source: Source | None, output: Path, conversion: ConversionConfig, basic_dicom: bool = False
+    tree: Tree,
+    source: LabelledSource | None,
+    output: Path,
+    conversion: ConversionConfig,
+    known: Sequence[str] = (),
+    basic_dicom: bool = False,
 ) -> DataSet:
     with staged(output) as stage:
         if source is None:
             tree = unpacked(tree, conversion.source, stage)
-            source = open_source(tree, conversion.source)
+            source = open_source(tree, conversion.source, known)
         if holds_data_set(tree.root) and not tree.single:
             earlier = read_manifest(tree.root)
             source.pixel_range, basic_dicom = earlier.pixel_range, earlier.basic_dicom
@@ -168,7 +179,7 @@ def _convert(
                 )
                 break
             except OtherRangeNeeded as other:  # Nearly always at the first image, and five times at most.
-                source = open_source(tree, conversion.source)
+                source = open_source(tree, conversion.source, known)
                 source.pixel_range = other.pixel_range
     return DataSet.open(output)
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from PIL import Image
 
 import kerastrain
+from kerastrain.config.data import ConversionConfig
 from kerastrain.config.pipeline import InputConfig, Preprocessing
 from kerastrain.pipeline.evaluation import evaluation_batches, validation_batches
 from kerastrain.pipeline.order import Order, Share
@@ -16,7 +17,11 @@ from kerastrain.pipeline.preprocess import normalise_bytes
 from kerastrain.pipeline.reading import naming_damage, stored_bytes
 from kerastrain.pipeline.training import augmented_samples, training_batches
 from kerastrain.records.dataset import DataSet
-from tests.records.making import convert, encoded, photo, put
+from kerastrain.records.writer import write_data_set
+from kerastrain.runs.upgrade import CONVERTERS
+from kerastrain.sources.opening import open_source
+from kerastrain.sources.tree import Tree
+from tests.records.making import encoded, photo, put
 
 ORDER = Order(num_examples=48, step_size=8, seed=3)
 ALL_IN_MEMORY = 2**30
@@ -198,7 +203,11 @@ def test_a_damaged_shard_is_named(small, tmp_path, cache):
 def test_an_image_that_tensorflow_cannot_decode_is_named(tmp_path, crop):
     files = {f"a/{number}.jpg": encoded(photo(number), "JPEG") for number in range(4)}
     files["a/2.jpg"] = files["a/2.jpg"][:-2] + bytes(40)
-    data = convert(put(tmp_path / "in", files), conversion_version=1)  # which does not mend it
+    conversion = ConversionConfig(val_fraction=0)
+    source = open_source(Tree.at(put(tmp_path / "in", files)), conversion.source)
+    (tmp_path / "old").mkdir()
+    write_data_set(source, tmp_path / "old", conversion, CONVERTERS[1])  # which does not mend it
+    data = DataSet.open(tmp_path / "old")
     config = InputConfig.of({"image_size": 12, "crop": crop, "crop_area": (1, 1)})
     with pytest.raises(kerastrain.InputError, match=r"decode 1 image.*\n  a/2.jpg\n"):
         augmented_samples(data, config, 4, seed=0)

@@ -7,7 +7,6 @@ import zlib
 
 import numpy as np
 import pydicom
-import tensorflow as tf
 from PIL import Image
 
 import kerastrain
@@ -105,6 +104,8 @@ def convert(source, **flags):
 
 def examples(data):
     """`(split, features)` of every record, as TensorFlow reads them."""
+    import tensorflow as tf
+
     for split in data.manifest.splits:
         for content in tf.data.TFRecordDataset(list(map(str, data.shard_paths(split)))).as_numpy_iterator():
             features = tf.train.Example.FromString(content).features.feature
@@ -112,6 +113,8 @@ def examples(data):
 
 
 def pixels_of(features):
+    import tensorflow as tf
+
     shape = [features[f"image/{side}"] for side in ("height", "width", "channels")]
     content, format = features["image/encoded"], features["image/format"]
     if format == b"raw":

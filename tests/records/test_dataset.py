@@ -111,7 +111,7 @@ def test_the_catalog_describes_each_record_in_order(tmp_path):
     large = encoded(photo(0, 200, 300), "JPEG")
     files = {"a/small.png": encoded(picture(0)), "a/large.jpg": large, "b/again.png": encoded(picture(0))}
     source = put(tmp_path / "in", files)
-    for flags in ({}, {"conversion_version": 1}, {"max_side": 100}):
+    for flags in ({}, {"max_side": 100}):
         data = convert(source, **flags)
         catalog, records = data.catalog("train"), list(data.iter_records("train"))
         assert catalog.filenames == [record.filename for record in records]

@@ -8,7 +8,7 @@ from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
 from kerastrain.records.example import Record, serialise_record
 from kerastrain.records.framing import frame
-from kerastrain.records.relabelling import as_digest
+from kerastrain.sources.corrections import as_digest
 from kerastrain.spreadsheet import inert
 from kerastrain.workflows.convert import open_data
 from tests.records.making import convert, encoded, photo, picture, put, warnings
@@ -131,12 +131,12 @@ def test_rows_without_effect_and_new_test_labels_are_reported(source, table):
     [
         (["cat/1.png,dgo"], r"cat/1.png .*'dgo' is not one of the classes. Did you mean dog\?"),
         (["cat/1.png,"], "'' is not one of the classes"),
-        (["cat/1.png"], "line 2 .* no label"),
+        (["cat/1.png"], "'' is not one of the classes"),
         (["cat/1.png,dog,delete"], "line 2 .* the action is 'delete'"),
         (["cat/1.png,dog,,x"], "line 2 .* more cells"),
         (["cat/1.png,dog", "cat/1.png,fox"], "line 3 .* an earlier row"),
         (["cat/1.png,dog", "./cat/1.png,,drop"], "two rows .* differ on cat/1.png"),
-        (['cat/1.png,"dog', "cat/2.png,dog"], "line 3 "),
+        (['cat/1.png,"dog', "cat/2.png,dog"], "line 2 is never closed"),
     ],
 )
 def test_a_faulty_row_is_refused(source, table, rows, message):
@@ -146,4 +146,4 @@ def test_a_faulty_row_is_refused(source, table, rows, message):
 
 def test_a_file_without_the_columns_is_refused(source, table):
     with pytest.raises(InputError, match="the columns filename and label"):
-        convert(source, relabel=table(header="cat/1.png,dog"))
+        convert(source, relabel=table(header="one,two"))

@@ -44,11 +44,10 @@ def test_copies_stay_on_one_side(tmp_path):
     assert sum(split == "validation" for _, split in sides) == 10
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_fixed_camera_still_gets_a_validation_split(tmp_path, version):
+def test_a_fixed_camera_still_gets_a_validation_split(tmp_path):
     scene = np.asarray(photo(0, 48, 48)) // 2
     files = {f"{n % 2}/{n}.png": encoded(scene + picture(n, 48, 48) // 64) for n in range(20)}
-    data = convert(put(tmp_path / "in", files), val_fraction=0.2, conversion_version=version)
+    data = convert(put(tmp_path / "in", files), val_fraction=0.2)
     assert data.manifest.splits["validation"].class_counts == (2, 2)
     assert "nearly the same" in warnings(data)
 
@@ -141,7 +140,6 @@ def test_a_copy_joins_two_given_groups(parts):
         ({"group_pattern": "(part"}, "not a regular expression"),
         ({"group_pattern": "part", "group_column": "part"}, "Give one of them"),
         ({"val_fraction": 0.5, "test_fraction": 0.5}, "leave nothing to train on"),
-        ({"conversion_version": 1, "test_fraction": 0.1}, "give --conversion_version=2"),
     ],
 )
 def test_flags_that_cannot_work_are_refused(parts, flags, message):
@@ -166,9 +164,7 @@ def test_a_doubtful_pattern_is_reported(parts, pattern, message):
 def test_the_sources_own_splits_stand_with_a_warning(tmp_path):
     source = put(tmp_path / "in", ["train/a/p1_0.png", "train/a/p2_0.png", "test/a/p1_1.png"])
     data = convert(source, group_pattern=r"p\d", test_fraction=0.5)
-    assert "own splits (train and test) divide 1 group(s), so the score may be too good: 'p1'" in warnings(
-        data
-    )
+    assert "own splits (train and test) divide 1 group(s): 'p1'" in warnings(data)
     assert "--test_fraction=0.5 has no effect" in warnings(data)
     assert placed(data)["test/a/p1_1.png"] == ("test", "a")
 

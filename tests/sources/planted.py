@@ -1,5 +1,6 @@
 """A source whose right reading is known, and the check that conversion finds it or gives advice that does."""
 
+import collections
 import csv
 import io
 import re
@@ -8,10 +9,15 @@ import tarfile
 
 import numpy as np
 import openpyxl
+import pytest
 
 from kerastrain.cli.parser import parse
+from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
-from tests.records.making import convert, encoded, picture, placed, put
+from kerastrain.sources.corrections import corrected
+from kerastrain.sources.opening import open_source
+from kerastrain.sources.tree import Tree
+from tests.records.making import convert, encoded, picture, put
 
 TRAIN, VAL, TEST = "train", "validation", "test"
 KINDS = ("ant", "bee", "fly")
@@ -62,21 +68,49 @@ class Planted:
         values = parse("convert", [*self.flags, *flags])
         return convert(self.input, **{name: value for name, value in values.items() if "log_" not in name})
 
+    def opened(self, *flags, known=()):
+        config = ConversionConfig.pick(parse("convert", [*self.flags, *flags]))
+        source = open_source(Tree.at(self.input), config.source, known)
+        return corrected(source, config), config
+
+    def read(self, *flags, known=()):
+        """`{name: (split, label in words)}` without decoding an image. Keeps the source as `self.source`."""
+        self.source, config = self.opened(*flags, known=known)
+        items = list(self.source.items)
+        for item in (item for item in items if isinstance(item.content, InputError)):
+            if config.on_error == "fail":
+                raise InputError(f"{item.name}: {item.content}")
+        self.items = [i for i in items if i.label is not None and not isinstance(i.content, InputError)]
+        labels = list(dict.fromkeys(item.label for item in self.items))
+        self.task, targets = self.source.targets_of(labels)
+        said = dict(zip(labels, map(self.task.targets.describe, targets), strict=True))
+        assert len({item.name for item in self.items}) == len(self.items)
+        return {item.name: (item.split or TRAIN, said[item.label]) for item in self.items}
+
+    def answers(self):
+        """Asserts a refusal, and that each line of it gives what it shows. Returns what they give."""
+        with pytest.raises(InputError) as refusal:
+            self.read()
+        self.refusal, results = str(refusal.value), {}
+        for flags, shown in re.findall(r"^  (--.*?)  \((.*)\)$", self.refusal, re.MULTILINE):
+            results[flags] = found = self.read(*shlex.split(flags))
+            assert shown.startswith(f"{self.task.name}: {', '.join(self.task.classes[:4])}")
+            counts = collections.Counter(split for split, _ in found.values())
+            assert counts == {
+                x: int(n)
+                for n, x in re.findall(r"(\d+) (train|validation|test)\b", shown.rpartition("; ")[2])
+            }
+        return results
+
     def check(self):
-        """Every line of advice must convert the source, and the one in `asks` must give the truth."""
-        try:
-            data = self.converted()
-        except InputError as refusal:
-            if self.asks is None:
-                raise
-            results = {tuple(flags): self.converted(*flags) for flags in advice(refusal)}
-            wanted = tuple(shlex.split(self.asks))
-            assert wanted in results, refusal
-            data = results[wanted]
+        """The source must give the truth or, with `asks`, refuse with advice of which that line does."""
+        if self.asks is None:
+            found = self.read()
         else:
-            assert self.asks is None, data.manifest.conversion.reading
-        assert placed(data) == self.truth, sorted(set(placed(data).items()) ^ set(self.truth.items()))
-        return data
+            results = {tuple(shlex.split(flags)): found for flags, found in self.answers().items()}
+            assert tuple(shlex.split(self.asks)) in results, self.refusal
+            found = results[tuple(shlex.split(self.asks))]
+        assert found == self.truth, sorted(set(found.items()) ^ set(self.truth.items()))
 
 
 def advice(refusal):

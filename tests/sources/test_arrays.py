@@ -15,8 +15,8 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records import limits
 from kerastrain.records.images import from_pixels
-from kerastrain.records.source import Tree
-from kerastrain.sources.detect import open_source
+from kerastrain.sources.opening import open_source
+from kerastrain.sources.tree import Tree
 from tests.records.making import convert, idx, labels, picture, pixels, placed, put, warnings
 
 GREY = np.stack([picture(n, 6, 5, 1)[..., 0] for n in range(4)])

@@ -10,8 +10,8 @@ import pytest
 from kerastrain.cli.parser import parse
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
-from kerastrain.records.source import Tree
-from kerastrain.sources.detect import open_source
+from kerastrain.sources.opening import open_source
+from kerastrain.sources.tree import Tree
 from tests.sources.planted import TEST, TRAIN, VAL, Planted, advice, workbook
 
 CLASSES = [("cat", "dog"), ("0", "1", "2"), ("n01", "n02", "n03"), ("car", "bullet train", "Bus")]
@@ -142,7 +142,7 @@ class Builder:
 
     def unlabelled(self, images):
         free = ["test/", "test/unknown/", "test/images/"] if TEST not in self.splits else []
-        self.source.images(self.top + self.pick([*free, "unlabelled/"]) + "new{n}.jpg", 3, labels=None)
+        self.source.images(self.top + self.pick([*free, "no_label/"]) + "new{n}.jpg", 3, labels=None)
 
     def boxes(self, images):
         rows = ((self.cell(image), image.n % 5, 2, 30, 40) for image in images)

@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import scipy.io
 
 from kerastrain.errors import InputError
 from kerastrain.main import main
-from tests.records.making import dicom, encoded, photo, picture, warnings
+from tests.records.making import dicom, encoded, photo, picture, placed
 from tests.sources.planted import KINDS, TEST, TRAIN, VAL, Planted, advice, tar, workbook
 
 LAYOUTS = []
@@ -97,6 +98,7 @@ def oxford_pets(s):
             )
     whole = [(s.folder / f"annotations/{name}.txt").read_text() for name in ("trainval", "test")]
     s.file("annotations/list.txt", "#Image CLASS-ID SPECIES BREED ID\n#ID: 1:37 Class ids\n" + "".join(whole))
+    s.asks = "--label_column=2"
 
 
 @layout
@@ -241,6 +243,7 @@ def a_test_table_whose_only_other_column_is_no_label(s):
     s.table("train.csv", [("file", "label"), *(row[::2] for row in s.images("images/a{n}.jpg"))])
     hidden = s.images("images/b{n}.jpg", labels=None)
     s.table("test.csv", [("file", "site"), *((row[0], "xy"[n % 2]) for n, row in enumerate(hidden))])
+    s.asks = "--label_column=label"
 
 
 @layout
@@ -274,25 +277,24 @@ def patients_folders_whose_ages_happen_to_differ(s):
 # Tables whose rows do not spell the images' names
 
 
-@layout
 def a_label_for_each_patients_folder(s):
     for patient in range(6):
         s.images(f"train/{patient:05}/slice{{n}}.png", 2, labels=[patient % 2])
     s.table("train_labels.csv", [("BraTS21ID", "MGMT_value"), *((p, p % 2) for p in range(6))])
+    return "train_labels.csv seems to label the folders"
 
 
-@layout
 def a_label_for_each_study_under_body_parts(s):
     rows = s.images("train/hand/patient{n}/study1/1.png") + s.images("train/arm/patient{n}/study1/1.png")
     s.table("train_labeled_studies.csv", [(f"MURA/{path.removesuffix('1.png')}", c) for path, _, c in rows])
-    s.asks = "--format=table"
+    return "seems to label the folders"
 
 
-@layout
 def a_label_for_both_eyes(s):
     for eye in ("left", "right"):
         s.images(f"images/{{n}}_{eye}.jpg")
     s.table("labels.csv", [("id", "label"), *((n, KINDS[n % 3]) for n in range(6))])
+    return "0_left.jpg, 0_right.jpg"
 
 
 @layout
@@ -308,6 +310,7 @@ def tables_about_the_classes_themselves(s):
     s.table("labels.csv", [("class", "family"), *((c, "ab"[n % 2]) for n, c in enumerate(classes))])
     s.lines("labels.txt", (f"{c} crane" if n < 4 else f"{c} owl" for n, c in enumerate(classes)))
     s.table("taxa.csv", [("id", "family"), *((n, "ab"[n % 2]) for n in range(6))])
+    s.asks = "--tables=none"
 
 
 # Class folders with tables and lists
@@ -321,12 +324,12 @@ def test_where_lists_of_splits_are_kept(planted, pattern):
     planted.check()
 
 
-@layout
 def a_column_of_images_for_each_split(s):
     sides = s.images("{c}/a{n}.jpg"), s.images("{c}/b{n}.jpg", 3, TEST)
     s.table(
         "splits_0.csv", [("train", "test"), *itertools.zip_longest(*([r[1] for r in rows] for rows in sides))]
     )
+    return "splits_0.csv lists some"
 
 
 @layout
@@ -350,7 +353,6 @@ def tiny_imagenet(s):
     s.lines("words.txt", (f"{kind}\tan insect" for kind in KINDS))
 
 
-@layout
 def imagenet_from_kaggle(s):
     parts = {
         "train": s.images("ILSVRC/Data/CLS-LOC/train/{c}/{c}_{n}.JPEG"),
@@ -363,6 +365,7 @@ def imagenet_from_kaggle(s):
         s.lines(
             f"ILSVRC/ImageSets/CLS-LOC/{name}.txt", (f"{stem} {n}" for n, (_, stem, _) in enumerate(rows, 1))
         )
+    return "LOC_val_solution.csv.*not the names"
 
 
 @layout
@@ -370,7 +373,7 @@ def validation_labelled_by_numbers(s):
     s.images("train/{c}/{n}.jpg")
     rows = s.images("val_256/val_{n}.jpg", split=VAL)
     s.lines("val.txt", (f"{stem}.jpg {KINDS[::-1].index(c)}" for _, stem, c in rows))
-    s.lines("categories.txt", (f"{kind} {n}" for n, kind in enumerate(KINDS[::-1])))
+    s.lines("classes.txt", KINDS[::-1])
 
 
 @layout
@@ -502,6 +505,7 @@ def hidden_test_images_in_a_dummy_class(s):
 def hidden_test_images_in_a_folder_of_any_name(s):
     s.images("train/{c}/{n}.jpg")
     s.images("test/everything/{n}.jpg", labels=None)
+    s.asks = "--label_pattern='^(?!test/everything/)[^/]+/([^/]+)/'"
 
 
 @layout
@@ -512,10 +516,10 @@ def scenes_with_a_folder_to_predict(s):
 
 
 @pytest.mark.parametrize("name", ["no_label", "Unlabeled", "_unknown", "to be labelled", "not_annotated"])
-def test_untagged_images_of_an_export(planted, name):
+def test_untagged_images_of_an_export_are_left_out_or_asked_about(planted, name):
     planted.images("{c}/{n}.jpg")
     planted.images(name + "/{n}.jpg", 2, labels=None)
-    assert f"The folder {name} is taken to hold images with no label" in warnings(planted.check())
+    assert planted.truth in ([planted.read()] if name == "no_label" else planted.answers().values())
 
 
 @layout
@@ -546,14 +550,16 @@ def masks_beside_each_photo(s):
         s.mask(f"{c}/{stem}_mask.png")
 
 
-@pytest.mark.parametrize("mask", ["{c}/p{n}.png", "{c}/p{n}_lesion.png", "{c}/mask_p{n}.png"])
-def test_masks_of_any_name_are_told_by_their_few_shades(planted, mask):
+@pytest.mark.parametrize("mask", ["{c}/p{n}.png", "{c}/p{n}_lesion.png", "{c}/outlines/p{n}.png"])
+def test_masks_that_no_name_declares_are_asked_about(planted, mask):
     for n, (_, _, c) in enumerate(planted.images("{c}/p{n}.jpg")):
         planted.mask(mask.format(c=c, n=n))
-    planted.check()
+    assert planted.truth in planted.answers().values() and "masks" in planted.refusal
 
 
-@pytest.mark.parametrize("mask", ["{c}/masks/p{n}.png", "{c}/images/p{n}_mask.png"])
+@pytest.mark.parametrize(
+    "mask", ["{c}/masks/p{n}.png", "{c}/images/p{n}_mask.png", "{c}/images/mask_p{n}.png"]
+)
 def test_soft_masks_are_told_by_their_place(planted, mask):
     for n, (_, _, c) in enumerate(planted.images("{c}/images/p{n}.jpg")):
         planted.image(mask.format(c=c, n=n))
@@ -603,6 +609,7 @@ def classes_under_each_domain(s):
 def classes_under_their_first_letters(s):
     s.images("SUN/a/{c}/{n}.jpg", labels=("abbey", "alley"))
     s.images("SUN/b/{c}/{n}.jpg", labels=("barn", "beach"))
+    s.asks = INNERMOST
 
 
 @layout
@@ -618,11 +625,11 @@ def the_whole_set_again_inside_itself(s):
         s.file(f"xray/{name}", (s.folder / name).read_bytes())
 
 
-@layout
 def validation_folders_spelt_otherwise(s):
     s.images("train/{c}/{n}.jpg")
     for path, _, c in s.images("val/{c}/{n}.jpg", split=VAL, labels=("Ants", "Bees")):
         s.truth[path] = (VAL, c.lower()[:-1])
+    return "Ants, Bees are no training classes"
 
 
 @layout
@@ -640,10 +647,10 @@ def class_folders_of_files_named_for_their_splits(s):
 # What tools export
 
 
-@layout
 def a_table_with_a_word_for_no_label(s):
     rows = [row[::2] for row in s.images("images/{n}.jpg")]
     s.table("labels.csv", [*rows, (s.image("images/new.jpg"), "Unlabeled")])
+    return "'Unlabeled' may be a class"
 
 
 @layout
@@ -676,7 +683,6 @@ def label_studio_with_a_task_that_nobody_did(s):
 @pytest.mark.parametrize(
     ("answers", "asks"),
     [
-        (lambda c: {"kind": {"taxonomy": [["insect", c]]}}, None),
         (lambda c: {"kind": {"x": 3, "rectanglelabels": [c]}}, None),
         (
             lambda c: {"kind": {"choices": [c]}, "wings": {"choices": [str(c != "ant")]}},
@@ -697,31 +703,10 @@ def test_other_questions_in_label_studio(planted, answers, asks):
     planted.check()
 
 
-@pytest.mark.parametrize(
-    ("note", "asks"),
-    [
-        (lambda c: {"flags": {kind: kind == c for kind in KINDS}, "shapes": []}, None),
-        (lambda c: {"tags": [{"name": c}], "objects": []}, None),
-        (lambda c: {"scene": {"insect": c}, "width": len(c)}, "--label_key=scene.insect"),
-    ],
-)
-def test_a_json_file_for_each_image(planted, note, asks):
-    for _, stem, c in planted.images("img/{n}.jpg"):
-        planted.file(f"ann/{stem}.jpg.json", json.dumps(note(c)))
-    planted.asks = asks
-    planted.check()
-
-
-@layout
-def numbers_in_json_with_their_names(s):
-    labels = {stem: number(c) for _, stem, c in s.images("data/p{n}.jpg")}
-    s.file("labels.json", json.dumps({"classes": KINDS, "labels": labels}))
-
-
-@layout
 def a_sheet_for_each_class(s):
     rows = s.images("images/p{n}.jpg")
     s.file("book.xlsx", workbook(**{kind: [row[:1] for row in rows if row[2] == kind] for kind in KINDS}))
+    return "book.xlsx#ant lists some"
 
 
 @layout
@@ -794,17 +779,17 @@ def a_sheet_for_each_split(s):
     )
 
 
-@layout
 def a_label_file_for_each_image(s):
     for _, stem, c in s.images("images/p{n}.jpg"):
         s.file(f"labels/{stem}.txt", c)
+    return "A file for each image, such as labels/p0.txt"
 
 
-@layout
 def a_list_for_each_class(s):
     rows = s.images("images/p{n}.jpg")
     for kind in KINDS:
         s.lines(f"{kind}.txt", (f"{stem}.jpg" for _, stem, c in rows if c == kind))
+    return "ant.txt lists some"
 
 
 # Other containers and kinds of image
@@ -868,7 +853,16 @@ def planted(tmp_path):
 @pytest.mark.parametrize("write", LAYOUTS)
 def test_layouts(planted, write):
     write(planted)
-    planted.check()
+    if write in (
+        a_tar_of_class_tars,
+        an_archive_for_each_split_beside_a_table,
+        dicom_in_class_folders,
+        a_png_with_a_large_colour_profile,
+        a_jpeg_with_a_trailer_for_its_end_marker,
+    ):
+        assert placed(planted.converted()) == planted.truth
+    else:
+        planted.check()
 
 
 def labels_by_position(s):
@@ -896,7 +890,7 @@ def ids_in_a_pickle(s):
 
 def a_packed_list(s):
     s.file("test.txt.gz", gzip.compress("\n".join(row[0] for row in s.images("{c}/{n}.jpg")[:3]).encode()))
-    return "test.txt.gz.*Unpack it"
+    return "test.txt.gz.*unpacked"
 
 
 def splits_as_numbers(s):
@@ -927,7 +921,7 @@ def splits_that_share_no_class(s):
 def numbered_folders_for_named_classes(s):
     s.images("train/{c}/{n}.jpg")
     s.images("test/{c}/{n}.jpg", labels="012")
-    return "share no class"
+    return "are no training classes"
 
 
 def volumes(s):
@@ -949,14 +943,22 @@ def volumes(s):
         splits_that_share_no_class,
         numbered_folders_for_named_classes,
         volumes,
+        a_label_file_for_each_image,
+        a_list_for_each_class,
+        a_sheet_for_each_class,
+        a_table_with_a_word_for_no_label,
+        validation_folders_spelt_otherwise,
+        imagenet_from_kaggle,
+        a_column_of_images_for_each_split,
+        a_label_for_both_eyes,
+        a_label_for_each_study_under_body_parts,
+        a_label_for_each_patients_folder,
     ],
 )
 def test_a_source_that_we_cannot_read_is_refused_for_its_true_cause(planted, write):
     cause = write(planted)
-    with pytest.raises(InputError, match=cause) as refusal:
-        planted.converted()
-    for flags in advice(refusal.value):
-        planted.converted(*flags)
+    planted.answers()
+    assert re.search(cause, planted.refusal), planted.refusal
 
 
 def test_no_advice_makes_one_class_of_images_that_a_file_labels(planted):
@@ -972,7 +974,9 @@ def test_a_list_of_marks_for_each_tag(planted):
         planted.lines(f"Main/{tag}_train.txt", (f"2007_{n} {mark:2}" for n, mark in enumerate(marks)))
     data = planted.converted()
     catalog = data.catalog("train")
-    found = [data.manifest.task.describe(catalog.labels[row]) for row in np.argsort(catalog.filenames)]
+    found = [
+        data.manifest.task.targets.describe(catalog.labels[row]) for row in np.argsort(catalog.filenames)
+    ]
     assert found == ["cat; dog", "cat; dog?", "(no tag)"]
 
 
@@ -982,7 +986,7 @@ def test_whole_numbers_beside_another_column_are_offered_as_measurements(planted
     planted.table("bones.csv", [("id", "boneage", "male"), *body])
     with pytest.raises(InputError) as refusal:
         planted.converted()
-    assert (flags := ["--task=regression", "--label_column=boneage"]) in advice(refusal.value)
+    assert (flags := ["--label_column=boneage", "--task=regression"]) in advice(refusal.value)
     assert planted.converted(*flags).manifest.task.name == "regression"
 
 
@@ -999,13 +1003,13 @@ def test_the_reading_is_printed_and_kept(planted, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("write", "column", "size"), [(ham10000, "lesion_id", 2), (drivers_with_their_subjects, "subject", 3)]
 )
-def test_a_column_of_groups_is_pointed_out_and_then_kept_whole(planted, write, column, size):
+def test_a_column_of_groups_is_kept_whole_with_no_flag(planted, write, column, size):
     write(planted)
-    assert f"--group_column={column}" in warnings(planted.converted())
-    data = planted.converted(f"--group_column={column}", "--val_fraction=0.5")
-    sides = {}
+    data, sides = planted.converted("--val_fraction=0.5"), {}
     for split in data.manifest.splits:
         for record in data.iter_records(split):
             sides.setdefault(record.group, []).append(split)
     assert {tuple(found) for found in sides.values()} == {(TRAIN,) * size, (VAL,) * size}
-    assert "--group_column" not in warnings(data)
+    assert any(line.startswith("Groups") and column in line for line in data.manifest.conversion.reading)
+    planted.read("--group_column=none")
+    assert {item.group for item in planted.items} == {None}

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
-from kerastrain.records.source import Tree
-from kerastrain.sources.detect import open_source
+from kerastrain.sources.opening import open_source
+from kerastrain.sources.tree import Tree
 from tests.records.making import convert, encoded, labels, picture, pixels, placed, put, warnings
 
 IMAGES = [picture(n, 6, 5) for n in range(3)]

@@ -6,7 +6,7 @@ import pytest
 
 from kerastrain.errors import InputError
 from tests.records.making import convert, encoded, picture, pixels, placed, put
-from tests.sources.planted import KINDS, TEST, TRAIN, VAL, Planted, advice, tar
+from tests.sources.planted import KINDS, TEST, TRAIN, VAL, Planted, tar
 
 
 def write_parquet(source, name, split, labels, truth, declared=(), column="label", **more):
@@ -35,14 +35,16 @@ def test_a_hub_data_set_keeps_its_class_order_and_hides_its_test_labels(source):
     write_parquet(source, "data/test-00000-of-00001.parquet", TEST, [-1, -1], [], classes)
     source.file("README.md", "A card")
     source.image("preview.png")
-    data = source.check()
+    source.check()
+    data = source.converted()
     assert (data.manifest.classes, data.manifest.conversion.unlabelled) == (classes, 2)
 
 
 def test_a_split_of_another_name_is_held_out_or_pointed_out(source):
     for name, split in (("train", TRAIN), ("extra", TRAIN), ("holdout", TEST)):
         write_parquet(source, f"{name}-0.parquet", split, KINDS, KINDS)
-    assert "extra-0.parquet, which went into training" in source.check().manifest.conversion.warnings[0]
+    assert "extra-0.parquet, which went into training" in source.converted().manifest.conversion.warnings[0]
+    source.check()
 
 
 def test_lists_of_tags_keep_the_hubs_names(source):
@@ -51,9 +53,7 @@ def test_lists_of_tags_keep_the_hubs_names(source):
     features = {"label": {"feature": {"names": KINDS, "_type": "ClassLabel"}, "_type": "Sequence"}}
     table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
     pyarrow.parquet.write_table(table, source.folder / "train.parquet")
-    with pytest.raises(InputError) as refusal:
-        source.converted()
-    manifest = source.converted(*advice(refusal.value)[0]).manifest
+    manifest = source.converted().manifest
     assert (manifest.classes, manifest.splits[TRAIN].class_counts) == (KINDS, (2, 1, 2))
 
 
@@ -74,8 +74,7 @@ def test_two_subsets_ask(source):
 
 def test_a_column_of_groups_in_parquet(source):
     write_parquet(source, "train.parquet", TRAIN, KINDS, KINDS, patient_id=[7, 7, 8])
-    assert "--group_column=patient_id" in source.check().manifest.conversion.warnings[0]
-    records = source.converted("--group_column=patient_id").iter_records(TRAIN)
+    records = source.converted().iter_records(TRAIN)
     assert sorted(record.group for record in records) == ["7", "7", "8"]
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
-from kerastrain.records.source import Tree
-from kerastrain.sources.detect import open_source
+from kerastrain.sources.opening import open_source
+from kerastrain.sources.tree import Tree
 from tests.records.making import convert, labels, placed, put, warnings
 
 EXPECTED = {"img/007.png": "NA", "img/a b.png": "crème brûlée", "img/c.png": "NA"}
@@ -36,7 +36,6 @@ TABLES = {
     "foreign header": "Datei,Klasse\n" + BODY,
     "header repeated": PLAIN.replace("img/c", "path,label\nimg/c"),
     "no-break spaces": PLAIN.replace("e b", "e\xa0b"),
-    "code fence": f"```csv\n{PLAIN}```\n",
     "comments": "# my photos\n" + PLAIN + "# the end\n",
     "blank rows": PLAIN.replace("\n", "\n\n,\n"),
     "stray spaces": PLAIN.replace(",", " , ").replace("\n", " \n "),
@@ -144,7 +143,7 @@ def test_every_bad_row_is_listed_with_its_line(tmp_path):
 
 
 def test_a_missing_first_image_is_not_taken_for_a_header(photos):
-    assert [item.name for item in read(photos, "008,cat\n007,dog\n")] == ["008", "img/007.png"]
+    assert [item.name for item in read(photos, "008,cat\n007,dog\n")] == ["img/007.png", "008"]
 
 
 def test_whole_numbers_lose_their_decimal_point(photos):

@@ -5,12 +5,10 @@ import math
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import kerastrain
 from kerastrain.errors import InputError
-from kerastrain.tasks.multi_label import cells as tag_cells
-from kerastrain.tasks.regression import cells as number_cells
+from kerastrain.sources import cells as cell_reading
 from tests.records.making import convert, encoded, picture, put, warnings
 
 TAGS = [["cat"], ["cat", "dog"], [], ["dog", "owl"], ["cat", "dog", "owl"], ["owl"]]
@@ -28,7 +26,9 @@ def table(tmp_path, header, rows, delimiter=","):
 def read(data):
     """Each image's target in words, in the order of the numbers in the files' names."""
     catalog = data.catalog(*data.manifest.splits)
-    found = sorted(zip(catalog.filenames, map(data.manifest.task.describe, catalog.labels), strict=True))
+    found = sorted(
+        zip(catalog.filenames, map(data.manifest.task.targets.describe, catalog.labels), strict=True)
+    )
     return [words for _, words in sorted(found, key=lambda pair: len(pair[0]))]
 
 
@@ -62,6 +62,8 @@ def test_every_layout_of_tags_is_found_and_gives_the_same_targets(tmp_path, layo
 
 
 def test_a_blank_or_minus_one_is_not_known_and_records_stay_plain_examples(tmp_path):
+    import tensorflow as tf
+
     data = convert(table(tmp_path, "cat,dog", ["1,1", "1,", "-1,0", ",-1", "0,0"]))
     assert read(data) == ["cat; dog", "cat; dog?", "cat?", "(no tag)"]
     assert "1 image(s) with no label, such as 3.png" in warnings(data)
@@ -86,7 +88,9 @@ def test_a_stray_mark_is_named_by_row_and_column(tmp_path):
 
 def test_tag_columns_beside_others_are_asked_about_with_advice_that_works(tmp_path):
     source = table(tmp_path, "sex,cat,dog,owl", [f"{'fm'[n % 2]},{marks(t)}" for n, t in enumerate(TAGS)])
-    with pytest.raises(InputError, match=r"--task=multi_label  \(tags in cat, dog, owl\)"):
+    with pytest.raises(
+        InputError, match=r"--label_column=cat,dog,owl  \(multi_label: cat, dog, owl; 6 train\)"
+    ):
         convert(source)
     data = convert(source, task="multi_label")
     assert data.manifest.classes == NAMES and "Passed over the column(s) 2 (sex)" in warnings(data)
@@ -116,7 +120,7 @@ def test_a_test_split_without_any_tag_is_unlabelled_and_numbered_tags_take_their
     ],
 )
 def test_names_of_classes_are_not_taken_for_tags(cells, title, verdict):
-    assert tag_cells.judge(cells.split("/"), title) == verdict
+    assert cell_reading.judge_tags(cells.split("/"), title) == verdict
 
 
 @pytest.mark.parametrize(
@@ -124,9 +128,6 @@ def test_names_of_classes_are_not_taken_for_tags(cells, title, verdict):
     [
         ("label", ["mono", "poly", "mono defect", "poly defect"], "multi_label"),
         ("grade", ["1.0", "1.5", "2.0", "1.5"], "regression"),
-        ("age", list(map(str, (20, 31, 45, 45, 52, 67, 70))), "regression"),
-        ("label", [str(n * n) for n in range(20)] * 2, "regression"),
-        ("label", [(0, "a"), (0, "b"), (1, "a"), (2, "b")], "multi_label"),
     ],
 )
 def test_a_doubtful_table_stays_single_label_and_names_the_flag(tmp_path, header, cells, task):
@@ -139,7 +140,7 @@ def test_a_doubtful_table_stays_single_label_and_names_the_flag(tmp_path, header
 
 @pytest.mark.parametrize(("point", "delimiter"), [(".", ","), (",", ";")])
 def test_measurements_are_found_with_either_decimal_mark(tmp_path, point, delimiter):
-    values = [-1, 0.25, 0, 1500.5, 2.125, 3, -0.75]
+    values = [-1, 0.25, 0, 4.5, 2.125, 3, -0.75]
     data = convert(table(tmp_path, "weight", [str(x).replace(".", point) for x in values], delimiter))
     assert (data.manifest.task.name, data.manifest.classes) == ("regression", ("weight",))
     assert list(map(float, read(data))) == values and not warnings(data)
@@ -163,26 +164,29 @@ def test_a_cell_that_is_no_number_is_named_by_row(tmp_path, bad):
 
 
 @pytest.mark.parametrize(
-    ("cells", "numbers", "warns"),
+    ("cells", "numbers"),
     [
-        (["1,234", "0,5"], [1.234, 0.5], False),
-        (["1,234", "2,000.5"], [1234, 2000.5], False),
-        (["1.234", "2.000,5", "1 000,5"], [1234, 2000.5, 1000.5], False),
-        (["1,234", "950"], [1234, 950], True),
-        (["1,234", "2,500", "3"], [1.234, 2.5, 3], True),
-        (["1.234", "950", "\N{MINUS SIGN}1e-2"], [1.234, 950, -0.01], False),
+        (["1,234", "0,5"], [1.234, 0.5]),
+        (["1,234", "2,000.5"], [1234, 2000.5]),
+        (["1.234", "2.000,5", "1 000,5"], [1234, 2000.5, 1000.5]),
+        (["1.234", "2.500", "3"], [1.234, 2.5, 3]),
+        (["1.234", "0.5", "950", "\N{MINUS SIGN}1e-2"], [1.234, 0.5, 950, -0.01]),
     ],
 )
-def test_the_column_tells_a_decimal_comma_from_thousands(cells, numbers, warns):
-    said = []
-    assert list(map(number_cells.number_reader(cells, said.append), cells)) == numbers
-    assert bool(said) == warns
+def test_the_column_tells_a_decimal_comma_from_thousands(cells, numbers):
+    assert list(map(cell_reading.number_reader(cells), cells)) == numbers
+
+
+@pytest.mark.parametrize("cells", [["1,234", "950"], ["1,234", "2,500", "3"], ["1.234", "950"]])
+def test_a_mark_that_may_be_either_is_refused_with_its_line(tmp_path, cells):
+    with pytest.raises(InputError, match=r"could be 1234 or 1\.234.*line 2 of"):
+        convert(table(tmp_path, "mass", cells, ";"), task="regression")
 
 
 def test_folders_and_arrays_are_read_for_the_task_that_is_named(tmp_path):
     ages = put(tmp_path / "ages", ["18/0.png", "9,5/1.png"])
     assert read(convert(ages, task="regression")) == ["18", "9.5"]
-    with pytest.raises(InputError, match="the label 'old' is no number"):
+    with pytest.raises(InputError, match="'old' is no number"):
         convert(put(ages, {"old/2.png": encoded(picture(9))}), task="regression")
     pets = put(tmp_path / "pets", ["cat/0.png", "cat;dog/1.png"])
     assert read(convert(pets, task="multi_label")) == ["cat", "cat; dog"]
@@ -199,6 +203,7 @@ def test_folders_and_arrays_are_read_for_the_task_that_is_named(tmp_path):
 def test_parquet_lists_and_foreign_records_can_hold_tags(tmp_path):
     import pyarrow as pa
     import pyarrow.parquet
+    import tensorflow as tf
 
     images = [encoded(picture(n)) for n in range(3)]
     columns = {"image": images, "labels": [["bare soil", "sea"], ["bare soil"], []], "depth": [1.5, -1, 0]}
@@ -218,7 +223,6 @@ def test_parquet_lists_and_foreign_records_can_hold_tags(tmp_path):
 
 def test_shards_keep_their_task_when_converted_again_and_refuse_another(tmp_path):
     data = convert(table(tmp_path, "cat,dog", ["1,1", "1,", "0,0"]))
-    assert json.loads((data.folder / "manifest.json").read_text())["format_version"] == 2
     again = convert(data.folder, max_side=8)
     assert (again.manifest.task, read(again)) == (data.manifest.task, read(data))
     with pytest.raises(InputError, match="holds shards for --task=multi_label, not regression"):

@@ -37,7 +37,9 @@ def test_a_version_2_run_of_tags_or_numbers_gives_its_old_answers(task, tmp_path
     expected, data = json.loads((v2 / "expected.json").read_text()), DataSet.open(v2 / "data")
     data.verify()
     assert (data.manifest.task.name, data.fingerprint) == (task, expected["fingerprint"])
-    assert list(map(data.manifest.task.describe, data.catalog("test").labels)) == expected["test_labels"]
+    assert (
+        list(map(data.manifest.task.targets.describe, data.catalog("test").labels)) == expected["test_labels"]
+    )
     scores = kerastrain.evaluate(v2 / "run", data=v2 / "data")
     assert (scores.score, scores.loss) == pytest.approx(expected["score_and_loss"], abs=1e-4)
 

@@ -42,7 +42,7 @@ def begin(path, source, pretrained=None, **flags):
 
 
 def test_a_warm_start_holds_out_only_what_no_ancestor_trained_on(tmp_path):
-    first = begin(tmp_path / "a", photos(tmp_path / "1", range(100)), conversion_version=1)
+    first = begin(tmp_path / "a", photos(tmp_path / "1", range(100)), split_seed=1)
     begin(tmp_path / "b", photos(tmp_path / "2", range(200, 220)), tmp_path / "a", val_fraction=0)
     shutil.rmtree(tmp_path / "a")
     source = photos(tmp_path / "3", range(140))

@@ -8,5 +8,3 @@ from kerastrain.tasks.multi_label.targets import NO_TAG as NO_TAG
 from kerastrain.tasks.task import Kind
 
 KIND = Kind(TagObjective, TagDecision, MultiLabelScores, report_of)
-
-MultiLabel = None  # MOVING: set by moving.py

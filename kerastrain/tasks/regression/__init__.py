@@ -6,7 +6,4 @@ from kerastrain.tasks.regression.report import report_of
 from kerastrain.tasks.regression.scores import RegressionScores
 from kerastrain.tasks.task import Kind
 
-DEFAULT_NAME = "value"  # of a target whose source has no header
 KIND = Kind(NumberObjective, NumberDecision, RegressionScores, report_of)
-
-Regression = None  # MOVING: set by moving.py

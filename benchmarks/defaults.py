@@ -39,7 +39,7 @@ def embeddings(seconds: float) -> Figures:
     model, settings = ModelConfig(model="dinov2"), Preprocessing(image_size=224)
     embedder = Embedder(build_network(model, settings.shape, 5, policy=policy), model, settings)
     batches = enumerate(itertools.repeat(tf.random.normal((embedder.batch_size, *settings.shape))))
-    return throughput(embedder.of_batches(batches), lambda batch: len(batch[1]), seconds)
+    return throughput(embedder.of_batches(batches), lambda batch: len(batch[1]["pooled"]), seconds)
 
 
 def first_answer(photo: str, **model: Any) -> Figures:

@@ -6,11 +6,12 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -18,9 +19,11 @@ from kerastrain import storage
 from kerastrain.config.model import MODELS, TRAINING_ONLY, ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import KerastrainError
-from kerastrain.inference.feature_cache import FeatureCache
+from kerastrain.inference import packing
+from kerastrain.inference.feature_cache import MAIN_TABLE, FeatureCache
 from kerastrain.models.flops import forward_flops
 from kerastrain.models.network import Network
+from kerastrain.models.readout import PATCHES, POOLED, SUMMARIES
 from kerastrain.parallel import ordered_map
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
@@ -30,13 +33,16 @@ from kerastrain.records.dataset import DataSet
 log = logging.getLogger(__name__)
 
 # Raise this when the same weights and settings would give other features.
-_REVISION = 2
+_REVISION = 3
 # Eight images of 224 pixels. The activations of more no longer fit a CPU's cache.
 _PIXELS_PER_BATCH = 8 * 224 * 224
 # One batch alone leaves cores idle in its small ops, and at the end of each large one.
 _BATCHES_AT_ONCE = 2
+# Up to so many images, a pass keeps every part, whichever were asked for. A head may want the others later.
+_FEW_IMAGES = 5000
 
 Key = TypeVar("Key")
+Arrays = dict[str, np.ndarray]
 # Takes the positions of the images that the cache lacks. Yields some of them at a time, with their pixels.
 Loader = Callable[[np.ndarray], Iterator[tuple[np.ndarray, tf.Tensor]]]
 
@@ -54,6 +60,7 @@ class Embedder:
     def __init__(self, network: Network, architecture: ModelConfig, preprocessing: Preprocessing) -> None:
         self.network, self.architecture, self.preprocessing = network, architecture, preprocessing
         self.work = Work()
+        self._traced: dict[tuple[str, ...], Callable[[tf.Tensor], dict[str, tf.Tensor]]] = {}
 
     @property
     def batch_size(self) -> int:
@@ -79,8 +86,27 @@ class Embedder:
         name = f"{self.network.model.name}-{height}x{width}-{digest.hexdigest()[:20]}.sqlite"
         return storage.cache_folder() / "embeddings" / name
 
+    @functools.cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each part that this network gives of one image."""
+        return {name: tuple(tensor.shape[1:]) for name, tensor in self._tensors.items()}
+
     def of_data(self, data: DataSet, *splits: str, rows: np.ndarray | None = None) -> np.ndarray:
         """Features `[N, width]` in the order of `data.catalog(*splits)`, or of its ascending `rows` only."""
+        return self.read(data, *splits, rows=rows, parts=[POOLED])[POOLED]
+
+    def read(
+        self,
+        data: DataSet,
+        *splits: str,
+        rows: np.ndarray | None = None,
+        parts: Sequence[str],
+        exact: bool = False,
+    ) -> Arrays:
+        """Like `of_data`, for any `parts` of `models.readout`. Patches come packed: see `packing`.
+
+        They have 8 bits, which is enough to learn from. With `exact` they have 16, for answers to score.
+        """
         digests = data.catalog(*splits).digests
         chosen = np.arange(len(digests)) if rows is None else rows
 
@@ -96,33 +122,54 @@ class Embedder:
                         done += len(images)
 
         with naming_damage(data):
-            return self.of_digests(digests[chosen], load)
+            return self._read(digests[chosen], load, parts, exact)
 
     def of_digests(self, digests: np.ndarray, load: Loader) -> np.ndarray:
         """Looks each image up, and computes the others. One that `load` passes over gets a row of NaN."""
-        features = np.full((len(digests), self.network.feature_size), np.nan, np.float32)
-        keys = digests.astype(np.int64).tolist()
-        with contextlib.closing(FeatureCache(self.path)) as cache:
-            found = np.zeros(len(keys), bool)
-            for index, row in enumerate(cache.read(keys)):
-                if row is not None:
-                    features[index], found[index] = row, True
+        return self._read(digests, load, [POOLED], exact=False)[POOLED]
+
+    def _read(self, digests: np.ndarray, load: Loader, parts: Sequence[str], exact: bool) -> Arrays:
+        def table(part: str) -> str:
+            return MAIN_TABLE if part == POOLED else f"exact_{part}" if exact and part in PATCHES else part
+
+        def stored(part: str, values: np.ndarray) -> np.ndarray:
+            return packing.pack(values, np.uint16 if exact else np.uint8) if part in PATCHES else values
+
+        def blank(part: str) -> np.ndarray:
+            one = stored(part, np.zeros((1, *self.shapes[part]), np.float32))
+            return np.repeat(one if part in PATCHES else one + np.nan, len(digests), 0)
+
+        result, keys = {part: blank(part) for part in parts}, digests.astype(np.int64).tolist()
+        spare = [part for part in self.shapes if not (exact and part in PATCHES)]
+        kept = tuple(sorted({POOLED, *parts, *(spare if len(keys) <= _FEW_IMAGES else ())}))
+        with contextlib.closing(FeatureCache(self.path, [*map(table, kept)])) as cache:
+            found = np.ones(len(keys), bool)
+            for part, values in result.items():
+                for index, content in enumerate(cache.read(table(part), keys)):
+                    if content is None:
+                        found[index] = False
+                    else:
+                        values[index : index + 1] = np.frombuffer(content, values.dtype)
             if found.all():
-                return features
+                return result
             missing = np.flatnonzero(~found)
             log.info(
                 "Computing the features of %s images; %s more are cached.",
                 *(f"{n:,}" for n in (len(missing), found.sum())),
             )
-            for positions, computed in self._compute(load(missing), len(missing)):
-                features[positions] = computed
+            for positions, computed in self._compute(load(missing), len(missing), kept):
+                batch = {part: stored(part, values) for part, values in computed.items()}
+                for part, values in result.items():
+                    values[positions] = batch[part]
                 # Whole batches are saved, so a killed run goes on with the same batches, and the same bits.
-                cache.write([keys[at] for at in positions], computed)
-        return features
+                cache.write([keys[at] for at in positions], {table(part): batch[part] for part in kept})
+        return result
 
-    def of_batches(self, batches: Iterable[tuple[Key, tf.Tensor]]) -> Iterator[tuple[Key, np.ndarray]]:
-        """Yields each batch's key with its features, in order, and without the cache."""
-        backbone = self._backbone
+    def of_batches(
+        self, batches: Iterable[tuple[Key, tf.Tensor]], parts: tuple[str, ...] = (POOLED,)
+    ) -> Iterator[tuple[Key, Arrays]]:
+        """Yields each batch's key with its parts, in order, in float32, and without the cache."""
+        backbone = self._backbone(parts)
         busy: set[int] = set()
 
         def timed() -> Iterator[tuple[Key, tf.Tensor]]:
@@ -133,20 +180,20 @@ class Embedder:
                 yield batch
                 asked = time.perf_counter()
 
-        def embed(batch: tuple[Key, tf.Tensor]) -> tuple[Key, np.ndarray]:
-            features = backbone(batch[1]).numpy()
+        def embed(batch: tuple[Key, tf.Tensor]) -> tuple[Key, Arrays]:
+            features = {part: values.numpy() for part, values in backbone(batch[1]).items()}
             busy.discard(id(batch))
             return batch[0], features
 
         return ordered_map(embed, timed(), threads=_BATCHES_AT_ONCE, ahead=_BATCHES_AT_ONCE)
 
     def _compute(
-        self, batches: Iterator[tuple[np.ndarray, tf.Tensor]], count: int
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        self, batches: Iterator[tuple[np.ndarray, tf.Tensor]], count: int, parts: tuple[str, ...]
+    ) -> Iterator[tuple[np.ndarray, Arrays]]:
         started = time.perf_counter()
         with progress("Features", count) as advance:
-            for positions, features in self.of_batches(batches):
-                if not np.isfinite(features).all():
+            for positions, features in self.of_batches(batches, parts):
+                if not np.isfinite(features[POOLED]).all():
                     raise KerastrainError(
                         "The backbone's features are not finite numbers. Check --pretrained, --mean and "
                         "--std, or use --precision=float32."
@@ -157,11 +204,20 @@ class Embedder:
         self.work.seconds += time.perf_counter() - started
 
     @functools.cached_property
-    def _backbone(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        function = tf.function(
-            lambda images: tf.cast(self.network.backbone(images, training=False), tf.float32), autograph=False
-        )
-        return function.get_concrete_function(tf.TensorSpec((None, *self.preprocessing.shape)))
+    def _tensors(self) -> dict[str, keras.KerasTensor]:
+        others = SUMMARIES + PATCHES if self.network.stages else ()
+        return {POOLED: self.network.backbone.output, **self.network.readout(others)}
+
+    def _backbone(self, parts: tuple[str, ...]) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+        if parts not in self._traced:
+            model = keras.Model(self.network.parts.images, {part: self._tensors[part] for part in parts})
+
+            def forward(images: tf.Tensor) -> dict[str, tf.Tensor]:
+                return {part: tf.cast(x, tf.float32) for part, x in model(images, training=False).items()}
+
+            images = tf.TensorSpec((None, *self.preprocessing.shape))
+            self._traced[parts] = tf.function(forward, autograph=False).get_concrete_function(images)
+        return self._traced[parts]
 
 
 def _architecture_key(config: ModelConfig) -> dict[str, Any]:
@@ -169,7 +225,7 @@ def _architecture_key(config: ModelConfig) -> dict[str, Any]:
     unread = {flag for row in MODELS.values() for flag in row.flags} - set(
         config.facts.flags if config.facts else ()
     )
-    unread |= {"dropout", "initializer", "batch_norm_momentum", *TRAINING_ONLY}
+    unread |= {"dropout", "initializer", "batch_norm_momentum", "heads", *TRAINING_ONLY}
     return {name: value for name, value in config.values().items() if name not in unread}
 
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 from kerastrain.errors import InputError
 from kerastrain.models import graph
 from kerastrain.models.layers import Whitening
+from kerastrain.models.readout import Readout, spaced
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -42,6 +43,7 @@ class Network:
     known_parts: graph.Parts | None = None
     # Gives the tensors of a published PyTorch file the names in `published_weights`, and Keras's layout.
     read_published: Callable[[Tensors], dict[str, np.ndarray]] = in_keras_layout
+    stages: Sequence[keras.KerasTensor] = ()  # the outputs that `readout` reads; only our families have them
 
     @classmethod
     def of(
@@ -53,9 +55,13 @@ class Network:
         feature_maps: Sequence[keras.KerasTensor],
         features: keras.KerasTensor,
         token_grid: tuple[int, int] | None = None,
+        stages: Sequence[keras.KerasTensor] = (),
         read_published: Callable[[Tensors], dict[str, np.ndarray]] = in_keras_layout,
     ) -> Self:
-        """Makes a family's network. `block_inputs` are what each block after the first one reads."""
+        """Makes a family's network. `block_inputs` are what each block after the first one reads.
+
+        A transformer names its blocks' outputs as `stages`. Other networks' are their maps of each size.
+        """
         model = keras.Model(images, logits)
         blocks: list[list[keras.Layer]] = [[]]
         for layer in model.layers[1:]:
@@ -65,7 +71,8 @@ class Network:
             if any(layer.output is tensor for tensor in block_inputs):
                 blocks.append([])
         maps = feature_maps if token_grid else graph.last_of_each_size(feature_maps)
-        return cls(model, graph.Parts(images, blocks, maps, features, logits, token_grid), read_published)
+        parts = graph.Parts(images, blocks, maps, features, logits, token_grid)
+        return cls(model, parts, read_published, spaced(stages or maps) if maps else ())
 
     @cached_property
     def parts(self) -> graph.Parts:
@@ -83,6 +90,11 @@ class Network:
         if len(features.shape) > 2:
             features = keras.layers.Flatten(dtype=features.dtype, name="flat_features")(features)
         return keras.Model(self.parts.images, features, name="backbone")
+
+    def readout(self, parts: Sequence[str]) -> dict[str, keras.KerasTensor]:
+        """These parts of what `models.readout` lists, as tensors that follow from `self.parts.images`."""
+        grid = self.parts.token_grid
+        return Readout(parts, grid, 1 if grid else 0, name="readout")(list(self.stages)) if parts else {}
 
     @cached_property
     def head(self) -> keras.Model:

@@ -3,6 +3,7 @@ import contextlib
 import numpy as np
 import pytest
 
+from kerastrain.inference import feature_cache, packing
 from kerastrain.inference.feature_cache import FeatureCache
 
 DIGESTS = list(range(10**15, 10**15 + 60))
@@ -11,10 +12,10 @@ FEATURES = np.random.default_rng(0).normal(size=(60, 700)).astype(np.float32)
 
 def filled(path):
     """Reads the cache as an `Embedder` does, and returns the features and how many were missing."""
-    with contextlib.closing(FeatureCache(path)) as cache:
-        rows = list(cache.read(DIGESTS))
+    with contextlib.closing(FeatureCache(path, ["images"])) as cache:
+        rows = [row and np.frombuffer(row, np.float32) for row in cache.read("images", DIGESTS)]
         missing = [index for index, row in enumerate(rows) if row is None]
-        cache.write([DIGESTS[index] for index in missing], FEATURES[missing])
+        cache.write([DIGESTS[index] for index in missing], {"images": FEATURES[missing]})
     return np.stack([FEATURES[i] if row is None else row for i, row in enumerate(rows)]), len(missing)
 
 
@@ -40,3 +41,20 @@ def test_no_damage_gives_other_features(tmp_path, seed):
     for _ in range(2):
         assert np.array_equal(filled(path)[0], FEATURES)
     assert filled(path)[1] == 0
+
+
+def test_only_the_pooled_features_outgrow_a_table(tmp_path, monkeypatch):
+    monkeypatch.setattr(feature_cache, "_MOST_BYTES_PER_TABLE", 25 * FEATURES[0].nbytes)
+    with contextlib.closing(FeatureCache(tmp_path / "features.sqlite", ["images", "grid"])) as cache:
+        for first in range(0, 60, 10):
+            batch = FEATURES[first : first + 10]
+            cache.write(DIGESTS[first : first + 10], {"images": batch, "grid": batch})
+        assert all(cache.read("images", DIGESTS))
+        assert [bool(row) for row in cache.read("grid", DIGESTS)] == [False] * 35 + [True] * 25
+
+
+@pytest.mark.parametrize("codes", [np.uint8, np.uint16])
+def test_packed_patches_are_within_half_a_step_of_each_channel(codes):
+    patches = FEATURES.reshape(6, 10, 100, 7) * np.float32([0, 1e-3, 1, 1, 1, 1, 50])
+    steps = np.ptp(patches, (1, 2), keepdims=True) / np.iinfo(codes).max
+    assert (np.abs(packing.unpack(packing.pack(patches, codes)) - patches) <= 0.52 * steps).all()

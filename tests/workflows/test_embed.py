@@ -68,8 +68,8 @@ def test_a_killed_extraction_goes_on_from_where_it_was(tiny_hub, tiny_photos, mo
     caplog.set_level(logging.INFO, "kerastrain")
     compute = Embedder._compute
 
-    def dying(self, batches, count):
-        yield next(compute(self, batches, count))
+    def dying(self, *arguments):
+        yield next(compute(self, *arguments))
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Embedder, "batch_size", 4)

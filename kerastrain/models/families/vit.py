@@ -74,7 +74,8 @@ def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2:
         y = dense(hidden, f"{name}_mlp_fc1", gelu)(norm(name=f"{name}_norm2")(x))
         y = dense(width, f"{name}_mlp_fc2", scaled=dinov2)(y)
         x = keras.layers.Add(dtype="float32", name=f"{name}_out")([y, x])
-    pooled = [[*block_inputs, x][block] for block in config.pooled_blocks]
+    stages = [*block_inputs[1:], x]
+    pooled = [stages[block - 1] for block in config.pooled_blocks]
     x = norm(dtype="float32", name="norm")(x)
     features = TokenPool(tokens, with_patches=dinov2, dtype="float32", name="pool")(x)
     if pooled:
@@ -90,6 +91,7 @@ def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2:
         feature_maps=[*block_inputs[1:], attended],
         features=features,
         token_grid=grid,
+        stages=stages,
         read_published=read,
     )
 

@@ -73,6 +73,11 @@ class SourceConfig(Options):
     image_shape: tuple[int, ...] = option((), "Unencoded pixels: height,width[,channels].", minimum=1)
 
     @property
+    def label_kind(self) -> str:
+        """The task whose labels are read. Those of good and faulty parts are classes."""
+        return "single_label" if self.task == "anomaly" else self.task
+
+    @property
     def takes_folders_as_they_are(self) -> bool:
         return self.format in ("folders", "classes") and not self.label_pattern
 

@@ -31,13 +31,15 @@ def require_size(width: int, height: int) -> None:
         raise InputError(f"{width} x {height} pixels, outside the limit of 1 to {MAX_PIXELS:,}")
 
 
-def unpacked_limit(packed_bytes: int) -> int:
-    """The most bytes that a compressed file of this size may hold."""
-    return max(ALWAYS_UNPACKED_BYTES, MAX_EXPANSION * packed_bytes)
+class ExpansionError(InputError):
+    """A file unpacks to more than the limit. `--on_error=skip` does not pass over it."""
 
 
-def expansion_message(name: object, packed_bytes: int) -> str:
-    return (
-        f"{name} unpacks to more than {unpacked_limit(packed_bytes) >> 20:,} MiB, over {MAX_EXPANSION} "
-        "times its size. If you trust it, unpack it yourself and give the result."
-    )
+def require_expansion(unpacked_bytes: int, path: Path, packed_bytes: int | None = None) -> None:
+    """Refuses a file that unpacks to too much for its size, or for `packed_bytes` if that is given."""
+    limit = max(ALWAYS_UNPACKED_BYTES, MAX_EXPANSION * (packed_bytes or path.stat().st_size))
+    if unpacked_bytes > limit:
+        raise ExpansionError(
+            f"{path.name} unpacks to more than {limit >> 20:,} MiB, over {MAX_EXPANSION} times its size. If "
+            "you trust it, unpack it yourself or save it without compression."
+        )

@@ -46,7 +46,8 @@ class Source:
     list_digests: dict[str, str | None] = field(default_factory=dict)  # of --exclude and --relabel
 
     def warn(self, message: str) -> None:
-        self.warnings.append(valid_text(message))
+        if valid_text(message) not in self.warnings:
+            self.warnings.append(valid_text(message))
 
     def note(self, topic: str, text: str) -> None:
         self.reading.append(valid_text(f"{topic}: {text}."))

@@ -230,7 +230,7 @@ def _blocks(frames: Iterable[bytes], offsets: MutableSequence[int]) -> Iterator[
 
 def _warn_of_wild_targets(source: Source, spool: Spool, targets: np.ndarray, task: Task) -> None:
     rows = np.flatnonzero(task.targets.wild(targets))
-    if wild := [f"{spool.record(row).filename} ({task.targets.describe(targets[row])})" for row in rows]:
+    if wild := [f"{spool.record(int(row)).filename} ({task.targets.describe(targets[row])})" for row in rows]:
         source.warn(
             f"The value for {some(wild, 5)} is far beyond all the others, so it is left out of training and "
             "of the scores. If it is a typing mistake, correct it."

@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import errno
+import functools
 import gzip
 import logging
 import lzma
@@ -20,7 +21,7 @@ from typing import IO, Any
 from kerastrain.errors import InputError
 from kerastrain.progress import progress
 from kerastrain.records import limits
-from kerastrain.records.framing import Readable, starts_tfrecord
+from kerastrain.records.framing import starts_tfrecord
 from kerastrain.records.listing import first_zip_member, head_of, is_junk, walk
 from kerastrain.sources.tree import Tree
 from kerastrain.text import decode_text
@@ -32,6 +33,7 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\xfd7zXZ\x00": lzma.open,
     b"BZh": bz2.open,
 }
+_Member = tuple[str, int, IO[bytes] | str]  # a name, a size, and the content or where a link leads
 _BLOCK = 1 << 20
 STREAM_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2")
@@ -40,16 +42,11 @@ _ZIP_UTF8_FLAG, _ZIP_ENCRYPTED_FLAG = 0x800, 0x1
 ZIP_ERRORS = (zipfile.BadZipFile, ValueError, RuntimeError, OverflowError, *STREAM_ERRORS)
 
 
-class ExpansionError(InputError):
-    """A file unpacks to more than the limit. `--on_error=skip` does not pass over it."""
-
-
 class Unpacked:
     """A stream that stays within the limit on expansion, and raises only `InputError` with the cause."""
 
-    def __init__(self, stream: IO[bytes], name: str, packed_bytes: int) -> None:
-        self._stream, self._name, self._packed_bytes = stream, name, packed_bytes
-        self._limit = limits.unpacked_limit(packed_bytes)
+    def __init__(self, stream: IO[bytes], path: Path) -> None:
+        self._stream, self._path, self._packed_bytes = stream, path, path.stat().st_size
         self.position = 0
 
     def read(self, size: int, /) -> bytes:
@@ -66,8 +63,7 @@ class Unpacked:
         except STREAM_ERRORS as error:
             raise InputError(f"the file is damaged or cut short ({error})") from error
         self.position += len(block)
-        if self.position > self._limit:
-            raise ExpansionError(limits.expansion_message(self._name, self._packed_bytes))
+        limits.require_expansion(self.position, self._path, self._packed_bytes)
         return block
 
 
@@ -80,11 +76,11 @@ def open_packed(path: Path) -> Iterator[Unpacked]:
     try:
         if not path.is_file():
             raise InputError("the file is missing")
-        size, stream = path.stat().st_size, opener(path, "rb")
+        stream = opener(path, "rb")
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})") from error
     with stream:
-        yield Unpacked(stream, path.name, size)
+        yield Unpacked(stream, path)
 
 
 def unpacked_head(path: Path, size: int = 32) -> bytes:
@@ -113,7 +109,7 @@ def naming(name: str) -> Iterator[None]:
     """For files that are used whole or not at all: adds the name and the fix to a cause."""
     try:
         yield
-    except ExpansionError:
+    except limits.ExpansionError:
         raise
     except InputError as error:
         raise InputError(f"{name}: {error}. Download or copy it again.") from error
@@ -139,96 +135,74 @@ def unpack(tree: Tree, folder: Path, code_page: str | None = None) -> Tree:
     """
     folder.mkdir(exist_ok=True)
     archives = {name for name in tree.names if is_archive(tree.root / name)}
-    target = _Target(sum(path.stat().st_size for path in tree.paths(archives)))
+    packed_bytes, total, count = sum(path.stat().st_size for path in tree.paths(archives)), 0, 0
     with progress(f"Unpacking {Path(tree.shown).name}", None) as advance:
-        for name in tree.names:
-            path = tree.root / name
-            if name in archives:
-                stem = re.sub(r"(\.tar)?\.[^./]*$", "", name, flags=re.IGNORECASE)
-                target.archive = Path(tree.shown) if tree.single else path
-                target.folder = (
-                    folder if tree.single else folder / (stem if stem != name else f"{name} files")
-                )
-                zipped = head_of(path).startswith(b"PK") or path.suffix.lower() == ".zip"
-                for _ in _unzip(target, code_page) if zipped else _untar(target):
-                    advance()
-                target.copy_links()
-                if tree.unpacked:
-                    path.unlink()
-            elif not tree.unpacked and path.is_file():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, folder / name)
+        for name, path in zip(tree.names, tree.paths(tree.names), strict=True):
+            if name not in archives:
+                if not tree.unpacked and path.is_file():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, folder / name)
+                continue
+            stem = re.sub(r"(\.tar)?\.[^./]*$", "", name, flags=re.IGNORECASE)
+            target = folder if tree.single else folder / (stem if stem != name else f"{name} files")
+            for member, size, content in _files(path, target, code_page):
+                total, count = total + size, count + 1
+                limits.require_expansion(total, path, packed_bytes)
+                if count > limits.MAX_ARCHIVE_MEMBERS:
+                    raise InputError(f"{path} has over {count - 1:,} members. Unpack it yourself.")
+                _write(path, member, content, target)
+                advance()
+            if tree.unpacked:
+                path.unlink()
     return Tree(folder.resolve(), list(walk(folder)), tree.shown, unpacked=True)
 
 
-class _Target:
-    """Writes only regular files, only under its folder, and only up to the limit."""
+def _files(archive: Path, folder: Path, code_page: str | None) -> Iterator[tuple[str, int, IO[bytes]]]:
+    """Yields each file's name, size and content. A link becomes a copy from `folder`, so none leads out."""
+    zipped, links = head_of(archive).startswith(b"PK") or archive.suffix.lower() == ".zip", {}
+    for name, size, content in _zip_members(archive, code_page) if zipped else _tar_files(archive):
+        if isinstance(content, str):
+            links[name] = content
+        else:
+            yield name, size, content
+    for name, target in links.items():
+        parts = None if target.startswith("/") else _parts(posixpath.normpath(target))
+        if parts and head_of(original := folder.joinpath(*parts)):
+            with original.open("rb") as stream:
+                yield name, original.stat().st_size, stream
+        else:
+            log.warning("%s: passed over %r, a link to something that is no file in it.", archive, name)
 
-    archive: Path
-    folder: Path
 
-    def __init__(self, packed_bytes: int) -> None:
-        self.links: list[tuple[str, str]] = []
-        self._packed_bytes = packed_bytes
-        self._bytes = self._members = 0
+def _write(archive: Path, name: str, content: IO[bytes], folder: Path) -> None:
+    """Writes only regular files, and only under `folder`."""
+    if (parts := _parts(name)) is None:
+        raise InputError(f"{archive}: the member {name!r} points outside the archive. Pack the folder again.")
+    limits.require_depth(len(parts) - 1, archive)
+    if not parts or any(map(is_junk, parts)):
+        return
+    path = folder.joinpath(*parts)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("xb")
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InputError(
+            f"{archive}: cannot unpack {name!r}: {error.strerror}. Its name may be there twice, or not be "
+            "allowed on this system. Unpack the archive yourself and give the folder."
+        ) from error
+    with file:
+        file.writelines(blocks(archive, content))
 
-    def reserve(self, size: int) -> None:
-        self._bytes += max(size, 0)
-        self._members += 1
-        if self._bytes > limits.unpacked_limit(self._packed_bytes):
-            raise InputError(limits.expansion_message(self.archive, self._packed_bytes))
-        if self._members > limits.MAX_ARCHIVE_MEMBERS:
-            raise InputError(
-                f"{self.archive} has over {limits.MAX_ARCHIVE_MEMBERS:,} members. Unpack it yourself."
-            )
 
-    def write(self, name: str, stream: Readable) -> None:
-        parts = _parts(name)
-        if parts is None:
-            raise InputError(
-                f"{self.archive}: the member {name!r} points outside the archive. Pack the folder again from "
-                "the folder above it."
-            )
-        limits.require_depth(len(parts) - 1, self.archive)
-        if not parts or any(map(is_junk, parts)):
-            return
-        path = self.folder.joinpath(*parts)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = path.open("xb")
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            raise InputError(
-                f"{self.archive}: cannot unpack {name!r}: {error.strerror}. Its name may be there twice, "
-                "or not be allowed on this system. Unpack the archive yourself and give the folder."
-            ) from error
-        with file:
-            while True:
-                with reading(self.archive):
-                    block = stream.read(_BLOCK)
-                if not block:
-                    break
-                file.write(block)
-
-    def copy_links(self) -> None:
-        """A link to a file in the archive becomes a copy. No link is ever made, so none can lead out."""
-        for name, target in self.links:
-            parts = None if target.startswith("/") else _parts(posixpath.normpath(target))
-            original = self.folder.joinpath(*parts) if parts else None
-            if original and head_of(original):
-                self.reserve(original.stat().st_size)
-                with original.open("rb") as stream:
-                    self.write(name, stream)
-            else:
-                log.warning(
-                    "%s: passed over %r, a link to something that is no file in it.", self.archive, name
-                )
-        self.links.clear()
+def blocks(archive: Path, content: IO[bytes]) -> Iterator[bytes]:
+    with _reading(archive):
+        yield from iter(functools.partial(content.read, _BLOCK), b"")
 
 
 @contextlib.contextmanager
-def reading(archive: Path) -> Iterator[None]:
+def _reading(archive: Path) -> Iterator[None]:
     with naming(str(archive)):
         try:
             yield
@@ -246,45 +220,31 @@ def _parts(name: str) -> list[str] | None:
     return None if any(part == ".." or "\0" in part or Path(part).drive for part in parts) else parts
 
 
-def _unzip(target: _Target, code_page: str | None) -> Iterator[None]:
-    with reading(target.archive):
-        archive = zipfile.ZipFile(target.archive)
+def _zip_members(path: Path, code_page: str | None) -> Iterator[_Member]:
+    with _reading(path):
+        archive = zipfile.ZipFile(path)
+    members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
     with archive:
-        members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
-        for member in members:  # zipfile never reads more than a member declares.
-            target.reserve(member.file_size)
-            if member.flag_bits & _ZIP_ENCRYPTED_FLAG:
-                raise InputError(
-                    f"{target.archive} needs a password. Unpack it yourself and give the folder."
-                )
-        for member, name in zip(members, _zip_names(target.archive, members, code_page), strict=True):
-            with reading(target.archive):
-                stream = archive.open(member)
-            with stream:
+        if any(member.flag_bits & _ZIP_ENCRYPTED_FLAG for member in members):
+            raise InputError(f"{path} needs a password. Unpack it yourself and give the folder.")
+        for member, name in zip(members, _zip_names(path, members, code_page), strict=True):
+            with _reading(path), archive.open(member) as stream:
                 if stat.S_ISLNK(member.external_attr >> 16):
-                    with reading(target.archive):
-                        link = stream.read(4096).decode(errors="replace")
-                    target.links.append((name, posixpath.join(posixpath.dirname(name), link)))
+                    link = stream.read(4096).decode(errors="replace")
+                    yield name, 0, posixpath.join(posixpath.dirname(name), link)
                 else:
-                    target.write(name, stream)
-            yield
+                    yield name, member.file_size, stream  # zipfile never reads more than that.
 
 
 def _zip_names(archive: Path, members: list[zipfile.ZipInfo], code_page: str | None) -> list[str]:
     """Decodes together the names that do not say that they are UTF-8: macOS's are, and Windows's are not."""
     unmarked = [member for member in members if not member.flag_bits & _ZIP_UTF8_FLAG]
-    content = b"\n".join(
-        member.filename.encode("cp437", "replace").replace(b"\n", b" ") for member in unmarked
-    )
-    text, guess = decode_text(content, code_page, dos=True)
+    lines = (member.filename.encode("cp437", "replace").replace(b"\n", b" ") for member in unmarked)
+    text, guess = decode_text(b"\n".join(lines), code_page, dos=True)
     if guess:
         example = next((name for name in text.split("\n") if not name.isascii()), "")
-        log.warning(
-            "%s: its names were read as %s, giving %r. If that is wrong, pass --table_encoding.",
-            f"{archive}",
-            guess,
-            example,
-        )
+        fix = "If that is wrong, pass --table_encoding."
+        log.warning("%s: its names were read as %s, giving %r. %s", archive.name, guess, example, fix)
     names = dict(zip(unmarked, text.split("\n"), strict=False))
     return [names.get(member, member.filename) for member in members]
 
@@ -316,34 +276,23 @@ class _TarStream:
 
 def tar_members(path: Path) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
     """Yields each member, with its content if it is a file. The content can be read only until the next."""
-    with contextlib.ExitStack() as stack:
-        with reading(path):
-            stream = _TarStream(stack.enter_context(open_packed(path)))
-            archive = stack.enter_context(tarfile.TarFile(fileobj=stream))  # type: ignore[arg-type]
-        while True:
-            with reading(path):
-                member = archive.next()
-            if member is None:
-                break
+    with _reading(path), open_packed(path) as unpacked:
+        stream = _TarStream(unpacked)
+        archive = tarfile.TarFile(fileobj=stream)  # type: ignore[arg-type]
+        while (member := archive.next()) is not None:
             yield member, archive.extractfile(member) if member.isfile() else None
             archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header.
-        with reading(path):
-            # tarfile takes a damaged or missing header for the end of the archive.
-            if stream.last != bytes(tarfile.BLOCKSIZE):
-                raise InputError("the archive is damaged or cut short")
-            while stream.read(_BLOCK):  # gzip's checksum is at the end.
-                pass
+        # tarfile takes a damaged or missing header for the end of the archive.
+        if stream.last != bytes(tarfile.BLOCKSIZE):
+            raise InputError("the archive is damaged or cut short")
+        while stream.read(_BLOCK):  # gzip's checksum is at the end.
+            pass
 
 
-def _untar(target: _Target) -> Iterator[None]:
-    for member, content in tar_members(target.archive):
-        target.reserve(member.size)
-        if member.islnk():
-            target.links.append((member.name, member.linkname))
-        elif member.issym():
-            target.links.append(
-                (member.name, posixpath.join(posixpath.dirname(member.name), member.linkname))
-            )
-        elif content:
-            target.write(member.name, content)
-        yield
+def _tar_files(path: Path) -> Iterator[_Member]:
+    for member, content in tar_members(path):
+        if content:
+            yield member.name, max(member.size, 0), content
+        elif member.islnk() or member.issym():
+            base = posixpath.dirname(member.name) if member.issym() else ""
+            yield member.name, 0, posixpath.join(base, member.linkname)

@@ -20,7 +20,7 @@ from kerastrain.records.names import canonical, split_in, split_of_file
 from kerastrain.records.source import Item, Label
 from kerastrain.sources.archive import ZIP_ERRORS
 from kerastrain.sources.cells import DEFAULT_NAME
-from kerastrain.sources.classes import LabelledSource, find_class_list
+from kerastrain.sources.classes import LabelledSource
 from kerastrain.sources.tree import Tree
 from kerastrain.tasks import Numbers, Tags
 
@@ -109,16 +109,13 @@ class _Array:
                 "run any code. Save it as a plain array of numbers or text."
             )
         with _opened(self.path) as archive, archive.open(f"{self.key}.npy") as stream:
-            _header(stream)
             yield stream
 
     def whole(self) -> np.ndarray:
-        size = math.prod(self.shape) * self.dtype.itemsize
-        if size > limits.MAX_TABLE_BYTES:
+        if math.prod(self.shape) * self.dtype.itemsize > limits.MAX_TABLE_BYTES:
             raise InputError(f"{self.path.name}: {self.key} is too large to read whole. Save it in C order.")
         with self._open() as stream:
-            values = np.frombuffer(stream.read(size), self.dtype)
-            return values.reshape(self.shape, order="F" if self.fortran_order else "C")
+            return np.lib.format.read_array(stream)
 
     def rows(self) -> Iterator[np.ndarray]:
         if self.fortran_order:
@@ -126,21 +123,17 @@ class _Array:
             return
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
         with self._open() as stream:
+            _header(stream)
             for _ in range(self.shape[0]):
                 yield np.frombuffer(stream.read(size), self.dtype).reshape(self.shape[1:])
 
 
-def read_npz(tree: Tree, config: SourceConfig) -> LabelledSource:
-    names = npz_files(tree) or (tree.names if tree.single else [])
-    if not names:
-        raise InputError(f"{tree.shown} holds no .npz file. Check the path, or leave out --format.")
-    pairs: list[tuple[str, _Array, _Array, str | None]] = []
+def read(tree: Tree, names: list[str], config: SourceConfig) -> LabelledSource:
+    pairs: list[tuple[str, _Array, _Array]] = []
     class_names: tuple[str, ...] = ()
     for name in names:
         found = _list(tree.root / name)
-        pairs += [
-            (name, *pair, split_in(pair[0].key) or split_of_file(name)) for pair in _pair(found, config)
-        ]
+        pairs += [(name, images, labels) for images, labels in _pair(found, config)]
         for array in found:
             if array.key in _NAME_KEYS and array.dtype.kind in "US":
                 class_names = tuple(map(_text, array.whole().ravel().tolist()))
@@ -149,11 +142,11 @@ def read_npz(tree: Tree, config: SourceConfig) -> LabelledSource:
 
     def items() -> Iterator[Item]:
         values = ValueRange()
-        for _, images, _, _ in pairs:
+        for _, images, _ in pairs:
             for row in images.rows() if images.dtype != np.uint8 and images.dtype != bool else ():
                 values.add(row)
-        for name, images, labels, split in pairs:
-            shape = _shape(images, config)
+        for name, images, labels in pairs:
+            shape, split = _shape(images, config), split_in(images.key) or split_of_file(name)
             read = _values(labels, task) if task else _labels(labels)
             if set(read) == {-1}:  # hidden labels; beside 1, -1 is a class
                 read = [None] * len(read)
@@ -164,11 +157,8 @@ def read_npz(tree: Tree, config: SourceConfig) -> LabelledSource:
                 content = pixels if pixels.dtype == np.uint8 else values.to_bytes(pixels, name)
                 yield Item(f"{name}#{images.key}/{index}", content, label, split)
 
-    total = sum(images.shape[0] for _, images, _, _ in pairs)
-    class_list = None if class_names else find_class_list((tree.root / names[0]).parent)
-    return LabelledSource(
-        "npz", items(), tree.paths(names), total, class_names=class_names, outputs=task
-    ).name_classes(class_list, config)
+    total = sum(images.shape[0] for _, images, _ in pairs)
+    return LabelledSource("npz", items(), tree.paths(names), total, class_names=class_names, outputs=task)
 
 
 def npz_files(tree: Tree) -> list[str]:
@@ -193,19 +183,14 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     major, _ = np.lib.format.read_magic(stream)
-    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(
-        stream
-    )
+    read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    return read(stream)
 
 
 def _list(path: Path) -> list[_Array]:
     found = []
     with _opened(path) as archive:
-        size = path.stat().st_size
-        if sum(member.file_size for member in archive.infolist()) > limits.unpacked_limit(size):
-            raise InputError(
-                f"{path.name} unpacks to over {limits.MAX_EXPANSION} times its size. Save it with np.savez."
-            )
+        limits.require_expansion(sum(member.file_size for member in archive.infolist()), path)
         for name in archive.namelist():
             with archive.open(name) as stream:
                 found.append(_Array(path, name.removesuffix(".npy"), *_header(stream)))

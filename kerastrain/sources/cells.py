@@ -91,11 +91,8 @@ class TagReader:
         names, rest = [], text
         while rest and self._known:
             ends = (match.start() for match in re.finditer(r"[;|, ]|$", rest[: self._longest + 1]))
-            if not (
-                end := max(
-                    (end for end in ends if end <= self._longest and rest[:end] in self._known), default=0
-                )
-            ):
+            end = max((end for end in ends if end <= self._longest and rest[:end] in self._known), default=0)
+            if not end:
                 return None
             names.append(rest[:end])
             rest = re.sub(r"^\s*[;|,]?\s*", "", rest[end:], count=1)
@@ -136,8 +133,9 @@ def judge_tags(texts: Collection[str], title: str) -> Verdict:
     mostly = 2 * len(recombined) > len(longer)
     if not (of_singles or len(recombined) > 1 or (plural and recombined)):
         return "maybe" if plural and commas else "no"
-    varied = len(set(map(len, lists))) > (1 if commas else 2) and len(lists) > (1 if commas else 1.5) * len(
-        uses
+    lengths = len(set(map(len, lists)))
+    varied = (
+        lengths > 1 and len(lists) > len(uses) if commas else lengths > 2 and len(lists) > 1.5 * len(uses)
     )
     phrases = not commas and not _LINKING_WORDS.isdisjoint(map(str.lower, uses))
     if (plural and (commas or mostly)) or (varied and not phrases):
@@ -216,13 +214,13 @@ def judge_fractions(texts: Collection[str], title: str, rows: int) -> Verdict:
 
 def may_be_amounts(texts: Collection[str], title: str) -> bool:
     """Classes are called by whole numbers too, but under a title that says so, or counted without gaps."""
-    numbers = [text for text in texts if is_whole(text) and not re.match("0[0-9]", text)]
-    if len(numbers) < max(0.8 * len(texts), _SOME_VALUES) or _names_classes(title):
+    numbers = {float(_signed(text)) for text in texts if is_whole(text) and not re.match("0[0-9]", text)}
+    if len(numbers) < max(0.8 * len(texts), 3) or _names_classes(title):
         return False
-    if title and not re.search("label|^(target|y|value|column [0-9]+)$", title.lower()):
-        return True
-    whole = {float(_signed(text)) for text in numbers}
-    return len(whole) >= _MANY_VALUES and max(whole) > len(whole)
+    has_gaps = max(numbers) > len(numbers)
+    if re.search("label|^(column [0-9]+)?$", title.lower()):
+        return has_gaps and len(numbers) >= _MANY_VALUES
+    return has_gaps or (len(numbers) >= _SOME_VALUES and title.lower() not in ("target", "y", "value"))
 
 
 def _names_classes(title: str) -> bool:

@@ -11,10 +11,9 @@ from kerastrain.errors import InputError
 from kerastrain.records.names import split_in, split_of_file
 from kerastrain.records.source import Item, Label
 from kerastrain.sources import labels, words
-from kerastrain.sources.classes import LabelledSource, class_map, find_class_list
+from kerastrain.sources.classes import LabelledSource, class_lists, class_map
 from kerastrain.sources.columns import Roles, choose_roles, one_to_one
 from kerastrain.sources.labels import Said
-from kerastrain.sources.listings import named_split
 from kerastrain.sources.survey import Survey
 from kerastrain.sources.table_files import TEXT_SUFFIXES
 from kerastrain.sources.tree import Question, only_tables
@@ -60,21 +59,24 @@ class Claim:
 def claims_of(survey: Survey, known: Collection[str], source: LabelledSource) -> tuple[list[Claim], bool]:
     """Returns the tables' claims, and whether the labels come from them and from no folder."""
     config = survey.config
-    all_roles = choose_roles(
-        survey.listings.tables, config, known, source.warn, survey.folder_classes, survey.classes
-    )
+    all_roles = [Roles(table, survey.folder_classes(table)) for table in survey.listings.tables]
+    choose_roles(all_roles, config, known, source.warn, survey.classes)
     labelled = [roles for roles in all_roles if roles.labels]
-    _take_class_list(survey, labelled, source)
-    said = _as_folder_names(survey, labelled, source) if labelled else {}
+    said: dict[Roles, list[Said]] | None = {}
+    if labelled:
+        _take_class_list(survey, labelled[0], source)
+        said = _as_folder_names(survey, labelled, source)
     if by_tables := said is None:
         _require_true_labels(survey, labelled)
-        said = dict(zip(labelled, labels.read_labels(labelled, config.task, known, source), strict=True))
+        said = dict(
+            zip(labelled, labels.read_labels(labelled, config.label_kind, known, source), strict=True)
+        )
     by_folder = not any(place.split for place in survey.layout.places.values())
     held_out = words.splits_of([posixpath.basename(roles.table.name) for roles in all_roles])
     claims = []
     for roles in all_roles:
         folder, name = posixpath.split(roles.table.name)
-        split = "test" if held_out.get(name) == "test" else named_split(name)
+        split = "test" if held_out.get(name) == "test" else words.table_split(name)
         split = split or (split_of_file(folder) if by_folder else None)
         claim = _claim(roles, split, (said or {}).get(roles, ()), ask=config.task == "auto")
         if survey.tree.single or roles.labels or roles.split is not None or claim.splits or claim.groups:
@@ -85,7 +87,7 @@ def claims_of(survey: Survey, known: Collection[str], source: LabelledSource) ->
                 f"{claim.name} lists some of the images, without saying what for. Name a list of a split "
                 "after it, such as test.txt; give one of images to drop as --exclude; and for classes, make "
                 "one table of paths and labels.",
-                only_tables(t.name for t in others if len(t.columns) > 1 or named_split(t.name)),
+                only_tables(t.name for t in others if len(t.columns) > 1 or words.table_split(t.name)),
             )
     return claims, by_tables
 
@@ -112,7 +114,7 @@ def _claim(roles: Roles, split: str | None, said: Sequence[Said], *, ask: bool) 
             if isinstance(side, str) and claim.splits.setdefault(image, side) != side:
                 claim.splits[image] = _held_out(side, claim.splits[image])
                 claim.doubled.add(image)
-            if roles.group is not None and (group := table.columns[roles.group][row]):
+            if group := roles.group_of(row):
                 claim.groups[image] = group
     voter = labels.voter_column(roles)
     for image, row in claim.rows.items() if said else ():
@@ -130,13 +132,12 @@ def _held_out(*splits: str) -> str:
     return max(splits, key=("train", "test", "validation").index)
 
 
-def _take_class_list(survey: Survey, labelled: list[Roles], source: LabelledSource) -> None:
-    for table, column in ((roles.table, roles.labels[0]) for roles in labelled[:1]):
-        source.class_names = table.classes.get(table.title(column), ())
-        folders = () if source.class_names else ((survey.tree.root / table.name).parent, survey.tree.root)
-        lists = (find_class_list(folder, ("classes.txt", "class_names.txt")) for folder in folders)
-        used = {survey.tree.root / table.name for table in survey.listings.tables}
-        source.name_classes(next((path for path in lists if path and path not in used), None), survey.config)
+def _take_class_list(survey: Survey, roles: Roles, source: LabelledSource) -> None:
+    root, table = survey.tree.root, roles.table
+    source.class_names = table.classes.get(table.title(roles.labels[0]), ())
+    used = {root / other.name for other in survey.listings.tables}
+    lists = class_lists(survey.tree, table.name, ("classes.txt", "class_names.txt"))
+    source.name_classes((path for path in lists if path not in used), survey.config)
 
 
 def _require_true_labels(survey: Survey, labelled: list[Roles]) -> None:
@@ -146,11 +147,13 @@ def _require_true_labels(survey: Survey, labelled: list[Roles]) -> None:
         if words.is_named(Path(table.name).stem, words.RESULTS) and not (survey.tree.single or config.tables):
             message = f"{table.name} may hold a model's answers, and not labels. Choose with --tables."
             raise Question(message, survey.without([table]), survey.without())
-        unsorted = [label for label in table.values(columns[0]) if words.is_named(label, words.UNSORTED)]
+        unsorted = [
+            x for x in table.values(columns[0]) - {words.NO_LABEL} if words.is_named(x, words.UNSORTED)
+        ]
         if unsorted and config.format != "table" and not config.label_column and config.task == "auto":
             raise Question(
                 f"In {table.name}, the label {min(unsorted)!r} may be a class, or stand for none. For none, "
-                "leave those cells blank and pass --on_error=skip.",
+                f"write {words.NO_LABEL} in those cells.",
                 {"format": "table"},
             )
     wide = [roles.table for roles in labelled if not labels.are_classes([roles])]
@@ -166,41 +169,25 @@ def _as_folder_names(
     survey: Survey, labelled: list[Roles], source: LabelledSource
 ) -> dict[Roles, list[Said]] | None:
     """The tables' rows, spelt as the class folders that they agree with. None if the tables alone count."""
-    config, classes = survey.config, survey.classes
-    covered = {name for roles in labelled for name in survey.folder_classes(roles.table) if name}
+    config, classes = survey.config, survey.plain_classes
     given = config.image_dir or config.path_column or config.label_column
-    if len(classes) < 2 or config.task not in ("auto", "single_label"):
+    if len(classes) < 2 or config.label_kind not in ("auto", "single_label"):
         return None
-    if covered and (given or all(map(words.stores_files, covered))):
+    if given and any(any(roles.folders) for roles in labelled):
         return None
-    # Folders such as `patient1` and `patient2` that are all listed, and outnumber the classes, store images.
-    numbered = (
-        covered == classes
-        and all(map(words.has_digit, classes))
-        and len(set(map(words.letters, classes))) == 1
-    )
     if not labels.are_classes(labelled):
-        if numbered:
-            return None
         raise _folders_or_table(survey, labelled[0], "gives them tags or numbers")
     said = dict(zip(labelled, labels.read_classes(labelled), strict=True))
     pairs: dict[str, set[tuple[str, str]]] = collections.defaultdict(set)
     for roles, rows in said.items():  # Tables with the same column share a spelling.
-        both = zip(rows, survey.folder_classes(roles.table), strict=True)
+        both = zip(rows, roles.folders, strict=True)
         pairs[_column_of(roles)] |= {(x, name) for x, name in both if name and x and isinstance(x, str)}
     for roles in labelled:
         own = pairs[_column_of(roles)]
-        if one_to_one(own) and not any(x != name and x in classes and not x.isdigit() for x, name in own):
-            said[roles] = _respelt(survey, roles, said[roles], dict(own), source)
-        elif (
-            numbered
-            and len(dict(own)) != len(classes)
-            and 2 * sum(x == name for x, name in own) <= len(classes)
-        ):
-            return None
-        else:
+        if not one_to_one(own) or any(x != name and x in classes and not x.isdigit() for x, name in own):
             label, name = min(own, key=lambda pair: (pair[0] == pair[1], pair))
             raise _folders_or_table(survey, roles, f"labels them otherwise ({label!r} in the folder {name})")
+        said[roles] = _respelt(survey, roles, said[roles], dict(own), source)
     return None if _tables_stand_alone(survey, labelled) else said
 
 
@@ -222,7 +209,9 @@ def _tables_stand_alone(survey: Survey, labelled: list[Roles]) -> bool:
     plain = [r.table for r in labelled if r.table.name.lower().endswith(TEXT_SUFFIXES) and not r.table.by_id]
     return (
         len(plain) == len(survey.listings.tables)
-        and any(roles.split is not None or named_split(roles.table.name) == "train" for roles in labelled)
+        and any(
+            roles.split is not None or words.table_split(roles.table.name) == "train" for roles in labelled
+        )
         and 2 * sum(map(len, plain)) >= len(survey.images)
         and not any(place.split for place in survey.layout.places.values())
     )
@@ -232,7 +221,7 @@ def _respelt(
     survey: Survey, roles: Roles, rows: list[Said], spelling: dict[str, str], source: LabelledSource
 ) -> list[Said]:
     """Also matches the labels of images outside the class folders: as numbers, or through a class list."""
-    classes, own = survey.classes, {label for label in rows if isinstance(label, str) and label}
+    classes, own = survey.plain_classes, {label for label in rows if isinstance(label, str) and label}
     numbers = {label: int(label) for label in own - spelling.keys() if label.isdecimal()}
     by_number = {int(name): name for name in classes if name.isdecimal()}
     if numbers and classes <= set(source.class_names):
@@ -274,13 +263,13 @@ def agreed_labels(claims: Sequence[Claim]) -> dict[str, Label | None]:
     """Each image's label, in the order of the tables' rows."""
     agreed: dict[str, Label | None] = {}
     classes: set[str] = set()
-    for claim in (claim for claim in claims if claim.labels):
+    for claim in claims:
         for image, label in claim.labels.items():
-            if label != "" and _shown(earlier := agreed.setdefault(image, label)) != _shown(label):
+            earlier = label if label == "" else agreed.setdefault(image, label)
+            if earlier is not label and _shown(earlier) != _shown(label):
                 other = next(other for other in claims if other.labels.get(image) is earlier)
-                raise _rivalry(
-                    claims, other, claim, f"label {image} as {_shown(earlier)} and {_shown(label)}"
-                )
+                difference = f"label {image} as {_shown(earlier)} and {_shown(label)}"
+                raise _rivalry(claims, other, claim, difference)
         own = {label for label in claim.labels.values() if isinstance(label, str) and label}
         if len(own) > 1 < len(classes) and own.isdisjoint(classes):
             # Splits may have classes of their own, but not in another column or as numbers for names.
@@ -313,9 +302,7 @@ def agreed_splits(claims: Sequence[Claim], warn: Callable[[str], None]) -> dict[
                 continue
             if _held_out(earlier, split) == split:
                 agreed[image] = (split, claim)
-            if "test" not in (earlier, split) and re.search(
-                "train.?val", f"{claim.name} {other.name}".lower()
-            ):
+            if "test" not in (earlier, split) and re.search("(?i)train.?val", f"{claim.name} {other.name}"):
                 continue  # A list called trainval holds the validation images too.
             if other.family == claim.family:
                 doubled.add(image)

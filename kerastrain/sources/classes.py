@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,11 +16,12 @@ from kerastrain.records.names import canonical, in_natural_order
 from kerastrain.records.source import Label, Source
 from kerastrain.sources import cells
 from kerastrain.sources.cells import DEFAULT_NAME, Values
+from kerastrain.sources.tree import Tree
 from kerastrain.tasks import Classes, Numbers, Tags, Targets, Task, task_for
 from kerastrain.tasks.multi_label.targets import NO_TAG
 from kerastrain.text import read_text
 
-CLASS_LISTS = ("classes.txt", "labels.txt", "class_names.txt")
+CLASS_LISTS = ("classes.txt", "labels.txt", "class_names.txt", "classnames.txt")
 
 
 @dataclass
@@ -33,10 +34,10 @@ class LabelledSource(Source):
     outputs: Tags | Numbers | None = None  # for `Values`; it has classes if the source lists them
     image_names: Collection[str] = ()  # of loose files, which are known before they are read
 
-    def name_classes(self, path: Path | None, config: SourceConfig) -> "LabelledSource":
-        """Takes the names of numbered labels from a list: one a line in label order, or `0:name`."""
-        if path is None:
-            return self
+    def name_classes(self, lists: Iterable[Path], config: SourceConfig) -> None:
+        """Names numbered labels by the first of `lists` that exists: one a line in order, or `0:name`."""
+        if self.class_names or not (path := next(filter(Path.is_file, lists), None)):
+            return
         text = read_text(path, config.table_encoding, self.warn, "save it as UTF-8, or pass --table_encoding")
         lines = [canonical(line) for line in text.split("\n") if line.strip()]
         self.class_names, self.paths = tuple(lines), [*self.paths, path]
@@ -46,11 +47,11 @@ class LabelledSource(Source):
             self.listed_from_one = numbers[0] > 0
             if numbers != tuple(range(self.listed_from_one, self.listed_from_one + len(numbers))):
                 raise InputError(f"{path} skips or repeats a label. Give one line for each, or remove it.")
-        return self
 
 
-def find_class_list(folder: Path, names: tuple[str, ...] = CLASS_LISTS) -> Path | None:
-    return next((folder / name for name in names if (folder / name).is_file()), None)
+def class_lists(tree: Tree, file: str, names: Sequence[str] = CLASS_LISTS) -> list[Path]:
+    """Where a list of classes may lie: beside `file`, or at the top of the source."""
+    return [folder / name for folder in ((tree.root / file).parent, tree.root) for name in names]
 
 
 def task_and_targets(
@@ -153,11 +154,12 @@ def _warn_of_spellings(names: Sequence[str], source: Source) -> None:
     spellings = collections.defaultdict(list)
     for name in names:
         spellings[" ".join(name.casefold().split())].append(name)
-    for alike in (alike for alike in spellings.values() if len(alike) > 1):
-        source.warn(
-            f"The labels {' and '.join(map(repr, alike))} differ only in case or spacing, and are "
-            "separate classes. If they are one class, spell them alike."
-        )
+    for alike in spellings.values():
+        if len(alike) > 1:
+            source.warn(
+                f"The labels {' and '.join(map(repr, alike))} differ only in case or spacing, and are "
+                "separate classes. If they are one class, spell them alike."
+            )
 
 
 def _listed(numbers: list[int], source: LabelledSource) -> tuple[list[str], int]:

@@ -1,6 +1,5 @@
 """Which of a table's columns hold the labels, the splits and the groups. Flags are law, for every table."""
 
-import collections
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -10,23 +9,21 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError, suggest
 from kerastrain.records.listing import has_image_suffix
 from kerastrain.records.names import split_in
-from kerastrain.records.names import words as words_in
 from kerastrain.sources import cells, words
-from kerastrain.sources.table import Table
+from kerastrain.sources.table import MOSTLY, Table
 from kerastrain.sources.tree import Flags, Question
 from kerastrain.text import some
 
-# A column keeps its kind despite a few stray cells, so that those are named and the column is not lost.
-_MOSTLY = 0.8
 _SHORT_SPLITS = {"tr": "train", "va": "validation", "te": "test"}
 _NUMBERED_SPLITS = {"0": "train", "1": "validation", "2": "test"}
-_FEW_GROUPS = 10  # Fewer values under `part` or `group` may be kinds, unless they are ids.
-FolderClasses = Callable[[Table], Sequence[str | None]]  # the class of each row's folder
+_WITH_UNIT = re.compile(r"\W?[\d.,]+\D{0,5}")
+_FEW = 10  # Fewer rows may all differ by chance, and fewer values under `part` may be kinds.
 
 
 @dataclass(eq=False)
 class Roles:
     table: Table
+    folders: Sequence[str | None] = ()  # the class folder of each row's image, where there are such
     labels: list[int] = field(default_factory=list)  # several when each class, tag or number has a column
     split: int | None = None
     split_codes: dict[str, str] = field(default_factory=dict)  # the split for each cell of that column
@@ -37,8 +34,8 @@ class Roles:
         taken = (self.table.path, self.split, self.group, *self.labels)
         return [c for c in range(len(self.table.columns)) if c not in taken and self.table.values(c)]
 
-    def titled(self, pattern: re.Pattern[str]) -> list[int]:
-        return [column for column in self.unused() if self.table.is_titled(column, pattern)]
+    def titled(self, *patterns: re.Pattern[str]) -> list[int]:
+        return [c for pattern in patterns for c in self.unused() if self.table.is_titled(c, pattern)]
 
     def split_of(self, row: int, default: str | None) -> str | InputError | None:
         if self.split is None:
@@ -48,86 +45,50 @@ class Roles:
             f"the split {cell!r} is not train, validation or test; see --split_column"
         )
 
+    def group_of(self, row: int) -> str | None:
+        return None if self.group is None else self.table.columns[self.group][row] or None
+
 
 def choose_roles(
-    tables: Sequence[Table],
+    all_roles: list[Roles],
     config: SourceConfig,
     known: Collection[str],
     warn: Callable[[str], None],
-    folder_classes: FolderClasses = lambda _: (),
     classes: Collection[str] = (),
-) -> list[Roles]:
-    """Gives every column its role. Tables whose labels are plain come first in the result.
+) -> None:
+    """Gives every column its role, and puts the tables with plain labels first.
 
-    `classes` are those of the folders, and `folder_classes` gives the one of each row.
+    `known` are a model's tags or targets, and `classes` are those of the folders.
     """
-    _require_named_columns(tables, config)
-    all_roles = [Roles(table, table.named(config.label_column)) for table in tables]
+    _require_named_columns([roles.table for roles in all_roles], config)
     for roles in all_roles:
+        roles.labels = roles.table.named(config.label_column)
         roles.group = next(iter(roles.table.named(config.group_column)), None)
-        _take_split(roles, config)
+        _take_named_split(roles, config.split_column)
     if not (config.label_column or config.label_pattern or config.takes_folders_as_they_are):
         for roles in all_roles:
-            roles.labels = _plain_labels(roles, config.task, known, folder_classes(roles.table))
-            named = [
-                c
-                for c in roles.unused()
-                if not holds_numbers(roles.table, c) and roles.table.values(c) <= set(classes)
-            ]
-            roles.labels = roles.labels or named[:1]
+            roles.labels = _plain_labels(roles, config.label_kind, known) or _like_folders(roles, classes)
         all_roles.sort(key=lambda roles: not roles.labels)
-        _take_only_labels(all_roles, config.task, warn, folder_classes)
-    for roles in all_roles:
-        if roles.split is None and not config.split_column:
-            _take_marked_split(roles)
+        _take_only_labels(all_roles, config.label_kind, warn)
+    if not config.split_column:
+        for roles in all_roles:
+            _take_coded_split(roles)
     if not config.group_column:
         _take_groups(all_roles, warn)
-    return all_roles
 
 
 def _require_named_columns(tables: Sequence[Table], config: SourceConfig) -> None:
     for flag in ("path_column", "label_column", "split_column", "group_column"):
         wanted = getattr(config, flag)
-        if wanted not in (None, "none") and not any(table.named(wanted) for table in tables):
-            if not tables:
-                raise InputError(f"--{flag} is for a table, but the source has none that names its images.")
-            widest = max(tables, key=lambda table: len(table.columns))
-            raise InputError(
-                f"{widest.name}: --{flag}={wanted} is none of the columns "
-                f"{widest.listed(range(len(widest.columns)))}.{suggest(wanted, widest.header)}"
-            )
-
-
-# What a column holds
-
-
-def _mostly(table: Table, column: int, fits: Callable[[str], bool]) -> bool:
-    sample = [cell for cell in table.columns[column][:: max(1, len(table) // 500)] if cell]
-    return sum(map(fits, sample or table.values(column))) >= _MOSTLY * len(sample or table.values(column))
-
-
-def holds_marks(table: Table, column: int) -> bool:
-    strays = {text.lower() for text in table.values(column)} - cells.MARKS
-    return len(strays) <= 2 and _mostly(table, column, lambda text: text.lower() in cells.MARKS)
-
-
-def holds_numbers(table: Table, column: int) -> bool:
-    return _mostly(table, column, cells.is_number)
-
-
-def _holds_fractions(table: Table, column: int) -> bool:
-    return cells.judge_fractions(table.values(column), table.title(column), len(table)) == "yes"
-
-
-def marks_in_rows(table: Table, columns: Sequence[int]) -> set[int]:
-    """How many of these columns are set in one row, for all rows."""
-    rows = set(zip(*(table.columns[column] for column in columns), strict=True))
-    return {sum(cell.lower() in cells.YES for cell in row) for row in rows}
-
-
-def is_one_hot(table: Table, columns: Sequence[int]) -> bool:
-    marked = len(columns) > 1 and all(table.title(c) and holds_marks(table, c) for c in columns)
-    return marked and marks_in_rows(table, columns) == {1}
+        if wanted in (None, "none") or any(table.named(wanted) for table in tables):
+            continue
+        if not tables:
+            raise InputError(f"--{flag} is for a table, but the source has none that names its images.")
+        widest = max(tables, key=lambda table: len(table.columns))
+        raise InputError(
+            f"{widest.name}: --{flag}={wanted} is none of the columns "
+            f"{widest.listed(range(len(widest.columns)))}.{suggest(wanted, widest.header)}"
+        )
 
 
 def one_to_one(pairs: Collection[tuple[object, object]]) -> bool:
@@ -135,113 +96,91 @@ def one_to_one(pairs: Collection[tuple[object, object]]) -> bool:
     return len(pairs) == len(dict(pairs)) == len({second for _, second in pairs})
 
 
-def _is_aside(table: Table, column: int) -> bool:
-    """Whether a column is an id, a size, a credit, a group or a split, and so no label beside others."""
-    title, values = table.title(column), table.values(column)
-    if holds_marks(table, column) and len(values) > 1 and title:
-        return False
-    whole = all(map(cells.is_whole, values))
-    if not whole and all(map(cells.is_number, values)) and "time" not in title.lower():
-        return False
-    if not title:
-        return whole and len(values) == len(table) > 2
-    return (
-        (
-            (whole and words.is_named(title, words.MEASURE_TITLE) and bool(words.letters(title)))
-            or words.is_id(title)
-        )
-        or words.is_named(title, words.REMARK_TITLE)
-        or table.is_titled(column, words.GROUP_TITLE)
-        or all(map(has_image_suffix, values))
-        or (words.is_bare_split(title) and bool(split_in(table.title(table.path or 0))))
-        or all(map(words.is_bare_split, values))
-    )
-
-
 # Splits
 
 
-def _split_names(values: Collection[str]) -> dict[str, str]:
+def _title_words(table: Table, column: int) -> list[str]:
+    """A list with no header has one column that goes by the file's name, as in `train_test_split.txt`."""
+    if table.header or len(table.columns) > 2 or words.table_split(table.name):
+        return words.words(table.title(column))
+    named = words.words(table.name.rpartition("/")[2])
+    return named if {"split", "partition"}.intersection(named) else []
+
+
+def _is_about_splits(table: Table, column: int) -> bool:
+    title = _title_words(table, column)
+    return table.is_titled(column, words.SPLIT_TITLE) or not {"split", "partition"}.isdisjoint(title)
+
+
+def _split_names(table: Table, column: int) -> dict[str, str]:
+    values = table.values(column) if len(table.values(column)) < 10 * _FEW else ()
     short = {value: _SHORT_SPLITS[value.lower()] for value in values if value.lower() in _SHORT_SPLITS}
     return words.splits_of(values) | short
 
 
-def _take_split(roles: Roles, config: SourceConfig) -> None:
-    """Takes the column that the flag names, or one that holds the names of splits."""
-    table = roles.table
-    if config.split_column:
-        if given := table.named(config.split_column):
-            roles.split, values = given[0], table.values(given[0])
-            numbered = _NUMBERED_SPLITS if values <= _NUMBERED_SPLITS.keys() else {}
-            roles.split_codes = _split_names(values) or _marked_splits(roles, given[0]) or numbered
-        return
-    columns = [c for c in roles.unused() if not (table.by_tag or table.is_titled(c, words.LABEL_TITLE))]
-    for column in sorted(columns, key=lambda column: not table.is_titled(column, words.SPLIT_TITLE)):
-        values, titled = table.values(column), table.is_titled(column, words.SPLIT_TITLE)
-        codes = _split_names(values) if titled or len(values) < 10 else {}
-        only_splits = len(codes) == len(values) and all(
-            words.is_bare_split(v) or not split_in(v) for v in codes
-        )
-        if (titled and codes) or (only_splits and {"train"} < set(codes.values())):
-            roles.split, roles.split_codes = column, codes
-            return
-        is_partition = titled and re.search("split|partition", table.title(column).lower())
-        if is_partition and (len(roles.unused() + roles.labels) > 1 or values <= _NUMBERED_SPLITS.keys()):
-            # Folds are of one size, and a training split is most of the rows.
-            trains = 2 * table.columns[column].count("0") > len(table) or "partition" in table.title(column)
-            if values == _NUMBERED_SPLITS.keys() and trains:
-                roles.split, roles.split_codes = column, _NUMBERED_SPLITS
-                return
-            if column not in roles.labels:
-                raise Question(
-                    f"{table.name}: the column {table.title(column)} holds {some(sorted(values))}, and we "
-                    "cannot tell which split each is. Write train, validation or test there. Named by "
-                    "--split_column, 0 is training, 1 validation and 2 test.",
-                    {"split_column": table.flag_value([column])},
-                    {"split_column": "none"},
-                )
-
-
-def _flag_words(roles: Roles, column: int) -> list[str]:
-    """The words of a column's title. A list's only column goes by the file's name, if that says `split`."""
-    table = roles.table
-    named = words_in(table.name.rpartition("/")[2])
-    return words_in(table.title(column)) or (named if len(table.columns) == 2 and "split" in named else [])
-
-
-def _marked_splits(roles: Roles, column: int) -> dict[str, str]:
+def _split_marks(table: Table, column: int) -> dict[str, str]:
     """The meaning of yes and no in a column such as `is_valid` or `train_test_split`."""
-    named = [split for word in _flag_words(roles, column) if (split := split_in(word))]
-    if not named or not holds_marks(roles.table, column):
+    named = [split for word in _title_words(table, column) if (split := split_in(word))]
+    if not named or not table.holds_marks(column):
         return {}
     other = "train" if named[0] != "train" else "validation" if "validation" in named else "test"
     meanings = dict.fromkeys(cells.YES, named[0]) | dict.fromkeys(cells.NO, other)
-    return {
-        value: meanings[value.lower()] for value in roles.table.values(column) if value.lower() in meanings
-    }
+    return {value: meanings[value.lower()] for value in table.values(column) if value.lower() in meanings}
 
 
-def _is_split_flag(roles: Roles, column: int) -> bool:
-    title = _flag_words(roles, column)
-    return bool(_marked_splits(roles, column)) and (title[0] in ("is", "in", "for") or "split" in title)
+def _split_codes(table: Table, column: int) -> dict[str, str]:
+    """The split that each cell would stand for: by its name, as a mark, or by its number."""
+    numbered = _NUMBERED_SPLITS if table.values(column) <= _NUMBERED_SPLITS.keys() else {}
+    return _split_names(table, column) or _split_marks(table, column) or numbered
 
 
-def _take_marked_split(roles: Roles) -> None:
-    """Takes `is_valid`, once the labels are settled. A `valid` that most rows pass is a check of quality."""
+def _may_be_split(table: Table, column: int) -> bool:
+    """Whether a column holds only names of splits, or could do so under a title such as `set` or `is_val`."""
+    names = _split_names(table, column)
+    if all(words.is_bare_split(v) or v.lower() in _SHORT_SPLITS for v in table.values(column)):
+        return True
+    if _is_about_splits(table, column):
+        return bool(names) or (len(table.values(column)) <= 3 and not table.by_tag)
+    return bool(_split_marks(table, column)) and _title_words(table, column)[0] in ("is", "in", "for")
+
+
+def _take_named_split(roles: Roles, flag: str | None) -> None:
+    """Takes the column that the flag names, or one that spells out training and another split."""
+    table = roles.table
+    found = table.named(flag)
+    for column in () if flag else roles.unused():
+        if table.is_titled(column, words.LABEL_TITLE) or not _may_be_split(table, column):
+            continue
+        names = _split_names(table, column)
+        if _is_about_splits(table, column) and table.mostly(column, names.__contains__):
+            found.insert(0, column)
+        elif {"train"} < set(names.values()) and names.keys() == table.values(column):
+            found.append(column)
+    if found:
+        roles.split, roles.split_codes = found[0], _split_codes(table, found[0])
+
+
+def _take_coded_split(roles: Roles) -> None:
+    """Once the labels are settled, takes `is_valid` or a split of 0, 1 and 2, or asks about such a column."""
     table = roles.table
     for column in roles.unused():
-        if not (codes := _marked_splits(roles, column)):
+        codes, likely = _split_codes(table, column), _may_be_split(table, column)
+        if roles.split is not None or not (likely or _split_marks(table, column)):
             continue
-        counts = collections.Counter(map(codes.get, table.columns[column]))
-        mostly_valid = counts["validation"] > counts["train"]
-        if _is_split_flag(roles, column) and not mostly_valid:
+        sides = [codes.get(cell) for cell in table.columns[column]]
+        # Folds are of one size, and a `valid` that most rows pass is a check of quality.
+        mostly_valid = sides.count("validation") > sides.count("train")
+        trains = 2 * sides.count("train") > len(sides) or "partition" in _title_words(table, column)
+        is_plain = not mostly_valid if _split_marks(table, column) else trains and len(set(sides)) == 3
+        if likely and is_plain and None not in sides:
             roles.split, roles.split_codes = column, codes
-            return
-        if _is_split_flag(roles, column) or (len(words_in(table.title(column))) == 1 and not mostly_valid):
+        elif len(table.values(column)) > 1 and (likely or not mostly_valid):
+            name = table.flag_value([column])
             raise Question(
-                f"{table.name}: the column {table.flag_value([column])} may mark a split. Choose with "
-                "--split_column.",
-                {"split_column": table.flag_value([column])},
+                f"{table.name}: the column {name} holds {some(sorted(table.values(column)))}, and may give "
+                "the splits. Write train, validation or test there, or choose with --split_column. For "
+                "numbers, 0 is then training, 1 validation and 2 test.",
+                {"split_column": name},
                 {"split_column": "none"},
             )
 
@@ -249,91 +188,95 @@ def _take_marked_split(roles: Roles) -> None:
 # Labels
 
 
-def _candidates(roles: Roles) -> list[int]:
+def _is_aside(roles: Roles, column: int, task: str) -> bool:
+    """Whether a column is an id, a size, a remark, a group or a split, and so no label beside others."""
+    table = roles.table
+    title, values = table.title(column), table.values(column)
+    if table.holds_marks(column) and len(values) > 1 and title:
+        return False
+    all_differ = len(values) > MOSTLY * len(table)
+    if all(map(cells.is_whole, values)):
+        is_id = words.is_id(title) and (all_differ or task == "regression")
+        is_measure = words.is_named(title, words.MEASURE_TITLE) and bool(words.letters(title))
+        if is_id or is_measure or (not title and len(values) == len(table) > 2):
+            return True
+    elif table.holds_numbers(column):
+        return words.letters(title) == "leadtime"
+    elif all_differ and len(table) >= _FEW and table.judge_tags(column) == "no":
+        return not table.mostly(column, lambda text: bool(_WITH_UNIT.fullmatch(text)))
+    return (
+        table.is_titled(column, words.BOOKKEEPING_TITLE)
+        or (any(roles.folders) and (table.is_titled(column, words.REMARK_TITLE) or words.is_id(title)))
+        or (words.is_id(title) and (all_differ or table.is_titled(column, words.LIKELY_GROUP_TITLE)))
+        or _names_groups(table, column)
+        or _may_be_split(table, column)
+        or all(map(has_image_suffix, values))
+        or (words.is_bare_split(title) and bool(split_in(table.title(table.path or 0))))
+    )
+
+
+def _candidates(roles: Roles, task: str) -> list[int]:
     """The columns that could hold labels."""
     table, columns = roles.table, roles.unused()
-    numeric = all(holds_numbers(table, c) for c in columns) and not all(
-        holds_marks(table, c) for c in columns
-    )
-    if not table.header and len(columns) == 4 and numeric:  # a box
+    is_box = not table.header and len(columns) == 4 and all(map(table.holds_numbers, columns))
+    if is_box and not all(map(table.holds_marks, columns)):
         return []
-    titled = roles.titled(words.LABEL_TITLE) + roles.titled(words.LIKELY_LABEL_TITLE)
-    columns = [c for c in columns if c in titled or not _is_aside(table, c)]
-    marked = [column for column in columns if holds_marks(table, column)]
+    titled = roles.titled(words.LABEL_TITLE, words.LIKELY_LABEL_TITLE)
+    columns = [column for column in columns if column in titled or not _is_aside(roles, column, task)]
+    marked = list(filter(table.holds_marks, columns))
     others = [column for column in columns if column not in marked and len(table.values(column)) > 1]
     # Among columns of tags, `is_valid` and `present` may be tags too.
     if others or not set(marked).isdisjoint(titled) or len(columns) == 1:
         verdicts = roles.titled(words.VERDICT_TITLE) if others else []
-        marked = [c for c in marked if c not in verdicts and not _is_split_flag(roles, c)]
-        columns = [c for c in columns if c in marked or not holds_marks(table, c)]
+        dropped = [column for column in marked if column in verdicts or _may_be_split(table, column)]
+        columns, marked = ([c for c in found if c not in dropped] for found in (columns, marked))
     # A tag may be absent from every image of a table.
-    return [
-        c for c in columns if c in titled or len(table.values(c)) > 1 or (len(marked) > 1 and c in marked)
-    ] or columns
+    kept = titled + marked if len(marked) > 1 else titled
+    return [column for column in columns if column in kept or len(table.values(column)) > 1] or columns
 
 
-def _plain_labels(
-    roles: Roles, task: str, known: Collection[str], folders: Sequence[str | None]
-) -> list[int]:
+def _plain_labels(roles: Roles, task: str, known: Collection[str]) -> list[int]:
     """The labels, where a model's own names, a title or agreement with the class folders shows them."""
-    table, columns = roles.table, _candidates(roles)
-    if task in ("multi_label", "regression") and (
-        own := [c for c in roles.unused() if table.title(c) in known]
-    ):
+    table, columns = roles.table, _candidates(roles, task)
+    has_outputs = task in ("multi_label", "regression")
+    if has_outputs and (own := [column for column in roles.unused() if table.title(column) in known]):
         return own
     if table.by_tag:
-        return list(range(1, len(table.columns)))
-    if len(columns) > 2 and task != "regression" and is_one_hot(table, columns):
+        return roles.unused()
+    if len(columns) > 2 and task != "regression" and table.is_one_hot(columns):
         return columns
     titled = roles.titled(words.LABEL_TITLE) or roles.titled(words.LIKELY_LABEL_TITLE)
-    rows = set(zip(*(table.columns[column] for column in titled), strict=True))
-    if len(titled) > 1 and all(len(table.values(column)) == len(rows) for column in titled):
+    if len(titled) > 1 and all(len(table.values(c)) == len(table.distinct_rows(titled)) for c in titled):
         # `label` and `label_name` say the same thing, and names are the better classes.
-        titled = [max(titled, key=lambda column: not holds_numbers(table, column))]
+        titled = [min(titled, key=table.holds_numbers)]
     if len(titled) == 1:
-        alike: Callable[[Table, int], bool] = holds_numbers if task == "regression" else _holds_fractions
-        rivals = len(columns) > 1 and any(
-            all(kind(table, c) for c in columns) for kind in (holds_marks, alike)
-        )
-        unsuited = task == "regression" and not holds_numbers(table, titled[0])
-        if not (rivals or unsuited):
+        # A column called `class` among others of its kind may be one tag or target of many.
+        kinds = (table.holds_marks, table.holds_numbers if task == "regression" else table.holds_fractions)
+        has_rivals = len(columns) > 1 and any(all(map(kind, columns)) for kind in kinds)
+        if not has_rivals and (task != "regression" or table.holds_numbers(titled[0])):
             return titled
-    if task in ("multi_label", "regression") or not folders:
-        return []
-    agreeing = [
-        c for c in roles.unused() if 1 < len(p := _pairs(table, c, folders)) < len(table) and one_to_one(p)
-    ]
+    agreeing = [] if has_outputs or not roles.folders else list(_agreeing_with_folders(roles))
     if any(table.is_titled(column, words.GROUP_TITLE) for column in agreeing):
         return []  # The folders are patients, whose ages agree with them too.
     return [column for column in agreeing if column in columns][:1]
 
 
-def _pairs(table: Table, column: int, folders: Sequence[str | None]) -> set[tuple[str, str]]:
-    return {(cell, name) for cell, name in zip(table.columns[column], folders, strict=True) if name}
+def _agreeing_with_folders(roles: Roles) -> Iterator[int]:
+    for column in roles.unused():
+        pairs = {pair for pair in zip(roles.table.columns[column], roles.folders, strict=True) if pair[1]}
+        if 1 < len(pairs) < len(roles.table) and one_to_one(pairs):
+            yield column
 
 
-def _take_only_labels(
-    all_roles: list[Roles], task: str, warn: Callable[[str], None], folder_classes: FolderClasses
-) -> None:
+def _like_folders(roles: Roles, classes: Collection[str]) -> list[int]:
+    """The first column that holds nothing but the names of class folders."""
+    table = roles.table
+    return [c for c in roles.unused() if table.values(c) <= set(classes) and not table.holds_numbers(c)][:1]
+
+
+def _take_only_labels(all_roles: list[Roles], task: str, warn: Callable[[str], None]) -> None:
     """Takes a table's only possible labels, unless other tables have plain ones for its images. Or asks."""
-    plain = [roles for roles in all_roles if roles.labels]
-    covered = {image for roles in plain for image in roles.table.images}
-    passed_over = {roles.table.title(c) for roles in plain for c in roles.unused()} - {""}
-    possible: dict[Roles, list[int]] = {}
-    in_folders = False
-    for roles in (roles for roles in all_roles if not roles.labels):
-        table = roles.table
-        if 10 * sum(image in covered for image in table.images) > 9 * len(table):
-            continue
-        columns = [column for column in _candidates(roles) if table.title(column) not in passed_over]
-        if task in ("auto", "single_label") and any(folder_classes(table)):
-            # Beside class folders, only values that repeat can be a rival set of classes.
-            columns = [c for c in columns if 1 < len(table.values(c)) <= _MOSTLY * len(table)]
-            in_folders = True
-        possible[roles] = columns
-    if not (plain or in_folders or any(possible.values())):  # With nothing else, a size may be the label.
-        possible = {roles: roles.unused() for roles in possible if roles.table.header}
-    unclear = []
+    possible, unclear = _possible_labels(all_roles, task), []
     for roles, columns in possible.items():
         roles.labels = _labels_among(roles, columns, task)
         if columns and not roles.labels:
@@ -348,46 +291,61 @@ def _take_only_labels(
         raise Question(
             f"{largest[0].table.name}: the label could be in column "
             f"{largest[0].table.listed(possible[largest[0]])}. Choose with --label_column.",
-            *([{"label_column": "none"}] if in_folders else []),
+            *([{"label_column": "none"}] if any(any(roles.folders) for roles in possible) else []),
             *(answer for roles in largest for answer in _label_answers(roles, possible[roles])),
         )
 
 
+def _possible_labels(all_roles: list[Roles], task: str) -> dict[Roles, list[int]]:
+    """The columns to choose from, for each table whose images have no plain labels anywhere."""
+    plain = [roles for roles in all_roles if roles.labels]
+    covered = {image for roles in plain for image in roles.table.images}
+    passed_over = {roles.table.title(column) for roles in plain for column in roles.unused()} - {""}
+    possible: dict[Roles, list[int]] = {}
+    for roles in all_roles:
+        table = roles.table
+        if roles.labels or sum(image in covered for image in table.images) > 0.9 * len(table):
+            continue
+        columns = [column for column in _candidates(roles, task) if table.title(column) not in passed_over]
+        if task in ("auto", "single_label") and any(roles.folders):
+            # Beside class folders, only values that repeat can be a rival set of classes.
+            columns = [c for c in columns if 1 < len(table.values(c)) <= MOSTLY * len(table)]
+        possible[roles] = columns
+    if plain or any(columns or any(roles.folders) for roles, columns in possible.items()):
+        return possible
+    # With nothing else, a size or an id may be the label.
+    return {roles: roles.unused() for roles in possible if roles.table.header}
+
+
 def _labels_among(roles: Roles, columns: list[int], task: str) -> list[int]:
     """The labels, if these columns leave no doubt."""
-    table = roles.table
+    table, titled = roles.table, roles.titled(words.LABEL_TITLE)
     if len(columns) < 2:
         return columns
-    marked = [column for column in columns if holds_marks(table, column) and table.title(column)]
-    if any(_is_split_flag(roles, column) for column in marked):
+    marked = [column for column in columns if table.holds_marks(column) and table.title(column)]
+    if any(_may_be_split(table, column) for column in marked):
         return []
     if task == "regression":
-        numeric = [column for column in columns if holds_numbers(table, column)]
-        return [] if set(numeric) & set(roles.titled(words.LABEL_TITLE)) else numeric
+        numeric = list(filter(table.holds_numbers, columns))
+        return numeric if set(numeric).isdisjoint(titled) else []
     if task == "multi_label":
-        lists = [
-            c
-            for c in columns
-            if c not in marked and cells.judge_tags(table.values(c), table.title(c)) == "yes"
-        ]
+        lists = [column for column in columns if column not in marked and table.judge_tags(column) == "yes"]
         return lists if len(lists) == 1 else marked if len(marked) > 1 and not lists else []
-    if roles.titled(words.LABEL_TITLE):
+    if titled:
         return []
     if marked == columns:
-        several = task == "auto" and max(marks_in_rows(table, columns)) > 1
-        return columns if several or is_one_hot(table, columns) else []
-    measured = task == "auto" and all(table.title(c) and _holds_fractions(table, c) for c in columns)
-    return columns if measured else []
+        several = task == "auto" and max(table.marks_in_rows(columns)) > 1
+        return columns if several or table.is_one_hot(columns) else []
+    return columns if task == "auto" and table.header and all(map(table.holds_fractions, columns)) else []
 
 
 def _label_answers(roles: Roles, columns: list[int]) -> Iterator[Flags]:
-    table = roles.table
-    titled = roles.titled(words.LABEL_TITLE) + roles.titled(words.LIKELY_LABEL_TITLE)
-    marked = [column for column in columns if holds_marks(table, column)]
-    tags = [column for column in marked if not _is_split_flag(roles, column)]
-    numeric = [column for column in columns if column not in marked and holds_numbers(table, column)]
+    table, titled = roles.table, roles.titled(words.LABEL_TITLE, words.LIKELY_LABEL_TITLE)
+    marked = list(filter(table.holds_marks, columns))
+    tags = [column for column in marked if not _may_be_split(table, column)]
+    numeric = [column for column in columns if column not in marked and table.holds_numbers(column)]
     yield from ({"label_column": table.flag_value([column])} for column in columns if column in titled)
-    yield from ({"label_column": table.flag_value(some_)} for some_ in (tags, marked) if len(some_) > 1)
+    yield from ({"label_column": table.flag_value(found)} for found in (tags, marked) if len(found) > 1)
     if len(numeric) > 1 and table.header:
         yield {"task": "regression", "label_column": table.flag_value(numeric)}
     # Names make likelier classes than numbers, and those than marks.
@@ -398,36 +356,34 @@ def _label_answers(roles: Roles, columns: list[int]) -> Iterator[Flags]:
 # Groups
 
 
+def _names_groups(table: Table, column: int) -> bool:
+    """Whether a column plainly names patients or parts. `door` and `hood` under `part` are kinds of parts."""
+    values = table.values(column)
+    may_be_kinds = table.is_titled(column, words.KIND_TITLE) and len(values) < _FEW
+    return table.is_titled(column, words.GROUP_TITLE) and (
+        not may_be_kinds or all(map(words.has_digit, values))
+    )
+
+
 def _take_groups(all_roles: list[Roles], warn: Callable[[str], None]) -> None:
     """Takes the coarsest column that plainly names patients or parts, and points out one that may."""
-    likely = None
+    hints = []
     for roles in all_roles:
         table = roles.table
         images = len(set(table.images)) or len(table)
-        labels = len(set(zip(*(table.columns[column] for column in roles.labels), strict=True)))
-        named = roles.titled(words.GROUP_TITLE) + roles.titled(words.LIKELY_GROUP_TITLE)
-        shared = [c for c in named if 1 < len(table.values(c)) < images and not holds_marks(table, c)]
-        for column in sorted(shared, key=lambda column: len(table.values(column))):
-            values, title = table.values(column), table.title(column)
-            kinds = words.letters(title) in ("part", "piece", "group", "lesion", "specimen")
-            kinds = kinds and len(values) < _FEW_GROUPS and not all(map(words.has_digit, values))
-            is_label = (
-                len(roles.labels) == 1
-                and len(values) == labels
-                and one_to_one(_pairs(table, column, table.columns[roles.labels[0]]))
-            )
-            if (
-                table.is_titled(column, words.GROUP_TITLE)
-                and not kinds
-                and (not is_label or labels >= _FEW_GROUPS)
-            ):
+        named = roles.titled(words.GROUP_TITLE, words.LIKELY_GROUP_TITLE)
+        for column in sorted(named, key=lambda column: len(table.values(column))):
+            count = len(table.values(column))
+            if not 1 < count < images or table.holds_marks(column):
+                continue
+            is_label = len(roles.labels) == 1 and one_to_one(table.distinct_rows([column, *roles.labels]))
+            if _names_groups(table, column) and not (is_label and count < _FEW):
                 roles.group = column
                 break
-            likely = likely or (table, column, images)
-    if likely and all(roles.group is None for roles in all_roles):
-        table, column, images = likely
-        flag = shlex.quote(f"--group_column={table.flag_value([column])}")
-        warn(
-            f"The column {table.title(column)} of {table.name} looks like a group: {images:,} images share "
-            f"{len(table.values(column)):,} values. To keep each group in one split, pass {flag}."
-        )
+            flag = shlex.quote(f"--group_column={table.flag_value([column])}")
+            hints.append(
+                f"The column {table.title(column)} of {table.name} looks like a group: {images:,} images "
+                f"share {count:,} values. To keep each group in one split, pass {flag}."
+            )
+    if hints and all(roles.group is None for roles in all_roles):
+        warn(hints[0])

@@ -9,7 +9,7 @@ import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,11 +19,12 @@ from kerastrain.records.depth import RangeChoice
 from kerastrain.records.encoding import store
 from kerastrain.records.example import Record
 from kerastrain.records.images import read_image_file
+from kerastrain.records.listing import head_of
 from kerastrain.records.names import canonical
 from kerastrain.records.source import Item, Label, Source
 from kerastrain.sources import cells, words
 from kerastrain.sources.classes import LabelledSource, read_target
-from kerastrain.sources.columns import Roles, holds_marks
+from kerastrain.sources.columns import Roles
 from kerastrain.sources.finder import Names
 from kerastrain.sources.table import Table, read_tables
 from kerastrain.sources.table_files import table_text
@@ -33,6 +34,7 @@ from kerastrain.text import some
 
 log = logging.getLogger(__name__)
 
+Warn = Callable[[str], None]
 ACTIONS = ("relabel", "keep", "drop")
 _FORM = "Give a table with the columns filename and label, such as the one that audit.html saves."
 
@@ -79,7 +81,8 @@ def list_digests(config: ConversionConfig) -> dict[str, str | None]:
     return digests
 
 
-def _table_in(path: Path, names: Names, config: SourceConfig, warn: Callable[[str], None]) -> Table | None:
+def _table_in(path: Path, names: Names, encoding: str | None, warn: Warn) -> Table | None:
+    config = SourceConfig(table_encoding=encoding)
     tables = read_tables(path, path.name, lambda cell: names.matches(restore(cell)), config, warn)
     tables = [table for table in tables if table.path is not None]
     if len(tables) > 1:
@@ -87,115 +90,88 @@ def _table_in(path: Path, names: Names, config: SourceConfig, warn: Callable[[st
     return next(iter(tables), None)
 
 
-def read_exclusions(
-    path: Path,
-    images: Collection[str] = (),
-    encoding: str | None = None,
-    warn: Callable[[str], None] = log.warning,
-) -> list[str]:
+def _read_exclusions(path: Path, names: Names, encoding: str | None, warn: Warn) -> list[str]:
     """The images that --exclude names: a table's column of them, or else each line that is no comment."""
-    names = Names(lambda: images)
-    if path.suffix.lower() != ".txt" or images:
-        table = (
-            _table_in(path, names, SourceConfig(table_encoding=encoding), warn)
-            if path.stat().st_size
-            else None
-        )
-        if (
-            table
-            and table.path is not None
-            and (
-                path.suffix.lower() != ".txt"
-                or (len(table.columns) > 1 and any(map(names.matches, table.columns[table.path])))
-            )
-        ):
-            return [restore(cell) for cell in table.columns[table.path] if cell]
+    table = _table_in(path, names, encoding, warn) if head_of(path).strip() else None
+    # In a plain list, what looks like a delimiter is part of a name.
+    if table and (
+        path.suffix.lower() != ".txt" or (table.columns[1:] and any(map(names.matches, table.paths)))
+    ):
+        return [restore(cell) for cell in table.paths if cell]
     lines = (line.strip().strip('"') for line in table_text(path, encoding, warn).split("\n"))
     return [line for line in lines if line and not line.startswith("#")]
 
 
 def read_corrections(
-    path: Path,
-    images: Collection[str] = (),
-    encoding: str | None = None,
-    warn: Callable[[str], None] = log.warning,
+    path: Path, images: Collection[str] = (), encoding: str | None = None, warn: Warn = log.warning
 ) -> list[Correction]:
-    try:
-        table = _table_in(path, Names(lambda: images), SourceConfig(table_encoding=encoding), warn)
-    except InputError as error:
-        raise InputError(f"--relabel: {path}: {error}") from error
-    if table is None or table.path is None:
-        raise InputError(f"--relabel: {path} names no images. {_FORM}")
-    action, digest = (next(iter(table.named(title)), None) for title in ("action", "digest"))
-    roles = Roles(table, split=action, group=digest)
-    columns = (
-        table.named("label")
-        or roles.titled(words.LABEL_TITLE)
-        or roles.titled(words.LIKELY_LABEL_TITLE)
-        or roles.unused()
-    )
-    if not columns and action is None and len(table):
-        raise InputError(f"--relabel: {path} has no labels. {_FORM}")
-    marked = len(columns) > 1 and all(holds_marks(table, column) for column in columns)
-    blank_is_absent = not any(cell.lower() in cells.NO for column in columns for cell in table.values(column))
-
-    def label(row: int) -> str:
-        said = {table.title(column): restore(table.columns[column][row]) for column in columns}
-        if marked:
-            unknown = [
-                f"{tag}?" for tag, cell in said.items() if cell in ("", *cells.UNSURE) and not blank_is_absent
-            ]
-            return "; ".join(
-                [tag for tag, cell in said.items() if cell.lower() not in ("", *cells.NO, *cells.UNSURE)]
-                + unknown
-            )
-        return (
-            "; ".join(f"{title}={cell}" for title, cell in said.items())
-            if len(columns) > 1
-            else "".join(said.values())
+    with _about("relabel", path):
+        if (table := _table_in(path, Names(lambda: images), encoding, warn)) is None:
+            raise InputError(f"it names no images. {_FORM}")
+        action, digest = (next(iter(table.named(title)), None) for title in ("action", "digest"))
+        roles = Roles(table, split=action, group=digest)
+        titled = (
+            table.named("label") or roles.titled(words.LABEL_TITLE) or roles.titled(words.LIKELY_LABEL_TITLE)
         )
-
-    found: dict[tuple[str, str], Correction] = {}
-    for row, name in enumerate(table.columns[table.path]):
-        more = ("" if column is None else table.columns[column][row].lower() for column in (action, digest))
-        one, fault = Correction(restore(name), label(row), *more), None
-        if row in table.overlong:
-            fault = "it has more cells than the first row. Put quotes round such text"
-        elif one.action and one.action not in ACTIONS:
-            fault = f"the action is {one.action!r}. Write {', '.join(ACTIONS)} or nothing"
-        elif found.setdefault((one.filename, one.digest), one) != one:
-            fault = f"an earlier row says otherwise of {one.filename}. Keep one of them"
-        if fault:
-            raise InputError(f"--relabel: line {table.lines[row]} of {path}: {fault}.")
+        if not (columns := titled or roles.unused()) and action is None and len(table):
+            raise InputError(f"it has no labels. {_FORM}")
+        found: dict[tuple[str, str], Correction] = {}
+        for row, (name, label) in enumerate(zip(table.paths, _label_texts(table, columns), strict=True)):
+            more = (
+                "" if column is None else table.columns[column][row].lower() for column in (action, digest)
+            )
+            one, line = Correction(restore(name), label, *more), f"line {table.lines[row]}"
+            if row in table.overlong:
+                raise InputError(f"{line} has more cells than the first row. Put quotes round such text.")
+            if one.action and one.action not in ACTIONS:
+                raise InputError(
+                    f"{line} has the action {one.action!r}. Write {', '.join(ACTIONS)} or nothing."
+                )
+            if found.setdefault((one.filename, one.digest), one) != one:
+                raise InputError(f"{line} and an earlier row differ on {one.filename}. Keep one of them.")
     return list(found.values())
 
 
-class _Named:
-    """The images that a file names: as a table of labels would, or by a path from here or from the file."""
+def _label_texts(table: Table, columns: list[int]) -> Iterator[str]:
+    """Each row's label as one text for `read_target`, also where each tag or number has a column."""
+    marked = all(map(table.holds_marks, columns))
+    has_no = any(cell.lower() in cells.NO for column in columns for cell in table.values(column))
+    endings = dict.fromkeys(cells.NO) | dict.fromkeys(("", *cells.UNSURE), "?" if has_no else None)
+    for row in range(len(table)):
+        said = {table.title(column): restore(table.columns[column][row]) for column in columns}
+        if len(columns) < 2:
+            yield "".join(said.values())
+        elif marked:
+            tags = {tag: endings.get(cell.lower(), "") for tag, cell in said.items()}
+            yield "; ".join(tag + ending for tag, ending in tags.items() if ending is not None)
+        else:
+            yield "; ".join(f"{title}={cell}" for title, cell in said.items())
 
-    def __init__(
-        self, flag: str, cells: Iterable[str], file: Path, source: LabelledSource, image_dir: Path | None
-    ) -> None:
-        self._cells: dict[str, list[str]] = collections.defaultdict(list)
-        names, bases = (
-            Names(lambda: source.image_names),
-            [Path.cwd(), file.parent, *filter(None, [image_dir])],
-        )
-        for cell in dict.fromkeys(cells):
-            paths = [os.path.realpath(base / cell.replace("\\", "/").replace("\0", "")) for base in bases]
-            matches = [] if any(map(os.path.isfile, paths)) else names.matches(cell)
-            if len(exact := [name for name in matches if _key(name) == _key(cell)] or matches) > 1:
-                raise InputError(
-                    f"--{flag}: {cell} in {file} could be {exact[0]} or {exact[1]}. Give more of its path."
-                )
-            for spelling in {_key(spelling) for spelling in (cell, *paths, *exact)}:
-                self._cells[spelling].append(cell)
 
-    def matching(self, item: Item) -> list[str]:
-        real = [os.path.realpath(item.content)] if isinstance(item.content, Path) else []
-        return list(
-            dict.fromkeys(cell for name in (item.name, *real) for cell in self._cells.get(_key(name), ()))
-        )
+@contextlib.contextmanager
+def _about(flag: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"--{flag}: {path}: {error}") from error
+
+
+def _spellings(texts: Iterable[str], names: Names, bases: Iterable[Path | None]) -> dict[str, list[str]]:
+    """For each name or path that an image may have, the cells that mean it."""
+    found, folders = collections.defaultdict(list), [Path.cwd(), *filter(None, bases)]
+    for cell in dict.fromkeys(texts):
+        paths = [os.path.realpath(base / cell.replace("\\", "/").replace("\0", "")) for base in folders]
+        matches = [] if any(map(os.path.isfile, paths)) else names.matches(cell)
+        if len(exact := [name for name in matches if _key(name) == _key(cell)] or matches) > 1:
+            raise InputError(f"{cell} could be {exact[0]} or {exact[1]}. Give more of its path.")
+        for spelling in set(map(_key, (cell, *paths, *exact))):
+            found[spelling].append(cell)
+    return found
+
+
+def _cells_of(item: Item, spellings: dict[str, list[str]]) -> list[str]:
+    real = [os.path.realpath(item.content)] if spellings and isinstance(item.content, Path) else []
+    return list(dict.fromkeys(cell for name in (item.name, *real) for cell in spellings.get(_key(name), ())))
 
 
 def _key(name: str) -> str:
@@ -217,35 +193,35 @@ class _Corrections:
     def __init__(self, source: LabelledSource, config: ConversionConfig) -> None:
         self._source, self._config, self._targets_of = source, config, source.targets_of
         self._pixel_range = RangeChoice(config, source.pixel_range).value
-        reading = (source.image_names, config.source.table_encoding, source.warn)
-        try:
-            lines = read_exclusions(config.exclude, *reading) if config.exclude else []
-        except InputError as error:
-            raise InputError(f"--exclude: {config.exclude}: {error}") from error
-        rows = read_corrections(config.relabel, *reading) if config.relabel else []
-        self._unused, self._uses = dict.fromkeys(lines), dict.fromkeys(rows, 0)
+        names, encoding = Names(lambda: source.image_names), config.source.table_encoding
+        self._unused: dict[str, None] = {}  # the lines of --exclude
+        self._uses: dict[Correction, int] = {}
         self._rows = collections.defaultdict(list)
-        for row in rows:
-            self._rows[row.filename].append(row)
-        self._excluded = _Named("exclude", lines, config.exclude or Path(), source, config.source.image_dir)
-        self._relabelled = _Named(
-            "relabel", self._rows, config.relabel or Path(), source, config.source.image_dir
-        )
-        self._dropped: dict[Label, set[str]] = collections.defaultdict(
-            set
-        )  # the flags that dropped each label
+        self._excluded: dict[str, list[str]] = {}
+        self._relabelled: dict[str, list[str]] = {}
+        if path := config.exclude:
+            with _about("exclude", path):
+                self._unused = dict.fromkeys(_read_exclusions(path, names, encoding, source.warn))
+                self._excluded = _spellings(self._unused, names, (path.parent, config.source.image_dir))
+        if path := config.relabel:
+            self._uses = dict.fromkeys(read_corrections(path, source.image_names, encoding, source.warn), 0)
+            for row in self._uses:
+                self._rows[row.filename].append(row)
+            with _about("relabel", path):
+                self._relabelled = _spellings(self._rows, names, (path.parent, config.source.image_dir))
+        self._dropped: dict[Label, str] = {}  # the flag that dropped an image of each label
         self._counts: collections.Counter[_Relabelled] = collections.Counter()
 
     def items(self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
-            lines, row = self._excluded.matching(item), self._row_of(item)
+            lines, row = _cells_of(item, self._excluded), self._row_of(item)
             for line in lines:
                 self._unused.pop(line, None)
             if row and (row.action == "drop" or not (lines or item.label is None)):
                 self._uses[row] += 1
             if lines or (row and row.action == "drop"):
                 self._source.excluded += 1
-                self._dropped[item.label].add("--exclude" if lines else "--relabel")
+                self._dropped[item.label] = "--exclude" if lines else "--relabel"
             elif row and item.label is not None:
                 self._counts[label := _Relabelled(item.label, row, item.split)] += 1
                 yield replace(item, label=label)
@@ -253,7 +229,7 @@ class _Corrections:
                 yield item
 
     def _row_of(self, item: Item) -> Correction | None:
-        found = [row for name in self._relabelled.matching(item) for row in self._rows[name]]
+        found = [row for name in _cells_of(item, self._relabelled) for row in self._rows[name]]
         if any(row.digest for row in found):
             digest = self._digest_of(item)
             found = [row for row in found if row.digest in ("", digest)]
@@ -268,9 +244,8 @@ class _Corrections:
             content = read_image_file(item.content) if isinstance(item.content, Path) else item.content
             if not isinstance(content, InputError):
                 kept = store(content, self._config.max_side, self._pixel_range)
-                return as_digest(
-                    Record(kept.encoded, kept.format, kept.height, kept.width, kept.channels, 0, "").digest
-                )
+                record = Record(kept.encoded, kept.format, kept.height, kept.width, kept.channels, 0, "")
+                return as_digest(record.digest)
         return None
 
     def targets_of(self, labels: Sequence[Label]) -> tuple[Task, np.ndarray]:
@@ -278,7 +253,9 @@ class _Corrections:
         numbers = {label: number for number, label in enumerate(dict.fromkeys(before))}
         task, distinct = self._targets_of(list(numbers))
         targets, changed = distinct[[numbers[label] for label in before]], list[_Relabelled]()
-        for place, label in ((place, x) for place, x in enumerate(labels) if isinstance(x, _Relabelled)):
+        for place, label in enumerate(labels):
+            if not isinstance(label, _Relabelled):
+                continue
             try:
                 target = read_target(label.correction.label, task.targets)
             except InputError as error:
@@ -288,7 +265,7 @@ class _Corrections:
                 targets[place] = target
                 changed.append(label)
         kept, targets = task.targets.without_emptied(targets, distinct)
-        for name in (name for name in task.classes if name not in kept.classes):
+        for name in sorted(set(task.classes) - set(kept.classes)):
             self._source.warn(f"--relabel moves every image of {name!r}, so that is no longer a class.")
         self._source.relabelled = sum(self._counts[label] for label in changed)
         self._report(numbers, changed)
@@ -296,16 +273,10 @@ class _Corrections:
 
     def _report(self, labels: Collection[Label], changed: list[_Relabelled]) -> None:
         source = self._source
-        if emptied := [
-            label for label in self._dropped if isinstance(label, str | int) and label not in labels
-        ]:
-            known = dict(enumerate(source.class_names)) | source.label_names
-            names = sorted(
-                repr(known.get(label) or str(label)) if isinstance(label, int) else repr(label)
-                for label in emptied
-            )
-            flags = sorted({flag for label in emptied for flag in self._dropped[label]})
-            source.warn(f"{' with '.join(flags)} leaves out every image of {some(names, 5)}.")
+        known: dict[Any, str] = dict(enumerate(source.class_names)) | source.label_names
+        if emptied := [x for x in self._dropped if isinstance(x, str | int) and x not in labels]:
+            names = sorted(repr(known.get(label) or str(label)) for label in emptied)
+            source.warn(f"{self._dropped[emptied[0]]} leaves out every image of {some(names, 5)}.")
         if unused := list(self._unused):
             source.warn(f"{len(unused):,} line(s) of --exclude match no image, such as {unused[0]!r}.")
         missed = [row for row, count in self._uses.items() if count == 0]

@@ -11,13 +11,15 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.records.names import canonical, split_in, words
 from kerastrain.sources import words as known
 from kerastrain.sources.tree import Flags, Question
-from kerastrain.sources.words import is_bare_split, is_named, splits_of, stores_files
+from kerastrain.sources.words import is_bare_split, splits_of, stores_files
 from kerastrain.text import some
 
 Level = dict[str, tuple[str, ...]]  # for each folder that holds images, the rest of its path from here
 AS_THEY_ARE: Flags = {"format": "folders"}
+NO_SPLITS: Flags = {"format": "classes"}
 INNERMOST: Flags = {"label_pattern": "([^/]+)/[^/]+$"}
 _BOTH_LEVELS: Flags = {"label_pattern": "([^/]+)/([^/]+)/[^/]+$"}
+_PLAINLY_HELD_OUT = ("test", "testing", "val", "validation")
 _FEW = 0.1  # Up to this share of the images may lie around a data set, as a README's do.
 
 
@@ -151,7 +153,7 @@ class _Reader:
             return splits if with_classes or not self._literal else {}
         if any(len(_inner_names(children[name])) > 1 and is_bare_split(name) for name in splits):
             return splits
-        held_out = [name for name in splits if name.lower() in ("test", "testing", "val", "validation")]
+        held_out = [name for name in splits if name.lower() in _PLAINLY_HELD_OUT]
         if held_out and len(others) > 1:
             message = f"the folder {held_out[0]} may be a class, or hold images with no label."
             without = {"label_pattern": f"(?:^|/)({'|'.join(map(re.escape, sorted(others)))})/"}
@@ -176,7 +178,8 @@ class _Reader:
         }
         is_copy = all(rest and rest[0] in splits for rest in level.values())
         no_class = stores_files(name) or known.says_unlabelled(name)
-        if any(labels.values()) and "train" not in splits.values():
+        is_training = any(labels.values()) and "train" not in splits.values()
+        if is_training:
             self._places.update({folder: Place(label, "train") for folder, label in labels.items() if label})
         elif any(labels.values()) and not is_copy:
             self._ask(
@@ -186,14 +189,17 @@ class _Reader:
                 INNERMOST,
                 AS_THEY_ARE,
             )
-        unclear = [folder for folder, label in labels.items() if not label]
+        # `valid/` beside `expired/` may be two classes with the same subfolders.
+        is_lone = len(splits) == 1 and min(splits).lower() not in _PLAINLY_HELD_OUT
+        unclear = [folder for folder, label in labels.items() if not label or (is_training and is_lone)]
         if unclear and not no_class and not (classes and len(splits) > 1):
             self._ask(
                 f"{min(splits)} looks like a split folder and {name} like a class. Give the {min(splits)} "
                 f"folder itself, or move {name} away.",
                 unclear,
-                {"format": "classes"},
+                NO_SPLITS,
                 AS_THEY_ARE,
+                *((INNERMOST, _BOTH_LEVELS) if classes else ()),
             )
 
     def _read_classes(self, level: Level, split: str | None) -> None:
@@ -209,9 +215,9 @@ class _Reader:
         splits = splits_of(below) if self._with_splits else {}
         kinds = set(splits.values())
         alone = all(is_bare_split(name) or stores_files(name) for name in below)
-        for folder, place in (
-            self._places.items() if kinds - {"train"} and ("train" in kinds or alone) else ()
-        ):
+        if not (kinds - {"train"} and ("train" in kinds or alone)):
+            return
+        for folder, place in self._places.items():
             if name := next((name for name in place.below if name in splits), None):
                 self._places[folder] = place._replace(split=splits[name])
 
@@ -226,7 +232,7 @@ class _Reader:
         unclear = []
         for label in sorted(layout.classes()):
             is_dummy = label in lone and label not in training and len(training) > 1
-            unsorted = is_named(label, known.UNSORTED)
+            unsorted = known.says_unlabelled(label)
             unknown = known.letters(label) == known.UNKNOWN
             if not (is_dummy or unsorted or (unknown and len(splits[label]) == 1)):
                 continue
@@ -293,5 +299,4 @@ class _Reader:
 
 def _is_subdivision(name: str, split: str | None) -> bool:
     """Whether a folder inside a class only stores its files, a split of them, or one subject's."""
-    subject = is_named(name, known.GROUP_TITLE) or is_named(name, known.LIKELY_GROUP_TITLE)
-    return stores_files(name) or (subject and known.has_digit(name)) or bool(split and split_in(name))
+    return stores_files(name) or known.names_subject(name) or bool(split and split_in(name))

@@ -5,6 +5,7 @@ import posixpath
 import re
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -13,15 +14,8 @@ from kerastrain.errors import InputError
 from kerastrain.records import limits
 from kerastrain.records.names import split_of_file
 from kerastrain.records.source import Item
-from kerastrain.sources.archive import (
-    Unpacked,
-    naming,
-    one_of_each,
-    open_packed,
-    unpacked_head,
-    without_packing_suffix,
-)
-from kerastrain.sources.classes import LabelledSource, find_class_list
+from kerastrain.sources import archive
+from kerastrain.sources.classes import LabelledSource
 from kerastrain.sources.tree import Tree
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
@@ -29,20 +23,16 @@ _MAGIC = re.compile(rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x04]")
 _NAMED = re.compile(r"idx\d.ubyte", re.IGNORECASE)
 
 
-def read(tree: Tree, config: SourceConfig) -> LabelledSource:
+def read(tree: Tree, names: list[str], config: SourceConfig) -> LabelledSource:
     if tree.single:  # Its other half lies beside it.
-        names = [
-            path.name for path in tree.root.iterdir() if _pair_key(path.name) == _pair_key(tree.names[0])
-        ]
-        tree = Tree(tree.root, sorted(names), tree.shown)
+        beside = (path.name for path in tree.root.iterdir() if _pair_key(path.name) == _pair_key(names[0]))
+        names = idx_files(Tree(tree.root, sorted(beside), tree.shown)) or names
     pairs: dict[str, dict[str, str]] = {}
-    total = 0
-    for name in idx_files(tree):
-        with naming(name), open_packed(tree.root / name) as stream:
-            _, shape = _header(stream)
-        kind = "labels" if len(shape) == 1 else "images"
-        total += shape[0] if kind == "images" else 0
-        pairs.setdefault(_pair_key(name), {}).setdefault(kind, name)
+    counts = {}
+    for name in names:
+        with archive.naming(name), archive.open_packed(tree.root / name) as stream:
+            counts[name], *sides = _header(stream)[1]
+        pairs.setdefault(_pair_key(name), {}).setdefault("images" if sides else "labels", name)
     by_split: dict[str, dict[str, str]] = {}
     for pair in pairs.values():
         if len(pair) < 2:
@@ -51,41 +41,33 @@ def read(tree: Tree, config: SourceConfig) -> LabelledSource:
                 f"{tree.shown}: {name} holds {kind}, but its other half is missing. IDX files come in pairs, "
                 "named like train-images-idx3-ubyte and train-labels-idx1-ubyte."
             )
-        other = by_split.setdefault(split_of_file(pair["images"]) or "train", pair)
-        if other is not pair:
+        if (other := by_split.setdefault(split_of_file(pair["images"]) or "train", pair)) is not pair:
             raise InputError(
                 f"{tree.shown} holds several data sets: {other['images']} and {pair['images']}. "
                 "Put the files of one in a folder of their own."
             )
-    if not pairs:
-        raise InputError(f"{tree.shown} holds no IDX file. Check the path, or leave out --format.")
-    used = [name for pair in pairs.values() for name in pair.values()]
     items = (
-        item
-        for split, pair in by_split.items()
-        for item in _items(tree, pair["images"], pair["labels"], split)
+        x for split, pair in by_split.items() for x in _items(tree, pair["images"], pair["labels"], split)
     )
-    class_list = find_class_list((tree.root / used[0]).parent)
-    return LabelledSource("idx", items, tree.paths(used), total).name_classes(class_list, config)
+    total = sum(counts[pair["images"]] for pair in pairs.values())
+    return LabelledSource("idx", items, tree.paths(names), total)
 
 
 def idx_files(tree: Tree) -> list[str]:
     """Finds them by content, or by name so that a damaged file is reported and not passed over."""
-    return one_of_each(
-        [
-            name
-            for name in tree.others
-            if _NAMED.search(posixpath.basename(name)) or _MAGIC.match(unpacked_head(tree.root / name, 4))
-        ]
-    )
+
+    def is_idx(path: Path) -> bool:
+        return bool(_NAMED.search(path.name) or _MAGIC.match(archive.unpacked_head(path, 4)))
+
+    return archive.one_of_each([name for name in tree.others if is_idx(tree.root / name)])
 
 
 def _pair_key(name: str) -> str:
-    stem = posixpath.basename(without_packing_suffix(name)).lower()
+    stem = posixpath.basename(archive.without_packing_suffix(name)).lower()
     return f"{split_of_file(name)} " + re.sub(r"images?|labels?|idx\d?|ubyte|[\W_]", "", stem)
 
 
-def _header(stream: Unpacked) -> tuple[np.dtype, tuple[int, ...]]:
+def _header(stream: archive.Unpacked) -> tuple[np.dtype, tuple[int, ...]]:
     magic = stream.read(4)
     if not _MAGIC.match(magic) or len(sizes := stream.read(4 * magic[3])) < 4 * magic[3]:
         raise InputError("its IDX header is damaged")
@@ -104,13 +86,13 @@ def _header(stream: Unpacked) -> tuple[np.dtype, tuple[int, ...]]:
 
 
 def _items(tree: Tree, images_name: str, labels_name: str, split: str) -> Iterator[Item]:
-    with naming(labels_name), open_packed(tree.root / labels_name) as stream:
+    with archive.naming(labels_name), archive.open_packed(tree.root / labels_name) as stream:
         kind, (count,) = _header(stream)
         content = stream.read(count * kind.itemsize + 1)
         if len(content) != count * kind.itemsize:
             raise InputError(f"it does not hold the {count:,} labels that its header promises")
         labels = np.frombuffer(content, kind)
-    with naming(images_name), open_packed(tree.root / images_name) as stream:
+    with archive.naming(images_name), archive.open_packed(tree.root / images_name) as stream:
         _, shape = _header(stream)
         if shape[0] != count:
             raise InputError(f"it has {shape[0]:,} images, but {labels_name} has {count:,} labels")

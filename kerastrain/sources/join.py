@@ -19,14 +19,16 @@ from kerastrain.sources.classes import LabelledSource
 from kerastrain.sources.finder import Missing
 from kerastrain.sources.folders import INNERMOST, read_folders
 from kerastrain.sources.labels import final_labels
-from kerastrain.sources.listings import ImageFiles, Unused, named_split
+from kerastrain.sources.listings import ImageFiles, Unused
 from kerastrain.sources.survey import NoLabels, Survey
 from kerastrain.sources.tree import Question, only_tables
+from kerastrain.tasks import Tags
 from kerastrain.text import some
 
 _MANY_IMAGES, _MANY_SHARE = 10, 0.25  # So many images in no list are more than a few spare ones.
 # Nobody expects these to be converted, so they are passed over without a warning.
 _NOTES = (".txt", ".md", ".markdown", ".json", ".xml", ".yaml", ".yml", ".ini", ".db")
+_GOOD = "good"  # the class of a plain folder of good parts
 Labels = dict[str, Label | None]  # of the images, in the order in which they are read
 
 
@@ -34,19 +36,23 @@ def read_images(files: ImageFiles, config: SourceConfig, known: Collection[str])
     try:
         return _Join(Survey(files, config), known).joined()
     except Question as question:
-        if not config.takes_folders_as_they_are or config.tables or isinstance(question, NoLabels):
+        has_choice = config.takes_folders_as_they_are and not (config.tables or files.tree.single)
+        if not has_choice or isinstance(question, NoLabels):
             raise
         source = read_images(files, replace(config, tables=("none",)), known)
         source.warn(f"Only the folders were read, for --format={config.format}. {question}")
         return source
 
 
+def _has_target(label: Label | None, source: LabelledSource) -> bool:
+    is_tags = isinstance(source.outputs, Tags)
+    return isinstance(label, tuple) and any(value == 1 or not is_tags for _, value in label)
+
+
 class _Join:
     def __init__(self, survey: Survey, known: Collection[str]) -> None:
         self._survey, self._config, self._layout = survey, survey.config, survey.layout
-        self._source = LabelledSource(
-            "folders", (), (), warnings=list(dict.fromkeys(survey.listings.warnings))
-        )
+        self._source = LabelledSource("folders", (), (), warnings=survey.listings.warnings)
         self._claims, self._by_tables = claims_of(survey, known, self._source)
         self._by_folders = not (self._by_tables or self._config.label_pattern)
         self._listed = {image: claim for claim in reversed(self._claims) for image in claim.rows}
@@ -61,7 +67,7 @@ class _Join:
             spelling = final_labels(((labels[image], splits.get(image)) for image in labels), source)
             labels |= {image: spelling[label] for image, label in labels.items() if label in spelling}
         tested = [image for image in labels if splits.get(image) == "test"] if source.outputs else []
-        if not any(map(labels.get, tested)):  # A competition hides those tags.
+        if not any(_has_target(labels[image], source) for image in tested):  # A competition hides them.
             labels |= dict.fromkeys(tested)
         bad = list(self._bad_rows(labels, splits))
         labels |= dict.fromkeys(self._in_no_list(labels, splits))
@@ -103,14 +109,17 @@ class _Join:
                 *(flags for table in survey.listings.tables for flags in table.each_as_label()),
             )
         labels = agreed_labels(self._claims)
+        if self._by_folders and self._config.task == "anomaly" and not survey.classes:
+            return {image: None if place(image).split == "test" else _GOOD for image in survey.images}
         if self._by_folders:
             survey.require_class_folders(labels)
             self._source.warnings += self._layout.warnings
-            return {image: place(image).label or labels.get(image) for image in survey.images}
+            classes = survey.plain_classes if labels else survey.classes
+            in_folders = {image: name for image in survey.images if (name := place(image).label) in classes}
+            return dict.fromkeys(survey.images) | labels | in_folders
         # The class folders of a split that no table touches still count, if they share a class with it.
-        others = [
-            i for i in (*self._listed, *(() if self._config.image_dir else survey.images)) if i not in labels
-        ]
+        around = () if self._config.image_dir else survey.images
+        others = [image for image in (*self._listed, *around) if image not in labels]
         touched = {place(image).split for image in labels}
         apart = {image: place(image).label for image in others if place(image).split not in touched}
         shared = not set(apart.values()).isdisjoint(labels.values())
@@ -149,11 +158,8 @@ class _Join:
         if splits and (not elsewhere or {"train"} < set(splits.values())):
             self._path_splits = "the folders"
             return splits
-        if (
-            config.label_pattern
-            or config.takes_folders_as_they_are
-            or any(map(split_in, self._survey.classes))
-        ):
+        is_chosen = config.label_pattern or config.takes_folders_as_they_are
+        if is_chosen or any(map(split_in, self._survey.classes)):
             return {}
         for image in images:
             if not (split := split_in(re.split(r"[\W_\d]", posixpath.basename(image))[0])):
@@ -171,9 +177,7 @@ class _Join:
             more = [c for c in claims if c.roles.table.header in headers and splits.keys().isdisjoint(c.rows)]
             placed = splits.keys() | {image for claim in more for image in claim.labels}
             unplaced = [image for image, label in labels.items() if label is not None and image not in placed]
-        named = {
-            image for claim in claims for image in claim.roles.table.images
-        } | self._survey.listings.hidden
+        named = self._survey.listings.hidden.union(*(claim.roles.table.images for claim in claims))
         unnamed = unplaced + [
             image
             for image in (labels if self._by_tables else ())
@@ -199,18 +203,18 @@ class _Join:
     def _bad_rows(self, labels: Labels, splits: dict[str, str]) -> Iterator[Item]:
         for claim in self._claims:
             faults, table = dict(claim.faults), claim.roles.table
-            for image in (image for image, label in claim.labels.items() if label == ""):
-                if labels.get(image) is None and splits.get(image) != "test":
+            for image, label in claim.labels.items():
+                if label == "" and labels.get(image) is None and splits.get(image) != "test":
                     faults[claim.rows[image]] = InputError("the row has no label")
             items = [claim.bad_item(row, faults[row]) for row in sorted(faults)]
             # A few deleted images do no harm to a list, but a split that is mostly lost would be trained on.
             is_list = self._by_folders and all(self._layout.place(image).label for image in claim.labels)
-            harmless = (is_list or not claim.roles.labels) and (
-                2 * len(faults) <= len(table) or not claim.splits
-            )
-            if items and harmless and all(isinstance(fault, Missing) for fault in faults.values()):
+            are_few = 2 * len(faults) <= len(table) or not claim.splits
+            only_missing = bool(faults) and all(isinstance(fault, Missing) for fault in faults.values())
+            if only_missing and are_few and (is_list or not claim.roles.labels):
+                first = items[0]
                 self._source.warn(
-                    f"Passed over {len(items):,} row(s), such as {items[0].name}: {items[0].content!s}."
+                    f"Passed over {len(items):,} row(s), such as {first.name}: {first.content!s}."
                 )
             else:
                 yield from items
@@ -231,16 +235,18 @@ class _Join:
         unused = collections.defaultdict(list, listings.unused)
         unused[Unused.SILENT] = [table.name for table in listings.tables if table.name not in used]
         unused[Unused.MASKS] = [] if config.takes_folders_as_they_are else sorted(self._survey.files.masks)
-        for reason, names in ((reason, names) for reason, names in unused.items() if names):
-            source.note("Ignored", f"{some(names)} ({reason.value})")
+        for reason, names in unused.items():
+            if names:
+                source.note("Ignored", f"{some(names)} ({reason.value})")
         given = {
             None,
             "train",
-            *(p.split for p in layout.places.values()),
-            *(named_split(name) for name in used),
+            *(place.split for place in layout.places.values()),
+            *map(words.table_split, used),
         }
-        for table in (table for table in listings.unrelated if named_split(table.name) not in given):
-            source.warn(f"{table.name} is named after a split, but we find none of these images in it.")
+        for table in listings.unrelated:
+            if words.table_split(table.name) not in given:
+                source.warn(f"{table.name} is named after a split, but we find none of these images in it.")
         if strays := [n for n in unused[Unused.OTHER_KIND] if Path(n).suffix.lower() not in ("", *_NOTES)]:
             kind = f" {foreign_images(strays)}".rstrip()
             source.warn(

@@ -11,7 +11,7 @@ from kerastrain.records.source import Label
 from kerastrain.sources import cells, words
 from kerastrain.sources.cells import DEFAULT_NAME, Values
 from kerastrain.sources.classes import LabelledSource
-from kerastrain.sources.columns import Roles, holds_marks, holds_numbers, is_one_hot
+from kerastrain.sources.columns import Roles
 from kerastrain.sources.tree import Question
 from kerastrain.tasks import Numbers, Tags
 from kerastrain.text import some
@@ -35,8 +35,11 @@ def read_labels(
     source.note("Task", task + why)
     if task == "regression":
         return _read_numbers(tables, source)
-    marked = all(holds_marks(one.table, column) for one in tables for column in one.labels)
-    if marked and (len(tables[0].labels) > 1 or tables[0].table.header) and not tables[0].table.classes:
+    if (
+        _marked(tables)
+        and (len(tables[0].labels) > 1 or tables[0].table.header)
+        and not tables[0].table.classes
+    ):
         return _read_marks(tables, source)
     return _read_tags(tables, known, source, repeated != "no")
 
@@ -53,7 +56,7 @@ def _rows(roles: Roles, read: _Reader, *more: int) -> list[Said]:
                     raise InputError(f"the column {title} has a spreadsheet's error {cell}; correct it")
                 if "\n" in cell:
                     raise InputError("the label runs over several lines; look for a stray quotation mark")
-            return read(row)
+            return None if row[0] == words.NO_LABEL else read(row)
         except InputError as error:
             return error.with_traceback(None)
 
@@ -62,19 +65,23 @@ def _rows(roles: Roles, read: _Reader, *more: int) -> list[Said]:
 
 def _texts(tables: Sequence[Roles]) -> set[str]:
     texts = {text for one in tables for column in one.labels for text in one.table.values(column)}
-    return {text for text in texts if not cells.SPREADSHEET_ERROR.fullmatch(text)}
+    return {text for text in texts if not cells.SPREADSHEET_ERROR.fullmatch(text)} - {words.NO_LABEL}
+
+
+def _marked(tables: Sequence[Roles]) -> bool:
+    return all(all(map(one.table.holds_marks, one.labels)) for one in tables)
 
 
 def are_classes(tables: Sequence[Roles]) -> bool:
     """Whether each table has one label column, or one for each class."""
-    return all(len(one.labels) == 1 or is_one_hot(one.table, one.labels) for one in tables)
+    return all(len(one.labels) == 1 or one.table.is_one_hot(one.labels) for one in tables)
 
 
 def read_classes(tables: Sequence[Roles]) -> list[list[Said]]:
-    for one in (one for one in tables if not are_classes([one])):
+    if wide := next((one for one in tables if not are_classes([one])), None):
         raise InputError(
-            f"The columns {one.table.listed(one.labels)} of {one.table.name} do not mark one class for each "
-            "image. Give one as --label_column, or set --task=multi_label or --task=regression."
+            f"The columns {wide.table.listed(wide.labels)} of {wide.table.name} do not mark one class for "
+            "each image. Give one as --label_column, or set --task=multi_label or --task=regression."
         )
     # pandas writes 3 as 3.0 in a column that has a gap. Grades such as 1.0 and 1.5 stay as they are.
     whole = all(map(cells.is_whole, _texts([one for one in tables if len(one.labels) == 1])))
@@ -99,17 +106,13 @@ def _repeats_images(tables: Sequence[Roles]) -> cells.Verdict:
     """Whether there is a row for each image and tag. Several people's votes would also repeat a label."""
     counts: list[int] = []
     rows = 0
-    for one in (
-        one for one in tables if len(one.labels) == 1 and len(set(one.table.images)) < len(one.table.images)
-    ):
-        voters = [""] * len(one.table) if (voter := voter_column(one)) is None else one.table.columns[voter]
-        said = [
-            row
-            for row in zip(one.table.images, voters, one.table.columns[one.labels[0]], strict=True)
-            if row[2]
-        ]
-        counts += collections.Counter(row[:2] for row in set(said)).values()
-        rows += len(said)
+    for one in tables:
+        table, voter = one.table, voter_column(one)
+        if len(one.labels) == 1 and len(set(table.images)) < len(table.images):
+            voters = [""] * len(table) if voter is None else table.columns[voter]
+            said = [x for x in zip(table.images, voters, table.columns[one.labels[0]], strict=True) if x[2]]
+            counts += collections.Counter(row[:2] for row in set(said)).values()
+            rows += len(said)
     several = sum(count > 1 for count in counts)
     many = several >= max(_LEAST_REPEATED, _SHARE_REPEATED * len(counts)) and sum(counts) > 0.9 * rows
     return "yes" if many or (several and any(map(_verdict_column, tables))) else "maybe" if several else "no"
@@ -117,8 +120,7 @@ def _repeats_images(tables: Sequence[Roles]) -> cells.Verdict:
 
 def _guess_task(tables: Sequence[Roles], repeated: cells.Verdict, source: LabelledSource) -> str:
     if any(len(one.labels) > 1 for one in tables):
-        columns = [(one.table, column) for one in tables for column in one.labels]
-        numeric = all(holds_numbers(*x) for x in columns) and not all(holds_marks(*x) for x in columns)
+        numeric = all(all(map(one.table.holds_numbers, one.labels)) for one in tables) and not _marked(tables)
         return "single_label" if are_classes(tables) else "regression" if numeric else "multi_label"
     table, texts = tables[0].table, _texts(tables)
     title, rows = table.title(tables[0].labels[0]), sum(len(one.table) for one in tables)
@@ -141,14 +143,11 @@ def _guess_task(tables: Sequence[Roles], repeated: cells.Verdict, source: Labell
             *([{"task": "multi_label"}] if tags == "maybe" else []),
             {"task": "single_label"},
         )
-    if doubts := [
-        task for task, verdict in (("multi_label", tags), ("regression", numbers)) if verdict == "maybe"
-    ]:
+    if "maybe" in (tags, numbers):
+        other = "regression" if numbers == "maybe" else "multi_label"
         source.warn(
-            f"The labels in {table.name}, such as {max(sorted(texts), key=len)!r}, were read as "
-            f"{len(texts):,} classes. If they are "
-            + "; if ".join(f"{_KINDS[task]}, pass --task={task}" for task in doubts)
-            + ". --task=single_label silences this."
+            f"{shown} were read as {len(texts):,} classes. If they are {_KINDS[other]}, pass --task={other}. "
+            "--task=single_label silences this."
         )
     return "single_label"
 
@@ -216,7 +215,7 @@ def _read_marks(tables: Sequence[Roles], source: LabelledSource) -> list[list[Sa
 def _verdict_column(roles: Roles) -> list[int]:
     """With a row for each image and tag, the column that says whether the tag is there."""
     titled = roles.titled(words.VERDICT_TITLE)
-    return [c for c in titled if holds_marks(roles.table, c) and len(roles.table.values(c)) > 1][:1]
+    return [c for c in titled if roles.table.holds_marks(c) and len(roles.table.values(c)) > 1][:1]
 
 
 def _read_tags(
@@ -235,12 +234,12 @@ def _read_tags(
             return None
         return tuple({tag: value * there for cell in row[:width] for tag, there in tags(cell)}.items())
 
-    for one, verdict in ((one, verdict) for one, verdict in zip(tables, verdicts, strict=True) if verdict):
-        source.note("Whether a tag is there", f"{one.table.name} (column {one.table.flag_value(verdict)})")
-    return [
-        _rows(one, functools.partial(read, len(one.labels)), *verdict)
-        for one, verdict in zip(tables, verdicts, strict=True)
-    ]
+    said = []
+    for one, verdict in zip(tables, verdicts, strict=True):
+        said.append(_rows(one, functools.partial(read, len(one.labels)), *verdict))
+        if verdict:
+            source.note("Whether a tag is there", f"{one.table.name} (column {one.table.title(verdict[0])})")
+    return said
 
 
 def one_label(

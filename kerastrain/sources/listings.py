@@ -59,15 +59,6 @@ class Listings:
     warnings: list[str] = field(default_factory=list)
 
 
-def named_split(name: str) -> str | None:
-    """The split in a table's own name, as in `trainlist01.txt`, `train_val.txt` or a sheet called Test."""
-    parts = words.words(re.split("[/#]", name)[-1])
-    splits = {split_in(re.sub("(list|labels?|images|files|ids)$", "", word)) for word in parts} - {None}
-    if "partition" in parts:  # It tells all the splits apart.
-        return None
-    return "train" if splits == {"train", "validation"} else splits.pop() if len(splits) == 1 else None
-
-
 class ImageFiles:
     """A tree of loose images. It keeps the tables that it has read, since a question tries many readings."""
 
@@ -77,7 +68,7 @@ class ImageFiles:
         self._names: dict[Path | None, Names] = {}
 
     @cached_property
-    def masks(self) -> set[str]:
+    def masks(self) -> dict[str, list[str]]:
         return find_masks(self.tree.images)
 
     @cached_property
@@ -98,6 +89,8 @@ class ImageFiles:
             if cause := self._open(name, found, config):
                 causes[name] = cause
         if self.tree.single and not found.tables:
+            if not found.unrelated:
+                raise InputError(f"{self.tree.shown} has no sheet to read. Check the file, and --tables.")
             raise self.no_images_named(found.unrelated[0], config)
         for index in list(found.tables):
             self._join_by_id(index, found, config)
@@ -105,9 +98,8 @@ class ImageFiles:
         found.tables = _joined_by_tag(found.tables)
         found.unused[Unused.NO_IMAGES] = [table.name for table in found.unrelated]
         for name, cause in causes.items():
-            if name not in used and self._may_hold_labels(
-                name, name in found.unused[Unused.UNREADABLE], config
-            ):
+            damaged = name in found.unused[Unused.UNREADABLE]
+            if name not in used and self._may_hold_labels(name, damaged, config):
                 raise Question(
                     f"{name} may hold labels or splits of the images, but {cause}. An unpacked CSV file of "
                     "paths and labels always works.",
@@ -136,9 +128,8 @@ class ImageFiles:
                 kinds[posixpath.dirname(name), posixpath.splitext(name)[1].lower()].append(name)
         for alike in kinds.values():
             stems = [Path(name).stem for name in alike[:50]]
-            if 2 * sum((len(alike) > 3 or not split_in(x)) and bool(images.matches(x)) for x in stems) > len(
-                stems
-            ):
+            like_images = [x for x in stems if images.matches(x) and (len(alike) > 3 or not split_in(x))]
+            if 2 * len(like_images) > len(stems):
                 found.unused[Unused.FOR_EACH] += alike
             elif len(alike) > _MOST_TABLES:
                 found.unused[Unused.OTHER_KIND] += alike
@@ -172,14 +163,16 @@ class ImageFiles:
             found.unused[Unused.MADE_UP].append(name)
             found.hidden.update(image for table in tables for image in table.images)
             return ""
-        for table in (table for table in tables if chosen(table.name, config.tables)):
-            (found.tables if self._names_images(table) else found.unrelated).append(table)
-            found.warnings += warnings if table in found.tables else []
+        for table in tables:
+            if chosen(table.name, config.tables):
+                (found.tables if self._names_images(table) else found.unrelated).append(table)
+        if any(table in found.tables for table in tables):
+            found.warnings += warnings
         return "we find no column of them"
 
     def _looked_up(self, table: Table, finder: Finder) -> Table:
         """Finds each row's image. One inside the tree goes by its name there."""
-        split, inside = named_split(table.name), os.path.join(self.tree.root, "")  # noqa: PTH118
+        split, inside = words.table_split(table.name), os.path.join(self.tree.root, "")  # noqa: PTH118
         others = [cells for cells in table.columns[:12] if cells is not table.paths]
         paths = (finder.find(cell, split, (x[row] for x in others)) for row, cell in enumerate(table.paths))
         table.images = [
@@ -190,21 +183,16 @@ class ImageFiles:
     def _names_images(self, table: Table) -> bool:
         """Numbers in a log, and words in a class list or in prose, may happen to name some images."""
         cells, stem = set(table.paths), Path(table.name).stem
-        found = {
-            x
-            for x, image in zip(table.paths, table.images, strict=True)
-            if isinstance(image, str | SeveralMatches)
-        }
+        rows = zip(table.paths, table.images, strict=True)
+        found = {cell for cell, image in rows if isinstance(image, str | SeveralMatches)}
         if not found or self.tree.single or 2 * sum(map(has_image_suffix, cells)) > len(cells):
             return bool(found)
         if len(table.columns) == 1 and 2 * len(cells) <= len(table):  # labels, in the order of the images
             return False
         if table.is_titled(table.path or 0, words.PATH_TITLE) or any(map(split_in, words.words(table.name))):
             return True
-        counts = all(re.fullmatch("0|[1-9][0-9]*", cell) for cell in found) and 2 * len(found) < len(
-            self.photos
-        )
-        return 2 * len(found) > len(cells) and (not counts or words.is_named(stem, words.ANSWERS))
+        is_log = 2 * len(found) < len(self.photos) and all(re.fullmatch("0|[1-9][0-9]*", x) for x in found)
+        return 2 * len(found) > len(cells) and (not is_log or words.is_named(stem, words.ANSWERS))
 
     def _may_hold_labels(self, name: str, damaged: bool, config: SourceConfig) -> bool:
         """Whether a file that gave no table names images in its first bytes, or is named as labels."""
@@ -214,11 +202,8 @@ class ImageFiles:
             return False
         if path.suffix.lower() == ".zip":
             return path.stem.lower().endswith(table_files.TEXT_SUFFIXES)
-        if (
-            damaged
-            and head_of(path).strip()
-            and (words.is_named(path.stem, words.ANSWERS) or named_split(name))
-        ):
+        is_named = words.is_named(path.stem, words.ANSWERS) or words.table_split(name)
+        if damaged and is_named and head_of(path).strip():
             return True
         text = archive.unpacked_head(path, 1 << 16).decode(errors="replace").replace("\0", "")
         mentions = {word for pattern in _MENTIONS for word in re.findall(pattern, text, re.IGNORECASE)}
@@ -246,12 +231,10 @@ class ImageFiles:
             ids: dict[str, Images] = collections.defaultdict(list)
             for key, image in zip(keys, index.images, strict=True):
                 ids[key].append(image)
-            for other in [
-                other for other in found.unrelated if _has_keys(other, ids, "" if unique else title)
-            ]:
+            for other in [x for x in found.unrelated if _has_keys(x, ids, "" if unique else title)]:
                 with contextlib.suppress(InputError):
                     table = self._by_id(other, dict(ids), config)
-                    if named_split(table.name) or 2 * len(table) >= len(index):
+                    if words.table_split(table.name) or 2 * len(table) >= len(index):
                         found.unrelated.remove(other)
                         found.tables.append(table)
 
@@ -298,13 +281,16 @@ def _has_keys(table: Table, ids: dict[str, Images], title: str) -> bool:
 def _joined_by_tag(tables: list[Table]) -> list[Table]:
     """Makes one table of lists such as `cat_val.txt` and `train_val.txt`, which mark the same images."""
     kinds: dict[tuple[str, frozenset[str]], dict[str, Table]] = collections.defaultdict(dict)
-    for table in (t for t in tables if not t.header and len(t.columns) == 2 and t.path == 0):
+    for table in tables:
         folder, name = posixpath.split(table.name)
         match = re.fullmatch(r"(.+)([_-][^_-]+)", name)
         tag, rest = match.groups() if match and split_in(match[2]) else posixpath.splitext(name)
-        if table.values(1) <= {"1", "0", "-1"}:
+        is_pairs = not table.header and len(table.columns) == 2 and table.path == 0
+        if is_pairs and table.values(1) <= {"1", "0", "-1"}:
             kinds[posixpath.join(folder, "*" + rest), table.values(0)][canonical(tag)] = table
-    for (name, _), lists in ((kind, lists) for kind, lists in kinds.items() if len(lists) > 1):
+    for (name, _), lists in kinds.items():
+        if len(lists) < 2:
+            continue
         # In Pascal VOC, -1 is absent and 0 is too hard to tell.
         meanings = {"-1": "0", "0": ""} if any("-1" in table.values(1) for table in lists.values()) else {}
         first = next(iter(lists.values()))

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import posixpath
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -15,40 +16,36 @@ _HINT = re.compile("mask|seg|trimap|annot|truth|gt|label")
 _AFFIX = re.compile(rf"[ _.-](?:{MASK.pattern})(?:[_-]\d)?$|^(?:{MASK.pattern})[ _.-]", re.IGNORECASE)
 _PHOTO_AFFIX = re.compile("^(image|img|photo)[ _.-]|[ _.-](image|img|photo)$", re.IGNORECASE)
 _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
+_LEAST_PAIRS, _PAIRS_OPENED = 4, 8
 
 
-def find_masks(images: list[str]) -> set[str]:
-    """Finds `7_mask.png` beside `7.jpg`, and folders such as `masks` whose images are named after photos."""
-    if not any(_HINT.search(name.lower()) for name in images):
-        return set()
-    places = {name: posixpath.split(posixpath.splitext(name)[0]) for name in images}
-    taken = set(places.values())
-    masks = {
-        n
-        for n, (folder, stem) in places.items()
-        if (x := _AFFIX.sub("", stem)) != stem and (folder, x) in taken
-    }
-    folders = {folder for folder, _ in taken}
-    homes = {folder: home for folder in folders if (home := _mask_folder(folder, folders))}
-    photos, housed = collections.defaultdict(list), collections.defaultdict(list)
-    for name, (folder, stem) in places.items():
-        if folder in homes:
-            housed[homes[folder]].append((name, _PHOTO_AFFIX.sub("", _AFFIX.sub("", stem))))
-        elif name not in masks:
-            photos[_PHOTO_AFFIX.sub("", stem)].append(folder)
+def find_masks(images: Sequence[str]) -> dict[str, list[str]]:
+    """Finds `7_mask.png` beside `7.jpg`, and folders such as `masks` whose images are named after photos.
+
+    Gives each mask the photos of its name.
+    """
+    if not _HINT.search("\n".join(images).lower()):
+        return {}
+    places = {posixpath.split(posixpath.splitext(name)[0]): name for name in images}
+    homes, peers = _mask_folders({folder for folder, _ in places})
+    masks, photos, housed = {}, collections.defaultdict(list), collections.defaultdict(list)
+    for name in images:
+        folder, stem = posixpath.split(posixpath.splitext(name)[0])
+        bare = _AFFIX.sub("", stem)
+        if bare != stem and (folder, bare) in places:
+            masks[name] = [places[folder, bare]]
+        elif folder in homes:
+            housed[homes[folder]].append((name, _PHOTO_AFFIX.sub("", bare)))
+        else:
+            photos[_PHOTO_AFFIX.sub("", stem)].append(name)
     for home, files in housed.items():
         owners = [photos[stem] for _, stem in files if stem in photos]
-        parent = home[: home.rfind("/") + 1]
-        peers = {
-            f.removeprefix(parent).partition("/")[0]
-            for f in folders - homes.keys()
-            if f"{f}/".startswith(parent) and f"{f}/" != parent
-        }
         # Among classes, `mask` and `shipping_label` are classes too, though their files be numbered alike.
-        no_class_beside = all(stores_files(peer) or split_in(peer) for peer in peers)
-        spans_classes = all(len(one) == 1 for one in owners) and len({one[0] for one in owners}) > 1
+        no_class_beside = all(stores_files(peer) or split_in(peer) for peer in peers[posixpath.dirname(home)])
+        one_each = all(len(found) == 1 for found in owners)
+        spans_classes = one_each and len({posixpath.dirname(found[0]) for found in owners}) > 1
         if 2 * len(owners) > len(files) and (no_class_beside or spans_classes):
-            masks.update(name for name, _ in files)
+            masks |= {name: photos.get(stem, []) for name, stem in files}
     return masks
 
 
@@ -56,13 +53,20 @@ def _sounds_like_masks(name: str) -> bool:
     return any(map(MASK.fullmatch, words(name)))
 
 
-def _mask_folder(folder: str, folders: set[str]) -> str | None:
-    """The outermost folder on this path that is named for masks, and does not hold all the images."""
-    parts = folder.split("/")
-    named = ("/".join(parts[: at + 1]) for at, part in enumerate(parts) if _sounds_like_masks(part))
-    return next(
-        (home for home in named if not all(f"{other}/".startswith(f"{home}/") for other in folders)), None
-    )
+def _mask_folders(folders: set[str]) -> tuple[dict[str, str], dict[str, set[str]]]:
+    """Returns the outermost folder named for masks above each folder, and each folder's other subfolders."""
+    homes, peers = {}, collections.defaultdict(set)
+    shared = len(
+        posixpath.commonprefix([folder.split("/") for folder in folders])
+    )  # It holds the photos too.
+    for folder in filter(None, folders):
+        parts = folder.split("/")
+        for depth in range(shared, len(parts)):
+            if _sounds_like_masks(parts[depth]):
+                homes[folder] = "/".join(parts[: depth + 1])
+                break
+            peers["/".join(parts[:depth])].add(parts[depth])
+    return homes, peers
 
 
 def doubtful_masks(root: Path, images: list[str], classes: dict[str, str | None]) -> list[str]:
@@ -70,29 +74,19 @@ def doubtful_masks(root: Path, images: list[str], classes: dict[str, str | None]
 
     `classes` gives each folder's class. One that sounds like masks may follow the photos of any other.
     """
-    if not (lossless := [name for name in images if name.lower().endswith(_LOSSLESS)]):
-        return []
-    any_class = any(label and _sounds_like_masks(label) for label in set(classes.values()))
-
-    def key(name: str, ending: str = "$^") -> tuple[str | None, str]:
+    suspects = {name for name in set(classes.values()) if name and _sounds_like_masks(name)}
+    files = collections.defaultdict(list)
+    for name in images if any(name.lower().endswith(_LOSSLESS) for name in images) else ():
         folder, _, base = name.rpartition("/")
-        return None if any_class else classes[folder], re.sub(ending, "", base.rpartition(".")[0])
-
-    def is_suspect(name: str) -> bool:
-        return _sounds_like_masks(classes[name.rpartition("/")[0]] or "")
-
-    photos = {
-        key(name): name
-        for name in (*reversed(lossless), *(n for n in images if not n.lower().endswith(_LOSSLESS)))
-        if not (any_class and is_suspect(name))
-    }
-    pairs = [
-        (name, photo)
-        for name in lossless
-        for photo in {photos.get(key(name), name), photos.get(key(name, "[ _.-][A-Za-z]+$"), name)} - {name}
-        if not any_class or is_suspect(name)
-    ]
-    sample = pairs[:: max(1, len(pairs) // 8)] if len(pairs) >= max(4, len(images) / 5) else []
+        stem = re.sub("(?<=[0-9)])[ _.-][A-Za-z]+$", "", base.rpartition(".")[0])
+        is_suspect = classes[folder] in suspects if suspects else name.lower().endswith(_LOSSLESS)
+        files[None if suspects else classes[folder], stem].append((is_suspect, len(base), name))
+    pairs = []
+    for (_, _, photo), *others in map(sorted, files.values()):
+        pairs += [(name, photo) for is_suspect, _, name in others if is_suspect]
+    if len(pairs) < max(_LEAST_PAIRS, len(images) / 5):
+        return []
+    sample = pairs[:: max(1, len(pairs) // _PAIRS_OPENED)]
     differing = sum(_kind(root / name) != _kind(root / photo) for name, photo in sample)
     return [name for name, _ in pairs] if 2 * differing > len(sample) else []
 

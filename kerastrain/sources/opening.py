@@ -17,12 +17,12 @@ from kerastrain.records.listing import foreign_images, head_of
 from kerastrain.records.manifest import SPLITS
 from kerastrain.records.source import Item, Label
 from kerastrain.sources import archive, arrays, cifar, idx, parquet, record_files, webdataset
-from kerastrain.sources.classes import LabelledSource, task_and_targets
+from kerastrain.sources.classes import LabelledSource, class_lists, task_and_targets
 from kerastrain.sources.join import read_images
 from kerastrain.sources.listings import ImageFiles
 from kerastrain.sources.survey import NoLabels
 from kerastrain.sources.table_files import SUFFIXES
-from kerastrain.sources.tree import Flags, Question, Tree
+from kerastrain.sources.tree import Flags, Question, Tree, chosen
 from kerastrain.text import some
 
 
@@ -31,20 +31,22 @@ class Container(NamedTuple):
 
     formats: tuple[str, ...]  # its values of --format
     files: Callable[[Tree], list[str]]  # the source's files that are in this format
-    read: Callable[[Tree, SourceConfig], LabelledSource]
+    read: Callable[[Tree, list[str], SourceConfig], LabelledSource]
 
 
 # Those with a sure signature come first.
 CONTAINERS = (
-    Container(("tfrecord",), record_files.tfrecord_files, record_files.read_tfrecord),
+    Container(("tfrecord",), record_files.tfrecord_files, record_files.read_tfrecords),
     Container(("idx",), idx.idx_files, idx.read),
-    Container(("parquet",), parquet.parquet_files, parquet.read_parquet),
-    Container(("webdataset",), webdataset.webdataset_files, webdataset.read_webdataset),
-    Container(("npz",), arrays.npz_files, arrays.read_npz),
-    Container(("ofrecord",), record_files.ofrecord_files, record_files.read_ofrecord),
+    Container(("parquet",), parquet.parquet_files, parquet.read),
+    Container(("webdataset",), webdataset.webdataset_files, webdataset.read),
+    Container(("npz",), arrays.npz_files, arrays.read),
+    Container(("ofrecord",), record_files.ofrecord_files, record_files.read_ofrecords),
     Container(("cifar10", "cifar100"), cifar.cifar_files, cifar.read),
 )
 _ILLUSTRATIONS = 10  # Up to this many small pictures beside a container may be those of its README.
+# Looking into every box or caption file would take longer than reading the images.
+_NO_CONTAINER = (".txt", ".md", ".xml", ".json", ".csv")
 _MOST_TRIES, _MOST_LINES = 40, 8
 _ITEMS_TRIED = 1000  # of a container, whose files are long to read
 # Choices that are made without a question, or that an earlier release made otherwise.
@@ -61,7 +63,7 @@ class Reading:
 
     def open(self) -> LabelledSource:
         """Raises a `Question` if the flags leave one open."""
-        source, task, known = _read(self.files, self.config, self.known), self.config.task, self.known
+        source, task, known = _read(self.files, self.config, self.known), self.config.label_kind, self.known
         source.targets_of = lambda labels: task_and_targets(labels, source, task, known)
         return source
 
@@ -82,9 +84,8 @@ def unpacked(tree: Tree, config: SourceConfig, scratch: Path) -> Tree:
     """Unpacks into `scratch` if need be, and once more for archives in an archive."""
     for depth in range(2):
         if needs_unpacking(tree, config):
-            tree = archive.unpack(
-                tree, scratch / "unpacked" if depth == 0 else tree.root, config.table_encoding
-            )
+            folder = scratch / "unpacked" if depth == 0 else tree.root
+            tree = archive.unpack(tree, folder, config.table_encoding)
     return tree
 
 
@@ -98,9 +99,9 @@ def open_source(tree: Tree, config: SourceConfig, known: Collection[str] = ()) -
         for flags, source in _answered(reading, question):
             with contextlib.suppress(InputError):
                 if outcome := _outcome(source):
-                    flags = flags | ({"on_error": "skip"} if outcome.skipped else {})
+                    flags = flags | ({"on_error": "skip"} if outcome.skips else {})
                     written = " ".join(f"--{name}={shlex.quote(as_text(x))}" for name, x in flags.items())
-                    lines.setdefault(outcome, f"\n  {written}  ({outcome})")
+                    lines.setdefault(outcome, f"\n  {written}  ({outcome.gives})")
             if len(lines) == _MOST_LINES:
                 break
         advice = f"\n{'Any of these lines' if len(lines) > 1 else 'This'} converts it:" if lines else ""
@@ -121,19 +122,18 @@ def readings(tree: Tree, config: SourceConfig) -> Iterator[Reading]:
             continue
         for reading in found:
             ungrouped = [] if config.group_column else [reading.under({"group_column": "none"})]
-            for one in (one for one in (reading, *ungrouped) if one.config not in seen):
-                seen.append(one.config)
-                yield one
+            for one in (reading, *ungrouped):
+                if one.config not in seen:
+                    seen.append(one.config)
+                    yield one
 
 
 def every_image(tree: Tree, config: SourceConfig) -> Iterator[Item]:
     """Yields the images of the source under every name that they can have, whatever their labels."""
     yield from (Item(name, tree.root / name) for name in tree.images)
     if _containers(tree):
-        packed = replace(tree, names=tree.others)
-        yield from (
-            item for one in itertools.islice(readings(packed, config), 1) for item in one.open().items
-        )
+        for reading in itertools.islice(readings(replace(tree, names=tree.others), config), 1):
+            yield from reading.open().items
     with contextlib.suppress(InputError):
         for table in ImageFiles(tree).listings(config).tables if tree.single or config.image_dir else ():
             for cell, image in zip(table.paths, table.images, strict=True):
@@ -163,21 +163,9 @@ def _answered(reading: Reading, question: Question) -> Iterator[tuple[Flags, Lab
 class _Outcome(NamedTuple):
     """What a reading gives."""
 
-    labels: str
-    counts: tuple[int, ...]  # of the images in each split
-    unlabelled: int
-    skipped: int
-    is_sample: bool
+    gives: str  # the task, a few labels, and the counts
+    skips: bool
     digest: int  # of which image has which label
-
-    def __str__(self) -> str:
-        counts = [
-            *zip(self.counts, SPLITS, strict=True),
-            (self.unlabelled, "with no label"),
-            (self.skipped, "skipped"),
-        ]
-        shown = ", ".join(f"{count:,} {what}" for count, what in counts if count)
-        return f"{self.labels}; {'at the start, ' * self.is_sample}{shown}"
 
 
 def _outcome(source: LabelledSource) -> _Outcome | None:
@@ -186,13 +174,8 @@ def _outcome(source: LabelledSource) -> _Outcome | None:
     labels: dict[Label, int] = {}
     digest, limit = 0, None if source.image_names else _ITEMS_TRIED
     for item in itertools.islice(source.items, limit):
-        fate = (
-            "skipped"
-            if isinstance(item.content, InputError)
-            else "none"
-            if item.label is None
-            else item.split or "train"
-        )
+        fate = "none" if item.label is None else item.split or "train"
+        fate = "skipped" if isinstance(item.content, InputError) else fate
         counts[fate] += 1
         if fate in SPLITS:
             digest ^= hash((item.name, fate, labels.setdefault(item.label, len(labels))))
@@ -201,47 +184,47 @@ def _outcome(source: LabelledSource) -> _Outcome | None:
     if written <= counts["skipped"] or (len(labels) < 2 and not is_sample):
         return None
     task, _ = source.targets_of(list(labels))
-    if not source.outputs and task.name == "single_label" and written >= 10 and len(labels) > 0.9 * written:
+    if not source.outputs and task.name == "single_label" and written > 5 and len(labels) > 0.9 * written:
         return None
-    names = f"{task.name}: {some(task.classes, 4)}"
-    return _Outcome(
-        names, tuple(counts[split] for split in SPLITS), counts["none"], counts["skipped"], is_sample, digest
-    )
+    fates = {**{split: split for split in SPLITS}, "none": "with no label", "skipped": "skipped"}
+    shown = ", ".join(f"{counts[fate]:,} {what}" for fate, what in fates.items() if counts[fate])
+    gives = f"{task.name}: {some(task.classes, 4)}; {'at the start, ' * is_sample}{shown}"
+    return _Outcome(gives, counts["skipped"] > 0, digest)
 
 
 def _containers(tree: Tree) -> list[tuple[Container, list[str]]]:
-    # Looking into every box or caption file would take longer than reading the images.
-    names = [name for name in tree.others if not name.lower().endswith((".txt", ".xml", ".json", ".csv"))]
+    names = [name for name in tree.others if not name.lower().endswith(_NO_CONTAINER)]
     unknown = tree if tree.single else replace(tree, names=names)
     return [(container, files) for container in CONTAINERS if (files := container.files(unknown))]
 
 
 def _read(files: ImageFiles, config: SourceConfig, known: Collection[str]) -> LabelledSource:
     tree = files.tree
-    for container in (container for container in CONTAINERS if config.format in container.formats):
-        return _read_container(container, tree, config)
-    found = _containers(tree) if config.format == "auto" else []
-    if not found:
+    for container in CONTAINERS:
+        if config.format in container.formats:
+            unknown = [name for name in tree.others if not name.lower().endswith(_NO_CONTAINER)]
+            return _read_container(container, container.files(tree) or unknown, tree, config)
+    if config.format != "auto" or not (found := _containers(tree)):
         _require_images(tree, config)
         if scan := next((name for name in tree.images if name.lower().endswith(dicom.SUFFIXES)), None):
             dicom.require_reader(f"The DICOM file {scan}")
         return read_images(files, config, known)
     container, names = found[0]
     if not tree.images or _illustrates(tree, names):
-        return _read_container(container, tree, config)
+        return _read_container(container, names, tree, config)
     packed = {name for _, names in found for name in names}
     loose = ImageFiles(replace(tree, names=[name for name in tree.names if name not in packed]))
     others = f"{some(names)}, which --format={container.formats[0]} reads"
     try:
         source = read_images(loose, config, known)
     except NoLabels:
-        return _read_container(container, tree, config)
+        return _read_container(container, names, tree, config)
     except InputError as error:
         answers = error.answers if isinstance(error, Question) else ()
         message = f"{error} The source also holds {others}."
         raise Question(message, *answers, {"format": container.formats[0]}) from error
     if source.format != "table" and len({name.rpartition("/")[0] for name in tree.images}) == 1:
-        return _read_container(container, tree, config)
+        return _read_container(container, names, tree, config)
     source.note("Ignored", others)
     return source
 
@@ -255,12 +238,15 @@ def _illustrates(tree: Tree, files: list[str]) -> bool:
     return files[0].endswith(".parquet") or size(tree.images) < size(files)
 
 
-def _read_container(container: Container, tree: Tree, config: SourceConfig) -> LabelledSource:
+def _read_container(
+    container: Container, names: list[str], tree: Tree, config: SourceConfig
+) -> LabelledSource:
     if config.label_pattern:
-        raise InputError(
-            f"--label_pattern is for image files, and {tree.shown} holds its own labels. Drop it."
-        )
-    source = container.read(tree, config)
+        raise InputError(f"--label_pattern is for image files, and {tree.shown} has its own labels. Drop it.")
+    if not (names := [name for name in names if chosen(name, config.tables)]):
+        raise InputError(f"{tree.shown} holds no {container.formats[0]} file. Check --format and --tables.")
+    source = container.read(tree, names, config)
+    source.name_classes(class_lists(tree, names[0]), config)
     source.paths = list(source.paths)
     if not source.reading:
         source.note("Labels", f"the {source.format} files {some([path.name for path in source.paths])}")
@@ -274,9 +260,8 @@ def _require_images(tree: Tree, config: SourceConfig) -> None:
     if tree.single:
         head = head_of(tree.root / tree.names[0], 512)
         is_text = not any(byte < 9 for byte in head) or head.startswith((b"\xff\xfe", b"\xfe\xff"))
-        if not tree.images and (
-            is_text or config.format == "table" or tree.names[0].lower().endswith(SUFFIXES)
-        ):
+        is_table = is_text or config.format == "table" or tree.names[0].lower().endswith(SUFFIXES)
+        if is_table and not tree.images:
             return
     elif tree.images or config.image_dir:
         return

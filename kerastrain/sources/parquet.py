@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +15,13 @@ from kerastrain.records.listing import head_of
 from kerastrain.records.names import in_natural_order, split_in, split_of_file
 from kerastrain.records.source import Item
 from kerastrain.sources import labels, words
-from kerastrain.sources.classes import LabelledSource, find_class_list
-from kerastrain.sources.columns import choose_roles
+from kerastrain.sources.classes import LabelledSource, class_lists
+from kerastrain.sources.columns import Roles, choose_roles
 from kerastrain.sources.nested import as_text
 from kerastrain.sources.record_files import missing_shards
 from kerastrain.sources.table import Table, tidy_column
 from kerastrain.sources.table_files import declared_classes
-from kerastrain.sources.tree import Question, Tree, chosen
+from kerastrain.sources.tree import Question, Tree
 from kerastrain.text import some
 
 _BATCH_ROWS = 16
@@ -32,77 +33,53 @@ def parquet_files(tree: Tree) -> list[str]:
     return [name for name in in_natural_order(names) if _holds_images(tree.root / name)]
 
 
-def read_parquet(tree: Tree, config: SourceConfig) -> LabelledSource:
-    names = [name for name in parquet_files(tree) if chosen(name, config.tables)]
-    if not names:
-        raise InputError(
-            f"{tree.shown} holds no Parquet file with images. Check the path, --format and --tables."
-        )
+def read(tree: Tree, names: list[str], config: SourceConfig) -> LabelledSource:
     if not config.tables:
         _require_one_subset(tree, names)
     source = LabelledSource("parquet", (), tree.paths(names))
     config = replace(config, label_column=config.label_column or config.label_key)
-    image_key, config = config.image_key or config.path_column, replace(config, path_column=None)
-    tables, shards = _tables(tree, names, image_key, config)
-    declared = {title for table in tables for title in table.classes if title in table.header}
-    if len(declared) == 1 and not config.label_column:
-        config = replace(config, label_column=min(declared))
-    all_roles = choose_roles(tables, config, (), source.warn)
+    shards = _shards(tree, names, config)
+    all_roles = list(dict.fromkeys(roles for roles, _ in shards.values()))
+    declared = {title for roles in all_roles for title in roles.table.classes if title in roles.table.header}
+    label_column = config.label_column or (min(declared) if len(declared) == 1 else None)
+    choose_roles(all_roles, replace(config, label_column=label_column, path_column=None), (), source.warn)
     if not (labelled := [roles for roles in all_roles if roles.labels]):
-        raise InputError(
-            f"{tree.shown} has images but no column of labels. Give the folder with the training split."
-        )
-    first = labelled[0]
-    source.class_names = first.table.classes.get(first.table.title(first.labels[0]), ())
-    source.name_classes(None if source.class_names else find_class_list(tree.root), config)
-    said = dict(zip(labelled, labels.read_labels(labelled, config.task, (), source), strict=True))
+        raise InputError(f"{tree.shown} has no column of labels. Give the folder with the training split.")
+    first, table = labelled[0], labelled[0].table
+    source.class_names = table.classes.get(table.title(first.labels[0]), ())
+    source.name_classes(class_lists(tree, names[0]), config)
+    said = dict(zip(labelled, labels.read_labels(labelled, config.label_kind, (), source), strict=True))
     held_out = words.splits_of(names)
     splits = {name: "test" if held_out.get(name) == "test" else split_of_file(name) for name in names}
-    if (
-        (unnamed := [name for name in names if not splits[name]])
-        and any(splits.values())
-        and first.split is None
-    ):
+    unnamed = [name for name in names if not splits[name]]
+    if 0 < len(unnamed) < len(names) and first.split is None:
         source.warn(f"No split is named by {some(unnamed)}, which went into training. See --tables.")
 
-    def rows(name: str) -> Iterator[tuple[labels.Said, str | InputError | None, str | None]]:
-        table, span = shards[name]
-        roles = next(roles for roles in all_roles if roles.table is table)
-        for row in span:
-            group = None if roles.group is None else table.columns[roles.group][row] or None
-            yield said[roles][row] if roles in said else None, roles.split_of(row, splits[name]), group
-
-    placed = (
-        (label, split)
-        for name in names
-        for label, split, _ in rows(name)
-        if not isinstance(split, InputError)
-    )
-    spelling = labels.final_labels(placed, source) | {"": None}
+    def rows() -> Iterator[tuple[labels.Said, str | None, str | None]]:
+        for name, (roles, span) in shards.items():
+            for row in span:
+                label, split = said[roles][row] if roles in said else None, roles.split_of(row, splits[name])
+                yield (
+                    (split, None, None)
+                    if isinstance(split, InputError)
+                    else (label, split, roles.group_of(row))
+                )
 
     def items() -> Iterator[Item]:
-        for name in names:
-            images = _images(tree.root / name, name, shards[name][0])
-            for (shown, content), (label, split, group) in zip(images, rows(name), strict=True):
-                if isinstance(label, InputError) or isinstance(split, InputError):
-                    yield Item(shown, label if isinstance(label, InputError) else InputError(str(split)))
-                else:
-                    yield Item(
-                        shown,
-                        content,
-                        spelling.get(label, label) if isinstance(label, str) else label,
-                        split,
-                        group,
-                    )
+        spelling = labels.final_labels((row[:2] for row in rows()), source) | {"": None}
+        images = (x for name, (roles, _) in shards.items() for x in _images(tree.root, name, roles.table))
+        for (name, content), (label, split, group) in zip(images, rows(), strict=True):
+            if isinstance(label, InputError):
+                yield Item(name, label)
+            else:
+                yield Item(name, content, spelling.get(label, label), split, group)
 
-    source.total = sum(map(len, tables))
+    source.total = sum(len(span) for _, span in shards.values())
     source.items = itertools.chain(() if tree.single or config.tables else missing_shards(names), items())
-    source.note("Labels", f"column {first.table.flag_value(first.labels)} of {some(names)}")
-    source.note(
-        "Splits", "the files' names" if first.split is None else f"column {first.table.title(first.split)}"
-    )
+    source.note("Labels", f"column {table.flag_value(first.labels)} of {some(names)}")
+    source.note("Splits", "the files' names" if first.split is None else f"column {table.title(first.split)}")
     if first.group is not None:
-        source.note("Groups", f"column {first.table.title(first.group)}; --group_column=none turns that off")
+        source.note("Groups", f"column {table.title(first.group)}; --group_column=none turns that off")
     return source
 
 
@@ -115,9 +92,7 @@ def _parquet(path: Path) -> Iterator[Any]:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             yield file
     except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(
-            f"{path.name} is damaged or cut short ({error}). Download or copy it again."
-        ) from error
+        raise InputError(f"{path.name} is damaged or cut short ({error}). Copy it again.") from error
 
 
 def _holds_images(path: Path) -> bool:
@@ -132,12 +107,7 @@ def _holds_images(path: Path) -> bool:
 
 
 def _image_columns(schema: Any) -> list[str]:
-    kinds = {field.name: str(field.type) for field in schema}
-    return [
-        t
-        for t, kind in kinds.items()
-        if kind.endswith("binary") or (kind.startswith("struct") and "bytes: " in kind)
-    ]
+    return [field.name for field in schema if re.search("binary$|^struct.*bytes: ", str(field.type))]
 
 
 def _require_one_subset(tree: Tree, names: list[str]) -> None:
@@ -154,60 +124,51 @@ def _require_one_subset(tree: Tree, names: list[str]) -> None:
         )
 
 
-def _tables(
-    tree: Tree, names: list[str], image_key: str | None, config: SourceConfig
-) -> tuple[list[Table], dict[str, tuple[Table, range]]]:
-    """Returns one table for the files that have the same columns, and each file's table and rows."""
-    tables: dict[tuple[str, ...], Table] = {}
+def _shards(tree: Tree, names: list[str], config: SourceConfig) -> dict[str, tuple[Roles, range]]:
+    """Makes one table of the files that have the same columns. Gives each file its table and rows."""
+    alike: dict[tuple[str, ...], Roles] = {}
     shards = {}
     for name in names:
         with _parquet(tree.root / name) as file:
             schema, count = file.schema_arrow, file.metadata.num_rows
-            pictures, classes = _image_columns(schema), declared_classes(schema)
-            image = image_key or next((title for title in pictures if title in ("image", "img")), pictures[0])
-            empty = Table(name, schema.names, [], [[] for _ in schema.names], None, classes)
-            if not (found := empty.named(image)):
-                hint = suggest(image, schema.names)
-                raise InputError(f"{name} has no column {image}, but {', '.join(schema.names)}.{hint}")
-            table = tables.setdefault(tuple(schema.names), replace(empty, path=found[0]))
-            if table.classes != classes:
-                raise InputError(
-                    f"{name} lists other classes than the files before it. Convert each by itself."
-                )
-            for number, field in enumerate(schema):
-                # A list may be long, as an embedding is.
-                wanted = number in table.named(config.label_column) or config.task == "multi_label"
-                listed = (
-                    wanted
-                    or field.name in classes
-                    or words.is_named(field.name, words.TAGS_TITLE)
-                    or table.is_titled(number, words.LABEL_TITLE)
-                )
-                if (
-                    field.name in pictures
-                    or field.type.num_fields > listed
-                    or str(field.type).startswith("struct")
-                ):
-                    table.columns[number] += [""] * count
+            roles = alike.setdefault(tuple(schema.names), Roles(_empty_table(name, schema, config)))
+            table = roles.table
+            if table.classes != declared_classes(schema):
+                raise InputError(f"{name} lists other classes than {table.name}. Convert each by itself.")
+            for column, field in enumerate(schema):
+                is_plain = not (field.type.num_fields or field.name in _image_columns(schema))
+                if is_plain or ("list" in str(field.type) and _may_list_tags(table, column, config)):
+                    values = file.read([field.name], use_threads=False)[0].to_pylist()
+                    table.columns[column] += tidy_column(map(as_text, values))
                 else:
-                    table.columns[number] += tidy_column(
-                        map(as_text, file.read([field.name], use_threads=False)[0].to_pylist())
-                    )
-            shards[name] = table, range(len(table), len(table) + count)
+                    table.columns[column] += [""] * count
+            shards[name] = roles, range(len(table), len(table) + count)
             table.lines = range(1, len(table) + count + 1)
-    return list(tables.values()), shards
+    return shards
 
 
-def _images(path: Path, name: str, table: Table) -> Iterator[tuple[str, bytes | InputError]]:
-    with _parquet(path) as file:
+def _empty_table(name: str, schema: Any, config: SourceConfig) -> Table:
+    table = Table(name, schema.names, [], [[] for _ in schema.names], None, declared_classes(schema))
+    usual = min(_image_columns(schema), key=lambda title: title not in ("image", "img"))
+    if not (found := table.named(title := config.image_key or config.path_column or usual)):
+        raise InputError(
+            f"{name} has no column {title}, but {some(schema.names, 12)}.{suggest(title, schema.names)}"
+        )
+    return replace(table, path=found[0])
+
+
+def _may_list_tags(table: Table, column: int, config: SourceConfig) -> bool:
+    """Other lists are not read, since they may be as long as an embedding."""
+    wanted = column in table.named(config.label_column) or config.task == "multi_label"
+    titled = table.is_titled(column, words.TAGS_TITLE) or table.is_titled(column, words.LABEL_TITLE)
+    return wanted or titled or table.title(column) in table.classes
+
+
+def _images(root: Path, name: str, table: Table) -> Iterator[tuple[str, bytes | InputError]]:
+    with _parquet(root / name) as file:
         batches = file.iter_batches(_BATCH_ROWS, columns=[table.title(table.path or 0)], use_threads=False)
-        for index, image in enumerate(image for batch in batches for image in batch[0].to_pylist()):
-            content, shown = (
-                (image.get("bytes"), image.get("path")) if isinstance(image, dict) else (image, None)
-            )
-            yield (
-                shown or f"{name}#{index}",
-                content
-                if isinstance(content, bytes)
-                else InputError(f"row {index + 1} of {name} holds no image"),
-            )
+        for index, cell in enumerate(cell for batch in batches for cell in batch[0].to_pylist()):
+            image = cell if isinstance(cell, dict) else {"bytes": cell}
+            if not isinstance(content := image.get("bytes"), bytes):
+                content = InputError(f"row {index + 1} of {name} holds no image")
+            yield image.get("path") or f"{name}#{index}", content

@@ -1,6 +1,7 @@
 """TFRecords, from other tools or our own, and OneFlow's OFRecords. Both hold named features."""
 
 import collections
+import contextlib
 import itertools
 import json
 import math
@@ -8,24 +9,23 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError, suggest
-from kerastrain.records import limits
+from kerastrain.records import framing, limits
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.example import KEYS, TARGETS_KEY, Features, parse_example, parse_ofrecord
-from kerastrain.records.framing import HEADER_BYTES, Readable, read_ofrecords, read_tfrecords, starts_tfrecord
+from kerastrain.records.framing import HEADER_BYTES, Readable, starts_tfrecord
 from kerastrain.records.images import image_format
 from kerastrain.records.manifest import MANIFEST_NAME, holds_data_set
 from kerastrain.records.names import canonical, split_of_file, valid_text
 from kerastrain.records.source import Item, Label
 from kerastrain.sources import arrays
-from kerastrain.sources.archive import ExpansionError, one_of_each, open_packed, unpacked_head
-from kerastrain.sources.classes import CLASS_LISTS, LabelledSource, find_class_list
+from kerastrain.sources.archive import one_of_each, open_packed, unpacked_head
+from kerastrain.sources.classes import LabelledSource
 from kerastrain.sources.nested import as_text
 from kerastrain.sources.tree import Tree
 from kerastrain.tasks import Numbers, Tags
@@ -33,27 +33,8 @@ from kerastrain.text import read_text
 
 Value = TypeVar("Value", bytes, int)
 
-_IMAGE_KEYS = (
-    "image/encoded",
-    "image",
-    "encoded",
-    "images",
-    "image_raw",
-    "img_raw",
-    "image_floats",
-    "image_bytes",
-    "img",
-)
-_LABEL_KEYS = (
-    "image/class/label",
-    "label",
-    "labels",
-    "class/label",
-    "class",
-    "target",
-    "image_class",
-    "image/label",
-)
+_IMAGE_KEY = re.compile(r"(image/)?encoded|images?|img|(image|img)_(raw|floats|bytes)")
+_LABEL_KEY = re.compile(r"(image/)?(class/)?label|labels|(image_)?class|target")
 _TEXT_KEYS = ("image/class/text", "class/text", "label_text", "class_name")
 _NAME_KEYS = ("image/filename", "file_name", "filename", "image_name", "id")
 _SHAPE_KEYS = (
@@ -65,43 +46,31 @@ _NAMED = re.compile(r"(\.tfrec(ords?)?|-\d{2,}-of-\d{2,})(\.gz)?$", re.IGNORECAS
 _NUMBERED = re.compile(r"(.*-)(\d{2,5})(-of-(\d{2,5})\D*)")
 
 
-def read_tfrecord(tree: Tree, config: SourceConfig) -> LabelledSource:
-    names = tfrecord_files(tree) or (tree.names if tree.single else [])
-    if not names:
-        raise InputError(f"{tree.shown} holds no TFRecord file. Check the path, or leave out --format.")
-    reader = RecordReader(tree, config, read_tfrecords, parse_example, {})
-    source = _source("tfrecord", reader, names)
-    if not tree.single:
-        source.items = itertools.chain(missing_shards(names), source.items)
+def read_tfrecords(tree: Tree, names: list[str], config: SourceConfig) -> LabelledSource:
+    source = LabelledSource("tfrecord", (), list(tree.paths(names)))
+    items = _Reader(tree, names, config, source, framing.read_tfrecords, parse_example).items()
+    source.items = itertools.chain(() if tree.single or config.tables else missing_shards(names), items)
     folder, key = (tree.root / names[0]).parent, config.label_key or "label"
-    lists = (f"{posixpath.basename(key)}.labels.txt", *CLASS_LISTS)  # The first is TensorFlow Datasets'.
     if holds_data_set(folder):
         manifest = DataSet.open(folder).manifest
         source.class_names, source.total = manifest.classes, None if tree.single else manifest.num_examples
         source.paths = [*source.paths, folder / MANIFEST_NAME]
         if isinstance(manifest.task.targets, Tags | Numbers):
-            source.outputs, reader.outputs = manifest.task.targets, manifest.classes
-    elif class_list := find_class_list(folder, lists) or find_class_list(tree.root, lists):
-        source.name_classes(class_list, config)
-    elif declared := find_class_list(folder, ("features.json",)):
-        source.class_names, source.paths = _declared_names(declared, key), [*source.paths, declared]
+            source.outputs = manifest.task.targets
+    # TensorFlow Datasets has a list of the classes, or in some versions names them in its description.
+    source.name_classes([folder / f"{posixpath.basename(key)}.labels.txt"], config)
+    with contextlib.suppress(InputError, ValueError, LookupError, TypeError):
+        label = json.loads(read_text(folder / "features.json"))["featuresDict"]["features"][key]
+        source.class_names = source.class_names or tuple(map(str, label["classLabel"]["names"]))
+        source.paths = [*source.paths, folder / "features.json"]
     return source
 
 
-def read_ofrecord(tree: Tree, config: SourceConfig) -> LabelledSource:
-    parts = [
-        name for name in tree.others if tree.single or re.fullmatch(r"part-\d+", posixpath.basename(name))
-    ]
-    if not (names := one_of_each([*parts, *ofrecord_files(tree)])):
-        raise InputError(f"{tree.shown} holds no OFRecord part. Check the path, or leave out --format.")
-    source = _source("ofrecord", RecordReader(tree, config, read_ofrecords, parse_ofrecord, {}), names)
-    return source.name_classes(find_class_list(tree.root), config)
-
-
-def _source(format: str, reader: "RecordReader", names: list[str]) -> LabelledSource:
-    items, paths = reader.items(names), reader.tree.paths(names)
-    source = LabelledSource(format, items, paths, label_names=reader.label_names)
-    reader.warn = source.warn
+def read_ofrecords(tree: Tree, names: list[str], config: SourceConfig) -> LabelledSource:
+    # A part that is damaged at its start is reported too.
+    names = one_of_each([*names, *(name for name in tree.others if re.search(r"(^|/)part-\d+$", name))])
+    source = LabelledSource("ofrecord", (), tree.paths(names))
+    source.items = _Reader(tree, names, config, source, framing.read_ofrecords, parse_ofrecord).items()
     return source
 
 
@@ -118,14 +87,11 @@ def ofrecord_files(tree: Tree) -> list[str]:
 
 def tfrecord_files(tree: Tree) -> list[str]:
     """Finds them by content, or by name so that a damaged shard is reported. Skips TensorBoard's logs."""
-    return one_of_each(
-        [
-            name
-            for name in tree.others
-            if "tfevents" not in name
-            and (_NAMED.search(name) or starts_tfrecord(unpacked_head(tree.root / name, HEADER_BYTES)))
-        ]
-    )
+
+    def is_shard(name: str) -> bool:
+        return bool(_NAMED.search(name)) or starts_tfrecord(unpacked_head(tree.root / name, HEADER_BYTES))
+
+    return one_of_each([name for name in tree.others if "tfevents" not in name and is_shard(name)])
 
 
 def missing_shards(names: list[str]) -> Iterator[Item]:
@@ -138,38 +104,28 @@ def missing_shards(names: list[str]) -> Iterator[Item]:
             yield Item(f"{start}{number:0{digits}d}{end}", InputError("the shard is missing"))
 
 
-def _declared_names(path: Path, key: str) -> tuple[str, ...]:
-    """Names in the `features.json` of TensorFlow Datasets. Most versions give only their number there."""
-    try:
-        label = json.loads(read_text(path))["featuresDict"]["features"][key]["classLabel"]
-        return tuple(map(str, label["names"]))
-    except (ValueError, LookupError, TypeError):
-        return ()
-
-
 @dataclass
-class RecordReader:
+class _Reader:
+    """Makes an item of each record in `files`, and tells `source` the names of the labels."""
+
     tree: Tree
+    files: list[str]
     config: SourceConfig
+    source: LabelledSource
     split_records: Callable[[Readable], Iterable[bytes | InputError]]
     parse: Callable[[bytes], Features]
-    label_names: dict[int, str]
-    outputs: tuple[str, ...] = ()  # the tags or targets of our own shards
+    _range: arrays.ValueRange | None = None
+    _has_files: bool = False
 
-    def __post_init__(self) -> None:
-        self._range: arrays.ValueRange | None = None
-        self._has_files = False
-        self.warn: Callable[[str], None] | None = None  # the source's, until it has been used
-
-    def items(self, names: Sequence[str]) -> Iterator[Item]:
-        for file in names:
+    def items(self) -> Iterator[Item]:
+        for file in self.files:
             split, keys = split_of_file(file), None
             for name, features in self._records(file):
                 if isinstance(features, InputError):
                     yield Item(name, features)
                     continue
                 image_key, label_key = keys = keys or self._choose_keys(features, file, split)
-                content = self._content(features, image_key, name, names)
+                content = self._content(features, image_key, name)
                 label = self._label(features, label_key) if label_key else None
                 if isinstance(label, InputError):
                     content, label = label, None
@@ -190,7 +146,7 @@ class RecordReader:
                     index += 1
             if not index:
                 yield file, InputError("the file is empty")
-        except ExpansionError:
+        except limits.ExpansionError:
             raise
         except InputError as error:
             yield f"{file}#{index}", InputError(f"{error}; nothing from here to the file's end can be read")
@@ -203,19 +159,19 @@ class RecordReader:
                 f"Name the right one with --{flag}.{suggest(given or '', features)}"
             )
 
-        image_key = self.config.image_key or next((key for key in _IMAGE_KEYS if key in features), None)
+        image_key = self.config.image_key or _usual_key(_IMAGE_KEY, features)
         if image_key is None:
             encoded = [key for key in features if image_format(_first(features, [key], bytes) or b"")]
             image_key = encoded[0] if len(encoded) == 1 else None
         if image_key is None or image_key not in features:
             raise refuse("image_key", self.config.image_key)
-        if TARGETS_KEY in features and not self.outputs:
+        if self.source.outputs:
+            return image_key, TARGETS_KEY
+        if TARGETS_KEY in features:
             raise InputError(
                 f"{file} holds tags or numbers that its {MANIFEST_NAME} names. Keep the two together."
             )
-        if self.outputs:
-            return image_key, TARGETS_KEY
-        label_key = self.config.label_key or next((key for key in _LABEL_KEYS if key in features), None)
+        label_key = self.config.label_key or _usual_key(_LABEL_KEY, features)
         if label_key not in features:
             if split != "test":  # Competitions ship their test split without labels.
                 raise refuse("label_key", self.config.label_key)
@@ -224,18 +180,12 @@ class RecordReader:
 
     def _label(self, features: Features, key: str) -> Label | InputError | None:
         values = list(features.get(key, ()))
-        if self.outputs and len(values) == len(self.outputs):
-            return tuple(zip(self.outputs, values, strict=True))
+        if (outputs := self.source.outputs) and len(values) == len(outputs.classes):
+            return tuple(zip(outputs.classes, values, strict=True))
         if self.config.task == "multi_label" or (self.config.task == "regression" and len(values) == 1):
-            texts = [
-                canonical(_text(value)) if isinstance(value, bytes) else as_text(value) for value in values
-            ]
+            texts = [canonical(_text(x)) if isinstance(x, bytes) else as_text(x) for x in values]
             return texts[0] if len(texts) == 1 else as_text(texts)
-        if (
-            len(values) > 1
-            and not isinstance(values[0], bytes)
-            and sorted(values) == [0] * (len(values) - 1) + [1]
-        ):
+        if len(values) > 1 and values.count(1) == 1 and values.count(0) == len(values) - 1:
             values = [values.index(1)]
         if len(values) != 1:
             return InputError(f"{key} holds {len(values)} labels, not one; for tags, pass --task=multi_label")
@@ -251,13 +201,11 @@ class RecordReader:
         label = int(values[0])
         if label == -1:  # TensorFlow Datasets' mark for a hidden label
             return None
-        if label not in self.label_names and key in _LABEL_KEYS:
-            self.label_names[label] = canonical(_text(_first(features, _TEXT_KEYS, bytes) or b""))
+        if label not in self.source.label_names and _LABEL_KEY.fullmatch(key):
+            self.source.label_names[label] = canonical(_text(_first(features, _TEXT_KEYS, bytes) or b""))
         return label
 
-    def _content(
-        self, features: Features, key: str, name: str, files: Sequence[str]
-    ) -> bytes | np.ndarray | InputError:
+    def _content(self, features: Features, key: str, name: str) -> bytes | np.ndarray | InputError:
         values = features.get(key)
         if not values or (isinstance(values[0], bytes) and len(values) > 1):
             return InputError(f"{key} holds {len(values or ())} images, not one")
@@ -274,28 +222,31 @@ class RecordReader:
             raise InputError(
                 f"{name}: {cause} nor pixels of a stated shape. {arrays.shape_advice(pixels.size)}"
             )
-        if len(given) == 2 and isinstance(values[0], bytes) and shape[2] in (2, 4) and self.warn:
-            self.warn(
+        if len(given) == 2 and isinstance(values[0], bytes) and shape[2] in (2, 4):
+            self.source.warn(
                 f"{key} has {shape[2]} bytes for each pixel and no stated depth, so they are read as "
                 f"channels. If they are one {8 * shape[2]}-bit grey value, pass "
                 f"--image_shape={given[0]},{given[1]},1."
             )
-            self.warn = None
         pixels = pixels.reshape(shape)
-        return (
-            pixels
-            if pixels.dtype == np.uint8
-            else self._value_range(key, given, files).to_bytes(pixels, name)
-        )
+        return pixels if pixels.dtype == np.uint8 else self._value_range(key, given).to_bytes(pixels, name)
 
-    def _value_range(self, key: str, shape: tuple[int, ...], files: Sequence[str]) -> arrays.ValueRange:
+    def _value_range(self, key: str, shape: tuple[int, ...]) -> arrays.ValueRange:
         if self._range is None:
             self._range = arrays.ValueRange()
-            for file in files:
+            for file in self.files:
                 for _, features in self._records(file):
                     if not isinstance(features, InputError) and (values := features.get(key)):
                         self._range.add(_numbers(values, shape))
         return self._range
+
+
+def _usual_key(pattern: re.Pattern[str], features: Features) -> str | None:
+    """Prefers ImageNet's `image/...`, and then `label` to `class` and `image` to `image_raw`."""
+    keys = sorted(filter(pattern.fullmatch, features))
+    return min(
+        keys, key=lambda key: (not key.startswith("image/"), "label" not in key, len(key)), default=None
+    )
 
 
 def _stored_shape(features: Features) -> tuple[int, ...]:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from kerastrain.config.data import SourceConfig
-from kerastrain.records.names import split_of_file
+from kerastrain.records.names import split_in, split_of_file
 from kerastrain.sources import words
-from kerastrain.sources.folders import AS_THEY_ARE, read_folders
+from kerastrain.sources.folders import AS_THEY_ARE, NO_SPLITS, read_folders
 from kerastrain.sources.listings import ImageFiles, Unused
 from kerastrain.sources.masks import doubtful_masks
 from kerastrain.sources.table import Table
@@ -22,6 +22,12 @@ class NoLabels(Question):
     """Neither the folders nor any table gives the images a label."""
 
 
+def _only_holds_files(folder: str) -> bool:
+    return words.stores_files(folder) or (
+        words.has_digit(folder) and words.is_named(folder, words.GROUP_TITLE)
+    )
+
+
 class Survey:
     """The images, the places that their folders give them, and the tables that name them."""
 
@@ -33,12 +39,15 @@ class Survey:
         self.classes = self.layout.classes()
         if config.format == "table" or (not literal and all(map(words.stores_files, self.classes))):
             self.classes = set()
+        # The others may only hold one patient's images, or one part of the files, if a table labels them.
+        self.plain_classes = {name for name in self.classes if not _only_holds_files(name)}
         self.listings = files.listings(config)
 
     def folder_classes(self, table: Table) -> Sequence[str | None]:
         """The class folder of each row's image. Empty unless the folders have several classes."""
-        images = table.images if len(self.classes) > 1 else ()
-        return [self.layout.place(image).label if isinstance(image, str) else None for image in images]
+        images = table.images if len(self.plain_classes) > 1 else ()
+        names = (self.layout.place(image).label if isinstance(image, str) else None for image in images)
+        return [name if name in self.plain_classes else None for name in names]
 
     def without(self, dropped: Collection[Table] = ()) -> Flags:
         """The value of --tables that reads all the tables but these, and no other file."""
@@ -46,17 +55,19 @@ class Survey:
 
     def require_class_folders(self, labelled: Collection[str]) -> None:
         """Asks whatever casts doubt on the folders' classes, for the images not yet `labelled`."""
-        literal = self.config.takes_folders_as_they_are
+        if self.config.takes_folders_as_they_are:
+            if not self.classes:
+                raise self._no_labels()
+            return
         folders = {name.rpartition("/")[0] for name in self.images if name not in labelled}
-        for question, about in () if literal else self.layout.doubts:
+        for question, about in self.layout.doubts:
             if not folders.isdisjoint(about):
-                raise question
-        unexplained = not literal and (self._unread() or self.listings.unused[Unused.FOR_EACH])
+                raise Question(str(question), *([{"format": "table"}] if labelled else []), *question.answers)
+        unexplained = self._unread() or self.listings.unused[Unused.FOR_EACH]
         if len(self.classes) < (2 if unexplained else 1):
             raise self._no_labels()
-        if not literal:
-            self._require_photos()
-        for doubt in () if literal or self.config.tables else self._doubts(folders):
+        self._require_photos()
+        if not self.config.tables and (doubt := next(self._doubts(folders), None)):
             raise Question(f"{doubt}. Save it as a CSV file of paths and labels.", self.without())
 
     def _require_photos(self) -> None:
@@ -113,13 +124,14 @@ class Survey:
                 f"A file for each image, such as {beside[0]}, is not read: not labels, nor YOLO's boxes."
             )
         if self.files.masks:
-            causes.append(f"Nor are masks, such as {min(self.files.masks)}.")
+            causes.append(
+                f"{min(self.files.masks)} and its like seem to be masks; for a class, pass --format=folders."
+            )
         if self.listings.tables:
             causes.append(f"We find no labels in {some([table.name for table in self.listings.tables])}.")
-        if table := next(
-            (t for t in self.listings.unrelated if t.name in unread or t.path is not None), None
-        ):
-            causes.append(str(self.files.no_images_named(table, self.config)))
+        strangers = [x for x in self.listings.unrelated if x.name in unread or x.path is not None]
+        if strangers:
+            causes.append(str(self.files.no_images_named(strangers[0], self.config)))
         elif unread:
             causes.append(
                 f"No image is named in {some(unread)}, and labels are never matched by their order."
@@ -129,14 +141,17 @@ class Survey:
             "and labels."
         )
         answers: list[Flags] = []
+        sample = self.images[:: 1 + len(self.images) // 2000]
         for pattern in _PATTERNS:
-            sample = self.images[:: 1 + len(self.images) // 2000]
             found = {match[1] for name in sample if (match := re.search(pattern, name))}
             if sum(bool(words.letters(name)) and not words.stores_files(name) for name in found) > 1:
                 answers.append({"label_pattern": pattern})
+        if not (unread or beside or self.files.masks):
+            parts = (part for folder in self.layout.places for part in folder.split("/"))
+            trains = any(words.is_bare_split(part) and split_in(part) == "train" for part in parts)
+            answers += [AS_THEY_ARE] if trains or answers else [AS_THEY_ARE, NO_SPLITS]
         return NoLabels(
             f"{self.tree.shown} has {len(self.images):,} image(s) but no class folders. {' '.join(causes)}",
             *answers,
-            *([] if unread or beside or self.files.masks else [AS_THEY_ARE]),
             *(flags for table in self.listings.tables if table.header for flags in table.each_as_label()),
         )

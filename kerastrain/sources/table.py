@@ -7,19 +7,21 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.records import limits
 from kerastrain.records.listing import has_image_suffix
 from kerastrain.records.names import canonical
-from kerastrain.sources import words
+from kerastrain.sources import cells, words
 from kerastrain.sources.nested import from_label_studio
 from kerastrain.sources.table_files import Cut, Sheet, TextRow, long_cells, read_sheets
 from kerastrain.sources.tree import Flags, Question
 from kerastrain.text import some
 
+# A column keeps its kind despite a few stray cells, so that those are named and the column is not lost.
+MOSTLY = 0.8
 _SAMPLE_ROWS, _MOST_PATH_COLUMNS = 200, 100
 Matches = Callable[[str], Sequence[str]]  # the images that a cell could mean
 
@@ -48,8 +50,8 @@ class Table:
             raise InputError(f"a row has {width:,} cells, {limits.SPARSE_LIMIT}. Correct the longest row.")
         columns = []
         for column in range(width):
-            cells = [row.cells[column] if column < len(row.cells) else "" for row in rows]
-            columns.append(cells if column == path else tidy_column(cells))
+            texts = [row.cell(column) for row in rows]
+            columns.append(texts if column == path else tidy_column(texts))
         overlong = {index for index, row in enumerate(rows) if any(row.cells[width:])}
         return cls(name, list(map(_tidy, header)), [row.line for row in rows], columns, path, {}, overlong)
 
@@ -72,6 +74,35 @@ class Table:
         if column not in self._values:
             self._values[column] = frozenset(self.columns[column]) - {""}
         return self._values[column]
+
+    def distinct_rows(self, columns: Iterable[int]) -> set[Any]:
+        return set(zip(*(self.columns[column] for column in columns), strict=True))
+
+    def mostly(self, column: int, fits: Callable[[str], bool]) -> bool:
+        sample = list(filter(None, self.columns[column][:: max(1, len(self) // 500)])) or self.values(column)
+        return sum(map(fits, sample)) >= MOSTLY * len(sample)
+
+    def holds_marks(self, column: int) -> bool:
+        """Whether the cells say yes or no."""
+        marked = self.mostly(column, lambda text: text.lower() in cells.MARKS)
+        return marked and len({text.lower() for text in self.values(column)} - cells.MARKS) <= 2
+
+    def holds_numbers(self, column: int) -> bool:
+        return self.mostly(column, cells.is_number)
+
+    def holds_fractions(self, column: int) -> bool:
+        return cells.judge_fractions(self.values(column), self.title(column), len(self)) == "yes"
+
+    def judge_tags(self, column: int) -> cells.Verdict:
+        return cells.judge_tags(self.values(column), self.title(column))
+
+    def marks_in_rows(self, columns: Sequence[int]) -> set[int]:
+        """How many of these columns say yes in one row, for all rows."""
+        return {sum(cell.lower() in cells.YES for cell in row) for row in self.distinct_rows(columns)}
+
+    def is_one_hot(self, columns: Sequence[int]) -> bool:
+        marked = len(columns) > 1 and all(self.title(c) and self.holds_marks(c) for c in columns)
+        return marked and self.marks_in_rows(columns) == {1}
 
     def flag_value(self, columns: Sequence[int]) -> str:
         """What a flag calls these columns: their titles or, if those would be misread, their numbers."""
@@ -100,9 +131,9 @@ class Table:
         return [{"label_column": self.flag_value([c])} for c in range(len(self.columns)) if c != self.path]
 
 
-def tidy_column(cells: Iterable[str]) -> list[str]:
+def tidy_column(texts: Iterable[str]) -> list[str]:
     """Gives equal text one spelling, and one place in memory."""
-    return list(map(functools.cache(_tidy), cells))
+    return list(map(functools.cache(_tidy), texts))
 
 
 def _tidy(cell: str) -> str:
@@ -138,7 +169,7 @@ def open_table(name: str, sheet: Sheet, matches: Matches, config: SourceConfig) 
     rows, best = list(cut()), scores.index(max(scores))
 
     def names_image(row: TextRow, column: int) -> bool:
-        cell = "".join(row.cells[column : column + 1])
+        cell = row.cell(column)
         return has_image_suffix(cell) or (bool(cell) and bool(matches(cell)) and not _is_path_title(cell))
 
     first = next((index for index, row in enumerate(rows) if row.line and names_image(row, best)), None)
@@ -168,10 +199,10 @@ def _scores(cut: Cut, matches: Matches) -> list[_Score]:
         rows.extend(itertools.islice(cut(), _SAMPLE_ROWS))
     scores = []
     for column in range(min(max((len(row.cells) for row in rows), default=0), _MOST_PATH_COLUMNS)):
-        cells = {row.cells[column] for row in rows if row.line and column < len(row.cells)} - {""}
-        titled = any(_is_path_title(row.cells[column]) for row in rows[:5] if column < len(row.cells) > 1)
-        found = sum(bool(matches(cell)) for cell in cells)
-        scores.append(_Score(found, sum(map(has_image_suffix, cells)), titled))
+        texts = {row.cell(column) for row in rows if row.line} - {""}
+        titled = any(_is_path_title(row.cell(column)) for row in rows[:5] if len(row.cells) > 1)
+        found = sum(bool(matches(text)) for text in texts)
+        scores.append(_Score(found, sum(map(has_image_suffix, texts)), titled))
     return scores
 
 
@@ -182,27 +213,23 @@ def _find_header(
     if rows[0].line == 0:
         return rows[0].cells, 1
     given = {flag.casefold() for flag in (config.path_column, config.label_column) if flag}
-    above = list(enumerate(row.cells for row in rows[: 5 if first is None else first]))[::-1]
-    above = [(index, cells) for index, cells in above if not (index and cells[0].startswith("#"))]
-    body = rows[first or 0 :]
-    for index, cells in above:
-        known = any(
-            cell.casefold() in given or words.is_named(cell, words.LABEL_TITLE)
-            for cell in cells
-            if not cell.isdigit()
-        )
-        fits = sum(map(bool, cells)) > 1 or len(body[0].cells) == 1
-        fits = fits and (not cells[0].startswith("#") or len(cells) == len(body[0].cells))
-        if fits and (known or _is_path_title("".join(cells[path : path + 1]))):
-            return cells, index + 1
-    values = {cell for row in body[:10_000] for cell in row.cells} - {""}
     start = first or 0
-    for index, cells in above:
-        if not 1 < len(cells) <= len(body[0].cells) + 1 or sum(map(bool, cells[1:])) == 0:
+    width, values = len(rows[start].cells), {cell for row in rows[start:][:10_000] for cell in row.cells}
+    above = [
+        (index, row)
+        for index, row in reversed(list(enumerate(rows[: 5 if first is None else first])))
+        if not row.cell(0).startswith("#") or (index == 0 and len(row.cells) == width)
+    ]
+    for index, row in above:
+        titles = [cell for cell in row.cells if not cell.isdigit()]
+        known = any(title.casefold() in given or words.is_named(title, words.LABEL_TITLE) for title in titles)
+        if (known or _is_path_title(row.cell(path))) and (sum(map(bool, row.cells)) > 1 or width == 1):
+            return row.cells, index + 1
+    for index, row in above:
+        if len(row.cells) > width + 1 or not any(row.cells[1:]):
             break  # a title above the table, or a remark
-        if not values.intersection(cells) and not words.has_digit("".join(cells[path : path + 1])):
-            is_remark = cells[0].startswith("#") and len(cells) != len(body[0].cells)
-            return [] if is_remark else cells, index + 1
+        if values.isdisjoint(filter(None, row.cells)) and not words.has_digit(row.cell(path)):
+            return row.cells, index + 1
         start = index
     return [], start
 

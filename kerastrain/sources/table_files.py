@@ -30,6 +30,9 @@ class TextRow(NamedTuple):
     line: int  # 0 for a header that the format itself declares
     cells: list[str]
 
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
 
 Cut = Callable[[], Iterable[TextRow]]  # one way to divide a file into rows and cells
 
@@ -178,8 +181,7 @@ def _spreadsheet(path: Path) -> list[Sheet]:
 def _require_compact(path: Path) -> None:
     """Refuses a sheet with a far cell before the library sets memory aside for every cell up to it."""
     with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as book:
-        if sum(member.file_size for member in book.infolist()) > limits.unpacked_limit(path.stat().st_size):
-            raise InputError(limits.expansion_message("it", path.stat().st_size))
+        limits.require_expansion(sum(member.file_size for member in book.infolist()), path)
         for name in (name for name in book.namelist() if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name)):
             filled = re.findall(rb'c [^>]*?r="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>', book.read(name))
             column = max((letters for letters, _ in filled), key=lambda x: (len(x), x), default=b"")

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from kerastrain.records.names import split_in, words
 
 # The exact names that keep their meaning whatever the content.
-NO_LABEL = "no_label"  # a folder of unlabelled images
+NO_LABEL = "no_label"  # a folder of unlabelled images, or such an image's cell
 UNKNOWN = "unknown"  # the same, as the only folder of a held-out split
 SAMPLE_SUBMISSION = "samplesubmission"  # a table of made-up labels
 LABEL_SUFFIXES = (".cls", ".label", ".class")  # of a file that holds one image's label
@@ -19,7 +19,7 @@ NUMBERED_STORAGE = re.compile(f".*({_PICTURES})({_PARTS})?|{_PARTS}")
 UNSORTED = re.compile(
     "(no|not|without|missing|un|to|tobe|needs?)(label|tag|annotat|classif|sort|categori[sz])(s|i?ed|led|ged)?"
 )
-_TO_PREDICT = re.compile(".*pred(ict(ions?)?)?|infer(ence)?")
+_TO_PREDICT = re.compile("(seg|to|for)?pred(ict(ions?)?)?|inference")
 RESULTS = re.compile(".*(submission|prediction)s?(format|example|template)?")
 ANSWERS = re.compile(".*(label|annot|truth|solution).*")
 MASK = re.compile(r"masks?|seg(mentation(class|object)?)?s?|trimaps?|annotations?|(ground)?truth|gt|labels?")
@@ -33,18 +33,19 @@ SPLIT_TITLE = re.compile(r"(data)?(split|set|subset|usage|phase)|.*partition")
 VERDICT_TITLE = re.compile(r"confidence|(is)?present")
 VOTER_TITLE = re.compile("annotator")
 _ID = "(id|uid|no|nr|number|name)?"
-GROUP_TITLE = re.compile(f"(group|patient|subject|participant|part|piece|lesion|specimen|serial){_ID}")
+KIND_TITLE = re.compile("group|part|piece|lesion|specimen|subject")
+GROUP_TITLE = re.compile(f"({KIND_TITLE.pattern}|patient|participant|serial){_ID}")
 LIKELY_GROUP_TITLE = re.compile(
     "(person|animal|individual|sample|slide|case|study|series|scan|video|clip|sequence|session|visit|scene"
     f"|plant|product|lot|batch|cam(era)?|day){_ID}"
 )
 MEASURE_TITLE = re.compile(  # These are no labels if they hold whole numbers.
-    r"(bbox|box|roi|image|img|file|original)?(width|height|size|channels|bytes|[xy](min|max))|index"
-    r"|unnamed|k?fold|"
+    r"(bbox|box|roi|image|img|file|original)?(width|height|channels|bytes|[xy](min|max))|filesize|index"
+    r"|unnamed|k?fold"
 )
-REMARK_TITLE = re.compile(
-    r".*(url|link|licen[cs]e|author|photographer|credit|annotator|caption|description|comment|timestamp"
-    r"|createdat|updatedat|leadtime|checksum)|notes?|remarks?|date|time|hash|md|sha|format|source"
+BOOKKEEPING_TITLE = re.compile("annotator|createdat|updatedat")  # as labelling tools write them
+REMARK_TITLE = re.compile(  # These are no rivals of class folders.
+    r".*(url|link|licen[cs]e|author|photographer|credit|caption|description|comment)|notes?|date|format|source"
 )
 _HELD_OUT = re.compile(".*h[eo]ldout.*")
 
@@ -73,6 +74,11 @@ def stores_files(name: str) -> bool:
     return bool(STORAGE.fullmatch(rest) or (has_digit(name) and NUMBERED_STORAGE.fullmatch(rest)))
 
 
+def names_subject(name: str) -> bool:
+    """Whether a folder is one patient's or one day's: `patient007`, `visit_2`."""
+    return has_digit(name) and (is_named(name, GROUP_TITLE) or is_named(name, LIKELY_GROUP_TITLE))
+
+
 def says_unlabelled(name: str) -> bool:
     return is_named(name, UNSORTED) or is_named(name, _TO_PREDICT)
 
@@ -81,6 +87,15 @@ def is_bare_split(name: str) -> bool:
     """Whether a name is a split's and nothing else: `val` and `Training Set`, but not `freight_train`."""
     rest = "".join(word for word in words(name) if not split_in(word))
     return bool(split_in(name)) and (rest == "set" or stores_files(name))
+
+
+def table_split(name: str) -> str | None:
+    """The split in a table's own name, as in `trainlist01.txt`, `train_val.txt` or a sheet called Test."""
+    parts = words(re.split("[/#]", name)[-1])
+    splits = {split_in(re.sub("(list|labels?|images|files|ids)$", "", word)) for word in parts} - {None}
+    if "partition" in parts:  # It tells all the splits apart.
+        return None
+    return "train" if splits == {"train", "validation"} else splits.pop() if len(splits) == 1 else None
 
 
 def splits_of(names: Collection[str]) -> dict[str, str]:

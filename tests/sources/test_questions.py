@@ -10,7 +10,10 @@ import pyarrow.parquet
 import pytest
 from PIL import Image, ImageFilter
 
+from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
+from kerastrain.sources.opening import open_source
+from kerastrain.sources.tree import Tree
 from tests.records.making import encoded, labels, picture
 from tests.sources.planted import KINDS, TEST, TRAIN, VAL, Planted, workbook
 
@@ -52,6 +55,23 @@ def test_a_name_alone_makes_no_class_a_split_or_a_mask(s, classes):
     for name in classes:
         s.images("{c}/{n:04}.png", labels=[name])
     s.check()
+
+
+@pytest.mark.parametrize(
+    ("classes", "below"), [(("valid", "expired"), ("front/", "back/")), (("toy_train", "test_tube"), ("",))]
+)
+def test_classes_that_may_be_splits_are_asked_about(s, classes, below):
+    for inner in below:
+        s.images("{c}/" + inner + "{n}.png", labels=classes)
+    s.asks = "--format=classes"
+    s.check()
+
+
+def test_good_parts_need_no_class_folder(s):
+    s.images("{n}.png", labels=["good"])
+    config = SourceConfig()
+    object.__setattr__(config, "task", "anomaly")
+    assert {item.label for item in open_source(Tree.at(s.folder), config).items} == {"good"}
 
 
 def test_soft_masks_beside_their_photos_are_asked_about(s):
@@ -257,7 +277,15 @@ def test_an_image_with_two_classes_is_asked_about(s):
     assert "images/0.jpg more than one class, on lines 2, 26" in s.refusal
 
 
-@pytest.mark.parametrize(("title", "values"), [("age", range(18, 30)), ("label", range(0, 400, 20))])
+@pytest.mark.parametrize(
+    ("title", "values"),
+    [
+        ("age", range(18, 30)),
+        ("age", (18, 25, 61)),
+        ("target", range(0, 70, 7)),
+        ("label", range(0, 400, 20)),
+    ],
+)
 def test_whole_numbers_that_could_be_amounts_are_asked_about(s, title, values):
     s.table("a.csv", [("file", title), *(row[::2] for row in s.images("images/{n}.jpg", 40, labels=values))])
     assert s.answers() == {"--task=regression": s.truth, "--task=single_label": s.truth}
@@ -279,6 +307,50 @@ def test_a_split_column_of_numbers_is_read_unless_they_may_be_folds(s, counts, a
     ]
     s.table("labels.csv", [("file", "label", "split"), *rows])
     s.asks = asks
+    s.check()
+
+
+@pytest.mark.parametrize("title", ["part", "author", "format", "whale_id", "size"])
+def test_no_column_that_could_hold_classes_is_dropped_for_its_title(s, title):
+    rows = s.images("images/{n}.jpg", 12)
+    s.table("labels.csv", [("file", title, "side"), *((x, c, "lr"[int(n) % 2]) for x, n, c in rows)])
+    s.asks = f"--label_column={title}"
+    s.check()
+
+
+def test_a_column_whose_cells_all_differ_is_no_label_whatever_its_title(s):
+    rows = s.images("images/{n}.jpg", 12)
+    s.table("labels.csv", [("file", "Quelle", "Art"), *((x, f"scan-{n}.archive", c) for x, n, c in rows)])
+    s.check()
+
+
+@pytest.mark.parametrize(("title", "values"), [("phase", ("solid", "test")), ("status", ("valid", "test"))])
+def test_a_column_with_some_words_for_splits_is_asked_about(s, title, values):
+    rows = s.images("images/{n}.jpg")
+    s.table("labels.csv", [("file", "label", title), *((x, c, values[int(n) % 2]) for x, n, c in rows)])
+    s.asks = "--split_column=none"
+    s.check()
+
+
+def test_a_list_called_partition_gives_splits_and_one_called_train_split_labels(s):
+    rows = [s.images("img/{n}.jpg", 3, split, "012", 3 * n) for n, split in enumerate((TRAIN, VAL, TEST))]
+    s.table("labels.csv", [("file", "label"), *(row[::2] for part in rows for row in part)])
+    s.lines("list_eval_partition.txt", (f"{x} {n}" for n, part in enumerate(rows) for x, _, _ in part))
+    s.check()
+    s.lines("train_split.txt", (f"{x} {int(c) % 2}" for x, _, c in rows[0]))
+    assert list(s.read("--tables=train_split.txt").values()) == [(TRAIN, "0"), (TRAIN, "1"), (TRAIN, "0")]
+
+
+def test_a_test_split_with_no_tag_in_any_column_is_unlabelled(s):
+    rows = tagged(s, "images/a{n}.jpg", 7)
+    body = [(x, *(int(tag in tags) for tag in TAGS), "train") for x, _, tags in rows]
+    s.table("labels.csv", [("file", *TAGS, "split"), *body, (s.image("images/b.jpg"), 0, 0, 0, "test")])
+    s.check()
+
+
+def test_no_label_in_a_cell_means_what_the_folder_does(s):
+    rows = [row[::2] for row in s.images("images/{n}.jpg")]
+    s.table("labels.csv", [("file", "label"), *rows, (s.image("images/new.jpg"), "no_label")])
     s.check()
 
 

@@ -144,8 +144,8 @@ def test_measurements_are_found_with_either_decimal_mark(tmp_path, point, delimi
     data = convert(table(tmp_path, "weight", [str(x).replace(".", point) for x in values], delimiter))
     assert (data.manifest.task.name, data.manifest.classes) == ("regression", ("weight",))
     assert list(map(float, read(data))) == values and not warnings(data)
-    assert data.manifest.task.means == pytest.approx([np.mean(values)])
-    assert data.manifest.task.deviations == pytest.approx([np.std(values)])
+    assert data.manifest.task.targets.means == pytest.approx([np.mean(values)])
+    assert data.manifest.task.targets.deviations == pytest.approx([np.std(values)])
 
 
 def test_several_targets_may_have_gaps_and_ids_are_no_targets(tmp_path):

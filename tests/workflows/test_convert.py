@@ -14,6 +14,7 @@ import kerastrain
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.records import staging, writer
+from kerastrain.sources import opening
 from kerastrain.workflows.convert import advice_for_validation, open_data
 from tests.records.making import convert, encoded, labels, photo, picture, placed, put, warnings
 
@@ -184,13 +185,13 @@ def test_two_conversions_do_not_share_a_folder(source, tmp_path):
 
 def test_a_file_that_changes_between_the_passes_is_noticed(source, monkeypatch):
     put(source, {"cat/photo.jpg": encoded(photo(0), "JPEG")})
-    original = writer.task_and_targets
+    original = opening.task_and_targets
 
     def meddle(*arguments):
         put(source, {"cat/photo.jpg": "other"})
         return original(*arguments)
 
-    monkeypatch.setattr(writer, "task_and_targets", meddle)
+    monkeypatch.setattr(opening, "task_and_targets", meddle)
     with pytest.raises(InputError, match=r"photo\.jpg changed during"):
         convert(source)
 

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
-from kerastrain.evidence import Change, Estimate, Evidence
+from kerastrain.evidence import Change, Estimate, Evidence, widened_for_folds
 
 GROUPS = (5, 10, 30, 100)
 SIZES = ("single", "equal", "unequal")
@@ -36,7 +36,7 @@ class Sample:
     @classmethod
     def draw(cls, rng: np.random.Generator, count: int, sizes: str, correlation: float) -> "Sample":
         unequal = np.ceil(rng.lognormal(1.8, 1.0, count)).astype(int)
-        members = {"single": 1, "equal": 10, "unequal": unequal}[sizes]
+        members = unequal if sizes == "unequal" else {"single": 1, "equal": 10}[sizes]
         return cls(rng, np.repeat(np.arange(count), members), correlation)
 
     def normal(self, *shape: int) -> np.ndarray:
@@ -134,6 +134,29 @@ def undecided(change: Callable[..., Change], *setting: Any) -> float:
     return 1 - float(np.mean([one.significant for one in found if isinstance(one, Change)]))
 
 
+def cross_validated(count: int, signal: float, trials: int) -> tuple[float, float]:
+    """How often the plain and the widened interval of five folds hold the final model's true accuracy.
+
+    The model is ridge regression. Each group is one image, since shots of one object only repeat its answer.
+    """
+    rng, scales, held = np.random.default_rng(trials), np.arange(1, 25) ** -0.5, []
+    labels, folds, shift = np.arange(count) % 2 * 2 - 1, np.arange(count) // 2 % 5, signal * np.eye(24)[2]
+
+    def fitted(features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(
+            features[rows].T @ features[rows] + 5 * np.eye(24), labels[rows] @ features[rows]
+        )
+
+    for _ in range(trials):
+        features = rng.normal(size=(count, 24)) * scales + np.outer(labels, shift)
+        weights = np.array([fitted(features, folds != fold) for fold in range(6)])  # The last has every fold.
+        found = Evidence((features * weights[folds]).sum(1) * labels > 0).share()
+        true = ndtr(weights[-1] @ shift / np.linalg.norm(weights[-1] * scales))
+        intervals = found.interval, widened_for_folds(found.value, found.interval)
+        held.append([low <= true <= high for low, high in intervals])
+    return tuple(np.mean(held, 0))
+
+
 def worst(measure: Callable[..., float], trials: int) -> tuple[float, tuple[str, float, float]]:
     """The lowest figure and its setting. A short trial of all settings picks three for the full one."""
     suspects = sorted(settings(), key=lambda setting: measure(*setting, trials // 12))[:3]
@@ -141,6 +164,11 @@ def worst(measure: Callable[..., float], trials: int) -> tuple[float, tuple[str,
 
 
 def main(trials: int) -> None:
+    for count in GROUPS:
+        plain, wide = np.min([cross_validated(count, signal, trials) for signal in (0, 0.3, 0.8)], 0)
+        print(
+            f"cross-validation, {count} groups: covers {wide:.1%}, and {plain:.1%} if not widened", flush=True
+        )
     for figure, count in itertools.product(FIGURES, GROUPS):
         share, setting = worst(functools.partial(covered, figure, count), trials)
         print(f"{figure.__name__}, {count} groups: covers {share:.1%} at {setting}", flush=True)

@@ -187,6 +187,27 @@ class Evidence:
         return Estimate(float(value), interval, len(self), self.num_groups)
 
 
+def widened_for_folds(score: float, interval: tuple[float, float], least: float = 0) -> tuple[float, float]:
+    """The interval of a cross-validated score of at most 1, from the one that its answers alone would give.
+
+    Each image is answered by a model that learnt from the others, so two like images with unlike labels are
+    wrong together. The variance is doubled to allow for that (see arXiv:2104.00673).
+    """
+    low, high = (score + math.sqrt(2) * (end - score) for end in interval)
+    return max(low, least), min(high, 1.0)
+
+
+def places_in_groups(groups: np.ndarray) -> np.ndarray:
+    """For each example, how many of its group come before it."""
+    order = np.argsort(groups, kind="stable")
+    return (np.arange(len(groups)) - np.searchsorted(groups[order], groups[order]))[np.argsort(order)]
+
+
+def taking_turns(groups: np.ndarray, count: int) -> np.ndarray:
+    """The ascending positions of `count` examples: the first of each group, then the second, and so on."""
+    return np.sort(np.argsort(places_in_groups(groups), kind="stable")[:count])
+
+
 def _typical(sizes: np.ndarray) -> float:
     """The size of the group that an example drawn at random is in."""
     return float(sizes @ sizes / sizes.sum()) if sizes.any() else 1.0

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from PIL import Image
 
-from kerastrain.charts import Chart, Formatter
+from kerastrain.charts import Chart
 
 _ROWS_IN_TERMINAL, _WEAKEST_IN_TERMINAL = 20, 10
 
@@ -27,6 +27,10 @@ class Figure:
     value: str
     note: str = ""
 
+    @property
+    def text(self) -> str:
+        return f"{self.title} {self.value}" + f" ({self.note})" * bool(self.note)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -37,8 +41,8 @@ class Table:
     rows: Sequence[Row]
     title: str = ""
     footer: Sequence[Row] = ()
-    remark: str = ""  # the heading of a column of text beside the first, for which a terminal has no room
-    sortable: bool = False
+    remark: str = ""  # the heading of a column of text beside the first
+    weakest_first: Sequence[int] = ()  # the positions of the rows that were scored, in a table to be sorted
 
     @property
     def headings(self) -> list[str]:
@@ -47,14 +51,12 @@ class Table:
     def cells(self, row: Row) -> list[str]:
         return [_text(row.get(heading)) for heading in self.headings]
 
-    def shortened(self, weakest_first: Sequence[int]) -> Self:
-        """The rows at these positions or, if those are too many for a terminal, only the first few."""
-        shown, title = sorted(weakest_first), ""
-        if len(shown) > _ROWS_IN_TERMINAL:
-            shown = list(weakest_first[:_WEAKEST_IN_TERMINAL])
-            title = f"The weakest {len(shown)} of {len(weakest_first):,}"
-        rows = [{key: cell for key, cell in self.rows[row].items() if key != self.remark} for row in shown]
-        return replace(self, rows=rows, title=title)
+    def shortened(self) -> Self:
+        """Only the weakest rows, if there are too many for a terminal."""
+        if not self.weakest_first or len(self.rows) <= _ROWS_IN_TERMINAL:
+            return self
+        rows = [self.rows[row] for row in self.weakest_first[:_WEAKEST_IN_TERMINAL]]
+        return replace(self, rows=rows, title=f"The weakest {len(rows)} of {len(self.rows):,}")
 
 
 def _text(cell: object) -> str:
@@ -110,6 +112,7 @@ class Section:
     title: str
     note: str
     parts: Sequence[Table | Chart | Matrix | Map]
+    in_terminal: bool = False  # whether its tables are printed too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,10 +122,9 @@ class Report:
     figures: Sequence[Figure]
     findings: Sequence[Finding] = ()
     decisions: Sequence[Finding] = ()  # what was fitted to held-out images, and what that does
-    summary: Sequence[Table] = ()  # what the terminal shows in place of the sections
     sections: Sequence[Section] = ()
     galleries: Sequence[Gallery] = ()
-    curves: Sequence[tuple[str, str, Formatter]] = ()  # a metric that training logs, its title and its format
+    curves: Mapping[str, str] = field(default_factory=dict)  # titles of the metrics that training logs
     facts: Mapping[str, str] = field(default_factory=dict)  # about the data and the model, by topic
 
     @property

@@ -91,6 +91,11 @@ def test_examples_in_the_order_of_their_errors_do_not_narrow_the_interval():
     assert np.ptp(Evidence(errors).mean().interval) > 3 * stats.sem(errors)
 
 
+def test_cross_validation_of_coin_tosses_needs_its_wider_interval():
+    plain, widened = coverage.cross_validated(60, 0, 400)
+    assert plain < 0.93 <= widened
+
+
 @pytest.mark.parametrize("figure", coverage.FIGURES)
 def test_intervals_cover_with_few_and_unequal_groups(figure):
     assert coverage.covered(figure, 5, "unequal", 0.7, 0.8, 150) >= 0.93

@@ -1,16 +1,11 @@
 """What a model's thresholds and `accepted` achieved on the scored images."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from kerastrain.evidence import Evidence
 from kerastrain.inference.provenance import FamiliarityBar
 from kerastrain.tasks.results import Interval, Outcomes, Rate
-
-if TYPE_CHECKING:  # `compare` reads these types without TensorFlow.
-    from kerastrain.inference.predictor import Predictor
 
 _DRIFT_LEVEL = 0.01  # the chance of calling ordinary images a drift
 
@@ -21,16 +16,13 @@ class Accepted:
 
     share: float
     score: float | None = None
-    headline: str | None = None
 
     @classmethod
     def among(cls, outcomes: Outcomes) -> "Accepted | None":
         if outcomes.accepted is None:
             return None
-        if not outcomes.accepted.any():
-            return cls(0.0)
-        scores = outcomes.only(outcomes.accepted).scores("all")
-        return cls(float(outcomes.accepted.mean()), scores.score, scores.headline)
+        share = float(outcomes.accepted.mean())
+        return cls(share, outcomes.only(outcomes.accepted).scores("all").score if share else None)
 
 
 @dataclass(frozen=True)
@@ -64,32 +56,5 @@ class Achieved:
     task: dict[str, Any]  # from `Task.to_json`
     rates: dict[str, Rate]  # of a gate or a target, on images that it was not fitted to
     cross_fitted: bool  # whether those are the run's folds, and not the scored images
-    fitted_here: bool  # whether the decisions were fitted to some of the scored images
     accepted: Accepted | None
     unfamiliar: Unfamiliar | None
-
-
-def achieved(
-    predictor: "Predictor",
-    outcomes: Outcomes,
-    seen: np.ndarray,
-    fitted: np.ndarray,
-    cross_fitted: dict[str, Rate],
-    by_folds: bool,
-) -> Achieved | None:
-    """The masks mark the images that were trained on, and those that the decisions were fitted to.
-
-    The run's `cross_fitted` rates stand in if no image is left, or if `by_folds` asks for them.
-    """
-    if predictor.provenance.decisions is None:
-        return None
-    fresh, unfamiliar = ~(seen | fitted), None
-    crossed = bool(cross_fitted) and (by_folds or not fresh.any())
-    rates = cross_fitted if crossed else outcomes.only(fresh).rates() if fresh.any() else {}
-    if (bar := predictor.provenance.familiarity_bar) and outcomes.familiarity is not None:
-        refused = bar.refuses(outcomes.familiarity, outcomes.accepted)
-        unfamiliar = Unfamiliar.of(bar, outcomes.evidence(refused))
-    fitted_here = bool((fitted & ~seen).any())
-    return Achieved(
-        predictor.task.to_json(), rates, crossed, fitted_here, Accepted.among(outcomes), unfamiliar
-    )

@@ -1,17 +1,15 @@
 """Scores held-out logits as new images would be: by a calibration and thresholds fitted without them."""
 
-import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
 from kerastrain.config.decisions import DecisionConfig
+from kerastrain.evidence import widened_for_folds
 from kerastrain.inference.decisions import CrossValidation
-from kerastrain.inference.predictor import Predictor
-from kerastrain.inference.provenance import FittedOn, Method
+from kerastrain.inference.provenance import Method
 from kerastrain.tasks.results import Answered, Outcomes
 from kerastrain.tasks.task import Task
 
@@ -32,10 +30,6 @@ class FoldedLogits:
     def num_folds(self) -> int:
         return len(np.unique(self.folds))
 
-    @property
-    def origin(self) -> FittedOn:
-        return FittedOn(self.method, self.splits, len(self.logits))
-
     def only(self, kept: np.ndarray) -> Self:
         arrays = (self.logits, self.targets, self.groups, self.digests, self.folds)
         return type(self)(self.method, self.splits, *(rows[kept] for rows in arrays))
@@ -43,24 +37,21 @@ class FoldedLogits:
     def fit(self, task: Task, config: DecisionConfig) -> Task:
         return task.fitted(self.logits, self.targets, config, self.groups)
 
-    def cross_fitted(self, predictor: Predictor, config: DecisionConfig) -> Outcomes:
-        """Each fold's outcomes under decisions fitted to the other folds. `predictor` has those of all."""
+    def cross_fitted(self, task: Task, config: DecisionConfig) -> Outcomes:
+        """Each fold's outcomes under decisions fitted to the other folds. `task` has those of all."""
 
         def batches() -> Iterator[Answered]:
-            for fold in np.unique(self.folds):
-                own = self.folds == fold
-                fitted = dataclasses.replace(predictor, task=self.only(~own).fit(predictor.task, config))
-                outputs = fitted.outputs(tf.constant(self.logits[own]))
-                yield {key: x.numpy() for key, x in outputs.items()}, self.targets[own], [""] * own.sum()
+            for own in self.folds == np.unique(self.folds)[:, None]:
+                given = self.only(~own).fit(task, config).decision.outputs(self.logits[own])
+                outputs = {"accepted" if key == "sure" else key: np.asarray(x) for key, x in given.items()}
+                yield outputs, self.targets[own], [""] * own.sum()
 
-        outcomes = predictor.task.decision.collect(batches())
-        return dataclasses.replace(outcomes, groups=self.groups[np.argsort(self.folds, kind="stable")])
+        groups = self.groups[np.argsort(self.folds, kind="stable")]
+        return replace(task.decision.collect(batches()), groups=groups)
 
-    def cross_validation(
-        self, predictor: Predictor, config: DecisionConfig, *, twins_grouped: bool
-    ) -> CrossValidation:
+    def cross_validation(self, task: Task, config: DecisionConfig, *, twins_grouped: bool) -> CrossValidation:
         """Scores what `cross_fitted` gives."""
-        scores = self.cross_fitted(predictor, config).scores("train")
+        scores = self.cross_fitted(task, config).scores("train")
         return CrossValidation(
             folds=self.num_folds,
             splits=self.splits,
@@ -68,6 +59,6 @@ class FoldedLogits:
             num_groups=len(np.unique(self.groups)) if twins_grouped else None,
             headline=scores.headline,
             score=scores.score,
-            interval=scores.interval,
+            interval=widened_for_folds(scores.score, scores.interval, scores.metrics[0].least),
             metrics={key: value for key, value in vars(scores).items() if isinstance(value, float)},
         )

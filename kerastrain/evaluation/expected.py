@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -26,13 +27,13 @@ class Expected:
     num_examples: int
 
     @classmethod
-    def of(cls, outcomes: Outcomes, scores: Scores) -> Self:
-        """The estimate from these outcomes. Images that are no validation split count as a test."""
+    def of(cls, outcomes: Outcomes, scores: Scores) -> Self | None:
+        """The estimate from these outcomes, if they give one. Any split but validation counts as a test."""
+        if scores.score is None or math.isnan(scores.score):
+            return None
         groups = outcomes.evidence(outcomes.per_image).num_groups
-        validation = scores.split == "validation"
-        return cls(
-            scores.score, scores.interval, groups, "validation" if validation else "test", len(outcomes)
-        )
+        basis: Literal["test", "validation"] = "validation" if scores.split == "validation" else "test"
+        return cls(scores.score, scores.interval, groups, basis, len(outcomes))
 
 
 def best_founded(unseen: Expected | None, folded: CrossValidation | None) -> Expected | None:

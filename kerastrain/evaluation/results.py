@@ -117,8 +117,9 @@ def write_results(evaluation: Evaluation, outcomes: Outcomes, page: str) -> None
         storage.publishing(evaluation.output / PREDICTIONS_NAME) as predictions_path,
         storage.publishing(evaluation.output / REPORT_NAME) as report_path,
     ):
-        with scores_path.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(_json_pieces(evaluation.to_json()))
+        # A line for each key. Plain indenting would give a large matrix a million lines.
+        lines = ",\n".join(f'  "{key}": {_encoded(value)}' for key, value in evaluation.to_json().items())
+        scores_path.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8", errors="backslashreplace")
         _write_predictions(predictions_path, outcomes)
         report_path.write_text(page, encoding="utf-8", errors="backslashreplace")
 
@@ -168,25 +169,9 @@ def _write_predictions(path: Path, outcomes: Outcomes) -> None:
             write(row)
 
 
-def _json_pieces(fields: dict[str, Any]) -> Iterator[str]:
-    """One line for each row of a table. Plain indenting would give a large matrix a million lines."""
-    values, tables = {}, {}
-    for name, value in fields.items():
-        if isinstance(value, np.ndarray):
-            tables[name] = (json.dumps(row.tolist(), separators=(",", ":")) for row in value)
-        elif isinstance(value, tuple) and all(map(dataclasses.is_dataclass, value)):
-            tables[name] = (_encoded(row) for row in value)
-        else:
-            values[name] = value
-    yield "{\n" + ",\n".join(f'  "{name}": {_encoded(value)}' for name, value in values.items())
-    for name, lines in tables.items():
-        yield f',\n  "{name}": ['
-        yield from (f"{',' if index else ''}\n    {line}" for index, line in enumerate(lines))
-        yield "\n  ]"
-    yield "\n}\n"
-
-
 def _encoded(value: Any) -> str:
     """JSON in which the missing end of an interval is null, since JSON has no infinity."""
+    if isinstance(value, np.ndarray):
+        return "[" + ",\n    ".join(json.dumps(row.tolist(), separators=(",", ":")) for row in value) + "]"
     plain = json.loads(json.dumps(value, default=dataclasses.asdict), parse_constant=lambda _: None)
     return json.dumps(plain, ensure_ascii=False)

@@ -78,13 +78,6 @@ class Familiarity:
         return max(least, math.floor(self.wanted_false_alarms * (count + 1)))
 
 
-def reference_rows(strata: np.ndarray) -> np.ndarray:
-    """Picks the shuffled training images to cluster. Strata take turns, so that rare ones stay familiar."""
-    order = np.argsort(strata, kind="stable")
-    turns = np.arange(len(strata)) - np.searchsorted(strata[order], strata[order])
-    return np.sort(order[np.lexsort((order, turns))[:MOST_IMAGES]])
-
-
 def _clusters(features: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Positions `[M, IMAGES_PER_CENTRE]` of like images. No row repeats a group, and no position is repeated.
 

@@ -1,34 +1,39 @@
-"""Words for what holds whatever the task: the score to quote, what may bias the others, and familiarity."""
+"""Words for what holds whatever the task: the score to quote, what may bias it, and familiarity."""
 
-import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kerastrain.evaluation.achieved import Achieved, Unfamiliar
 from kerastrain.evaluation.expected import Expected
 from kerastrain.evaluation.results import SEEN_NAME, Evaluation, StoredEvaluation
-from kerastrain.inference.provenance import DecisionSummary, FamiliarityBar
+from kerastrain.inference.provenance import DecisionSummary
 from kerastrain.report import Figure, Finding, Report
 from kerastrain.tasks import scores_type
-from kerastrain.tasks.results import Metric
+from kerastrain.tasks.results import Metric, Scores
 
 _WIDE_INTERVAL = 0.15
 _BASES = {
-    "test": "{} test images",
-    "validation": "{} validation images",
-    "cross_validation": "cross-validation on {} training images",
+    "test": "{:,} test images",
+    "validation": "{:,} validation images",
+    "cross_validation": "cross-validation on {:,} training images",
 }
 
 
-def completed(report: Report, evaluation: Evaluation) -> Report:
-    """Adds all that a task's own report of the scored images cannot know."""
+def completed(report: Report, shown: Scores, evaluation: Evaluation) -> Report:
+    """Adds all that a task's own report cannot know. `shown` are the scores of that report's images."""
     data, model, achieved = evaluation.data, evaluation.model, evaluation.decisions
     verdict, decisions = report.verdict, list(report.decisions)
+    lead = f"Scored on {shown.images} of {data.source}."
+    if seen := evaluation.num_examples - shown.num_examples:
+        lead += f" That leaves out {seen:,} that are not new to the model."
+    if evaluation.expected and evaluation.expected.basis == "cross_validation":
+        lead += " Cross-validation rests on more new objects, so it gives the score to quote."
     if achieved and model.decisions:
-        decisions += _decisions(model.decisions, achieved, fitted=bool(decisions))
+        decisions += _decisions(model.decisions, achieved, shown.metrics[0], fitted=bool(decisions))
         if verdict and achieved.cross_fitted:
-            basis = " Each of these held-out images was judged by a threshold fitted without it."
-            verdict = dataclasses.replace(verdict, text=verdict.text + basis)
+            basis = " That counts held-out images, each judged by a threshold that was set without it."
+            verdict = replace(verdict, text=verdict.text + basis)
     facts = {
         "Data": data.source,
         "Data fingerprint": data.fingerprint,
@@ -37,25 +42,18 @@ def completed(report: Report, evaluation: Evaluation) -> Report:
         "Weights' SHA-256": model.weights_sha256,
         "Versions": ", ".join(f"{name} {version}" for name, version in model.versions.items()),
     }
-    return dataclasses.replace(
-        report,
-        lead=f"Scored on {evaluation.scores.images} of {data.source}.",
-        verdict=verdict,
-        figures=[*_main_figures(evaluation), *report.figures[1:]],
-        findings=[*_findings(evaluation), *report.findings],
-        decisions=decisions,
-        facts={topic: text for topic, text in facts.items() if text},
-    )
+    figures = _figures(report.figures, shown, evaluation)
+    report = replace(report, lead=lead, verdict=verdict, decisions=decisions, facts=facts)
+    return replace(report, figures=figures, findings=[*_findings(evaluation), *report.findings])
 
 
 def statement(evaluation: Evaluation | StoredEvaluation) -> str:
     """The score to quote on one line, with what it rests on. Failing that, the score of the scored images."""
     metric = scores_type(evaluation.task).metrics[0]
-    if evaluation.expected is None:
-        score = metric.text(getattr(evaluation, metric.key))
-        return f"{metric.title} {score} on {evaluation.num_examples:,} images ({evaluation.split})"
-    figure = _expected_figure(metric, evaluation.expected)
-    return f"{figure.title} {figure.value} ({figure.note})"
+    if evaluation.expected is not None:
+        return _expected_figure(metric, evaluation.expected).text
+    score = metric.text(getattr(evaluation, metric.key))
+    return f"{metric.title} {score} on {evaluation.num_examples:,} images ({evaluation.split})"
 
 
 def drift(unfamiliar: Unfamiliar) -> str:
@@ -67,23 +65,21 @@ def drift(unfamiliar: Unfamiliar) -> str:
     )
 
 
-def _main_figures(evaluation: Evaluation) -> Iterator[Figure]:
-    """The score to quote, and then the scored images' own where it is another, with the reason."""
-    scores, expected, metric = evaluation.scores, evaluation.expected, evaluation.scores.metrics[0]
-    if expected is not None:
-        yield _expected_figure(metric, expected)
-    if evaluation.seen_in_training:
-        reason = f"not to be quoted: {evaluation.seen_in_training:,} of them are not new to the model"
-    elif expected is not None and expected.basis == "cross_validation":
-        reason = f"95% interval {metric.span(scores.interval)}; fewer groups, so less to go by"
-    else:
-        return
-    yield Figure(f"{metric.title} on {scores.images}", metric.text(scores.score), reason)
+def _figures(own: Sequence[Figure], shown: Scores, evaluation: Evaluation) -> list[Figure]:
+    """The score to quote comes first. A figure of other images than that one says which."""
+    scores, expected, metric = evaluation.scores, evaluation.expected, shown.metrics[0]
+    main = [_expected_figure(metric, expected)] if expected else []
+    if count := evaluation.seen_in_training:
+        reason = f"not to be quoted: {count:,} of them are not new to the model"
+        main.append(Figure(f"{metric.title} on all {scores.images}", metric.text(scores.score), reason))
+    if expected and expected.basis == "cross_validation" and count != scores.num_examples:
+        return [*main, *(replace(one, title=f"{one.title} on {shown.images}") for one in own)]
+    return [*main, *own[1:]] if main else list(own)
 
 
 def _expected_figure(metric: Metric, expected: Expected) -> Figure:
     (low, high), groups = expected.interval, expected.num_groups
-    basis = _BASES[expected.basis].format(f"{expected.num_examples:,}")
+    basis = _BASES[expected.basis].format(expected.num_examples)
     if groups < expected.num_examples:
         basis += f" in {groups:,} group{'s' * (groups > 1)}"
     name = metric.title if metric.title.isupper() else metric.title.lower()
@@ -93,7 +89,6 @@ def _expected_figure(metric: Metric, expected: Expected) -> Figure:
 
 def _findings(evaluation: Evaluation) -> Iterator[Finding]:
     data, expected = evaluation.data, evaluation.expected
-    metric, folded = evaluation.scores.metrics[0], evaluation.cross_validation
     if count := evaluation.seen_in_training:
         listed = f" {SEEN_NAME} lists them for --exclude." if count < evaluation.num_examples else ""
         yield Finding(
@@ -107,62 +102,45 @@ def _findings(evaluation: Evaluation) -> Iterator[Finding]:
             "data is not at hand. If it was, the score is too good. For an export, name its --run_dir too.",
             True,
         )
-    if expected is not None and expected.interval[1] - (expected.interval[0] or 0) > _WIDE_INTERVAL:
+    if data.left_out:
+        yield Finding(f"Left out for having no label that the model knows: {data.left_out:,}.", True)
+    if expected and expected.interval[1] - (expected.interval[0] or 0) > _WIDE_INTERVAL:
         yield Finding(
             f"The expected score is uncertain. It rests on {expected.num_groups:,} independent images or "
             "groups, so more objects will narrow its interval, and more shots of the same ones will not.",
             True,
         )
-    if data.left_out:
-        yield Finding(f"Left out for having no label that the model knows: {data.left_out:,}.", True)
-    if expected is None or not data.trained_on:
-        return
-    if expected.basis == "cross_validation":
+    if expected and expected.basis != "test" and data.trained_on:
         yield Finding(
-            "In cross-validation each image is answered by a model fitted without it. The same images picked "
-            "the model's settings, so the score can run a little high. The tables are of the scored images."
+            "Each image behind the expected score was answered by a model that did not learn from it. The "
+            "same images picked the model, so the score can run a little high. A test split picks nothing."
         )
-    elif folded is not None and folded.num_groups:
-        yield Finding(
-            f"Cross-validation on {folded.num_examples:,} training images gave {metric.text(folded.score)}. "
-            "Those images also picked the model's settings, so the score to quote is that of the others."
-        )
-    if expected.basis == "validation" and evaluation.model.step:
-        yield Finding("Validation images also pick the best checkpoint, so this score can run a little high.")
 
 
-def _decisions(summary: DecisionSummary, achieved: Achieved, *, fitted: bool) -> Iterator[Finding]:
+def _decisions(
+    summary: DecisionSummary, achieved: Achieved, metric: Metric, *, fitted: bool
+) -> Iterator[Finding]:
     """`fitted` tells whether the task has said that it fitted something."""
     if (origin := summary.fitted_on) and fitted:
-        count = f"{origin.num_examples:,}"
-        images = f"{count} validation images"
+        images = "validation images"
         if origin.method == "out of fold":
-            images = f"{count} training images, each answered by a model fitted without it"
-        caveat = " Some of them are scored here." if achieved.fitted_here else ""
-        yield Finding(f"That was set from {images}.{caveat}")
+            images = "training images, each answered by a model fitted without it"
+        yield Finding(f"That was set from {origin.num_examples:,} {images}.")
     elif summary.config.calibrate and origin is None:
         yield Finding("Nothing is calibrated: the run has no validation split or --folds.")
-    if summary.familiarity and achieved.unfamiliar:
-        yield _familiarity(summary.familiarity, achieved.unfamiliar)
-    if accepted := achieved.accepted:
+    if (unfamiliar := achieved.unfamiliar) and unfamiliar.drift:
+        yield Finding(drift(unfamiliar), True)
+    elif unfamiliar and (bar := summary.familiarity) and bar.false_alarm_rate:
+        caveat = " A network trained from scratch finds many foreign pictures familiar." * bar.from_scratch
+        if not bar.held_out:
+            caveat = " With no validation split to set it by, expect a larger share of new ones."
         yield Finding(
-            f"The output `accepted` is true for {accepted.share:.1%} of these images. It says that an answer "
-            "needs no person to check it, not that a part passed."
-            + (f" On those images: {accepted.headline}." if accepted.headline and accepted.share < 1 else "")
+            f"Unfamiliar pictures: {unfamiliar.share:.1%} of the scored ones. The bar is set to call "
+            f"{bar.false_alarm_rate:.1%} of ordinary ones so. This is not about wrong answers.{caveat}"
         )
-
-
-def _familiarity(bar: FamiliarityBar, unfamiliar: Unfamiliar) -> Finding:
-    if not bar.false_alarm_rate:
-        return Finding("No picture is called unfamiliar: --false_alarm_rate is 0, or too few were held out.")
-    if unfamiliar.drift:
-        return Finding(drift(unfamiliar), True)
-    text = (
-        f"Unfamiliar pictures: {unfamiliar.share:.1%} of these look unlike the training images, as about "
-        f"{bar.false_alarm_rate:.1%} of ordinary ones do by design. This is not about wrong answers."
-    )
-    if not bar.held_out:
-        return Finding(f"{text} With no validation split to set it by, expect a larger share of new ones.")
-    if bar.from_scratch:
-        return Finding(f"{text} A network trained from scratch finds many foreign pictures familiar.")
-    return Finding(text)
+    if (accepted := achieved.accepted) and accepted.share < 1:
+        score = "" if accepted.score is None else f" Of those: {metric.title} {metric.text(accepted.score)}."
+        yield Finding(
+            f"The output 'accepted' is true for {accepted.share:.1%} of the scored images. It says that an "
+            f"answer needs no person to check it, not that a part passed.{score}"
+        )

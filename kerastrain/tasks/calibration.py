@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kerastrain.charts import Chart, Series, chart
+from kerastrain.charts import Chart, Series
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,5 @@ def error(bins: Sequence[Bin]) -> float:
 
 
 def diagram(bins: Sequence[Bin]) -> Chart:
-    notes = [f"{row.count:,} at {row.confidence:.1%}: {row.accuracy:.1%} are so" for row in bins]
-    found = Series("found", [(row.confidence, row.accuracy) for row in bins], notes=notes)
-    return chart("Reliability", [found, Series("ideal", [(0, 0), (1, 1)], "guide")], "probability")
+    found = Series("found", [(row.confidence, row.accuracy) for row in bins])
+    return Chart("Reliability", [found, Series("ideal", [(0, 0), (1, 1)], "guide")], "probability")

@@ -19,6 +19,7 @@ Interval = tuple[float, float]
 
 # The answers that a model of any task may give besides its task's own.
 VERDICTS = ("familiarity", "accepted")
+LEAST_GROUPS, _RARE_SHARE, _LEAST_RECALL = 5, 0.5, 0.75  # see `may_overrule`
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Metric:
     style: str = ".3f"
     higher_is_better: bool = True
     column: str = ""  # of predictions.csv, where the figure is that column's mean
+    least: float = 0.0  # that it can be
 
     def text(self, value: float) -> str:
         return format(value, self.style)
@@ -50,6 +52,10 @@ class Rate:
     value: float | None  # None when nothing was counted
     interval: Interval
 
+    @property
+    def text(self) -> str:
+        return f"{self.hits:,} of {self.count:,}"
+
     @classmethod
     def of(cls, happened: Evidence, counted: np.ndarray) -> Self:
         """Both arrays hold booleans: one for each image, or a row of them, such as one for each tag."""
@@ -63,9 +69,7 @@ class Scores(abc.ABC):
     """The metrics of one evaluation. Its fields are keys of `eval.json`, and its intervals are by group."""
 
     task: ClassVar[str]
-    metrics: ClassVar[
-        tuple[Metric, ...]
-    ]  # The first is the one to judge by: at most 1, and better if higher.
+    metrics: ClassVar[tuple[Metric, ...]]  # The first is the main one: at most 1, and better if higher.
     per_image: ClassVar[Metric]  # of `Outcomes.per_image`, by which two models are compared
 
     split: str
@@ -88,16 +92,14 @@ class Scores(abc.ABC):
     @property
     def images(self) -> str:
         """What was scored, in words."""
-        count = f"{self.num_examples:,}"
-        return f"all {count} images" if self.split == "all" else f"{count} {self.split} images"
+        return f"{self.num_examples:,} {'' if self.split == 'all' else f'{self.split} '}images"
 
-    def figures(self) -> list[Figure]:
-        """A figure for each of the `metrics` that has an interval."""
-        intervals = (getattr(self, f"{metric.key}_interval", None) for metric in self.metrics)
+    def figures(self, *more: Metric) -> list[Figure]:
+        """A figure for each of the `metrics`, and of some `more`, that has an interval."""
         return [
             metric.figure(getattr(self, metric.key), interval)
-            for metric, interval in zip(self.metrics, intervals, strict=True)
-            if interval
+            for metric in (*self.metrics, *more)
+            if (interval := getattr(self, f"{metric.key}_interval", None))
         ]
 
     def to_json(self) -> dict[str, Any]:
@@ -136,7 +138,7 @@ class Outcomes(abc.ABC):
     def scores(self, split: str) -> Scores: ...
 
     def rates(self) -> dict[str, Rate]:
-        """What a gate or a target achieved. The key "target" is the rate that was aimed at."""
+        """What a gate or a target achieved, as in `Gate.rates`. The key "target" is the one aimed at."""
         return {}
 
     def columns(self) -> dict[str, Sequence[object]]:
@@ -178,6 +180,18 @@ class Doubts:
     suggested: np.ndarray  # a target: the given one where there is no reason to change it
     doubt: np.ndarray  # higher is worse
     suspect: np.ndarray  # whether the given one is likely wrong
+
+
+def may_overrule(right: np.ndarray, groups: np.ndarray, rivals: np.ndarray | int) -> np.ndarray:
+    """Whether held-out answers know one class well enough to call its labels wrong.
+
+    `right` and `groups` are of the class's images, and `rivals` counts the images of the class that is
+    answered instead. A group is held out whole, so a class of few groups is hardly seen by its own judge.
+    And a model that misses much of a rare class is more likely weak than right.
+    """
+    rare = len(right) < _RARE_SHARE * np.asarray(rivals)
+    recognised = right.sum() >= _LEAST_RECALL * len(right)
+    return (len(np.unique(groups)) >= LEAST_GROUPS) & (recognised | ~rare)
 
 
 @dataclass(frozen=True)

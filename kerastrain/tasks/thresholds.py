@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerastrain.evidence import Evidence
+from kerastrain.evidence import Evidence, places_in_groups
 
 _RISK = 0.05  # that a threshold is assured, and misses its target on new images
 _CHANCES_PER_LOG = 2  # From simulation: where every cut falls just short, under 5% are then assured.
@@ -38,7 +38,8 @@ def for_precision(scores: np.ndarray, wanted: np.ndarray, target: float, groups:
     order = np.argsort(-scores, kind="stable")
     ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))  # No threshold divides equal scores.
     hits, counts = np.cumsum(wanted[order])[ends], ends + 1
-    trials = _effective_counts(groups[order])[ends]
+    # This is `Evidence.effective_count` of the examples above each cut.
+    trials = counts.astype(float) ** 2 / np.cumsum(2 * places_in_groups(groups[order]) + 1)[ends]
     # One of many cuts may pass by luck. Neighbours share most of their examples, so that chance grows only
     # with the logarithm of the range of sizes at which a cut can pass (Miller and Siegmund, 1982).
     sizes = trials[counts * target <= wanted.sum()].max(initial=1) / examples_needed(target)
@@ -56,14 +57,6 @@ FOR_RATE = {"recall": for_recall, "precision": for_precision}
 def examples_needed(target: float) -> int:
     """The fewest examples that can assure a rate of `target`, if none of them goes wrong."""
     return int(np.ceil(np.log(_RISK) / np.log(target)))
-
-
-def _effective_counts(groups: np.ndarray) -> np.ndarray:
-    """`Evidence.effective_count` of the first example, of the first two, and so on."""
-    order = np.argsort(groups, kind="stable")
-    earlier = np.empty(len(groups))  # the examples of the same group that come before each
-    earlier[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return np.arange(1.0, len(groups) + 1) ** 2 / np.cumsum(2 * earlier + 1)
 
 
 def _lower_bound(successes: np.ndarray, trials: np.ndarray | float, risk: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from kerastrain.config.evaluation import CompareConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results
 from kerastrain.evaluation.results import Answer, StoredEvaluation
-from kerastrain.evidence import LEVEL, Evidence
+from kerastrain.evidence import Change, Evidence
 from kerastrain.records import groups
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import RunRecord
@@ -42,24 +43,24 @@ class Result:
         return scores_type(self.scores.task).per_image
 
 
-@dataclass(frozen=True)
-class Difference:
-    """One run against the baseline, on the examples that both were scored on."""
+@dataclass(frozen=True, kw_only=True)
+class Difference(Change):
+    """One run against the baseline, on the examples of both. `p_value` is adjusted for the number of runs."""
 
     name: str
-    num_examples: int
-    num_groups: int
     gained: int  # images answered better here than in the baseline
     lost: int
-    change: float  # in the mean of the task's figure for each image
-    interval: tuple[float, float]
-    p_value: float  # by group, and adjusted by Holm's method for the number of runs
-    seen_in_training: int = 0  # shared examples that are left out because either run trained on them
-    tested: bool = True  # false when the runs share too few examples
+    seen_in_training: int  # shared examples that are left out because either run trained on them
+    tested: bool  # false when the runs share too few examples
+
+    @property
+    def change(self) -> float:
+        """The change in the mean of the task's figure for each image."""
+        return self.value
 
     @property
     def significant(self) -> bool:
-        return self.tested and self.p_value < LEVEL
+        return self.tested and super().significant
 
 
 @dataclass(frozen=True)
@@ -126,14 +127,10 @@ def _difference(first: Result, baseline: dict[tuple[str, str, int], Answer], oth
     change = Evidence(after, groups.join(*map(groups.by_value, partitions))).change_from(before)
     gains = after - before if other.per_image.higher_is_better else before - after
     return Difference(
-        other.name,
-        len(fair),
-        change.num_groups,
-        int((gains > 0).sum()),
-        int((gains < 0).sum()),
-        change.value,
-        change.interval,
-        change.p_value,
+        **vars(change),
+        name=other.name,
+        gained=int((gains > 0).sum()),
+        lost=int((gains < 0).sum()),
         seen_in_training=len(shared) - len(fair),
         tested=len(fair) >= _LEAST_SHARED or len(fair) == len(baseline) == len(answers),
     )
@@ -164,15 +161,6 @@ def _differing_flags(runs: Sequence[Result]) -> dict[str, list[Any]]:
 def _short_names(paths: Sequence[Path]) -> list[str]:
     """Each path without the folders that all of them share at either end."""
     parts = [path.resolve().parts for path in paths]
-    if len(set(parts)) == 1:
-        return [path.resolve().name for path in paths]
-    start = _shared_length(parts)
-    parts = [one[start:] for one in parts]
-    end = _shared_length([one[::-1] for one in parts])
-    return ["/".join(one[: len(one) - end]) for one in parts]
-
-
-def _shared_length(parts: Sequence[tuple[str, ...]]) -> int:
-    """How many leading parts agree, leaving each at least one."""
-    most = min(map(len, parts)) - 1
-    return next((index for index in range(most) if len({one[index] for one in parts}) > 1), most)
+    start = len(os.path.commonprefix([one[:-1] for one in parts]))  # noqa: RUF071 (of whole names)
+    end = len(os.path.commonprefix([one[:start:-1] for one in parts]))  # noqa: RUF071
+    return ["/".join(one[start : len(one) - end]) for one in parts]

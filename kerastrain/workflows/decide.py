@@ -1,6 +1,5 @@
 """Fits a run's calibration, thresholds and familiarity to images that its weights did not learn from."""
 
-import dataclasses
 import logging
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +12,12 @@ from kerastrain.config.decisions import DecisionConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation.cross_validation import FoldedLogits
 from kerastrain.evaluation.examples import computed
+from kerastrain.evidence import taking_turns
 from kerastrain.inference.decisions import Decisions
 from kerastrain.inference.embeddings import Embedder
-from kerastrain.inference.familiarity import IMAGES_PER_CENTRE, MOST_IMAGES, Familiarity, reference_rows
+from kerastrain.inference.familiarity import IMAGES_PER_CENTRE, MOST_IMAGES, Familiarity
 from kerastrain.inference.predictor import Predictor
-from kerastrain.inference.provenance import DecisionSummary, FamiliarityBar, Method
+from kerastrain.inference.provenance import DecisionSummary, FamiliarityBar, FittedOn, Method
 from kerastrain.models.build import build_network
 from kerastrain.models.network import Network
 from kerastrain.pipeline.reading import naming_damage
@@ -87,16 +87,17 @@ class _Fitting:
             task = self.predictor.task.fitted(np.zeros((0, len(classes))), no_targets, config)
         else:
             task = held_out.fit(self.predictor.task, config)
-        fitted, rates = dataclasses.replace(self.predictor, task=task), {}
-        if held_out and held_out.num_folds > 1 and (config.target or config.threshold or config.good_class):
-            rates = held_out.cross_fitted(fitted, config).rates()
+        rates = {}
+        if held_out and held_out.num_folds > 1 and any(getattr(config, flag) for flag in config.AIMS):
+            rates = held_out.cross_fitted(task, config).rates()
         familiarity, bar = self.familiarity() or (None, None)
         sure = "sure" in task.decision.outputs(tf.zeros((1, len(classes))))
         answers = VERDICTS if familiarity else ("accepted",) if sure else ()
-        summary = DecisionSummary(config.values(), held_out.origin if held_out else None, bar, answers)
+        origin = FittedOn(held_out.method, held_out.splits, len(held_out.logits)) if held_out else None
+        summary = DecisionSummary(config.values(), origin, bar, answers)
         digests = held_out.digests if held_out else np.zeros(0, np.uint64)
         grouped = self.data.manifest.twins_grouped
-        score = out_of_fold.cross_validation(fitted, config, twins_grouped=grouped) if out_of_fold else None
+        score = out_of_fold.cross_validation(task, config, twins_grouped=grouped) if out_of_fold else None
         return Decisions(task, familiarity, summary, digests, score, rates)
 
     def out_of_fold(self) -> tuple[FoldedLogits | None, bool]:
@@ -142,7 +143,8 @@ class _Fitting:
             return None
         splits = self.record.data.trained_on if self.embedder else ("train",)
         catalog = self.data.catalog(*splits)
-        kept = reference_rows(self.predictor.task.targets.strata(catalog.labels))
+        # Strata take turns, so that rare ones stay familiar.
+        kept = taking_turns(self.predictor.task.targets.strata(catalog.labels), MOST_IMAGES)
         # A frozen backbone has learnt from no training image, unless an earlier run taught it.
         unlearnt = self.embedder is not None and not self.inherited(splits).any()
         validated = not unlearnt and len(self.validation_rows) > 0
@@ -171,7 +173,7 @@ class _Fitting:
 
     @cached_property
     def validation_rows(self) -> np.ndarray:
-        """The validation images that are new to the weights. A source's own split may hold twins of others."""
+        """The validation images that are new to the weights. A source's split may hold twins of others."""
         if "validation" not in self.data.manifest.splits:
             return np.zeros(0, int)
         seen = seen_by(self.folder, self.data, ["validation"])
@@ -196,7 +198,7 @@ class _Fitting:
         return embedder.of_data(self.data, *splits, rows=rows)
 
     def outputs(self, split: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The logits of these ascending rows, and the first few thousand's features if the network gives any."""
+        """The logits of these ascending rows, and the features, if any, of the first few thousand."""
         logits, features = [], list[np.ndarray]()
         with progress("Calibrating", len(rows)) as advance, naming_damage(self.data):
             for outputs, _, _ in computed(self.predictor, self.data, split, None, self.embedder, rows):

@@ -18,7 +18,7 @@ from kerastrain.config.data import ConversionConfig, is_named
 from kerastrain.config.evaluation import EvalConfig
 from kerastrain.errors import InputError
 from kerastrain.evaluation import results
-from kerastrain.evaluation.achieved import achieved
+from kerastrain.evaluation.achieved import Accepted, Achieved, Unfamiliar
 from kerastrain.evaluation.examples import Examples, splits_of
 from kerastrain.evaluation.expected import Expected, best_founded
 from kerastrain.evaluation.matching import match_outputs
@@ -36,6 +36,7 @@ from kerastrain.report import Mistake, Report
 from kerastrain.reports import page, pictures
 from kerastrain.reports.expected import completed
 from kerastrain.runs.folder import RunFolder
+from kerastrain.tasks.results import Outcomes
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.decide import cached_features
 from kerastrain.workflows.lineage import seen_by
@@ -118,8 +119,8 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
         elif split == "validation" and not trained_on:
             log.info("Scoring the validation split; --split=all scores every image.")
     counts = np.sum([data.manifest.splits[name].class_counts for name in splits_of(data, split)], axis=0)
-    skip = config.unknown_classes == "skip"
-    labels = match_outputs(data.manifest.task, counts.tolist(), predictor.task, skip_unknown=skip)
+    targets, skip = data.manifest.task.targets, config.unknown_classes == "skip"
+    labels = match_outputs(targets, counts.tolist(), predictor.task.targets, skip_unknown=skip)
     return Examples(data, split, source, labels, trained_on)
 
 
@@ -153,14 +154,17 @@ def _evaluate(
     outcomes, positions = examples.answer(predictor, batch_size, embedder)
     marked, scores = _seen(folder, predictor, examples), outcomes.scores(examples.split)
     seen = np.zeros(len(outcomes), bool) if marked is None else marked[positions]
+    # The report is about the images that are new to the model, if there are any.
+    kept = seen if seen.all() else ~seen
+    shown = outcomes.only(kept)
+    shown_scores = scores if kept.all() else shown.scores(examples.split)
     fitted, stored = _decisions(folder, predictor, examples)
-    folded, new = stored.cross_validation if stored else None, outcomes.only(~seen)
-    unseen = None if seen.all() else Expected.of(new, new.scores(examples.split) if seen.any() else scores)
+    folded = stored.cross_validation if stored else None
+    unseen = None if seen.all() else Expected.of(shown, shown_scores)
     expected = best_founded(unseen, folded if examples.trained_on else None)
     # A verdict rests on the same images as the score to quote, except that any test image comes first.
     by_folds = examples.split != "test" and expected is not unseen
-    crossed = stored.cross_fitted if stored else {}
-    decisions = achieved(predictor, outcomes, seen, fitted[positions], crossed, by_folds)
+    decisions = _achieved(predictor, outcomes, ~(seen | fitted[positions]), stored, by_folds=by_folds)
     left_out, fingerprint = examples.count - len(outcomes), examples.data.fingerprint
     evaluation = Evaluation(
         scores=scores,
@@ -173,12 +177,11 @@ def _evaluate(
         decisions=decisions,
         output=output,
     )
-    report = completed(
-        predictor.task.report(outcomes, scores, decisions.rates if decisions else {}), evaluation
-    )
+    own = predictor.task.report(shown, shown_scores, decisions.rates if decisions else {})
+    report = completed(own, shown_scores, evaluation)
     evaluation = dataclasses.replace(evaluation, report=report)
     results.write_seen(output, outcomes.filenames, seen)
-    results.write_results(evaluation, outcomes, _page(folder, predictor, examples, positions, report))
+    results.write_results(evaluation, outcomes, _page(folder, predictor, examples, positions[kept], report))
     if folder is not None:
         predictor.provenance.note_run(folder.path)
     return evaluation
@@ -204,11 +207,24 @@ def _decisions(
     """
     own, stored = predictor.provenance.decisions, Decisions.read(folder, predictor) if folder else None
     if own is None or stored is None:
-        return examples.in_splits(
-            own.fitted_on.splits if own and own.fitted_on and examples.trained_on else ()
-        ), None
+        origin = own.fitted_on if own and examples.trained_on else None
+        return examples.in_splits(origin.splits if origin else ()), None
     same = (own.config, own.fitted_on) == (stored.summary.config, stored.summary.fitted_on)
     return examples.catalog.among(stored.digests), stored if same else None
+
+
+def _achieved(
+    predictor: Predictor, outcomes: Outcomes, fresh: np.ndarray, stored: Decisions | None, *, by_folds: bool
+) -> Achieved | None:
+    """Counts the `fresh` images, which set neither weights nor thresholds, or else the held-out ones."""
+    if predictor.provenance.decisions is None:
+        return None
+    crossed = stored.cross_fitted if stored and (by_folds or not fresh.any()) else {}
+    rates, unfamiliar = crossed or (outcomes.only(fresh).rates() if fresh.any() else {}), None
+    if (bar := predictor.provenance.familiarity_bar) and outcomes.familiarity is not None:
+        refused = bar.refuses(outcomes.familiarity, outcomes.accepted)
+        unfamiliar = Unfamiliar.of(bar, outcomes.evidence(refused))
+    return Achieved(predictor.task.to_json(), rates, bool(crossed), Accepted.among(outcomes), unfamiliar)
 
 
 def _page(

@@ -13,6 +13,7 @@ from kerastrain import storage
 from kerastrain.config.inspect import InspectConfig
 from kerastrain.config.pipeline import InputConfig
 from kerastrain.errors import InputError
+from kerastrain.evidence import taking_turns
 from kerastrain.pipeline.training import augmented_samples
 from kerastrain.records.contact_sheet import TILE, contact_sheet, in_rows, tile
 from kerastrain.records.dataset import DataSet
@@ -102,9 +103,7 @@ def _raw_sheet(data: DataSet, count: int) -> bytes:
     split, task = next(iter(data.manifest.splits)), data.manifest.task
     labels = data.catalog(split).labels
     strata = task.targets.strata(labels)
-    order = np.argsort(strata, kind="stable")
-    turns = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
-    chosen = order[np.sort(np.argsort(turns, kind="stable")[:count])]
+    chosen = sorted(taking_turns(strata, count), key=lambda row: strata[row])
     images = (tile(record_image(record, TILE)) for record in data.read_records(split, chosen))
     return contact_sheet(in_rows(list(zip(images, map(task.targets.describe, labels[chosen]), strict=True))))
 

@@ -3,7 +3,8 @@ import pytest
 import tensorflow as tf
 from sklearn.metrics.pairwise import cosine_similarity
 
-from kerastrain.inference.familiarity import Familiarity, reference_rows
+from kerastrain.evidence import taking_turns
+from kerastrain.inference.familiarity import MOST_IMAGES, Familiarity
 
 
 def features(count, seed, centre=2.0):
@@ -60,6 +61,6 @@ def test_fewer_than_ten_groups_give_no_familiarity(groups):
 def test_the_reference_is_bounded_and_keeps_a_rare_class_whole():
     strata = np.zeros(100_000, int)
     strata[-30:] = 1
-    rows = reference_rows(strata)
+    rows = taking_turns(strata, MOST_IMAGES)
     assert (len(set(rows)), strata[rows].sum()) == (2000, 30)
-    assert reference_rows(strata[:7]).tolist() == list(range(7))
+    assert taking_turns(strata[:7], MOST_IMAGES).tolist() == list(range(7))

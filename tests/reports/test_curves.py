@@ -10,11 +10,7 @@ VALUES = st.floats(0, 1e9).map(lambda value: round(value, 9))
 
 
 def by_title(rows, step=None):
-    return {chart.title: chart for chart in training_curves(rows, step)}
-
-
-def heights(line):
-    return [float(point.split(",")[1]) for point in line.points.split()]
+    return {chart.title: chart for chart in training_curves(rows, step, {})}
 
 
 @given(VALUES, VALUES)
@@ -28,17 +24,18 @@ def test_points_land_where_the_axes_say():
     rows = [{"kind": "train", "step": 50, "loss": 2.0}, {"kind": "train", "step": 100, "loss": 0.0}]
     chart = by_title(rows, 50)["Loss"]
     middle = (charts.LEFT + charts.RIGHT) / 2
-    assert chart.lines[0].points == f"{middle},{charts.TOP}.0 {charts.RIGHT}.0,{charts.BOTTOM}.0"
-    assert chart.marker == middle
+    placed = [(chart.across(x), chart.down(y)) for x, y in chart.series[0].points]
+    assert placed == [(middle, charts.TOP), (charts.RIGHT, charts.BOTTOM)]
+    assert chart.across(chart.marker) == middle
 
 
 def test_a_long_run_is_thinned_but_keeps_a_brief_drop_in_loss_scale():
     rows = [
         {"kind": "train", "step": step, "loss_scale": 0 if step == 777 else 1024} for step in range(20_000)
     ]
-    drawn = heights(by_title(rows)["Loss scale"].lines[0])
+    drawn = [value for _, value in by_title(rows)["Loss scale"].series[0].points]
     assert len(drawn) <= 240
-    assert max(drawn) == charts.BOTTOM
+    assert min(drawn) == 0
 
 
 def test_values_that_are_missing_or_not_finite_are_passed_over():
@@ -48,5 +45,5 @@ def test_values_that_are_missing_or_not_finite_are_passed_over():
     ]
     found = by_title([*rows, {"kind": "epoch", "step": 4, "val_loss": 0.7}])
     assert list(found) == ["Loss"]
-    assert [len(heights(line)) for line in found["Loss"].lines] == [2, 1]
+    assert [len(line.points) for line in found["Loss"].series] == [2, 1]
     assert by_title([]) == {}

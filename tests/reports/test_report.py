@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from kerastrain.cli.evaluate import draw
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.report import Gallery, Mistake
-from kerastrain.reports import terminal
 from kerastrain.sources.corrections import as_line
 from kerastrain.tasks import Classes, Numbers, Tags, read_task, task_for
 from kerastrain.text import printable
@@ -99,14 +99,11 @@ def test_a_perfect_model_has_a_report(num_classes):
     assert "Every answer was right" in drawn(of_classes(list(map(str, range(num_classes))), 3, skill=30))
 
 
-def test_the_terminal_starts_with_the_verdict_and_shows_only_the_weakest_of_many():
-    lines, tables = [], []
-    terminal.draw(
-        of_a_gate([f"c\n{n}" for n in range(25)]), lines.append, lambda *table: tables.append(table)
-    )
-    assert lines[0].startswith("Caught ") and not any("\n" in line.strip() for line in lines)
-    assert [headings[0] for headings, _ in tables] == ["Threshold", "Class"]
-    assert "The weakest 10 of 25:" in lines and len(tables[1][1]) == 11
+def test_the_terminal_starts_with_the_verdict_and_shows_only_the_weakest_of_many(capsys):
+    draw(dataclasses.replace(of_a_gate([f"c\n{n}" for n in range(25)]), lead="Scored."))
+    verdict, gate, classes, _ = (part.splitlines() for part in capsys.readouterr().out.split("\n\n"))
+    assert len(verdict) == 2 and verdict[0].startswith("Caught ") and gate[0].startswith("Threshold")
+    assert classes[0] == "The weakest 10 of 25:" and len(classes) == 3 + 10 + 1
 
 
 @pytest.fixture(scope="module")

@@ -120,7 +120,7 @@ def test_the_verdict_counts_both_sides_and_judges_by_group(caught, defects, shot
 
 def test_each_row_of_the_gates_table_is_what_that_threshold_does():
     (logits, labels), task = calibrated(500), unfitted(good_class="ok", threshold=0.25)
-    table = report_of(task, answered(task, logits, labels)).summary[0]
+    table = report_of(task, answered(task, logits, labels)).sections[0].parts[0]
     rows = list(map(table.cells, table.rows))
     assert len(rows) > 8 and "0.25 (in use)" in [row[0] for row in rows]
     for least, caught, rejected in rows:
@@ -140,7 +140,7 @@ def test_a_target_that_cannot_be_promised_is_a_warning():
         f"at least 299 independent held-out 'crack' images, and there are {(labels == 2).sum()}" in note.text
     )
     task = TASK.fitted(logits, labels % 2, config)
-    assert "no held-out 'crack' images" in notes(task)[-1].text
+    assert "there are 0. No threshold was set" in notes(task)[-1].text
     assert np.array_equal(outputs(task, logits)["class_id"], logits.argmax(1))
 
 

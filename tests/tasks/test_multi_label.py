@@ -168,3 +168,11 @@ def test_the_verdict_is_that_of_the_tag_that_does_worst():
     verdict = report_of(task, answered(task, logits, np.ones((1000, 2)))).verdict
     assert verdict.warning and verdict.text.startswith("Caught 1,850 of 2,000 tags; 850 of 1,000 for 'b'")
     assert verdict.text.endswith("misses a recall of 90%.")
+
+
+def test_the_rate_of_all_tags_together_is_enough_for_a_verdict():
+    """Earlier releases stored no other."""
+    task = read_task(("a", "b"), {"name": "multi_label", "target": ["recall", 0.9]})
+    outcomes = answered(task, np.ones((100, 2)), np.ones((100, 2)))
+    report = task.report(outcomes, outcomes.scores("test"), {"target": outcomes.rates()["target"]})
+    assert report.verdict.text == "Caught 200 of 200 tags; that confirms a recall of 90%."

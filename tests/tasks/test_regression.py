@@ -86,8 +86,7 @@ def test_the_interval_covers_nine_in_ten_new_images_and_needs_enough_old_ones():
     for row in scores_of(fitted, *made_up(2000, 1)[1:]).per_target:
         assert row.coverage == pytest.approx(0.9, abs=0.025)
     shifted = report_of(fitted, answered(fitted, logits + 1, targets)).findings
-    assert [finding.warning for finding in shifted if "should be for" in finding.text] == [True]
-    assert any("too high" in finding.text for finding in shifted)
+    assert [finding.warning for finding in shifted if "clearly fewer than 90%" in finding.text] == [True]
     assert task.fitted(logits[:8], targets[:8], DecisionConfig()).decision.margins == (None, None)
     largest = np.abs(task.targets.unscaled(logits[:9]) - targets[:9]).max(0)
     assert task.fitted(logits[:9], targets[:9], DecisionConfig()).decision.margins == tuple(largest)
@@ -131,6 +130,7 @@ def test_a_mistyped_weight_changes_nothing_and_is_named(mistyped):
     assert task.targets.deviations == pytest.approx(clean.targets.deviations, 0.01)
     assert task.decision.margins == pytest.approx(clean.decision.margins, 0.05)
     assert outcomes.scores("test").r2 > 0.98 and outcomes.scores("test").interval[0] > 0.95
+    assert outcomes.scores("test").image_error == outcomes.per_image.mean()  # `compare` checks this.
     warnings = [finding.text for finding in report_of(task, outcomes).findings if finding.warning]
     assert ["10.png has grams 99999" in text for text in warnings] == [True] * (250 in mistyped)
 

@@ -2,7 +2,6 @@ import numpy as np
 
 from kerastrain.report import Matrix
 from kerastrain.tasks import Classes, task_for
-from kerastrain.tasks.single_label.report import matrix, overview
 from tests.evaluation.made_up import outcomes_of, report_of
 
 LABELS = [0] * 500 + [1] * 500
@@ -25,7 +24,6 @@ def test_a_sound_result_has_no_warning():
     warnings, notes = told(LABELS, PREDICTED)
     assert not warnings
     assert "weakest class is 'dog': 80%" in notes
-    assert "'dog' taken for 'cat': 100 of 100" in notes
 
 
 def test_each_reason_for_doubt_is_given():
@@ -45,14 +43,20 @@ def test_mistakes_come_surest_first_even_when_both_round_to_certainty():
     assert [mistake.index for mistake in report.mistakes] == [2, 0, 1]
 
 
-def test_a_small_matrix_is_shown_whole():
-    scores = outcomes([0, 0, 0, 1], [0, 1, 1, 1], "abc").scores("test")
-    assert matrix(scores) == Matrix(["a", "b", "c"], [[1, 2, 0], [0, 1, 0], [0, 0, 0]])
+def parts(title, labels, predicted, classes):
+    report = report_of(task_for(Classes(classes)), outcomes(labels, predicted, classes))
+    return next(section.parts for section in report.sections if section.title == title)
+
+
+def test_a_small_matrix_is_shown_whole_and_each_class_has_its_commonest_mistake():
+    case = [0, 0, 0, 0, 1], [0, 1, 2, 2, 1], "abc"
+    assert parts("Confusion", *case) == [Matrix(["a", "b", "c"], [[1, 1, 2], [0, 1, 0], [0, 0, 0]])]
+    assert [row["Most often taken for"] for row in parts("Classes", *case)[0].rows] == ["c (2)", None, None]
 
 
 def test_one_confused_pair_stands_out_among_a_thousand_classes():
     classes = tuple(map(str, range(1000)))
-    scores = outcomes([*range(1000), 700, 700, 700], [*range(1000), 40, 40, 40], classes).scores("test")
-    assert (matrix(scores).names, matrix(scores).counts) == (["700", "40"], [[1, 3, 0], [0, 1, 0]])
-    pixels = np.array(overview(scores).picture, int)
+    overview, matrix = parts("Confusion", [*range(1000), 700, 700, 700], [*range(1000), 40, 40, 40], classes)
+    assert (matrix.names, matrix.counts) == (["700", "40"], [[1, 3, 0], [0, 1, 0]])
+    pixels = np.array(overview.picture, int)
     assert np.argwhere(pixels[..., 0] - pixels[..., 2] > 100).tolist() == [[700 // 4, 40 // 4]]

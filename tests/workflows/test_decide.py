@@ -121,9 +121,8 @@ def test_cross_validation_and_new_flags_need_no_training(head_run, tmp_path, cap
     found, answers = stored["cross_validation"], held.logits.argmax(1)
     assert found["accuracy"] == found["score"] == pytest.approx(metrics.accuracy_score(labels, answers))
     assert found["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(labels, answers))
-    assert found["interval"][0] < found["score"] < found["interval"][1] < found["score"] + 0.06
+    assert found["interval"][0] < found["score"] < found["interval"][1] < found["score"] + 0.06 * 2**0.5
     assert "ross-validation" not in capsys.readouterr().out  # The test split is the one score to quote.
-    assert f"Cross-validation on {len(labels)} training images" in (folder.path / "report.html").read_text()
     rows = read_csv(folder.path / "predictions.csv")
     accepted, right = column(rows, "accepted") == 1, column(rows, "correct")
     assert stored["decisions"]["target"]["value"] == pytest.approx(right[accepted].mean())
@@ -168,6 +167,8 @@ def test_a_small_validation_split_yields_to_cross_validation(head_run, tmp_path,
     expected, folded = stored["expected"], stored["cross_validation"]
     assert (expected["basis"], expected["interval"]) == ("cross_validation", folded["interval"])
     assert stored["decisions"]["target"]["cross_fitted"] and shown.startswith("Caught ")
+    in_use = next(line for line in shown.splitlines() if "(in use)" in line)
+    assert "{hits} of {count} ".format(**stored["decisions"]["target"]) in in_use  # as in the verdict
     assert f"Expected accuracy {folded['score']:.1%}" in shown
 
 

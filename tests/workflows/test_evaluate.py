@@ -162,6 +162,7 @@ def test_resized_copies_of_training_images_never_count_in_the_expected_score(tmp
     assert (expected["score"], expected["num_groups"], expected["basis"]) == (18 / 24, 24, "test")
     shown = capsys.readouterr().out
     assert shown.index("Expected accuracy 75.0%") < shown.index("87.5% (not to be quoted: 24 of them")
+    assert "Scored on 24 images" in shown and "Balanced accuracy 75.0%" in shown
 
 
 def test_exclude_applies_to_the_runs_own_data_and_training_images_are_flagged(run, tiny_data, capsys):

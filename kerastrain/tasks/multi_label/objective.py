@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from kerastrain.config.optimization import LossConfig
-from kerastrain.tasks.judging import may_overrule
 from kerastrain.tasks.multi_label import scores
 from kerastrain.tasks.multi_label.targets import Tags
-from kerastrain.tasks.results import Doubts
+from kerastrain.tasks.results import Doubts, may_overrule
 from kerastrain.tasks.task import Objective, Tally
 
 if TYPE_CHECKING:
@@ -44,9 +43,10 @@ class TagObjective(Objective):
         return {"f1": lambda targets, logits: image_f1(targets, self.targets.unscaled(logits))}
 
     def tally(self, best_metric: str) -> Tally | None:
-        from kerastrain.tasks.multi_label.tally import PrecisionTally
+        from kerastrain.tasks.tallies import RankTally
 
-        return PrecisionTally(self.targets) if best_metric == "mean_average_precision" else None
+        ranked = best_metric == "mean_average_precision"
+        return RankTally(best_metric, len(self.targets.classes), self.targets.unscaled) if ranked else None
 
     def head_loss(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         from scipy.special import expit

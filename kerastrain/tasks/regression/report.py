@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from kerastrain.charts import Axis, Chart, Series, chart, number
+from kerastrain.charts import Axis, Chart, Series
 from kerastrain.report import Figure, Finding, Gallery, Mistake, Report, Section, Table
 from kerastrain.tasks.regression.decision import COVERAGE, NumberDecision
 from kerastrain.tasks.regression.scores import RegressionOutcomes, RegressionScores, TargetScores
@@ -15,7 +15,6 @@ from kerastrain.text import some
 
 _TARGETS_DRAWN, _POINTS_DRAWN, _MISTAKES_SHOWN = 6, 1000, 48
 _MOST_RANGES, _IMAGES_PER_RANGE = 5, 5
-_NOTABLE_BIAS = 0.25  # of the RMSE
 
 
 def report_of(
@@ -24,18 +23,20 @@ def report_of(
     scores: RegressionScores,
     rates: Mapping[str, Rate],
 ) -> Report:
-    rows, table = scores.per_target, _target_table(scores)
-    weakest_first = sorted(
-        (column for column, row in enumerate(rows) if row.support), key=lambda column: rows[column].r2
-    )
+    rows, figures = scores.per_target, scores.figures()
+    tested = (column for column, row in enumerate(rows) if row.support)
+    weakest_first = sorted(tested, key=lambda column: rows[column].r2)
+    if len(rows) == 1 and rows[0].mae_interval:  # Several targets have several units.
+        note = "95% interval {} to {}".format(*map(_figure, rows[0].mae_interval))
+        figures.append(Figure("Mean absolute error", _figure(rows[0].mae), note))
+    table = Table(list(map(_cells, rows)), weakest_first=weakest_first)
     return Report(
-        figures=[*scores.figures(), *_error_figures(scores)],
-        findings=[*_wild(outcomes), *_findings(scores)],
+        figures=figures,
+        findings=list(_findings(outcomes, scores)),
         decisions=list(_decisions(decision)),
-        summary=[table.shortened(weakest_first)],
-        sections=[_errors(outcomes, scores, weakest_first), Section("Targets", "", [table])],
+        sections=[_errors(outcomes, weakest_first), Section("Targets", "", [table], in_terminal=True)],
         galleries=_galleries(outcomes),
-        curves=[("mae", "Mean absolute error", number)],
+        curves={"mae": "Mean absolute error"},
     )
 
 
@@ -44,142 +45,84 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
-def _error_figures(scores: RegressionScores) -> Iterator[Figure]:
-    if len(scores.per_target) > 1:
-        return  # Several targets have several units, so their errors are in the table.
-    (row,) = scores.per_target
-    if row.mae_interval:
-        low, high = map(_figure, row.mae_interval)
-        yield Figure("Mean absolute error", _figure(row.mae), f"95% interval {low} to {high}")
-    if row.margin is not None and row.coverage_interval:
-        note = "95% interval {:.1%} to {:.1%}".format(*row.coverage_interval)
-        yield Figure(f"Within {_figure(row.margin)} of the truth", f"{row.coverage:.1%}", note)
-
-
-def _wild(outcomes: RegressionOutcomes) -> Iterator[Finding]:
-    found = [
+def _findings(outcomes: RegressionOutcomes, scores: RegressionScores) -> Iterator[Finding]:
+    wild = [
         f"{outcomes.filenames[row]} has {outcomes.classes[column]} {outcomes.targets[row, column]:.7g}"
         for row, column in np.argwhere(outcomes.wild)
     ]
-    if found:
+    if wild:
         yield Finding(
-            f"Left out of the scores, for lying far beyond every training value: {some(found)}. Correct a "
+            f"Left out of the scores, for lying far beyond every training value: {some(wild)}. Correct a "
             "mistyped value. A true one is out of this model's range.",
             True,
         )
-
-
-def _findings(scores: RegressionScores) -> list[Finding]:
-    """At most one finding of each kind, about the weakest target to which it applies."""
-    rows = sorted(scores.per_target, key=lambda row: row.r2)
-    found = (next(filter(None, map(check, rows)), None) for check in (_skill, _bias, _coverage))
-    return [finding for finding in found if finding]
-
-
-def _skill(row: TargetScores) -> Finding | None:
-    if not row.support:
-        return Finding(f"Untested: no scored image has a value of '{row.name}'.", True)
-    if row.r2_interval is None:
-        return Finding(f"Every scored image has the same '{row.name}', so its R2 means nothing.", True)
-    if row.r2_interval[0] <= 0:
-        return Finding(f"Not clearly better than always answering the mean of '{row.name}'.", True)
-    return Finding(
-        f"Always answering the mean of '{row.name}' would give an RMSE of {_figure(row.deviation)}; "
-        f"the model's is {_figure(row.rmse)}."
-    )
-
-
-def _bias(row: TargetScores) -> Finding | None:
-    low, high = row.bias_interval or (0, 0)
-    if low <= 0 <= high or abs(row.bias) <= _NOTABLE_BIAS * row.rmse:
-        return None
-    direction = "high" if row.bias > 0 else "low"
-    return Finding(
-        f"The answers for '{row.name}' are {_figure(abs(row.bias))} too {direction} on average.", True
-    )
-
-
-def _coverage(row: TargetScores) -> Finding | None:
-    if row.margin is None or row.coverage_interval is None or row.coverage_interval[1] >= COVERAGE:
-        return None
-    return Finding(
-        f"The true '{row.name}' is within {_figure(row.margin)} of the answer for {row.coverage:.0%} of "
-        f"these images, and should be for {COVERAGE:.0%}. They may differ from the training images.",
-        True,
-    )
+    rows = {f"'{row.name}'": row for row in scores.per_target}
+    if names := [name for name, row in rows.items() if row.r2_interval is None]:
+        yield Finding(f"R2 means nothing for {some(names)}: no two scored values differ.", True)
+    if names := [name for name, row in rows.items() if row.r2_interval and row.r2_interval[0] <= 0]:
+        yield Finding(f"Not clearly better than always answering the mean of {some(names)}.", True)
+    if names := [name for name, row in rows.items() if (row.coverage_interval or (1, 1))[1] < COVERAGE]:
+        yield Finding(
+            f"The true {some(names)} is within the margin for clearly fewer than {COVERAGE:.0%} of these "
+            "images. They may differ from the training images.",
+            True,
+        )
 
 
 def _decisions(decision: NumberDecision) -> Iterator[Finding]:
     if None in decision.margins:
         name = decision.targets.classes[decision.margins.index(None)]
-        yield Finding(
-            f"Too few held-out images or groups have a value of '{name}' to give it an interval.", True
-        )
+        yield Finding(f"Too few held-out objects have a value of '{name}' to give it a margin.", True)
     elif decision.margins:
-        yield Finding(
-            f"Each answer's low and high are far enough apart to hold {COVERAGE:.0%} of the true values."
-        )
+        yield Finding(f"Each answer's low and high are set to hold {COVERAGE:.0%} of the true values.")
 
 
-def _target_table(scores: RegressionScores) -> Table:
-    rows = [
-        {
-            "Target": row.name,
-            "MAE": _figure(row.mae) if row.support else None,
-            "RMSE": _figure(row.rmse) if row.support else None,
-            "R2": row.r2 if row.support else None,
-            "R2's 95% interval": row.r2_interval,
-            "Margin": None if row.margin is None else _figure(row.margin),
-            "Within margin": None if row.coverage is None else f"{row.coverage:.1%}",
-            "Images": row.support,
-        }
-        for row in scores.per_target
-    ]
-    return Table(rows, sortable=True)
+def _cells(row: TargetScores) -> dict[str, object]:
+    return {
+        "Target": row.name,
+        "MAE": _figure(row.mae) if row.support else None,
+        "RMSE": _figure(row.rmse) if row.support else None,
+        "R2": row.r2 if row.support else None,
+        "R2's 95% interval": row.r2_interval,
+        "Margin": None if row.margin is None else _figure(row.margin),
+        "Within margin": None if row.coverage is None else f"{row.coverage:.1%}",
+        "Images": row.support,
+    }
 
 
-def _errors(outcomes: RegressionOutcomes, scores: RegressionScores, weakest_first: list[int]) -> Section:
+def _errors(outcomes: RegressionOutcomes, weakest_first: list[int]) -> Section:
     parts: list[Chart | Table] = []
-    drawn = sorted(weakest_first[:_TARGETS_DRAWN])
+    drawn, note = sorted(weakest_first[:_TARGETS_DRAWN]), "A dot above the diagonal is too high an answer."
     for column in drawn:
-        known, row = ~np.isnan(outcomes.truth[:, column]), scores.per_target[column]
+        name, known = outcomes.classes[column], ~np.isnan(outcomes.truth[:, column])
         truth, values = outcomes.truth[known, column], outcomes.values[known, column]
-        parts += [
-            _scatter(row, truth, values),
-            _spread(row, np.abs(values - truth)),
-            _ranges(row, truth, values),
-        ]
-    notes = ["A dot above the diagonal is an answer that is too high."]
-    if any(scores.per_target[column].margin is not None for column in drawn):
-        notes.append(f"The upright dashed line is the margin that should hold {COVERAGE:.0%} of the errors.")
+        spread = _spread(name, np.abs(values - truth), outcomes.margins[column])
+        parts += [_scatter(name, truth, values), spread, _ranges(name, truth, values - truth)]
+    if any(outcomes.margins[column] is not None for column in drawn):
+        note += f" The upright dashed line is the margin that should hold {COVERAGE:.0%} of the errors."
     if len(drawn) < len(weakest_first):
-        notes.append(f"These are the {len(drawn)} weakest targets.")
-    return Section("Errors", " ".join(notes), parts)
+        note += f" These are the {len(drawn)} weakest targets."
+    return Section("Errors", note, parts)
 
 
-def _scatter(row: TargetScores, truth: np.ndarray, values: np.ndarray) -> Chart:
+def _scatter(name: str, truth: np.ndarray, values: np.ndarray) -> Chart:
     axis = Axis.over(min(truth.min(), values.min()), max(truth.max(), values.max()))
-    step = math.ceil(len(truth) / _POINTS_DRAWN)
-    points = list(zip(truth[::step].tolist(), values[::step].tolist(), strict=True))
-    series = [
-        Series("image", points, "dots", [f"true {x:.4g}, predicted {y:.4g}" for x, y in points]),
-        Series("exact", [(axis.low, axis.low), (axis.high, axis.high)], "guide"),
-    ]
-    return chart(f"Predicted {row.name}", series, f"true {row.name}", axis, axis)
+    points = np.stack([truth, values], 1)[:: math.ceil(len(truth) / _POINTS_DRAWN)].tolist()
+    exact = Series("exact", [(tick, tick) for tick in axis.ticks], "guide")
+    return Chart(f"Predicted {name}", [Series("image", points, "dots"), exact], f"true {name}", axis, axis)
 
 
-def _spread(row: TargetScores, errors: np.ndarray) -> Chart:
-    shares = np.linspace(0, 1, 101)
-    within = Series("images", list(zip(np.quantile(errors, shares).tolist(), shares.tolist(), strict=True)))
-    axis = Axis.over(0, max(errors.max(), row.margin or 0))
-    return chart("Images within an error", [within], f"absolute error of {row.name}", axis, marker=row.margin)
+def _spread(name: str, errors: np.ndarray, margin: float | None) -> Chart:
+    shares, axis = np.linspace(0, 1, 101), Axis.over(0, max(errors.max(), margin or 0))
+    within = Series("images", np.stack([np.quantile(errors, shares), shares], 1).tolist())
+    return Chart("Images within an error", [within], f"absolute error of {name}", axis, marker=margin)
 
 
-def _ranges(row: TargetScores, truth: np.ndarray, values: np.ndarray) -> Table:
-    numbers, errors = bands(truth, _MOST_RANGES, _IMAGES_PER_RANGE), values - truth
+def _ranges(name: str, truth: np.ndarray, errors: np.ndarray) -> Table:
+    numbers = bands(truth, _MOST_RANGES, _IMAGES_PER_RANGE)
     rows = [
         {
-            f"True {row.name}": " to ".join(spelt(end, 4) for end in np.percentile(truth[own], [[0], [100]])),
+            f"True {name}": " to ".join(spelt(end, 4) for end in np.percentile(truth[own], [[0], [100]])),
             "Images": int(own.sum()),
             "MAE": _figure(np.abs(errors[own]).mean()),
             "Too high by": _figure(errors[own].mean()),

@@ -24,7 +24,6 @@ class TargetScores:
     r2: float = 0.0  # For a target that never varies: 1 if every answer is exact, else 0.
     r2_interval: Interval | None = None
     bias: float = 0.0  # the mean of the answer minus the truth
-    bias_interval: Interval | None = None
     deviation: float = 0.0  # of the true values
     margin: float | None = None  # The interval is the answer plus or minus this.
     coverage: float | None = None  # the share of these images whose truth is in their interval
@@ -36,7 +35,7 @@ class RegressionScores(Scores):
     task = Numbers.task
     per_image = Metric("image_error", "Error per image", ".4g", higher_is_better=False, column="error")
     metrics = (
-        Metric("r2", "R2"),
+        Metric("r2", "R2", least=-math.inf),
         Metric("mae", "MAE", ".4g", higher_is_better=False),
         Metric("rmse", "RMSE", ".4g", higher_is_better=False),
     )
@@ -46,8 +45,8 @@ class RegressionScores(Scores):
     rmse: float
     r2: float
     r2_interval: Interval
-    image_error: float
-    num_wild: int  # values that are left out of all these
+    num_wild: int  # values that are left out of those
+    image_error: float  # Wild values count here. They are as far from both of two models' answers.
     per_target: tuple[TargetScores, ...]
 
 
@@ -90,7 +89,7 @@ class RegressionOutcomes(Outcomes):
             rmse=rmse,
             r2=r2.value,
             r2_interval=r2.interval,
-            image_error=float(known_mean(self.per_image[~self.wild.any(1)], 0)),
+            image_error=float(self.per_image.mean()),
             num_wild=int(self.wild.sum()),
             per_target=rows,
         )
@@ -132,7 +131,6 @@ def _target_scores(name: str, pairs: Evidence, margin: float | None) -> TargetSc
         return TargetScores(name, 0, margin=margin)
     truth, errors = pairs.values[:, 0], pairs.values[:, 1] - pairs.values[:, 0]
     r2, mae = pairs.skill(_r2), replace(pairs, values=np.abs(errors)).mean()
-    bias = replace(pairs, values=pairs.values[:, 1]).change_from(truth)
     covered = None if margin is None else replace(pairs, values=np.abs(errors) <= margin).share()
     return TargetScores(
         name,
@@ -142,8 +140,7 @@ def _target_scores(name: str, pairs: Evidence, margin: float | None) -> TargetSc
         rmse=math.sqrt((errors**2).mean()),
         r2=r2.value,
         r2_interval=r2.interval if np.ptp(truth) else None,
-        bias=bias.value,
-        bias_interval=bias.interval,
+        bias=float(errors.mean()),
         deviation=float(truth.std()),
         margin=margin,
         coverage=covered.value if covered else None,

@@ -13,6 +13,7 @@ from kerastrain.config.optimization import LossConfig
 from kerastrain.errors import InputError, suggest
 from kerastrain.evidence import Evidence
 from kerastrain.tasks import thresholds
+from kerastrain.tasks.gates import Gate, Target
 from kerastrain.tasks.results import Answered, Arrays, Prediction
 from kerastrain.tasks.single_label.ranking import log_odds_of
 from kerastrain.tasks.single_label.scores import SingleLabelOutcomes, collect
@@ -40,6 +41,10 @@ class OperatingPoint:
     target: float | None = None
     assured: bool = False
     evidence: int = 0  # the independent held-out images that were to be flagged, or all of them
+
+    @property
+    def aim(self) -> Target | None:
+        return (self.rate, self.target) if self.rate and self.target else None
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,16 @@ class ClassDecision(Decision):
             return {"accepting an answer": threshold}
         purpose = "rejecting a part" if self.positive_class is None else f"answering {self.positive_class!r}"
         return {purpose: float(np.exp(-np.logaddexp(0, -threshold)))}
+
+    @property
+    def gate(self) -> Gate | None:
+        if not self.flagged:
+            return None
+        aim = self.operating_point.aim if self.operating_point else None
+        gate = Gate(threshold=next(iter(self.cuts.values()), None), target=aim)
+        if self.positive_class is None:
+            return gate
+        return replace(gate, wanted=f"'{self.positive_class}' images", others="others")
 
     def require(self, config: DecisionConfig) -> None:
         super().require(config)
@@ -168,9 +183,8 @@ class ClassDecision(Decision):
         return (np.arange(len(logits)) == answer).astype(np.float32) - 1 / len(logits)
 
     def collect(self, batches: Iterable[Answered]) -> SingleLabelOutcomes:
-        point = self.operating_point
         outcomes = collect(batches, self.targets.classes, self.flagged)
-        return replace(outcomes, gated=bool(point), aim=point.rate if point else None)
+        return replace(outcomes, gate=self.gate, has_threshold=bool(self.operating_point))
 
     def prediction(self, filename: str, outputs: Arrays | str, top_k: int) -> ClassPrediction:
         if isinstance(outputs, str):

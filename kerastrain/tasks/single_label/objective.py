@@ -10,8 +10,7 @@ import numpy as np
 
 from kerastrain.config.optimization import LossConfig
 from kerastrain.errors import InputError
-from kerastrain.tasks.judging import may_overrule
-from kerastrain.tasks.results import Doubts
+from kerastrain.tasks.results import Doubts, may_overrule
 from kerastrain.tasks.single_label.targets import members
 from kerastrain.tasks.task import Objective, Tally
 
@@ -41,11 +40,11 @@ class ClassObjective(Objective):
         return build_loss(config, counts)
 
     def tally(self, best_metric: str) -> Tally | None:
-        from kerastrain.tasks.single_label.tally import ClassTally, RocTally
+        from kerastrain.tasks.tallies import ClassTally, RankTally, against_the_rest
 
-        if best_metric in ("accuracy", "loss"):
-            return None
-        return (RocTally if best_metric == "roc_auc" else ClassTally)(len(self.targets.classes))
+        if best_metric == "roc_auc":
+            return RankTally(best_metric, len(self.targets.classes), against_the_rest)
+        return None if best_metric in ("accuracy", "loss") else ClassTally(len(self.targets.classes))
 
     def head_loss(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         own = np.arange(len(targets)), targets

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerastrain.tasks import calibration
+from kerastrain.tasks.gates import Gate
 from kerastrain.tasks.results import Answered, Arrays, Interval, Metric, Outcomes, Rate, Scores, gathered
 from kerastrain.tasks.single_label.ranking import Curve, curve_of, log_odds, log_odds_of, mean_curve
 from kerastrain.tasks.single_label.targets import Classes, members
@@ -16,7 +17,7 @@ _CALIBRATION_BINS = 15
 MAX_MATRIX_CLASSES = 5000
 # Ranking needs a number for every example and class. Past either of these limits, 200 MB, it is left out.
 MAX_RANKED_CLASSES, _MAX_RANKED_VALUES = 250, 50_000_000
-THRESHOLDS = (*(step / 100 for step in range(100)), 0.995, 0.999)
+_THRESHOLDS = (*(step / 100 for step in range(100)), 0.995, 0.999)
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,8 @@ class SingleLabelOutcomes(Outcomes):
     log_odds: np.ndarray | None = None  # `[N, K]`, unless that would be too large
     flagged: tuple[int, ...] = ()  # the classes to catch
     flag_odds: np.ndarray | None = None  # the log-odds of those together
-    gated: bool = False  # whether a threshold decided the answers, or which of them are accepted
-    aim: str | None = None  # the rate that it was fitted for
+    gate: Gate | None = None  # that catches them
+    has_threshold: bool = False  # With no gate, that decides which answers are accepted.
 
     @property
     def correct(self) -> np.ndarray:
@@ -122,15 +123,11 @@ class SingleLabelOutcomes(Outcomes):
         return self.correct.astype(float)
 
     def rates(self) -> dict[str, Rate]:
-        if not self.gated:
-            return {}
-        if not self.flagged:
-            accepted = np.ones(len(self), bool) if self.accepted is None else self.accepted
-            return {"target": Rate.of(self.evidence(self.correct), accepted)}
-        wanted, answered = np.isin(self.labels, self.flagged), np.isin(self.predicted, self.flagged)
-        caught, rejected = (Rate.of(self.evidence(answered), among) for among in (wanted, ~wanted))
-        aimed = {"recall": caught, "precision": Rate.of(self.evidence(wanted), answered)}
-        return {"caught": caught, "rejected": rejected} | ({"target": aimed[self.aim]} if self.aim else {})
+        if self.gate and self.flag_odds is not None:
+            wanted, rejected = np.isin(self.labels, self.flagged), np.isin(self.predicted, self.flagged)
+            return self.gate.rates(self.evidence(wanted), rejected, np.exp(-np.logaddexp(0, -self.flag_odds)))
+        accepted = np.ones(len(self), bool) if self.accepted is None else self.accepted
+        return {"target": Rate.of(self.evidence(self.correct), accepted)} if self.has_threshold else {}
 
     def scores(self, split: str) -> SingleLabelScores:
         curves = self._class_curves()
@@ -141,6 +138,7 @@ class SingleLabelOutcomes(Outcomes):
         weights = 1 / support[self.labels]
         balanced = self.evidence(self.correct * weights).share(weights)
         reliability = calibration.reliability(self.confidence, self.correct, _CALIBRATION_BINS)
+        cells, counts = np.unique(np.stack([self.labels, self.predicted], 1), axis=0, return_counts=True)
         return SingleLabelScores(
             split=split,
             num_examples=len(self),
@@ -158,9 +156,9 @@ class SingleLabelOutcomes(Outcomes):
             mean_confidence=float(self.confidence.mean()),
             per_class=rows,
             reliability=reliability,
-            coverage=_coverage(self),
+            coverage=tuple(map(self._coverage, _THRESHOLDS)),
             ranking=self._drawn(curves, rows),
-            confusions=_confusions(self, len(self.classes)),
+            confusions=np.column_stack([cells, counts])[np.argsort(-counts, kind="stable")],
         )
 
     def _class_curves(self) -> dict[int, Curve]:
@@ -174,18 +172,14 @@ class SingleLabelOutcomes(Outcomes):
         from sklearn.metrics import precision_recall_fscore_support
 
         size, correct = len(self.classes), self.evidence(self.correct)
-        figures = precision_recall_fscore_support(
+        *rates, _ = precision_recall_fscore_support(
             self.labels, self.predicted, labels=range(size), zero_division=0
         )
-        predicted = np.bincount(self.predicted, minlength=size).tolist()
+        counts = (np.bincount(labels, minlength=size) for labels in (self.labels, self.predicted))
         intervals = (correct.only(own).share().interval for own in members(self.labels, size))
-        *rates, support = figures
-        counts = support.astype(int).tolist(), predicted
-        rows = list(map(ClassScores, self.classes, *(x.tolist() for x in rates), *counts, intervals))
-        for label, curve in curves.items():
-            rows[label] = replace(
-                rows[label], roc_auc=curve.roc_auc, average_precision=curve.average_precision
-            )
+        rows = list(map(ClassScores, self.classes, *(x.tolist() for x in (*rates, *counts)), intervals))
+        for k, curve in curves.items():
+            rows[k] = replace(rows[k], roc_auc=curve.roc_auc, average_precision=curve.average_precision)
         return tuple(rows)
 
     def _drawn(self, curves: dict[int, Curve], rows: Sequence[ClassScores]) -> tuple[Curve, ...]:
@@ -197,6 +191,12 @@ class SingleLabelOutcomes(Outcomes):
         if len(curves) <= 2:
             return tuple(curves[label] for label in sorted(curves, key=lambda label: rows[label].support)[:1])
         return mean_curve(curves.values()), curves[weakest_first(rows)[0]]
+
+    def _coverage(self, threshold: float) -> Coverage:
+        kept = self.correct[self.confidence >= threshold]
+        return Coverage(
+            threshold, len(kept), len(kept) / len(self), float(kept.mean()) if len(kept) else None
+        )
 
     def _answer_columns(self) -> dict[str, Sequence[object]]:
         return {
@@ -243,17 +243,3 @@ def weakest_first(rows: Sequence[ClassScores]) -> list[int]:
     """Orders the classes that were scored by the best that their recall may be, so one image is no proof."""
     scored = (label for label, row in enumerate(rows) if row.support)
     return sorted(scored, key=lambda label: (rows[label].recall_interval[1], rows[label].recall))
-
-
-def _coverage(outcomes: SingleLabelOutcomes) -> tuple[Coverage, ...]:
-    rows, correct = [], outcomes.correct
-    for threshold in THRESHOLDS:
-        kept = correct[outcomes.confidence >= threshold]
-        accuracy = float(kept.mean()) if len(kept) else None
-        rows.append(Coverage(threshold, len(kept), len(kept) / len(outcomes), accuracy))
-    return tuple(rows)
-
-
-def _confusions(outcomes: SingleLabelOutcomes, num_classes: int) -> np.ndarray:
-    cells, counts = np.unique(outcomes.labels * num_classes + outcomes.predicted, return_counts=True)
-    return np.stack([*np.divmod(cells, num_classes), counts], axis=1)[np.argsort(-counts, kind="stable")]

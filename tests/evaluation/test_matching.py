@@ -1,11 +1,14 @@
 import pytest
 
 from kerastrain.errors import InputError
-from kerastrain.evaluation.matching import UNKNOWN, match_classes
+from kerastrain.evaluation.matching import UNKNOWN, match_outputs
+from kerastrain.tasks import Classes
 
 
 def match(names, known, counts=None, skip=False):
-    return match_classes(names, counts or [2] * len(names), known, skip_unknown=skip).tolist()
+    return match_outputs(
+        Classes(names), counts or [2] * len(names), Classes(known), skip_unknown=skip
+    ).tolist()
 
 
 def test_order_case_and_accent_form_do_not_matter():

@@ -1,8 +1,11 @@
 """Validation metrics that are not means over the examples, from counts that replicas can add up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import tensorflow as tf
+
+from kerastrain.tasks.vector import split_known
 
 # Log-odds are counted in bins that are even in their asinh: 0.01 wide near 0, and reaching to 74.
 _BINS, _REACH = 1000, 5.0
@@ -38,30 +41,42 @@ class ClassTally:
 
 
 @dataclass(frozen=True)
-class RocTally:
-    """Gives the area under each class's ROC curve against the rest, averaged, from histograms."""
+class RankTally:
+    """Gives `roc_auc` or `mean_average_precision` from histograms, over the outputs that have examples."""
 
-    classes: int
+    metric: str
+    outputs: int
+    log_odds: Callable[[tf.Tensor], tf.Tensor]  # of each output, from the logits
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return 2, self.classes, _BINS
+        return self.outputs, _BINS, 2
 
     def count(self, targets: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        log_p = tf.nn.log_softmax(tf.cast(logits, tf.float64))
-        scale = tf.asinh(log_p - tf.math.log(-tf.math.expm1(log_p))) / _REACH
-        scale = tf.clip_by_value(tf.where(tf.math.is_nan(scale), tf.zeros_like(scale), scale), -1, 1)
-        bins = tf.cast(tf.round((scale + 1) / 2 * (_BINS - 1)), tf.int32)
-        own = tf.one_hot(tf.cast(targets, tf.int32), self.classes, dtype=tf.int32)
-        cells = (own * self.classes + tf.range(self.classes)) * _BINS + bins
-        each = tf.broadcast_to(weights[:, None], tf.shape(cells))
-        return tf.reshape(tf.math.unsorted_segment_sum(each, cells, 2 * self.classes * _BINS), self.shape)
+        if len(targets.shape) == 1:
+            targets = tf.one_hot(tf.cast(targets, tf.int32), self.outputs)
+        present, known = split_known(targets)
+        log_odds, _ = split_known(self.log_odds(logits))  # A NaN has no bin.
+        surest_first = (1 - tf.clip_by_value(tf.asinh(log_odds) / _REACH, -1, 1)) / 2
+        cells = tf.range(self.outputs) * _BINS + tf.cast(tf.round(surest_first * (_BINS - 1)), tf.int32)
+        sides = tf.stack([present, known - present], -1) * weights[:, None, None]
+        return tf.reshape(tf.math.unsorted_segment_sum(sides, cells, self.outputs * _BINS), self.shape)
 
     def read(self, counts: tf.Tensor) -> dict[str, tf.Tensor]:
-        others, own = tf.unstack(counts)
-        pairs = tf.reduce_sum(own, 1) * tf.reduce_sum(others, 1)
-        ordered = tf.reduce_sum(own * (tf.cumsum(others, 1) - others / 2), 1)
-        return {"roc_auc": _mean(ordered / pairs, pairs > 0)}
+        own, others = tf.unstack(counts, axis=-1)
+        support = tf.reduce_sum(own, 1)
+        if self.metric == "roc_auc":
+            pairs = support * tf.reduce_sum(others, 1)
+            ordered = tf.reduce_sum(others * (tf.cumsum(own, 1) - own / 2), 1)
+            return {self.metric: _mean(ordered / pairs, pairs > 0)}
+        precision = tf.math.divide_no_nan(tf.cumsum(own, 1), tf.cumsum(own + others, 1))
+        return {self.metric: _mean(tf.reduce_sum(own * precision, 1) / support, support > 0)}
+
+
+def against_the_rest(logits: tf.Tensor) -> tf.Tensor:
+    """The log-odds of each class of a softmax."""
+    log_p = tf.nn.log_softmax(tf.cast(logits, tf.float64))
+    return log_p - tf.math.log(-tf.math.expm1(log_p))
 
 
 def _mean(values: tf.Tensor, counted: tf.Tensor) -> tf.Tensor:

@@ -17,6 +17,13 @@ _WEIGHT_ENDINGS = (".keras", ".h5", ".safetensors")
 _FILE_ENDINGS = (*_WEIGHT_ENDINGS, ".json", ".pt", ".pth", ".bin", ".pkl")
 
 DEFAULT_WEIGHTS = "facebook/dinov2-small"
+SIGLIP_WEIGHTS = "google/siglip2-base-patch16-224"
+# The small networks that can be built as timm builds them, and the weights that each starts from.
+TIMM_WEIGHTS = {
+    "mobilenet_v3_small": "timm/mobilenetv3_small_100.lamb_in1k",
+    "mobilenet_v3_large": "timm/mobilenetv3_large_100.ra_in1k",
+    "efficientnet_b0": "timm/efficientnet_b0.ra_in1k",
+}
 IMAGENET = "imagenet"  # as --pretrained: Keras's own weights
 # What trains from scratch when --model is not given.
 SMALL_IMAGE_MODEL, PHOTO_MODEL = "fastnet", "resnet18"
@@ -85,7 +92,8 @@ def _transformer(name: str, summary: str, patch: int, scaling: _Scaling, **argum
 
 
 def _application(name: str, summary: str, size: int, scaling: _Scaling, least: int = 32) -> ModelFacts:
-    return ModelFacts(name, summary, _APPLICATION, size, least, *scaling)
+    flags = ("dropout", "variant") if name in TIMM_WEIGHTS else ("dropout",)
+    return ModelFacts(name, summary, _APPLICATION, size, least, *scaling, flags=flags)
 
 
 MODELS = {
@@ -109,6 +117,11 @@ MODELS = {
         ),
         _transformer("dinov2", "DINOv2; with its weights, the best features", 14, _IMAGENET, dinov2=True),
         _transformer("vit", "The plain Vision Transformer", 16, _CENTRED, dinov2=False),
+        replace(
+            _transformer("siglip", "SigLIP's image tower; knows many everyday things", 16, _CENTRED),
+            builder="siglip:siglip",
+            flags=("dropout", "patch_size", "transformer_size", "layer_norm_epsilon"),
+        ),
         _resnet("resnet18", "ResNet-18; a good start for photos", (2, 2, 2, 2), bottleneck=False),
         _resnet("resnet34", "ResNet-34", (3, 4, 6, 3), bottleneck=False),
         _resnet("resnet50", "ResNet-50 v1.5", (3, 4, 6, 3), bottleneck=True),
@@ -174,6 +187,12 @@ class ModelConfig(Options):
     )
     initializer: str = option(
         "he", "ResNets: He-normal or Xavier-uniform convolutions.", choices=("he", "xavier")
+    )
+    variant: str = option(
+        "keras",
+        "MobileNet v3 and EfficientNet B0: whose weights the network takes. The two pad differently.",
+        choices=("keras", "timm"),
+        auto=True,
     )
     widths: tuple[int, ...] = option(
         (32, 96, 256), "fastnet: channels of each block. A block halves the image.", minimum=1, auto=True

@@ -31,13 +31,15 @@ class Parts:
     features: keras.KerasTensor  # what the head reads
     logits: keras.KerasTensor
     token_grid: tuple[int, int] | None = None  # a transformer's rows and columns of patches
+    class_tokens: int = 0  # those that come before each image's patches
 
     def on_grid(self, feature_map: np.ndarray) -> np.ndarray:
         """Gives a feature map's values the shape `[images, rows, columns, channels]`."""
         if self.token_grid is None:
             return feature_map
         (rows, columns), width = self.token_grid, feature_map.shape[-1]
-        return feature_map.reshape(-1, 1 + rows * columns, width)[:, 1:].reshape(-1, rows, columns, width)
+        tokens = feature_map.reshape(-1, self.class_tokens + rows * columns, width)
+        return tokens[:, self.class_tokens :].reshape(-1, rows, columns, width)
 
 
 def is_functional(network: keras.Model) -> bool:

@@ -24,8 +24,12 @@ _FROM_IMAGENET = "Apache-2.0; trained on ImageNet, whose terms are for research"
 PINNED = {
     "facebook/dinov2-small": Pin("ed25f3a31f01632728cabb09d1542f84ab7b0056", "Apache-2.0"),
     "facebook/dinov2-base": Pin("f9e44c814b77203eaa57a6bdbbd535f21ede1415", "Apache-2.0"),
+    "google/siglip2-base-patch16-224": Pin("75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2", "Apache-2.0"),
     "google/vit-base-patch16-224": Pin("3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3", _FROM_IMAGENET),
     "microsoft/resnet-50": Pin("34c2154c194f829b11125337b98c8f5f9965ff19", _FROM_IMAGENET),
+    "timm/efficientnet_b0.ra_in1k": Pin("1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a", _FROM_IMAGENET),
+    "timm/mobilenetv3_large_100.ra_in1k": Pin("96f46a1c52932f27492dff66c72378eb99b443a7", _FROM_IMAGENET),
+    "timm/mobilenetv3_small_100.lamb_in1k": Pin("76b303ec28c466e9df37f4745dfb7aef20ab87ae", _FROM_IMAGENET),
     "timm/resnet18.a1_in1k": Pin("491b427b45c94c7fb0e78b5474cc919aff584bbf", _FROM_IMAGENET),
     "timm/resnet50.a1_in1k": Pin("767268603ca0cb0bfe326fa87277f19c419566ef", _FROM_IMAGENET),
 }

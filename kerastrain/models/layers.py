@@ -227,6 +227,14 @@ def batch_norm(name: str, **options: Any) -> BatchNormalization:
     return BatchNormalization(name=name, **{"momentum": 0.9, "epsilon": 1e-5, **options})
 
 
+def pad_as_pytorch(x: keras.KerasTensor, size: int, stride: int, name: str) -> tuple[keras.KerasTensor, str]:
+    """Returns a window's input and its `padding`. With a stride, "same" would shift it by a pixel."""
+    if stride == 1 or size == 1:
+        return x, "same"
+    # A layer of its own, because oneDNN has no gradients for a convolution with explicit padding.
+    return keras.layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x), "valid"
+
+
 def dropout(x: keras.KerasTensor, rate: float | None, default: float, name: str = "dropout") -> Any:
     """Applies dropout at `rate`, or at the family's `default` when no rate is given."""
     rate = default if rate is None else rate

@@ -55,6 +55,7 @@ class Network:
         feature_maps: Sequence[keras.KerasTensor],
         features: keras.KerasTensor,
         token_grid: tuple[int, int] | None = None,
+        class_tokens: int = 0,
         stages: Sequence[keras.KerasTensor] = (),
         read_published: Callable[[Tensors], dict[str, np.ndarray]] = in_keras_layout,
     ) -> Self:
@@ -71,7 +72,7 @@ class Network:
             if any(layer.output is tensor for tensor in block_inputs):
                 blocks.append([])
         maps = feature_maps if token_grid else graph.last_of_each_size(feature_maps)
-        parts = graph.Parts(images, blocks, maps, features, logits, token_grid)
+        parts = graph.Parts(images, blocks, maps, features, logits, token_grid, class_tokens)
         return cls(model, parts, read_published, spaced(stages or maps) if maps else ())
 
     @cached_property
@@ -94,7 +95,7 @@ class Network:
     def readout(self, parts: Sequence[str]) -> dict[str, keras.KerasTensor]:
         """These parts of what `models.readout` lists, as tensors that follow from `self.parts.images`."""
         grid = self.parts.token_grid
-        return Readout(parts, grid, 1 if grid else 0, name="readout")(list(self.stages)) if parts else {}
+        return Readout(parts, grid, self.parts.class_tokens, name="readout")(list(self.stages)) if parts else {}
 
     @cached_property
     def head(self) -> keras.Model:

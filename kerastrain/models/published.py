@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kerastrain.config.model import MODELS, ModelConfig
+from kerastrain.config.model import MODELS, TIMM_WEIGHTS, ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
 from kerastrain.models.transfer import assign, renamed
@@ -28,14 +28,21 @@ WEIGHTS = "model.safetensors"
 
 Settings = dict[str, Any]  # values by flag name
 
-_ADVICE = "Use a DINOv2, a plain ViT or a ResNet from transformers or timm, such as facebook/dinov2-small."
+_ADVICE = (
+    "Use a DINOv2, SigLIP, plain ViT, ResNet, MobileNet v3 or EfficientNet B0 from transformers or timm, "
+    "such as facebook/dinov2-small."
+)
 _BATCH_NORM_EPSILON = 1e-5
 _RESNETS = {name: facts.arguments for name, facts in MODELS.items() if "counts" in facts.arguments}
+_TIMM_MOBILE = {name.removeprefix("timm/").partition(".")[0]: model for model, name in TIMM_WEIGHTS.items()}
 _TIMM_VIT = re.compile(r"vit_(tiny|small|base|large)_patch(\d+)_(\d+|dinov2)")
 _TIMM_SIZES = {"tiny": (12, 192, 3), "small": (12, 384, 6), "base": (12, 768, 12), "large": (24, 1024, 16)}
 _FILTERS = {2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 # DistributedDataParallel and torch.compile add prefixes, and torchvision calls the head fc.
 _RENAMES = ((r"^(module\.)?(_orig_mod\.)?", ""), (r"^fc\.", "head."))
+_NOT_FOR_IMAGES = re.compile(r"text_model\.|logit_(scale|bias)$|.*num_batches_tracked$")
+# What transformers assumes for a setting that a SigLIP's configuration leaves out.
+_SIGLIP = {"num_hidden_layers": 12, "hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072}
 
 
 class _Unsupported(Exception):
@@ -100,6 +107,9 @@ def _timm_model(config: Mapping[str, Any]) -> Settings:
     if name in _RESNETS:
         _require(config, global_pool="avg")
         return {"model": name, "stem": "imagenet"}
+    if name in _TIMM_MOBILE:
+        _require(config, global_pool="avg")
+        return {"model": _TIMM_MOBILE[name], "variant": "timm"}
     if not (found := _TIMM_VIT.fullmatch(name)):
         raise _Unsupported(f"is a {name}")
     _require(config, global_pool="token")
@@ -136,6 +146,13 @@ def _transformers_vit(config: Mapping[str, Any]) -> Settings:
     return _transformer(model, config["patch_size"], size, config["layer_norm_eps"])
 
 
+def siglip_tower(tower: Mapping[str, Any]) -> Settings:
+    """Reads a SigLIP's `vision_config` or `text_config`."""
+    _require(tower, hidden_act="gelu_pytorch_tanh", vision_use_head=True)
+    size = tuple(tower.get(name, usual) for name, usual in _SIGLIP.items())
+    return _transformer("siglip", tower.get("patch_size", 16), size, tower.get("layer_norm_eps", 1e-6))
+
+
 def _transformers_resnet(config: Mapping[str, Any]) -> Settings:
     bottleneck = config["layer_type"] == "bottleneck"
     _require(
@@ -153,11 +170,17 @@ def _transformers_resnet(config: Mapping[str, Any]) -> Settings:
 
 
 # By `model_type`: how to read the config, and what to assume for a folder without its preprocessing.
-_TRANSFORMERS = {"dinov2": _transformers_vit, "vit": _transformers_vit, "resnet": _transformers_resnet}
+_TRANSFORMERS: dict[str, Callable[[Mapping[str, Any]], Settings]] = {
+    "dinov2": _transformers_vit,
+    "vit": _transformers_vit,
+    "siglip": lambda config: siglip_tower(config["vision_config"]),
+    "resnet": _transformers_resnet,
+}
 _IMAGENET = {"image_mean": MODELS["dinov2"].mean, "image_std": MODELS["dinov2"].std, "resample": 3}
 _USUAL_PREPROCESSORS: dict[str, Settings] = {
     "dinov2": {**_IMAGENET, "size": 256, "do_center_crop": True, "crop_size": 224},
     "vit": {"image_mean": 0.5, "image_std": 0.5, "size": 224},
+    "siglip": {"image_mean": 0.5, "image_std": 0.5, "size": 224},
     "resnet": {**_IMAGENET, "size": 224, "crop_pct": 0.875},
 }
 
@@ -203,7 +226,7 @@ def _side(size: int | Mapping[str, int]) -> int:
 
 def load(network: Network, path: Path, source: str) -> bool:
     """Loads a .safetensors file with PyTorch's names. Returns whether the head was left fresh."""
-    tensors = network.read_published(_read(path, source))
+    tensors = network.read_published(read_tensors(path, source, lambda name: not _NOT_FOR_IMAGES.match(name)))
     fresh_head = assign(network, network.published_weights, tensors, source)
     norms = (layer for layer in network.model.layers if hasattr(layer, "moving_mean"))
     if any(norm.epsilon != _BATCH_NORM_EPSILON for norm in norms):
@@ -214,18 +237,16 @@ def load(network: Network, path: Path, source: str) -> bool:
     return fresh_head
 
 
-def _read(path: Path, source: str) -> dict[str, np.ndarray]:
-    import safetensors.numpy
+def read_tensors(path: Path, source: str, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
+    """Reads the tensors whose names are `wanted`, as float32. The others take no memory."""
+    import safetensors
 
     try:
-        tensors = safetensors.numpy.load_file(path)
+        with safetensors.safe_open(path, "numpy") as file:
+            tensors = {name: file.get_tensor(name) for name in filter(wanted, file.keys())}
     except (safetensors.SafetensorError, OSError, TypeError) as error:
         raise InputError(
             f"--pretrained={source}: cannot read {path}: {error}. Replace it with a complete copy, "
             "or delete it if it is a cached download."
         ) from error
-    return {
-        name: tensor.astype(np.float32, copy=False)
-        for name, tensor in renamed(tensors, _RENAMES).items()
-        if not name.endswith("num_batches_tracked")
-    }
+    return {name: x.astype(np.float32, copy=False) for name, x in renamed(tensors, _RENAMES).items()}

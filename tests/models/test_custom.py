@@ -42,7 +42,8 @@ def as_operation(shape, classes):
 
 def sigmoid_operation(shape, classes):
     x = keras.Input(shape)
-    return keras.Model(x, keras.ops.sigmoid(layers.Dense(classes)(layers.Flatten()(x))))
+    made.append(keras.Model(x, keras.ops.sigmoid(layers.Dense(classes)(layers.Flatten()(x)))))
+    return made[-1]
 
 def small_logits(shape, classes):
     return sequential(layers.Dense(classes, kernel_initializer="zeros", bias_initializer="ones"))
@@ -122,10 +123,15 @@ def test_softmax_is_applied_once(name, tmp_path):
     assert_same_answers(lambda x: tf.nn.softmax(network(x)), original(), images(network))
 
 
-@pytest.mark.parametrize("name", ["sigmoid_operation", "SubclassedSigmoid", "small_logits"])
-def test_a_sigmoid_that_cannot_be_left_out_is_named(name, caplog):
-    build(f"my_nets:{name}", 6)
-    assert ("from before the sigmoid" in caplog.text) == (name != "small_logits")
+@pytest.mark.parametrize("name", ["sigmoid_operation", "SubclassedSigmoid"])
+def test_a_sigmoid_is_applied_once(name):
+    network = build(f"my_nets:{name}", 6)
+    assert_same_answers(lambda x: tf.sigmoid(network(x)), original(), images(network))
+
+
+def test_logits_that_lie_between_0_and_1_are_left_alone():
+    network = build("my_nets:small_logits", 6)
+    np.testing.assert_array_equal(network(images(network)), 1)
 
 
 def test_a_nested_network_keeps_its_answers_sharing_freezing_and_penalties():

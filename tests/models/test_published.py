@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
-from kerastrain.config.model import ModelConfig
+from kerastrain.config.model import SIGLIP_WEIGHTS, ModelConfig
 from kerastrain.errors import InputError
 from kerastrain.models.build import build_network
 from kerastrain.models.families.vit import LayerNorm
@@ -40,13 +40,13 @@ def largest_gap(source, answer):
     config, expected = ModelConfig.pick(describe_pretrained(source).settings), np.array(answer["values"])
     network = build_network(config, (*answer["size"], 3), expected.shape[1])
     headless = load_pretrained(network, source)
-    assert headless == (config.model == "dinov2")
+    assert headless == (config.model in ("dinov2", "siglip"))
     assert np.abs(expected[0] - expected[1]).max() > 3e-3, "the answers ignore the input"
     model = network.backbone if headless else network.model
     return np.abs(tf.function(model, autograph=False)(seeded.images(*answer["size"])) - expected).max()
 
 
-@pytest.mark.parametrize("name", ["dinov2", "vit", "resnet", "timm_vit"])
+@pytest.mark.parametrize("name", ["dinov2", "vit", "siglip", "resnet", "timm_vit", "timm_mobilenet"])
 def test_a_tiny_network_answers_as_its_library_does(name, tmp_path):
     recording = recorded(name)
     publish(tmp_path, recording["config"], shapes=recording["shapes"])
@@ -57,7 +57,7 @@ def test_a_tiny_network_answers_as_its_library_does(name, tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not PEERS_PYTHON, reason="set KERASTRAIN_TIMM_PYTHON to an interpreter with transformers")
 @pytest.mark.parametrize(
-    "name", ["facebook/dinov2-small", "google/vit-base-patch16-224", "microsoft/resnet-50"]
+    "name", ["facebook/dinov2-small", "google/vit-base-patch16-224", SIGLIP_WEIGHTS, "microsoft/resnet-50"]
 )
 def test_a_download_answers_as_transformers_does(name, tmp_path):
     folder, output = describe_pretrained(name).path.parent, tmp_path / "answers.json"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerastrain.config.model import ModelConfig
+from kerastrain.config.model import TIMM_WEIGHTS, ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.models.build import build_network
 from kerastrain.models.folding import fold_batch_norm
@@ -21,7 +21,7 @@ TIMM_PYTHON = os.environ.get("KERASTRAIN_TIMM_PYTHON")
 
 @pytest.mark.shared
 @pytest.mark.skipif(not TIMM_PYTHON, reason="set KERASTRAIN_TIMM_PYTHON to an interpreter with timm")
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", *TIMM_WEIGHTS.values()])
 def test_answers_as_timm_does(name, shared_data, tmp_path):
     files = sorted(map(str, (shared_data / "flowers").glob("*/*.jpg")))
     (tmp_path / "files.json").write_text(json.dumps(files))

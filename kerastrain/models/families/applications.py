@@ -8,8 +8,9 @@ from typing import Any
 
 import keras
 
-from kerastrain.config.model import ModelConfig
+from kerastrain.config.model import TIMM_WEIGHTS, ModelConfig
 from kerastrain.models import layers
+from kerastrain.models.families.mobile import mobile
 from kerastrain.models.graph import head_layer, leaf_layers, rewrite, with_fast_layers
 from kerastrain.models.network import Network
 
@@ -18,6 +19,8 @@ _COUNTED_NAME = re.compile(r"(conv2d|batch_normalization|dense|dropout)(_\d+)?")
 
 def application(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Network:
     """Builds Keras's network without its input scaling, which the `mean` and `std` in `MODELS` replace."""
+    if config.variant == "timm" and config.model in TIMM_WEIGHTS:
+        return mobile(images, outputs, config)
     build, shape = stock_builder(config.model), images.shape[1:]
     stock = build(weights=None, input_shape=shape, classes=outputs, classifier_activation=None)
     for layer in stock.layers[stock.layers.index(head_layer(stock)) :]:

@@ -89,11 +89,9 @@ def _as_logits(network: keras.Model, shape: tuple[int, ...], scores: np.ndarray,
         log.warning("%s returns probabilities, so their logarithm is used. Logits would train better.", flag)
         outputs = keras.ops.log(keras.ops.cast(outputs, "float32") + 1e-12)
     elif 0 <= scores.min() <= scores.max() <= 1 and _ends_in_sigmoid(keras.Model(images, outputs)):
-        log.warning(
-            "%s ends in a sigmoid that cannot be left out. Its outputs are taken for logits, so it will "
-            "learn badly. Return the values from before the sigmoid.",
-            flag,
-        )
+        log.warning("%s ends in a sigmoid, so its inverse is used. Logits would train better.", flag)
+        outputs = keras.ops.cast(outputs, "float32")
+        outputs = keras.ops.log(outputs + 1e-12) - keras.ops.log(1 - outputs + 1e-12)
     if outputs.dtype != "float32":
         outputs = layers.Activation("linear", dtype="float32", name="float32_logits")(outputs)
     return keras.Model(images, outputs)

@@ -59,7 +59,7 @@ def _stem(x: keras.KerasTensor, config: ModelConfig) -> keras.KerasTensor:
     else:
         x = layers.batch_norm("bn1")(_conv(x, 64, 7, 2, config, "conv1"))
         # ReLU commutes with the pool and its zero padding, and sees a quarter of the values after it.
-        x, padding = _pad(x, 3, 2, "maxpool")
+        x, padding = layers.pad_as_pytorch(x, 3, 2, "maxpool")
         x = layers.MaxPooling2D(3, 2, padding, name="maxpool")(x)
     return layers.Activation("relu", name="relu1")(x)
 
@@ -92,15 +92,7 @@ def _conv(
         initializer = keras.initializers.GlorotUniform()
     else:
         initializer = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
-    x, padding = _pad(x, size, stride, name)
+    x, padding = layers.pad_as_pytorch(x, size, stride, name)
     return layers.Conv2D(
         filters, size, stride, padding, use_bias=False, kernel_initializer=initializer, name=name
     )(x)
-
-
-def _pad(x: keras.KerasTensor, size: int, stride: int, name: str) -> tuple[keras.KerasTensor, str]:
-    """Pads as PyTorch does. With a stride, TensorFlow's "same" would shift the window by a pixel."""
-    if stride == 1 or size == 1:
-        return x, "same"
-    # A layer of its own, because oneDNN has no gradients for a convolution with explicit padding.
-    return keras.layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x), "valid"

@@ -45,38 +45,14 @@ _UNUSED = ("mask_token", "pooler.")  # for pretraining; no classifier reads them
 
 def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2: bool) -> Network:
     """DINOv2 scales each branch, and its features hold the mean patch token as well as the class token."""
-    depth, width, heads, hidden = config.transformer_size
-    patch, (rows, columns) = config.size_step, images.shape[1:3]
-    grid = rows // patch, columns // patch
-    if rows % patch or columns % patch:
-        log.warning(
-            "--model=%s reads whole patches of %d px, so it misses the last %d rows and %d columns. "
-            "Make --image_size a multiple of %d.",
-            *(config.model, patch, rows % patch, columns % patch, patch),
-        )
+    patches = embed_patches(images, config)
+    grid = patches.shape[1:3]
     tokens = 1 + math.prod(grid)
-    norm = functools.partial(LayerNorm, config.layer_norm_epsilon)
-
-    def dense(units: int, name: str, activation: Any = None, *, scaled: bool = False) -> keras.Layer:
-        return TokenDense(units, activation, scaled=scaled, kernel_initializer=_uniform(), name=name)
-
-    x = layers.Conv2D(width, patch, patch, kernel_initializer=_uniform(), name="patch_embed")(images)
-    x = Tokens(dtype="float32", name="tokens")(x)
-    block_inputs = []
-    for index in range(depth):
-        block_inputs.append(x)
-        name = f"blocks_{index}"
-        attended = norm(name=f"{name}_norm1")(x)
-        y = dense(3 * width, f"{name}_attn_qkv")(attended)
-        y = Attention(heads, tokens, name=f"{name}_attn")(y)
-        y = dense(width, f"{name}_attn_proj", scaled=dinov2)(y)
-        x = keras.layers.Add(dtype="float32", name=f"{name}_add")([y, x])
-        y = dense(hidden, f"{name}_mlp_fc1", gelu)(norm(name=f"{name}_norm2")(x))
-        y = dense(width, f"{name}_mlp_fc2", scaled=dinov2)(y)
-        x = keras.layers.Add(dtype="float32", name=f"{name}_out")([y, x])
+    x = Tokens(dtype="float32", name="tokens")(patches)
+    x, block_inputs, attended = encode(x, tokens, config, gelu, scaled=dinov2)
     stages = [*block_inputs[1:], x]
     pooled = [stages[block - 1] for block in config.pooled_blocks]
-    x = norm(dtype="float32", name="norm")(x)
+    x = LayerNorm(config.layer_norm_epsilon, dtype="float32", name="norm")(x)
     features = TokenPool(tokens, with_patches=dinov2, dtype="float32", name="pool")(x)
     if pooled:
         features = JoinPooled(tokens, dtype="float32", name="join")([features, *pooled])
@@ -91,9 +67,58 @@ def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2:
         feature_maps=[*block_inputs[1:], attended],
         features=features,
         token_grid=grid,
+        class_tokens=1,
         stages=stages,
         read_published=read,
     )
+
+
+def embed_patches(images: keras.KerasTensor, config: ModelConfig) -> keras.KerasTensor:
+    """Gives a vector for each whole patch, as `[images, rows, columns, width]`."""
+    patch, (rows, columns), width = config.size_step, images.shape[1:3], config.transformer_size[1]
+    if rows % patch or columns % patch:
+        log.warning(
+            "--model=%s reads whole patches of %d px, so it misses the last %d rows and %d columns. "
+            "Make --image_size a multiple of %d.",
+            *(config.model, patch, rows % patch, columns % patch, patch),
+        )
+    return layers.Conv2D(width, patch, patch, kernel_initializer=_uniform(), name="patch_embed")(images)
+
+
+def encode(
+    x: keras.KerasTensor, tokens: int, config: ModelConfig, activation: Any, *, scaled: bool = False
+) -> tuple[keras.KerasTensor, list[keras.KerasTensor], keras.KerasTensor]:
+    """Runs all the blocks on a matrix with `tokens` rows for each example.
+
+    Returns the last block's output, each block's input, and what the last attention read.
+    """
+    depth, width, heads, _ = config.transformer_size
+    block_inputs = []
+    for index in range(depth):
+        block_inputs.append(x)
+        name = f"blocks_{index}"
+        attended = LayerNorm(config.layer_norm_epsilon, name=f"{name}_norm1")(x)
+        y = dense(3 * width, f"{name}_attn_qkv")(attended)
+        y = Attention(heads, tokens, name=f"{name}_attn")(y)
+        y = dense(width, f"{name}_attn_proj", scaled=scaled)(y)
+        x = keras.layers.Add(dtype="float32", name=f"{name}_add")([y, x])
+        x = feed_forward(x, name, config, activation, scaled=scaled)
+    return x, block_inputs, attended
+
+
+def feed_forward(
+    x: keras.KerasTensor, name: str, config: ModelConfig, activation: Any, *, scaled: bool = False
+) -> keras.KerasTensor:
+    """The second half of a block: an MLP on each token, with its shortcut."""
+    _, width, _, hidden = config.transformer_size
+    y = LayerNorm(config.layer_norm_epsilon, name=f"{name}_norm2")(x)
+    y = dense(hidden, f"{name}_mlp_fc1", activation)(y)
+    y = dense(width, f"{name}_mlp_fc2", scaled=scaled)(y)
+    return keras.layers.Add(dtype="float32", name=f"{name}_out")([y, x])
+
+
+def dense(units: int, name: str, activation: Any = None, *, scaled: bool = False) -> keras.Layer:
+    return TokenDense(units, activation, scaled=scaled, kernel_initializer=_uniform(), name=name)
 
 
 def _uniform() -> keras.Initializer:
@@ -106,10 +131,7 @@ def _read(tensors: Tensors, grid: tuple[int, int], dinov2: bool) -> dict[str, np
     # A published DINOv2 classifier reads features that are not scaled to unit length, so it is of no use.
     unused = (*_UNUSED, "head.") if dinov2 else _UNUSED
     found = {name: x for name, x in renamed(tensors, _RENAMES).items() if not name.startswith(unused)}
-    for query in [name for name in found if ".attn.query." in name]:
-        names = [query.replace("query", part) for part in ("query", "key", "value")]
-        if all(name in found for name in names):
-            found[query.replace("query", "qkv")] = np.concatenate([found.pop(name) for name in names])
+    found = with_joined_attention(found)
     found = in_keras_layout({name: x for name, x in found.items() if x.ndim != 3}) | {
         name: x[0] for name, x in found.items() if x.ndim == 3
     }
@@ -120,6 +142,16 @@ def _read(tensors: Tensors, grid: tuple[int, int], dinov2: bool) -> dict[str, np
         # timm smooths the embeddings as it resizes them, and transformers does not.
         square = positions[1:].reshape(side, side, -1)
         found["tokens.positions"] = resize_positions(square, grid, antialias=from_timm)
+    return found
+
+
+def with_joined_attention(tensors: Tensors) -> dict[str, np.ndarray]:
+    """Joins each block's `attn.query`, `attn.key` and `attn.value` into the one product that we use."""
+    found = dict(tensors)
+    for query in [name for name in found if ".attn.query." in name]:
+        names = [query.replace("query", part) for part in ("query", "key", "value")]
+        if all(name in found for name in names):
+            found[query.replace("query", "qkv")] = np.concatenate([found.pop(name) for name in names])
     return found
 
 
@@ -245,7 +277,7 @@ class TokenPool(keras.Layer):
         x = tf.reshape(x, (-1, self.tokens, x.shape[-1]))
         if not self.with_patches:
             return x[:, 0]
-        return _at_unit_length(tf.concat([x[:, 0], tf.reduce_mean(x[:, 1:], 1)], 1))
+        return at_unit_length(tf.concat([x[:, 0], tf.reduce_mean(x[:, 1:], 1)], 1))
 
     def compute_output_shape(self, shape: Any) -> Any:
         return None, shape[-1] * (2 if self.with_patches else 1)
@@ -266,7 +298,7 @@ class JoinPooled(keras.Layer):
         features, *blocks = inputs
         means = (tf.reduce_mean(tf.reshape(x, (-1, self.tokens, x.shape[-1]))[:, 1:], 1) for x in blocks)
         # Most of such a mean is common to all images. At twice the length it varies as the last features do.
-        return tf.concat([_at_unit_length(features), *(2 * _at_unit_length(mean) for mean in means)], 1)
+        return tf.concat([at_unit_length(features), *(2 * at_unit_length(mean) for mean in means)], 1)
 
     def compute_output_shape(self, shapes: Any) -> Any:
         return None, sum(shape[-1] for shape in shapes)
@@ -275,6 +307,7 @@ class JoinPooled(keras.Layer):
         return {**super().get_config(), "tokens": self.tokens}
 
 
-def _at_unit_length(rows: tf.Tensor) -> tf.Tensor:
+@layers.serializable
+def at_unit_length(rows: tf.Tensor) -> tf.Tensor:
     squared_length = tf.maximum(tf.reduce_sum(tf.square(rows), 1, keepdims=True), 1e-12)
     return rows * layers.as_weighting(tf.math.rsqrt(squared_length))

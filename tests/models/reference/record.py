@@ -19,11 +19,14 @@ SIZES = [(20, 20), (12, 32)]  # the published size, and one that shrinks one axi
 
 
 def answers(model, sizes):
-    """For each size, the logits; for DINOv2, which has no head, the features."""
+    """For each size, the logits; for DINOv2 and SigLIP, which have no head, the features."""
 
     def answer(x):
         if not isinstance(model, transformers.PreTrainedModel):
             return model(x)
+        if model.config.model_type == "siglip":
+            pooled = model.vision_model(x, interpolate_pos_encoding=True).pooler_output
+            return torch.nn.functional.normalize(pooled)
         if model.config.model_type == "dinov2":
             tokens = model(x).last_hidden_state
             return torch.nn.functional.normalize(torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1))
@@ -65,7 +68,8 @@ def from_transformers(kind, config, sizes):
 def from_timm(name, sizes):
     import timm
 
-    model = timm.create_model(name, num_classes=5, dynamic_img_size=True).eval()
+    options = {"dynamic_img_size": True} if name.startswith("vit") else {}
+    model = timm.create_model(name, num_classes=5, **options).eval()
     shapes = stored_shapes(model.state_dict())
     model.load_state_dict(seeded_tensors(shapes))
     kept = ("input_size", "mean", "std", "interpolation", "crop_pct", "crop_mode")
@@ -81,6 +85,7 @@ def from_timm(name, sizes):
 def record_tiny_networks():
     resnet = {"depths": [2] * 4, "layer_type": "basic", "hidden_sizes": [64, 128, 256, 512], "num_labels": 5}
     vit = {**VIT, "intermediate_size": 24, "num_labels": 5}
+    towers = {"vision_config": vit, "text_config": {**vit, "vocab_size": 8, "max_position_embeddings": 4}}
     recordings = {
         "dinov2": from_transformers(transformers.Dinov2Model, transformers.Dinov2Config(**VIT), SIZES),
         "vit": from_transformers(
@@ -90,14 +95,16 @@ def record_tiny_networks():
             transformers.ResNetForImageClassification, transformers.ResNetConfig(**resnet), [(40, 33)]
         ),
         "timm_vit": from_timm("vit_tiny_patch16_224", [(48, 256)]),
+        "siglip": from_transformers(transformers.SiglipModel, transformers.SiglipConfig(**towers), SIZES),
+        "timm_mobilenet": from_timm("mobilenetv3_small_100", [(64, 45)]),
     }
     for name, recording in recordings.items():
         Path(__file__).with_name(f"{name}.json").write_text(json.dumps(recording) + "\n")
 
 
 def record_download(folder, output):
-    is_dinov2 = transformers.AutoConfig.from_pretrained(folder).model_type == "dinov2"
-    kind = transformers.AutoModel if is_dinov2 else transformers.AutoModelForImageClassification
+    headless = transformers.AutoConfig.from_pretrained(folder).model_type in ("dinov2", "siglip")
+    kind = transformers.AutoModel if headless else transformers.AutoModelForImageClassification
     Path(output).write_text(
         json.dumps(answers(kind.from_pretrained(folder).eval(), [(224, 224), (112, 224)]))
     )

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from kerastrain import cuda, requirements
+from kerastrain import cuda
 from kerastrain.errors import InputError, KerastrainError
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,8 @@ def _import_once() -> None:
         try:
             import tensorflow as tf
         except Exception as error:  # Beside the wrong NumPy or protobuf, it fails in any way.
+            from kerastrain import requirements  # It is slow to import, and seldom needed.
+
             fix = requirements.why_unmet("kerastrain", "tensorflow") or _REINSTALL
             raise KerastrainError(
                 f"TensorFlow cannot be imported ({type(error).__name__}: {error}). {fix}"

@@ -233,7 +233,7 @@ class _Join:
             source.note("Groups", some(groups) + how)
         listings, used = self._survey.listings, {claim.name for claim in claims}
         unused = collections.defaultdict(list, listings.unused)
-        unused[Unused.SILENT] = [table.name for table in listings.tables if table.name not in used]
+        unused[Unused.SILENT] += [table.name for table in listings.tables if table.name not in used]
         unused[Unused.MASKS] = [] if config.takes_folders_as_they_are else sorted(self._survey.files.masks)
         for reason, names in unused.items():
             if names:

@@ -26,8 +26,7 @@ from kerastrain.text import some
 
 _MOST_TABLES = 1000  # of one kind in one folder
 _NO_TABLE = re.compile(
-    r"(^|/)(readme|licen[cs]e)[^/]*$|tfrec|\.(md|rst|html?|pdf|docx?|py|ipynb|sh|m|log|ini|cache|flags|md5"
-    r"|sha\d*|npz|rec|tar|tgz|tar\.\w+)$"
+    r"tfrec|\.(md|rst|html?|pdf|docx?|py|ipynb|sh|m|log|ini|cache|flags|md5|sha\d*|npz|rec|tgz|tar(\.\w+)?)$"
 )
 _SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES, key=len, reverse=True)))
 # A file name, or an id with letters and digits. A bare word or number may be anything.
@@ -120,6 +119,8 @@ class ImageFiles:
         for name in self.tree.others:
             if not chosen(name, sum(files.values(), ())):
                 found.unused[Unused.NOT_CHOSEN].append(name)
+            elif words.PROSE.fullmatch(posixpath.basename(name)):
+                found.unused[Unused.SILENT].append(name)
             elif (path := self.tree.root / name).is_symlink() and not path.exists():
                 raise InputError(
                     f"{path} is a link to {path.readlink()}, which does not exist. Mend or remove it."

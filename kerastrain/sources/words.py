@@ -9,6 +9,7 @@ from kerastrain.records.names import split_in, words
 NO_LABEL = "no_label"  # a folder of unlabelled images, or such an image's cell
 UNKNOWN = "unknown"  # the same, as the only folder of a held-out split
 SAMPLE_SUBMISSION = "samplesubmission"  # a table of made-up labels
+PROSE = re.compile(r"(readme|licen[cs]e)(\.\w+)*(?<![ct]sv)", re.IGNORECASE)  # It may credit each image.
 LABEL_SUFFIXES = (".cls", ".label", ".class")  # of a file that holds one image's label
 
 # Each pattern is matched against a whole name, in lower case and without anything but its letters.

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-import tenacity
-
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.storage import disk
 from kerastrain.storage.location import Location, copies_folder, url_parts
@@ -132,6 +130,7 @@ def _request(path: Path, verb: str, attempt: Callable[[Any, str], Answer]) -> An
     if importlib.util.find_spec(module) is None:
         raise InputError(f"{url} needs {module}. Install it with: pip install 'kerastrain[{extra}]'")
     import fsspec
+    import tenacity
 
     def warn(state: tenacity.RetryCallState) -> None:
         cause = _cause(state.outcome.exception() if state.outcome else None)

@@ -28,7 +28,9 @@ from kerastrain.storage import Location
 log = logging.getLogger(__name__)
 
 # These do their work on shards too, or have nothing to do there.
-_FLAGS_FOR_SHARDS = ("exclude", "relabel", "max_side", "on_error", "task")
+_FLAGS_FOR_SHARDS = ("exclude", "relabel", "max_side", "on_error", "task", "image_dir")
+# Recipes set these, and a score holds without them.
+_HARMLESS = ("val_fraction", "num_shards", "split_seed")
 _FRACTIONS = {"val_fraction": "validation", "test_fraction": "test"}
 
 
@@ -50,7 +52,7 @@ def open_data(
 ) -> DataSet:
     """Opens shards as they are. Anything else is converted into the cache, unless it is there already.
 
-    `given` names the flags that the user gave, so that those with no effect on shards are reported.
+    `given` names the flags that the user gave, so that those with no effect on shards are refused.
     `known` are a model's classes or tags, which are matched before a table's cell is cut.
     `basic_dicom` is that of the model that will see the images.
     """
@@ -65,7 +67,7 @@ def open_data(
                 f"{path} holds shards for --task={stored}, not {conversion.source.task}. Give the images and "
                 "labels that they were made from."
             )
-        _warn_of_ignored_flags(data, conversion, given)
+        _check_flags_for_shards(data, conversion, given)
         if not _changes_images(conversion, data):
             return data
         same_splits = {"val_fraction": 0, "test_fraction": 0, "group_pattern": None, "group_column": None}
@@ -111,14 +113,15 @@ def _converting_again(folder: Path, flags: dict[str, object]) -> str:
     return f"run `kerastrain convert {shlex.join(words)}` and give that output as --data"
 
 
-def _warn_of_ignored_flags(data: DataSet, conversion: ConversionConfig, given: Collection[str]) -> None:
+def _check_flags_for_shards(data: DataSet, conversion: ConversionConfig, given: Collection[str]) -> None:
     splits = data.manifest.splits
-    done = ConversionConfig().values() | data.manifest.conversion.settings
+    defaults = ConversionConfig().values()
+    done = defaults | data.manifest.conversion.settings
     done |= {flag: 0 for flag, split in _FRACTIONS.items() if split not in splits}
     ignored = {
         name: value
         for name, value in conversion.values().items()
-        if name in given and name not in _FLAGS_FOR_SHARDS and value != done[name]
+        if name in given and name not in _FLAGS_FOR_SHARDS and as_text(value) != as_text(done[name])
     }
     if not ignored:
         return
@@ -131,6 +134,10 @@ def _warn_of_ignored_flags(data: DataSet, conversion: ConversionConfig, given: C
         advice = _converting_again(data.folder, ignored)
     else:
         advice = "give the images that the shards were made from as --data"
+    if any(name not in _HARMLESS and value != defaults[name] for name, value in ignored.items()):
+        raise InputError(
+            f"{flags} cannot apply to the finished shards in {data.folder}. Drop that, or {advice}."
+        )
     log.warning(
         "Ignoring %s, since %s holds finished shards. For it to apply, %s.", flags, data.folder, advice
     )

@@ -117,9 +117,16 @@ def test_flags_that_shards_ignore_are_reported_with_advice_that_works(source, tm
         return caplog.text
 
     assert opened(shards) == opened(shards, val_fraction=0, split_seed=0) == ""
-    message = opened(shards, val_fraction=0.1, test_fraction=0.2)
-    assert "Ignoring --val_fraction=0.1 --test_fraction=0.2" in message
-    again = follow(message)
+    assert "Ignoring --val_fraction=0.1" in opened(shards, val_fraction=0.1)
+    with pytest.raises(InputError, match="--group_column=part cannot apply"):
+        opened(shards, group_column="part")
+    with pytest.raises(InputError, match=r"--test_fraction=0\.2 cannot apply") as refusal:
+        opened(shards, val_fraction=0.1, test_fraction=0.2)
+    again = follow(str(refusal.value))
+    chosen = {"format": "folders", "tables": "none", "pixel_range": "0,4095"}
+    made = kerastrain.convert(source, tmp_path / "chosen", **chosen)
+    assert opened(made, **chosen) == ""  # one flagfile for both stages
+    opened(made, format="auto")  # as a run's own flags have it
     assert [split.num_examples for split in again.manifest.splits.values()] == [14, 2, 4]
     assert labels(again) == labels(shards)
     assert opened(again, val_fraction=0.1) == ""

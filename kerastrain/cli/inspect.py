@@ -6,6 +6,7 @@ import shlex
 from typing import TYPE_CHECKING, Any
 
 from kerastrain.cli.output import say, table
+from kerastrain.text import some
 from kerastrain.workflows import api
 
 if TYPE_CHECKING:
@@ -54,17 +55,8 @@ def _show_counts(manifest: Manifest) -> None:
         gap = [f"({len(counts) - 2 * half:,} more in inspection.json)"]
         shown = [*(shown[label] for label in order[:half]), gap, *(shown[label] for label in order[-half:])]
     totals = [f"{split.num_examples:,}" for split in manifest.splits.values()]
-    table(
-        [manifest.task.targets.nouns[0].capitalize(), *manifest.splits, "all"],
-        [
-            *shown,
-            [
-                "all images",
-                *totals,
-                f"{manifest.num_examples:,}",
-            ],
-        ],
-    )
+    headings = [manifest.task.targets.nouns[0].capitalize(), *manifest.splits, "all"]
+    table(headings, [*shown, ["all images", *totals, f"{manifest.num_examples:,}"]])
 
 
 def _show_duplicates(inspection: Inspection) -> None:
@@ -79,10 +71,7 @@ def _show_duplicates(inspection: Inspection) -> None:
         f"{sum(group.labels_disagree for group in groups):,} disagree on the label"
     )
     for group in groups[:_GROUPS_SHOWN]:
-        say(f"  {group.kind}:")
-        for member in group.members[:_MEMBERS_SHOWN]:
-            say(f"    {member.file} ({member.split}, {member.label})")
-        if len(group.members) > _MEMBERS_SHOWN:
-            say(f"    and {len(group.members) - _MEMBERS_SHOWN:,} more")
+        members = [f"{member.file} ({member.split}, {member.label})" for member in group.members]
+        say(f"  {group.kind}: {some(members, _MEMBERS_SHOWN)}")
     if len(groups) > _GROUPS_SHOWN:
         say(f"  and {len(groups) - _GROUPS_SHOWN:,} more group(s), in inspection.json")

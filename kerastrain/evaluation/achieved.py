@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from kerastrain.evidence import Evidence
 from kerastrain.inference.provenance import FamiliarityBar
-from kerastrain.tasks.results import Interval, Outcomes, Rate
+from kerastrain.tasks.results import Outcomes, Rate
 
 _DRIFT_LEVEL = 0.01  # the chance of calling ordinary images a drift
 
@@ -31,22 +33,27 @@ class Unfamiliar:
 
     count: int
     share: float
-    interval: Interval
     drift: bool  # whether that is more than chance explains
     ordinary_share: float
 
     @classmethod
     def of(cls, bar: FamiliarityBar, marked: Evidence) -> "Unfamiliar":
         """`marked` has `FamiliarityBar.refuses` for each image."""
-        from scipy import stats
-
-        found, rate, drift = marked.share(), bar.false_alarm_rate, False
-        if rate and bar.held_out:  # A bar that learnt images set is too high for any new ones.
-            # The bar is a rank among some ordinary images, so the share below it is itself uncertain.
+        share, rate, drift = float(marked.values.mean()), bar.false_alarm_rate, False
+        if 0 < rate < share and bar.held_out:  # A bar that learnt images set is too high for any new ones.
             trials, known = round(marked.effective_count), (bar.ordinary_groups or bar.ordinary_images) + 1
-            chance = stats.betabinom(trials, rate * known, (1 - rate) * known)
-            drift = bool(chance.sf(round(found.value * trials) - 1) < _DRIFT_LEVEL)
-        return cls(int(marked.values.sum()), found.value, found.interval, drift, rate)
+            chance = _chance_of_at_least(round(share * trials), trials, rate * known, (1 - rate) * known)
+            drift = chance < _DRIFT_LEVEL
+        return cls(int(marked.values.sum()), share, drift, rate)
+
+
+def _chance_of_at_least(count: int, trials: int, below: float, above: float) -> float:
+    """The beta-binomial tail. The bar is a rank among ordinary images, so the share below it is uncertain."""
+    from scipy.special import betaln  # scipy.stats would take longer to import than a small `predict` runs.
+
+    hits = np.arange(count, trials + 1)
+    odds = betaln(hits + below, trials - hits + above) - betaln(hits + 1, trials - hits + 1)
+    return float(np.exp(odds - betaln(below, above)).sum() / (trials + 1))
 
 
 @dataclass(frozen=True)

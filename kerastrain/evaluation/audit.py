@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,12 +10,12 @@ from sklearn.neighbors import NearestNeighbors
 
 from kerastrain.errors import InputError
 from kerastrain.evaluation import audit_copies
-from kerastrain.evidence import Estimate, Evidence
+from kerastrain.evidence import Estimate, Evidence, widened_for_folds
 from kerastrain.records import groups, splitting
 from kerastrain.records.dataset import Catalog, DataSet
 from kerastrain.records.manifest import SPLITS
 from kerastrain.sources.corrections import Correction, as_digest
-from kerastrain.tasks.results import Doubts
+from kerastrain.tasks.results import LEAST_GROUPS, Doubts
 from kerastrain.training.head import fit_head
 
 _FOLDS = 5
@@ -23,7 +23,6 @@ _NEIGHBOURS = 10
 # A neighbour's pixels are compared if it is this much nearer than the farthest neighbour.
 _COPY_RATIO, _COPIES_TRIED = 0.7, 3
 _OUTLIER_DEVIATIONS = 2.5
-_FEW_GROUPS = 5
 _WEAK_SKILL = 0.3
 
 
@@ -185,10 +184,11 @@ def _judge(data: DataSet, logits: np.ndarray, units: np.ndarray) -> Judge:
     merits = Evidence(task.objective.merit(logits, labels), units)
     distinct = np.unique([units, task.targets.strata(labels)], axis=1, return_index=True)[1]
     counts = zip(task.classes, task.targets.counts(labels[distinct]), strict=True)
+    merit, least = (merits.share(), 0) if merits.values.min() >= 0 else (merits.skill(np.mean), -np.inf)
     return Judge(
-        merits.share() if merits.values.min() >= 0 else merits.skill(np.mean),
+        replace(merit, interval=widened_for_folds(merit.value, merit.interval, least)),
         bool(task.objective.skill(logits, labels).mean() < _WEAK_SKILL),
-        tuple(name for name, count in counts if 0 < count < _FEW_GROUPS),
+        tuple(name for name, count in counts if 0 < count < LEAST_GROUPS),
     )
 
 

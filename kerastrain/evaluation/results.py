@@ -51,6 +51,7 @@ class Evaluation:
     """What `evaluate` returns. The task's metrics, such as `accuracy`, are attributes of it too."""
 
     scores: Scores
+    classes: tuple[str, ...] = field(default=(), repr=False)
     expected: Expected | None = None  # None when no image is new to the model
     data: ScoredData = field(default=ScoredData(), repr=False)
     model: Provenance = field(default_factory=Provenance, repr=False)

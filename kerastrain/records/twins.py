@@ -60,11 +60,7 @@ def link(signatures: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(signatures[:, 0])
     if len(rows) < 2:
         return np.arange(len(signatures))
-    found = []
-    for cell in _cells(signatures, rows):
-        everyone = np.ones(len(cell), bool)
-        pairs, agreement = _twins_among(signatures[cell], everyone, everyone)
-        found.append((cell[pairs].astype(np.int32), agreement))
+    found = [_twins_among(signatures, cell) for cell in _cells(signatures, rows)]
     pairs, agreement = map(np.concatenate, zip(*found, strict=True))
     return _joined(pairs[np.argsort(-agreement, kind="stable")], len(signatures))
 
@@ -73,15 +69,10 @@ def have_twins(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each of `signatures`, whether `others` holds a twin or a resized copy of it."""
     both = np.concatenate([signatures, others])
     copies = duplicates.near_groups(np.arange(len(both)), io.BytesIO(both[:, _THUMBNAIL].repeat(3).tobytes()))
-    own = copies[: len(signatures)]
     # A crowd of look-alikes is a fixed camera's work.
-    found = np.isin(own, copies[len(signatures) :]) & (np.bincount(copies)[own] <= _CANDIDATES)
-    for cell in _cells(both, np.flatnonzero(both[:, 0])):
-        asking = cell < len(signatures)
-        if asking.any() and not asking.all():
-            pairs, _ = _twins_among(both[cell], asking, ~asking)
-            found[cell[pairs[:, 0]]] = True
-    return found
+    copies = np.where(np.bincount(copies)[copies] <= _CANDIDATES, copies, np.arange(len(both)))
+    own, theirs = np.split(groups.join(copies, link(both)), [len(signatures)])
+    return np.isin(own, theirs)
 
 
 def same_exposure(levels: np.ndarray) -> np.ndarray:
@@ -97,36 +88,27 @@ def _cells(signatures: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     # Centres are chosen by content, so that the pictures' order does not matter.
     keys = np.concatenate([signatures[block] @ np.arange(SIGNATURE_BYTES) for block in _blocks(rows)])
     sample = rows[np.argsort(keys * 2654435761 % 2**32, kind="stable")]
-    strengths = np.abs(_spectra(signatures[sample[:_CELL]])[:, _STEADY])
-    mean, whitening = _whitening(strengths)
+    mean, whitening = _whitening(np.abs(_spectra(signatures[sample[:_CELL]])[:, _STEADY]))
 
     def describe(block: np.ndarray) -> np.ndarray:
         return _unit((np.abs(_spectra(signatures[block])[:, _STEADY]) - mean) @ whitening)
 
     centres = describe(sample[: 2 * _CELLS_EACH * len(rows) // _CELL])
-    nearest = np.concatenate(
-        [
-            np.argsort(-describe(block) @ centres.T)[:, :_CELLS_EACH].astype(np.int32)
-            for block in _blocks(rows)
-        ]
-    )
+    ranked = (np.argsort(-describe(block) @ centres.T) for block in _blocks(rows))
+    nearest = np.concatenate([ranks[:, :_CELLS_EACH].astype(np.int32) for ranks in ranked])
     for centre in range(len(centres)):
         members = np.flatnonzero((nearest == centre).any(1))
         members = members[np.lexsort((keys[members], *nearest[members].T[::-1]))]
         yield from (part for part in _blocks(rows[members], _CELL) if len(part) > _NEAREST)
 
 
-def _twins_among(signatures: np.ndarray, asking: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The pairs of twins, each of one `asking` and one `asked` picture, and how well each pair agrees."""
-    spectra = _spectra(signatures)
+def _twins_among(signatures: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of twins among these rows, and how well each pair agrees."""
+    spectra = _spectra(signatures[rows])
     strengths = np.abs(spectra[:, _STEADY])
     mean, whitening = _whitening(strengths)
-    looks = _unit((strengths - mean) @ whitening)
-
-    candidates = _nearest(looks, np.flatnonzero(asking), np.flatnonzero(asked), _CANDIDATES)
-    pairs = np.stack([np.repeat(np.flatnonzero(asking), candidates.shape[1]), candidates.ravel()], 1)
-    if asked is asking:
-        pairs = np.unique(np.sort(pairs, 1), axis=0)
+    candidates = _nearest(_unit((strengths - mean) @ whitening), np.arange(len(rows)), _CANDIDATES)
+    pairs = np.unique(np.sort(candidates.reshape(-1, 2), 1), axis=0)
     agreement = _agreement(spectra, pairs)
     pairs, agreement = pairs[agreement > _PROMISING], agreement[agreement > _PROMISING]
     if not len(pairs):
@@ -134,26 +116,25 @@ def _twins_among(signatures: np.ndarray, asking: np.ndarray, asked: np.ndarray) 
 
     involved = np.unique(pairs)
     # Whitening would hide which object is which, where a few fill the set.
-    nearest = _nearest(_unit(strengths - mean), involved, np.arange(len(looks)), _NEAREST)
+    nearest = _nearest(_unit(strengths - mean), involved, _NEAREST)
     strangers = nearest[:, nearest.shape[1] // 2 :][:, -_STRANGERS:]
-    others = np.stack([np.repeat(involved, strangers.shape[1]), strangers.ravel()], 1)
-    usual = np.zeros(len(looks), np.float32)
-    usual[involved] = _agreement(spectra, others).reshape(strangers.shape).max(1)
+    usual = np.zeros(len(rows), np.float32)
+    usual[involved] = _agreement(spectra, strangers.reshape(-1, 2)).reshape(len(involved), -1).max(1)
     bar = usual[pairs].max(1)
-    margin = _MARGIN + _GROWTH * bar * same_exposure(signatures[pairs, 0])
+    margin = _MARGIN + _GROWTH * bar * same_exposure(signatures[rows[pairs], 0])
     twins = np.arctanh(agreement) > np.arctanh(bar) + margin
-    return pairs[twins], agreement[twins]
+    return rows[pairs[twins]].astype(np.int32), agreement[twins]
 
 
-def _nearest(looks: np.ndarray, rows: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
-    """For each of `rows`, up to `count` others from `among`, the most similar first."""
-    count, known, found = min(count, len(among) - (rows[0] in among)), looks[among].T, []
+def _nearest(looks: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    """Pairs `[rows, count, 2]` of each of `rows` with the others that are most like it, the nearest first."""
+    count, found = min(count, len(looks) - 1), []
     for block in _blocks(rows):
-        distances = -looks[block] @ known
-        distances[block[:, None] == among] = np.inf
+        distances = -looks[block] @ looks.T
+        distances[np.arange(len(block)), block] = np.inf
         best = np.argpartition(distances, count - 1)[:, :count]
-        found.append(among[np.take_along_axis(best, np.take_along_axis(distances, best, 1).argsort(), 1)])
-    return np.concatenate(found)
+        found.append(np.take_along_axis(best, np.take_along_axis(distances, best, 1).argsort(), 1))
+    return np.stack(np.broadcast_arrays(rows[:, None], np.concatenate(found)), -1)
 
 
 def _spectra(signatures: np.ndarray) -> np.ndarray:

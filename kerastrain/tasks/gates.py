@@ -13,9 +13,9 @@ Target = tuple[str, float]  # "recall" or "precision", and the rate that is aime
 
 _PROBABILITIES = (0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.99)
 _ADVICE = (
-    "What each threshold does to the images of the verdict, with 95% intervals. To use one, repeat train "
-    "with --threshold; nothing is trained again. A row that is picked for looking best will do a little "
-    "worse on new images, which --target_recall allows for."
+    "What each threshold does to the images of the verdict, with 95% intervals in brackets. To use one, "
+    "repeat train with --threshold; nothing is trained again. A row that is picked for looking best will do "
+    "a little worse on new images, which --target_recall allows for."
 )
 
 

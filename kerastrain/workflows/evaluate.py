@@ -168,6 +168,7 @@ def _evaluate(
     left_out, fingerprint = examples.count - len(outcomes), examples.data.fingerprint
     evaluation = Evaluation(
         scores=scores,
+        classes=predictor.task.classes,
         expected=expected,
         data=ScoredData(examples.name, fingerprint, tuple(examples.splits), examples.trained_on, left_out),
         model=predictor.provenance,

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from kerastrain.evaluation.achieved import Unfamiliar
 from kerastrain.evidence import Evidence
@@ -13,6 +14,12 @@ def test_ordinary_pictures_are_seldom_called_a_drift(ordinary, count):
         least = np.sort(random.random(ordinary))[round(0.05 * (ordinary + 1)) - 1]
         drifts.append(Unfamiliar.of(bar, Evidence(random.random(count) < least)).drift)
     assert np.mean(drifts) <= 0.025
+
+
+def test_a_drift_begins_where_scipys_beta_binomial_tail_falls_below_a_hundredth():
+    bar = FamiliarityBar(0.05, 100, 199, True)
+    drifts = [Unfamiliar.of(bar, Evidence(np.arange(300) < count)).drift for count in range(60)]
+    assert drifts == (stats.betabinom(300, 10, 190).sf(np.arange(60) - 1) < 0.01).tolist() and any(drifts)
 
 
 def test_a_drift_needs_several_objects_and_a_bar_that_new_images_set():

@@ -172,8 +172,12 @@ def test_the_sources_own_splits_stand_with_a_warning(tmp_path):
 @pytest.mark.parametrize("kind", ["factory", "film"])
 def test_a_class_of_look_alikes_is_in_every_split(tmp_path, kind):
     data = convert(put(tmp_path / "in", fixed_camera(kind, 120)), val_fraction=0.1, test_fraction=0.1)
+    # A film's neighbouring frames are a group, and a share is met only to within one group.
+    sizes = np.unique(data.catalog(*data.manifest.splits).groups, return_counts=True)[1]
+    assert sizes.max() <= (2 if kind == "factory" else 20)
     for split in ("validation", "test"):
-        assert data.manifest.splits[split].class_counts == pytest.approx((6, 6), abs=1)
+        other, still = data.manifest.splits[split].class_counts
+        assert abs(other - 6) <= 1 and abs(still - 6) <= (1 if kind == "factory" else 3)
     assert "'still' look nearly the same" in warnings(data)
 
 

@@ -28,7 +28,8 @@ def place(
     """Sets the groups and splits in `spool`, and returns the splits that it held out of training."""
     _check_given_groups(spool, source, config)
     copies, scenes = alike(spool, targets, task, copies_in(spool))
-    shots, _ = alike(spool, targets, task, twins.link(spool.signatures()))
+    shots, objects = alike(spool, targets, task, twins.link(spool.signatures()))
+    scenes = np.union1d(scenes, objects).astype(int)
     held_out = hold_out(spool, groups.join(copies, shots), targets, task, source, config)
     if held_out and len(scenes):
         names = [task.targets.strata_names[scene] for scene in scenes]

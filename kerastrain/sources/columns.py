@@ -304,7 +304,10 @@ def _possible_labels(all_roles: list[Roles], task: str) -> dict[Roles, list[int]
     possible: dict[Roles, list[int]] = {}
     for roles in all_roles:
         table = roles.table
-        if roles.labels or sum(image in covered for image in table.images) > 0.9 * len(table):
+        is_blank = any(
+            table.is_titled(c, words.LABEL_TITLE) and not table.values(c) for c in range(len(table.columns))
+        )
+        if roles.labels or is_blank or sum(image in covered for image in table.images) > 0.9 * len(table):
             continue
         columns = [column for column in _candidates(roles, task) if table.title(column) not in passed_over]
         if task in ("auto", "single_label") and any(roles.folders):
@@ -314,7 +317,11 @@ def _possible_labels(all_roles: list[Roles], task: str) -> dict[Roles, list[int]
     if plain or any(columns or any(roles.folders) for roles, columns in possible.items()):
         return possible
     # With nothing else, a size or an id may be the label.
-    return {roles: roles.unused() for roles in possible if roles.table.header}
+    return {
+        roles: [column for column in roles.unused() if not _names_groups(roles.table, column)]
+        for roles in possible
+        if roles.table.header
+    }
 
 
 def _labels_among(roles: Roles, columns: list[int], task: str) -> list[int]:

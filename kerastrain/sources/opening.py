@@ -111,7 +111,8 @@ def open_source(tree: Tree, config: SourceConfig, known: Collection[str] = ()) -
 def readings(tree: Tree, config: SourceConfig) -> Iterator[Reading]:
     """Yields each sensible reading that `config` allows, the default first. Some may give the same items."""
     files, seen = ImageFiles(tree), []
-    for choice in ({}, *(_OTHER_CHOICES if config.format == "auto" and not config.label_column else ())):
+    is_open = config.format == "auto" and not (config.label_column or tree.single)
+    for choice in ({}, *(_OTHER_CHOICES if is_open else ())):
         start = Reading(files, config).under(choice)
         try:
             start.open()

@@ -354,6 +354,13 @@ def test_no_label_in_a_cell_means_what_the_folder_does(s):
     s.check()
 
 
+@pytest.mark.parametrize("header", [("file", "patient"), ("file", "site", "label")])
+def test_a_table_whose_labels_are_missing_takes_no_other_column(s, header):
+    s.table("labels.csv", [header, *((x, f"P{int(n) // 2}") for x, n, _ in s.images("images/{n}.jpg"))])
+    s.answers()
+    assert "no labels in labels.csv" in s.refusal
+
+
 def test_a_table_of_patients_is_joined_by_their_ids(s):
     rows = s.images("scans/s{n}.jpg", 12)
     s.table("scans.csv", [("file", "patient_id"), *((x, f"P{n % 6}") for n, (x, _, _) in enumerate(rows))])
@@ -514,6 +521,17 @@ def test_relabel_and_exclude_take_every_table(s, tmp_path, content):
     (path := tmp_path / "fixes.csv").write_bytes(content.encode() if isinstance(content, str) else content)
     assert s.read(f"--relabel={path}") == s.truth | {"ant/p0.jpg": (TRAIN, "bee")}
     assert s.truth.keys() - s.read(f"--exclude={path}").keys() == {"ant/p0.jpg"}
+
+
+@pytest.mark.parametrize("task", ["single_label", "multi_label"])
+@pytest.mark.parametrize("name", ["[blurred]", "a;b", "bare soil", "3.0", "why?"])
+def test_relabel_takes_any_name_that_the_source_has(s, tmp_path, task, name):
+    rows = s.images("far/p{n}.jpg", labels=("cat", name))
+    s.table("notes/labels.csv", [("file", "label"), *((x, json.dumps([c])) for _, x, c in rows)])
+    s.table("fixes.csv", [("filename", "label"), ("p0.jpg", name)])
+    s.input = s.folder / "notes/labels.csv"
+    found = s.read(f"--task={task}", f"--image_dir={s.folder / 'far'}", f"--relabel={s.folder / 'fixes.csv'}")
+    assert [label for _, label in found.values()] == [name, name, "cat", name, "cat", name]
 
 
 def test_a_bare_name_finds_a_file_from_a_mac_unless_it_fits_several(s, tmp_path):

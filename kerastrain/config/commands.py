@@ -33,6 +33,9 @@ COMMANDS = {
         main="effort model pretrained epochs max_minutes batch_size learning_rate image_size export_dir "
         "val_fraction test_fraction group_pattern relabel on_error positive_class good_class target_recall",
     ),
+    "label": Command(
+        "label", "Pick the pictures of a folder that are worth labelling.", "labelling.LabelConfig"
+    ),
     "convert": Command(
         "convert",
         "Turn labelled images into sharded TFRecords.",

@@ -4,7 +4,6 @@ import collections
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from kerastrain.evaluation.audit import AuditRow, Examined
 from kerastrain.reports import page, pictures
@@ -15,7 +14,6 @@ from kerastrain.text import some
 
 _NEIGHBOURS_SHOWN = 4
 _MOST_CARDS = {"labels": 100, "copies": 30, "outliers": 30}
-_CHECKSUM = re.compile(rb'<meta name="audit-table" content="(\w+)">')
 _NUMBER = r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE](-\d\d?|\+?[01]?\d))?"  # one that float32 can hold
 
 
@@ -23,7 +21,7 @@ _NUMBER = r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE](-\d\d?|\+?[01]?\d))?"  # one that
 class About:
     title: str
     command: str  # trains from the saved file
-    checksum: str  # of audit.csv
+    checksum: str  # of the table beside the page
     notes: Sequence[str]
 
 
@@ -43,6 +41,7 @@ class LabelField:
     pattern: str  # a regular expression that Python and JavaScript read alike
     hint: str
     choices: Sequence[str] = ()
+    open: bool = False  # whether what is typed becomes one more choice
 
     @classmethod
     def of(cls, targets: Targets) -> "LabelField":
@@ -110,13 +109,6 @@ def render(found: Examined, about: About) -> str:
         totals={kind: len(rows) for kind, rows in found.findings.items()},
         settings=settings,
     )
-
-
-def checksum_in(path: Path) -> str | None:
-    """`About.checksum`, if the file is such a page."""
-    with path.open("rb") as file:
-        match = _CHECKSUM.search(file.read(1024))
-    return match[1].decode() if match else None
 
 
 def _sets_of_copies(found: Examined) -> list[list[tuple[tuple[str, str], str]]]:

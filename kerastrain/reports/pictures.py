@@ -33,12 +33,12 @@ def side_for(count: int) -> int:
 
 def of_pixels(pixels: np.ndarray) -> Picture:
     """From uint8 `[H, W, 1 or 3]`."""
-    return _thumbnail(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
+    return of_image(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels))
 
 
 def of_record(record: Record, side: int = SIDE, heat_map: Image.Image | None = None) -> Picture:
-    picture = _thumbnail(record_image(record, side), side)
-    return picture if heat_map is None else replace(picture, heat_map=_thumbnail(heat_map, side))
+    picture = of_image(record_image(record, side), side)
+    return picture if heat_map is None else replace(picture, heat_map=of_image(heat_map, side))
 
 
 def data_url(image: Image.Image, format: str) -> str:
@@ -47,7 +47,7 @@ def data_url(image: Image.Image, format: str) -> str:
     return f"data:image/{format};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _thumbnail(image: Image.Image, side: int = SIDE) -> Picture:
+def of_image(image: Image.Image, side: int = SIDE) -> Picture:
     tiny = max(image.size) <= _TINY_SIDE
     image.thumbnail((side, side))
     image.info.clear()  # A photo's comments and profile should not travel with the report.

@@ -138,7 +138,7 @@ class Survey:
             )
         causes.append(
             "Put each class in a folder of its own and give the folder above them, or add a table of paths "
-            "and labels."
+            "and labels. `kerastrain label --input=FOLDER` helps to make one."
         )
         answers: list[Flags] = []
         sample = self.images[:: 1 + len(self.images) // 2000]

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from kerastrain.workflows.embed import Embeddings
     from kerastrain.workflows.export import Export
     from kerastrain.workflows.inspect import Inspection
+    from kerastrain.workflows.label import Offered
     from kerastrain.workflows.predict import Predictions
     from kerastrain.workflows.train.finish import Run
 
@@ -78,6 +79,18 @@ def audit(data: Any = None, output: PathLike | None = None, **options: Any) -> A
     from kerastrain.workflows.audit import run
 
     return run(config, given)
+
+
+@storage.holding()
+def label(input: PathLike | None = None, output: PathLike | None = None, **options: Any) -> Offered:
+    """Picks the pictures of a folder to label next, and writes next.csv and label.html."""
+    from kerastrain.config.labelling import LabelConfig
+
+    config = _checked(LabelConfig, options, input=input, output=output)
+    load_tensorflow()
+    from kerastrain.workflows.label import run
+
+    return run(config)
 
 
 @storage.holding()

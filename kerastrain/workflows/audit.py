@@ -1,7 +1,6 @@
 """Looks for wrong labels, outliers and copies, and writes a table and a page on which to mend them."""
 
 import logging
-import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,21 +11,20 @@ import numpy as np
 from kerastrain import storage
 from kerastrain.config.audit import AuditConfig
 from kerastrain.config.data import ConversionConfig
-from kerastrain.config.flagfile import as_text
 from kerastrain.config.model import DEFAULT_WEIGHTS
 from kerastrain.errors import InputError
 from kerastrain.evaluation.audit import AuditRow, examine
 from kerastrain.models.hub import WeightsUnavailable
-from kerastrain.records.dataset import DataSet, file_sha256
+from kerastrain.records.dataset import DataSet
 from kerastrain.reports import audit_page
 from kerastrain.runs.folder import RunFolder
 from kerastrain.selection.candidates import Backbone
 from kerastrain.selection.features import estimate, first_embedder
 from kerastrain.sources.corrections import read_corrections
-from kerastrain.spreadsheet import csv_rows
 from kerastrain.storage import Location
 from kerastrain.workflows.convert import open_data
 from kerastrain.workflows.lineage import trained_images
+from kerastrain.workflows.review import Review, command
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +41,9 @@ class Audit:
 
 
 def run(config: AuditConfig, given: Collection[str]) -> Audit:
-    table, page = config.output / TABLE_NAME, config.output / PAGE_NAME
+    review = Review("audit", config.output / TABLE_NAME, config.output / PAGE_NAME)
     storage.require_writable("output", config.output)
-    _require_own(table, page)
+    review.require_own()
     data = open_data(config.data, config.conversion, given)
     try:
         embedder = first_embedder(data, config.pretrained, config.model, config.image_size)
@@ -61,19 +59,13 @@ def run(config: AuditConfig, given: Collection[str]) -> Audit:
     flags = _data_flags(config.data, config.conversion) | {"relabel": "relabel.csv", "run_dir": "runs/mended"}
     rows = [found.row(index) for index in found.order]
     notes = audit_page.summary(found, _count_remembered(config.pretrained, data))
-    _require_own(table, page)
-    with storage.publishing(table) as partial:
-        with csv_rows(partial, AuditRow.__annotations__) as write:
-            for row in rows:
-                write(vars(row).values())
-        shareable = _command("train", {flag: _without_place(value) for flag, value in flags.items()})
-        about = audit_page.About(
-            Location.of(config.data).resolve().name, shareable, file_sha256(partial), notes
-        )
-        text = audit_page.render(found, about)
-        table.unlink(missing_ok=True)  # An older table must never stand beside this page.
-        storage.write_text(page, text)
-    return Audit(rows, notes, table, page, _command("train", flags))
+    title, shareable = Location.of(config.data).resolve().name, command("train", flags, shareable=True)
+    review.write(
+        AuditRow.__annotations__,
+        (vars(row).values() for row in rows),
+        lambda checksum: audit_page.render(found, audit_page.About(title, shareable, checksum, notes)),
+    )
+    return Audit(rows, notes, review.table, review.page, command("train", flags))
 
 
 def note_suspects(folder: RunFolder, data: DataSet) -> None:
@@ -95,7 +87,7 @@ def note_suspects(folder: RunFolder, data: DataSet) -> None:
         "To see and mend them: %s",
         *(f"{doubts.suspect.sum():,}", f"{len(targets):,}", catalog.filenames[held.rows[worst]]),
         *(task.targets.describe(targets[worst]), task.targets.describe(doubts.suggested[worst])),
-        _command("audit", flags),
+        command("audit", flags),
     )
 
 
@@ -113,25 +105,3 @@ def _data_flags(data: str, conversion: ConversionConfig) -> dict[str, Any]:
     plain, given = ConversionConfig().values(), conversion.values()
     changed = {flag: value for flag, value in given.items() if value != plain[flag]}
     return {"data": data, **changed}
-
-
-def _without_place(value: Any) -> Any:
-    """Cuts an absolute path down to its part below the working folder, or else to its last name."""
-    path, here = Path(as_text(value)), Path.cwd()
-    if not (path.is_absolute() and path.exists()):
-        return value
-    return str(path.relative_to(here)) if here.name and path.is_relative_to(here) else f".../{path.name}"
-
-
-def _command(name: str, flags: dict[str, Any]) -> str:
-    return f"kerastrain {name} " + shlex.join(f"--{flag}={as_text(value)}" for flag, value in flags.items())
-
-
-def _require_own(table: Path, page: Path) -> None:
-    """Refuses to overwrite files that `audit` did not write, or a table that was edited since."""
-    # The page holds the table's checksum.
-    checksum = audit_page.checksum_in(page) if page.is_file() else None
-    if page.exists() and checksum is None:
-        raise InputError(f"--output: {page} exists and is not from `audit`. Give another folder.")
-    if table.exists() and not (table.is_file() and file_sha256(table) == checksum):
-        raise InputError(f"--output: {table} was edited, or is not from `audit`. Give another folder.")

@@ -1,5 +1,5 @@
 "use strict";
-// Takes the user's decisions, and saves them as the table that --relabel reads.
+// Takes the user's decisions on the pages of `audit` and `label`, and saves them as a table.
 // Users' text is only ever set through textContent and value.
 document.body.classList.add("live");
 
@@ -57,6 +57,21 @@ function spareCopies() {
   return { spare, disputed };
 }
 
+// The known classes and then, where the user may add some, the new ones in the order of their first use.
+function classes() {
+  const used = [...decisions.values()].filter(({ action }) => settings.field.open && action === "relabel");
+  used.sort((one, other) => one.time - other.time);
+  return [...new Set([...settings.field.choices, ...used.map(({ label }) => label)])];
+}
+
+function showClasses() {
+  const names = classes();
+  if (keyOf(names) === keyOf([...byId("choices").options].map(({ value }) => value))) return;
+  byId("choices").replaceChildren(...names.map((name) => new Option(name, name)));
+  const part = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
+  byId("classes")?.replaceChildren(...names.slice(0, 9).flatMap((name, at) => [part("kbd", at + 1), " ", part("bdi", name)]));
+}
+
 function refresh() {
   for (const card of cards) {
     const { label, action } = decisions.get(card.key) ?? {};
@@ -67,8 +82,9 @@ function refresh() {
     card.output.classList.toggle("refused", card.refused);
   }
   const count = (wanted) => [...decisions.values()].filter(({ action }) => action === wanted).length;
-  byId("tally").textContent = `${count("relabel")} relabelled, ${count("drop")} dropped, ${count("keep")} kept`;
+  byId("tally").textContent = settings.tally.map(([action, word]) => `${count(action)} ${word}`).join(", ");
   byId("save").disabled = !decisions.size && !settings.earlier.length && !cards.some((card) => card.typing);
+  showClasses();
   if (!byId("drop-copies")) return;
   const { spare, disputed } = spareCopies();
   byId("drop-copies").textContent = `Drop ${spare.length} undecided ${spare.length === 1 ? "copy" : "copies"}`;
@@ -83,13 +99,30 @@ function dropCopies() {
   refresh();
 }
 
+// Accepts the suggestions of the undecided cards that are wholly in sight, and shows the next screen.
+function confirmScreen() {
+  recall();
+  const [time, top] = [lastTime() + 1, byId("toolbar").getBoundingClientRect().bottom];
+  const shown = cards.filter(({ element }) => {
+    const box = element.getBoundingClientRect();
+    return box.top >= top - 1 && box.bottom <= innerHeight + 1;
+  });
+  for (const { key, suggested, typing } of shown) if (suggested && !typing && !decisions.has(key)) decide(key, "relabel", suggested, time);
+  refresh();
+  if (!shown.length) return;
+  const next = neighbourOf(shown.at(-1), 1);
+  next.element.scrollIntoView();
+  visit(next);
+}
+
 function undoLast() {
   recall();
   const last = lastTime();
   const undone = [...decisions].filter(([, { time }]) => time === last);
   for (const [key, { before }] of undone) remember(key, before);
   refresh();
-  const theirs = cards.filter((card) => undone.some(([key]) => key === card.key));
+  const first = cards.find((card) => undone.some(([key]) => key === card.key));
+  const theirs = cards.filter((card) => card.key === first?.key);
   visit(theirs.findLast((card) => cards.indexOf(card) <= cards.indexOf(focusedCard())) ?? theirs[0]);
 }
 
@@ -109,7 +142,7 @@ function visit(card) {
 
 function openField(card) {
   // An empty field lists every choice.
-  if (card.form.hidden) card.input.value = settings.field.choices.length ? "" : (decisions.get(card.key) ?? card).label;
+  if (card.form.hidden) card.input.value = classes().length ? "" : (decisions.get(card.key) ?? card).label;
   card.form.hidden = false;
   card.input.focus();
 }
@@ -122,7 +155,9 @@ function closeField(card) {
 
 // Makes what was typed the card's label. Returns whether nothing is left untaken.
 function takeTyped(card) {
-  const typed = card.input.value.trim().normalize();
+  const text = card.input.value.trim().normalize();
+  const alike = classes().filter((name) => name.toLowerCase() === text.toLowerCase());
+  const typed = alike.length === 1 ? alike[0] : text; // A slip of the shift key should start no class.
   card.refused = card.typing && !isLabel.test(typed) && typed !== "";
   if (card.typing && isLabel.test(typed)) decide(card.key, typed === card.label ? "keep" : "relabel", typed);
   card.typing = card.refused;
@@ -133,9 +168,10 @@ function takeTyped(card) {
 // Returns whether the card is settled, so that the keyboard may move on.
 function act(letter, card) {
   if (letter === "e") openField(card);
-  if (letter === "e" || (letter === "a" && card.suggested === card.label)) return false;
+  const label = letter > 0 ? classes()[letter - 1] : ({ a: card.suggested, d: settings.dropped }[letter] ?? card.label);
+  if (letter === "e" || label === undefined || (letter === "a" && label === card.label)) return false;
   if (letter === "u") remember(card.key, decisions.get(card.key)?.before);
-  else decide(card.key, { a: "relabel", k: "keep", d: "drop" }[letter], letter === "a" ? card.suggested : card.label);
+  else decide(card.key, { k: "keep", d: "drop" }[letter] ?? "relabel", label);
   closeField(card);
   return true;
 }
@@ -153,24 +189,25 @@ function save() {
     const [name, digest] = JSON.parse(key);
     table.push([name, ...rest, digest]);
   }
-  const lines = table.map((cells) => cells.map((cell) => `"${inert(cell).replaceAll('"', '""')}"`).join(",") + "\n");
+  const lines = table.map((cells) => cells.slice(0, settings.columns).map((cell) => `"${inert(cell).replaceAll('"', '""')}"`).join(",") + "\n");
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv;charset=utf-8" }));
-  link.download = "relabel.csv";
+  link.download = settings.file;
   link.click();
   unsaved = false;
 }
 
 function onKey(event) {
   const key = event.key.toLowerCase();
-  const step = { arrowdown: 1, arrowup: -1 }[key];
+  const step = { arrowdown: 1, arrowright: 1, arrowup: -1, arrowleft: -1 }[key];
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("form")) return;
-  if (!(step ? cards.length : /^[akdeus]$/.test(key))) return;
+  if (!(step ? cards.length : [...settings.keys].includes(key))) return;
   event.preventDefault();
   const card = focusedCard();
   if (event.repeat && !step) return;
   if (key === "s") byId("save").click();
   else if (key === "u") undoLast();
+  else if (key === "c") byId("confirm").click();
   // With no card in sight to act on, a key only shows which picture the next one is about.
   else if (!card || !isOnScreen(card)) visit(cards.find(isOnScreen) ?? card ?? cards[0]);
   else if (step) visit(neighbourOf(card, step));
@@ -201,9 +238,9 @@ for (const card of cards) {
   });
 }
 
-byId("choices").append(...settings.field.choices.map((name) => new Option(name, name)));
 byId("save").addEventListener("click", save);
 byId("drop-copies")?.addEventListener("click", dropCopies);
+byId("confirm")?.addEventListener("click", confirmScreen);
 addEventListener("keydown", onKey);
 addEventListener("storage", recall);
 addEventListener("beforeunload", (event) => {

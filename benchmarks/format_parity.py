@@ -10,7 +10,7 @@ import numpy as np
 
 import kerastrain
 
-_SAME_PIXELS = 20  # images on which the formats are given the very same pixels
+_SAMPLE = 20  # images that each file gets through `predict`
 
 
 def compare(version: Path, files: list[Path]) -> None:
@@ -19,13 +19,13 @@ def compare(version: Path, files: list[Path]) -> None:
     from kerastrain.serving.formats.model_file import file_type
 
     saved = kerastrain.load(version)
-    expected, step = saved.predict(files), max(1, len(files) // _SAME_PIXELS)
-    for name, file_format in FILE_FORMATS.items():
-        path = version.parent / name / version.name / file_format.file_name
+    expected, step = saved.predict(files), max(1, len(files) // _SAMPLE)
+    for name in ("onnx", "litert"):
+        path = version.parent / name / version.name / FILE_FORMATS[name].file_name
         gaps = (
             kerastrain.load(path).predict(files[::step])["probabilities"] - expected["probabilities"][::step]
         )
-        print(f"{name}, on the same pixels of {len(gaps)} images: within {np.abs(gaps).max():.1e}")
+        print(f"{name}, as `predict` runs it, on {len(gaps)} images: within {np.abs(gaps).max():.1e}")
         model = file_type(name)(path.read_bytes(), saved.preprocessing)
         if model.resizes:
             rows = [model.run(read_pixels(file, saved.pixel_range)[None]) for file in files]

@@ -8,15 +8,15 @@ import numpy as np
 from benchmarks.timing import Figures
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.config.serving import FORMATS, ServingConfig
+from kerastrain.config.serving import ServingConfig
 from kerastrain.inference.predictor import Predictor
 from kerastrain.models.build import build_network
 from kerastrain.serving.formats.model_file import file_type
-from kerastrain.serving.int8 import seconds_for_one
 from kerastrain.serving.loader import Query, run_in_cpp
 from kerastrain.tasks import Classes, task_for
 from kerastrain.workflows.export import publish
 
+_FORMATS = ("saved_model", "onnx", "litert")
 _SETTINGS = Preprocessing(image_size=224, resize="squash")
 _PIXELS = np.random.default_rng(0).integers(0, 256, (1, *_SETTINGS.shape), np.uint8)
 _WARM_UP, _REQUESTS = 3, 30
@@ -29,10 +29,10 @@ def write_all(folder: str, model: str) -> Figures:
         if weight.name == "gamma":  # A converter might drop a residual branch that is scaled to zero.
             weight.assign(np.ones(weight.shape))
     predictor = Predictor(network, _SETTINGS, task_for(Classes(tuple("abcde"))))
-    for name, file in publish(predictor, ServingConfig(export_format=FORMATS), Path(folder)).files.items():
+    for name, file in publish(predictor, ServingConfig(export_format=_FORMATS), Path(folder)).files.items():
         exact = file_type(name)(file.path.read_bytes(), _SETTINGS)
         Path(folder, f"{name}.float32").write_bytes(exact.content)
-        Path(folder, f"{name}.int8").write_bytes(exact.quantized(predictor, [_PIXELS]).content)
+        Path(folder, f"{name}.int8").write_bytes(exact.quantized(predictor, "int8", [_PIXELS]).content)
     return {}
 
 
@@ -49,4 +49,4 @@ def saved_model(folder: str) -> Figures:
 
 def model_file(folder: str, name: str, precision: str) -> Figures:
     file = file_type(name)(Path(folder, f"{name}.{precision}").read_bytes(), _SETTINGS)
-    return {"ms": 1000 * seconds_for_one(file, _REQUESTS), "megabytes": len(file.content) / 1e6}
+    return {"ms": 1000 * file.seconds_for_one(), "megabytes": len(file.content) / 1e6}

@@ -12,7 +12,6 @@ from typing import Any
 from benchmarks.timing import Figures, in_fresh_process
 from benchmarks.workloads import Workloads
 from kerastrain.config.model import DEFAULT_WEIGHTS
-from kerastrain.config.serving import FILE_FORMATS
 from kerastrain.models.hardware import cpu_has_bfloat16
 from kerastrain.models.pretrained import describe_pretrained
 from kerastrain.records.dataset import DataSet
@@ -124,7 +123,7 @@ def _format_latency(data: Workloads, model: str) -> Round:
     """The SavedModel stands as ours, so a ratio is another format's time over its time."""
     folder = {"folder": data.every_format(model)}
     figures = {OURS: in_fresh_process("formats:saved_model", folder, sys.executable, **{FROZEN_WEIGHTS: "1"})}
-    for name, precision in itertools.product(FILE_FORMATS, ("float32", "int8")):
+    for name, precision in itertools.product(("onnx", "litert"), ("float32", "int8")):
         arguments = {**folder, "name": name, "precision": precision}
         figures[f"{name}, {precision}"] = in_fresh_process("formats:model_file", arguments)
     return figures

@@ -22,8 +22,8 @@ def run(values: dict[str, Any]) -> None:
         counts = {"with an error": predictions.num_errors, "not accepted": predictions.num_not_accepted}
         notes = "".join(f", {count:,} of them {note}" for note, count in counts.items() if count)
         say(f"Wrote {predictions.num_files:,} row(s) to {predictions.output}{notes}")
-    if predictions.unfamiliar and predictions.unfamiliar.drift:
-        say(f"Warning: {drift(predictions.unfamiliar)}")
+    if predictions.drift:
+        say(f"Warning: {drift(predictions.drift)}")
     if predictions.heat_maps:
         folders = [place.parent for place in predictions.heat_maps.values()]
         say(f"Wrote {len(predictions.heat_maps):,} heat map(s) in {os.path.commonpath(folders)}")

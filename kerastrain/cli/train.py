@@ -19,6 +19,8 @@ def run(values: dict[str, Any]) -> None:
     if result.export:
         say()
         export.show(result.export)
+        if result.export.has_saved_model:
+            say(f"For the commands that serve it: kerastrain export {shlex.quote(f'--run_dir={folder}')}")
     elif result.export_path:
         say(f"Export: {result.export_path}")
     if result.state == "paused":

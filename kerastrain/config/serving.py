@@ -20,16 +20,18 @@ _UNSERVABLE_NAME = re.compile(r"[/:\x00-\x1f\x7f\ud800-\udfff]|^\.{0,2}$")
 class FileFormat:
     file_name: str
     implementation: str  # "module:Class" under kerastrain.serving.formats
-    modules: tuple[str, ...]  # those that the extra of the format's name installs
+    extra: str
+    modules: tuple[str, ...]  # those that the extra installs
 
 
 SAVED_MODEL = "saved_model"
 FILE_FORMATS = {
-    "onnx": FileFormat("model.onnx", "onnx_file:OnnxFile", ("onnx", "onnxruntime", "tf2onnx")),
-    "litert": FileFormat("model.tflite", "litert_file:LiteRtFile", ("ai_edge_litert",)),
+    "onnx": FileFormat("model.onnx", "onnx_file:OnnxFile", "onnx", ("onnx", "onnxruntime", "tf2onnx")),
+    "litert": FileFormat("model.tflite", "litert_file:LiteRtFile", "litert", ("ai_edge_litert",)),
+    "mediapipe": FileFormat("model.tflite", "mediapipe_file:MediaPipeFile", "litert", ("ai_edge_litert",)),
 }
 FORMATS = (SAVED_MODEL, *FILE_FORMATS)
-FORMAT_BY_SUFFIX = {Path(x.file_name).suffix: name for name, x in FILE_FORMATS.items()}
+FORMAT_BY_SUFFIX = {Path(x.file_name).suffix: name for name, x in reversed(FILE_FORMATS.items())}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,11 +45,13 @@ class ServingConfig(Options):
         (SAVED_MODEL,), "What to publish: any of these, with commas between.", choices=FORMATS
     )
     quantize: str = option(
-        "none", "Store the ONNX and LiteRT files' weights in 8 bits.", choices=("none", "int8")
+        "none",
+        "Store a model file's weights in 16 bits, which halves it, or in 8.",
+        choices=("none", "float16", "int8"),
     )
     max_accuracy_drop: float = option(
         1.0,
-        "With --quantize: the most points of held-out accuracy (or of the task's score) that it may lose.",
+        "With --quantize: the most points of accuracy (or of the task's score) that it may lose.",
         minimum=0,
     )
     model_name: str | None = option(
@@ -77,7 +81,7 @@ class ServingConfig(Options):
             raise InputError(f"--export_format is empty. Name one or more of {', '.join(FORMATS)}.")
         if self.quantize != "none" and self.export_format == (SAVED_MODEL,):
             raise InputError(
-                f"--quantize={self.quantize} applies to ONNX and LiteRT, and a SavedModel stays float32. "
+                f"--quantize={self.quantize} applies to model files, and a SavedModel stays float32. "
                 "Add --export_format=onnx or --export_format=litert, or use --quantize=none."
             )
         if self.model_name is not None and _UNSERVABLE_NAME.search(self.model_name):
@@ -91,12 +95,12 @@ class ServingConfig(Options):
         names = ["inference_channels_first", "inference_batch_size", "serving_max_pixels"]
         if format_name != SAVED_MODEL:
             names = ["quantize"] if self.quantize == "none" else ["quantize", "max_accuracy_drop"]
-        return {name: getattr(self, name) for name in names}
+        return {"export_format": format_name} | {name: getattr(self, name) for name in names}
 
     def require_paths(self) -> None:
         super().require_paths()
         for name in FILE_FORMATS.keys() & self.export_format:
-            require_extra(f"--export_format={name}", name, *FILE_FORMATS[name].modules)
+            require_extra(f"--export_format={name}", FILE_FORMATS[name].extra, *FILE_FORMATS[name].modules)
         if self.export_dir is not None:
             storage.require_writable("export_dir", self.export_dir)
         if self.checkpoint in NAMED_CHECKPOINTS or self.checkpoint.isdecimal():

@@ -1,25 +1,23 @@
 """Brings paths, bytes, PIL images and arrays to the pixels that conversion would have stored."""
 
 import contextlib
-import functools
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image, ImageOps
 
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
 from kerastrain.parallel import ordered_map
-from kerastrain.pipeline.preprocess import fit_to_input
+from kerastrain.pipeline.numpy_fit import fit_in_numpy
 from kerastrain.records import images as image_files
 from kerastrain.records.depth import Range
-from kerastrain.runtime import cores
+from kerastrain.runtime import cores, load_tensorflow
 from kerastrain.sources import arrays
 from kerastrain.storage import Location
 
@@ -86,6 +84,9 @@ def read_pixels(
     # Shards keep a CMYK JPEG's bytes, and TensorFlow rounds its colours one level apart from Pillow.
     cmyk = image_files.image_format(image) == "JPEG" and Image.open(io.BytesIO(image)).mode == "CMYK"
     if cmyk and image_files.decode(image, preview_side=1).portable:
+        load_tensorflow()
+        import tensorflow as tf
+
         with contextlib.suppress(tf.errors.InvalidArgumentError):
             return tf.io.decode_jpeg(image, 3, dct_method="INTEGER_ACCURATE").numpy()
     return pixels
@@ -100,27 +101,18 @@ def read_batches(
     basic_dicom: bool = False,
 ) -> Iterator[list[np.ndarray | str]]:
     """Yields `size` images at a time: each one's pixels at the input's size, or why it cannot be read."""
-    fit = _fit_by_channels(preprocessing)
 
     def load(image: ImageLike) -> np.ndarray | str:
         try:
             pixels = read_pixels(image, pixel_range, basic_dicom=basic_dicom)
         except ValueError as error:  # an InputError, or a name that no file can have
             return str(error)
-        return fit[pixels.shape[-1]](tf.constant(pixels)).numpy()
+        return fit_in_numpy(pixels, preprocessing)
 
     # The next batch is decoded while the network runs.
     loaded = ordered_map(load, images, threads=min(cores(), 8), ahead=size)
     while batch := list(itertools.islice(loaded, size)):
         yield batch
-
-
-@functools.lru_cache(maxsize=16)
-def _fit_by_channels(preprocessing: Preprocessing) -> dict[int, Callable[[tf.Tensor], tf.Tensor]]:
-    fit = tf.function(lambda pixels: fit_to_input(pixels, preprocessing), autograph=False)
-    return {
-        count: fit.get_concrete_function(tf.TensorSpec((None, None, count), tf.uint8)) for count in (1, 3)
-    }
 
 
 def describe(image: ImageLike, index: int) -> str:

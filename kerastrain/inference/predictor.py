@@ -1,32 +1,37 @@
-"""A trained model, opened from a run or an export. Evaluation, prediction and export all go through it."""
+"""A trained model, opened from a run or an export. Evaluation, prediction and export all go through it.
+
+It imports TensorFlow only where that is used, so that an ONNX or LiteRT file answers without it.
+"""
+
+from __future__ import annotations
 
 import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from kerastrain.config.data import FULL_RANGE
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError, KerastrainError
-from kerastrain.inference.familiarity import Familiarity
 from kerastrain.inference.images import ImageLike, as_images, describe, read_batches
 from kerastrain.inference.provenance import Provenance
-from kerastrain.models.build import build_network
-from kerastrain.models.network import Network
-from kerastrain.pipeline.preprocess import normalise
+from kerastrain.pipeline.geometry import scale_and_shift
 from kerastrain.runs.folder import RunFolder
-from kerastrain.runs.objects import builder_for
 from kerastrain.tasks import Task
 from kerastrain.tasks.results import VERDICTS
-from kerastrain.training.state import restore_for_inference
 
-Outputs = dict[str, tf.Tensor]
+if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
+
+    from kerastrain.inference.familiarity import Familiarity
+    from kerastrain.models.network import Network
+
+Outputs = dict[str, "tf.Tensor"]
 Arrays = dict[str, np.ndarray]
 
 # About 32 images of 224 pixels: enough to keep the cores busy, in a few hundred MB of activations.
@@ -53,12 +58,16 @@ class Predictor:
     source: Path | None = None  # the run, or the export's version folder, that it was opened from
 
     @classmethod
-    def of_run(cls, folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> "Predictor":
+    def of_run(cls, folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> Predictor:
         """Rebuilds the network in float32, with averaged weights where the run keeps them.
 
         Nothing is calibrated here: `workflows.load.open_run` gives the answers that users get.
         `model` is the object that `train` was given, for a run that could not store it.
         """
+        from kerastrain.models.build import build_network
+        from kerastrain.runs.objects import builder_for
+        from kerastrain.training.state import restore_for_inference
+
         record = folder.read_record()
         path, saved = folder.checkpoints.choose(checkpoint)
         preprocessing = record.config.input.preprocessing
@@ -93,13 +102,15 @@ class Predictor:
 
     @property
     def network(self) -> Network:
-        if not isinstance(self.model, Network):
+        if callable(self.model):
             raise InputError("An export holds no Keras model. Load the run that it came from.")
         return self.model
 
     @functools.cached_property
     def keras_model(self) -> keras.Model:
         """From normalised images, as `kerastrain.dataset` gives them, to logits or a regression's values."""
+        import keras
+
         model, scaling = self.network.stock_model, self.task.targets.scaling
         if scaling is None:
             return model
@@ -109,10 +120,8 @@ class Predictor:
 
     def predict(self, images: ImageLike | Sequence[ImageLike]) -> Arrays:
         """The answers that `serving_default` gives, with text as `str`."""
-        answers = self._gathered(images, self._answers_of)
-        return {
-            key: _as_text(values) if values.dtype == object else values for key, values in answers.items()
-        }
+        answers = self._gathered(images, self.answers_of)
+        return {key: _as_text(x) if x.dtype.kind == "S" else x for key, x in answers.items()}
 
     def embed(self, images: ImageLike | Sequence[ImageLike]) -> np.ndarray:
         """The float32 features `[N, width]` that the network's head reads."""
@@ -130,8 +139,10 @@ class Predictor:
     @functools.cached_property
     def forward(self) -> tf.types.experimental.ConcreteFunction:
         """Takes normalised images to the `outputs`, the raw `logits` and the `embedding`. Traced once."""
-        if not isinstance(self.model, Network):
+        if callable(self.model):
             return self.model
+        import tensorflow as tf
+
         function = tf.function(functools.partial(self._forward, self.model), autograph=False)
         return function.get_concrete_function(tf.TensorSpec((None, *self.preprocessing.shape)))
 
@@ -145,20 +156,23 @@ class Predictor:
             outputs["accepted"] = familiar & outputs["sure"] if "sure" in outputs else familiar
         return outputs
 
-    def answer(self, images: tf.Tensor) -> Outputs:
-        """What a client gets for normalised images."""
-        return self._answers_of(self.forward(images))
+    def answers_of(self, outputs: Outputs, take: Callable[[Any, Any], Any] = np.take) -> Outputs:
+        """What a client gets of `forward`'s outputs. For tensors, `take` is `tf.gather`."""
+        decision = self.task.decision
+        served = {key: outputs[key] for key in (*decision.served, *VERDICTS) if key in outputs}
+        return served | decision.text_outputs(outputs, take)
 
     def compute(self, images: tf.Tensor, *, eager: bool = False) -> Arrays:
         """Runs `forward`, and refuses what a diverged network gives. `eager` saves the time to trace it."""
-        if eager and isinstance(self.model, Network):
+        if eager and not callable(self.model):
             return _finite(self._forward(self.model, images))
         return _finite(self.forward(images))
 
     def compute_from(self, features: np.ndarray) -> Arrays:
         """What `compute` gives for the images whose `embedding` this is. It needs a run's network."""
-        assert isinstance(self.model, Network)
-        return _finite(self._from_features(self.model.head, tf.constant(features)))
+        import tensorflow as tf
+
+        return _finite(self._from_features(self.network.head, tf.constant(features)))
 
     @property
     def verdicts(self) -> tuple[str, ...]:
@@ -174,14 +188,12 @@ class Predictor:
         self, images: Sequence[ImageLike], batch_size: int | None = None, *, eager: bool = False
     ) -> Iterator[Arrays | str]:
         """Yields each image's row of `compute`, or the reason why it could not be read."""
-        size = batch_size or self.batch_size
+        size, (scale, shift) = batch_size or self.batch_size, scale_and_shift(self.preprocessing)
         for loaded in read_batches(
             images, self.preprocessing, self.pixel_range, size, basic_dicom=self.basic_dicom
         ):
             readable = [image for image in loaded if not isinstance(image, str)]
-            outputs = {}
-            if readable:
-                outputs = self.compute(normalise(np.stack(readable), self.preprocessing), eager=eager)
+            outputs = self.compute(np.stack(readable) * scale - shift, eager=eager) if readable else {}
             rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
             yield from (image if isinstance(image, str) else next(rows) for image in loaded)
 
@@ -196,12 +208,6 @@ class Predictor:
     def _from_features(self, head: keras.Model, features: tf.Tensor) -> Outputs:
         logits = head(features, training=False)
         return self.outputs(logits, features) | {"logits": logits, "embedding": features}
-
-    def _answers_of(self, outputs: Outputs) -> Outputs:
-        served = (*self.task.decision.served, *VERDICTS)
-        return {key: outputs[key] for key in served if key in outputs} | self.task.decision.text_outputs(
-            outputs
-        )
 
     def _gathered(self, given: Any, pick: Callable[[Arrays], Arrays]) -> Arrays:
         images, rows = as_images(given, self.pixel_range, self.preprocessing.channels), []

@@ -9,19 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from kerastrain.config.pipeline import Preprocessing
-
-# ITU-R 601 luma in 16-bit fixed point, which is how Pillow converts to grey.
-LUMA = (19595, 38470, 7471)
+from kerastrain.pipeline.geometry import LUMA, border_colour, margin, placement, scale_and_shift
 
 
 def fit_to_input(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     """Brings uint8 `[H, W, 1 or 3]`, or a batch of them, to uint8 of the network's size and channels."""
     if settings.resize == "squash":
         images = resize(images, *settings.size, settings.interpolation)
-    elif settings.resize == "pad":
-        images = _resize_to_fit(images, settings)
     else:
-        images = _resize_and_crop(images, settings)
+        images = _resize_in_proportion(images, settings)
     images = match_channels(images, settings.channels)
     if settings.resize == "pad":
         images = pad_to_input(images, settings)
@@ -30,18 +26,16 @@ def fit_to_input(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
 
 def size_within(height: tf.Tensor, width: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     """Returns the largest int32 `[height, width]` of this image's proportions that fits in the input."""
-    sides = tf.cast(tf.stack([height, width]), tf.float64)
-    scaled = sides[:, None] * settings.size / sides  # Multiplying first keeps a tie, such as 150.5, exact.
-    return tf.maximum(tf.cast(tf.round(tf.reduce_min(scaled, 1)), tf.int32), 1)
+    return tf.cast(placement(tf.cast(tf.stack([height, width]), tf.int64), settings, tf)[0], tf.int32)
 
 
 def pad_to_input(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     """Centres pixels on 0..255 in the input. The border has the mean colour, which normalises to 0."""
     room = settings.size - tf.shape(images)[-3:-1]
-    before = tf.cast(tf.round(room / 2), tf.int32)
+    before = margin(room)
     unpadded = tf.zeros([images.shape.rank - 3, 2], tf.int32)
     paddings = tf.concat([unpadded, tf.stack([before, room - before], 1), [[0, 0]]], 0)
-    fill = tf.constant(np.clip(np.round(np.multiply(settings.mean, 255)), 0, 255), tf.float32)
+    fill = border_colour(settings)
     padded = tf.pad(tf.cast(images, tf.float32) - fill, paddings) + fill
     return tf.ensure_shape(tf.cast(padded, images.dtype), [*images.shape[:-3], *settings.shape])
 
@@ -49,8 +43,7 @@ def pad_to_input(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
 def normalise(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     """Scales pixels on 0..255, of any type, to the network's float32 input."""
     images = tf.cast(images, tf.float32)
-    scale = np.array([1 / (255 * std) for std in settings.std], np.float32)
-    shift = np.divide(settings.mean, settings.std, dtype=np.float32)
+    scale, shift = scale_and_shift(settings)
     if len(shift) == 1 or tuple(images.shape[-3:]) != settings.shape:
         return images * scale - shift
     # Broadcasting three values is four times slower than broadcasting a row of them.
@@ -91,22 +84,16 @@ def _shape_of(images: tf.Tensor) -> list[int]:
     return [-1 if side is None else side for side in images.shape]
 
 
-def _resize_to_fit(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
-    if images.shape[-3:-1] == settings.size:
+def _resize_in_proportion(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
+    """Resizes until the image fits in the input, or until it covers the input and its centre can be taken."""
+    whole = settings.resize == "pad" or settings.crop_fraction == 1
+    if whole and images.shape[-3:-1] == settings.size:
         return images
-    size = size_within(tf.shape(images)[-3], tf.shape(images)[-2], settings)
-    return _resize_window(images, size, tf.zeros(2), tf.unstack(size), settings.interpolation)
-
-
-def _resize_and_crop(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
-    """Resizes until the image covers the input, enlarged by the crop fraction, and takes the centre."""
-    cover = tuple(int(side / settings.crop_fraction) for side in settings.size)
-    if images.shape[-3:-1] == settings.size == cover:
-        return images
-    shape = tf.cast(tf.shape(images)[-3:-1], tf.int64)
-    scaled = tf.maximum(shape * cover[0] // shape[0], shape * cover[1] // shape[1])
-    corner = tf.round(tf.cast(scaled - settings.size, tf.float32) / 2)
-    return _resize_window(images, scaled, corner, settings.size, settings.interpolation)
+    scaled, corner = placement(tf.shape(images, tf.int64)[-3:-1], settings, tf)
+    if settings.resize == "pad":
+        size = tf.unstack(tf.cast(scaled, tf.int32))
+        return _resize_window(images, scaled, tf.zeros(2), size, settings.interpolation)
+    return _resize_window(images, scaled, tf.cast(corner, tf.float32), settings.size, settings.interpolation)
 
 
 def _resize_window(

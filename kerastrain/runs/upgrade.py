@@ -47,7 +47,8 @@ def export_description(fields: Fields) -> Fields:
     if fields["format_version"] >= 3:
         return fields
     provenance = {key: value for key, value in fields["provenance"].items() if not key.endswith("_dir")}
-    return {"task": {}, "pixel_range": [0, 65535], "basic_dicom": True} | fields | {"provenance": provenance}
+    changed = {"provenance": provenance, "check": fields["check"] | {"trial": None}}
+    return {"task": {}, "pixel_range": [0, 65535], "basic_dicom": True} | fields | changed
 
 
 def export_forward(module: Any, signatures: Fields, task: Task) -> Callable[[Any], Any]:

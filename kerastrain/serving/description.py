@@ -1,7 +1,7 @@
 """What a version says about itself: in a SavedModel's `assets.extra` folder, or beside a model file."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,10 @@ from kerastrain import storage
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import ServingConfig
 from kerastrain.errors import InputError
-from kerastrain.evidence import Change
 from kerastrain.inference.predictor import Predictor
 from kerastrain.inference.provenance import Provenance
 from kerastrain.runs import upgrade
 from kerastrain.tasks import Task, read_task
-from kerastrain.tasks.results import Metric
 from kerastrain.version import VERSION
 
 EXTRAS = Path("assets.extra")
@@ -28,43 +26,38 @@ _SCHEMA_VERSION = 3
 
 @dataclass(frozen=True)
 class Measured:
-    """One precision of a model file, on held-out images."""
+    """One precision of a model file."""
 
     size: int  # in bytes
-    seconds: float  # for one image
+    seconds: float  # for one image, on one thread
     score: float  # `Scores.score`
     headline: str
-    agreement: float  # the share of images that get float32's answer
-    accepted: float | None  # the share that is accepted, where the model says
 
     def describe(self) -> str:
         size = f"{self.size / 1e6:,.1f} MB" if self.size >= 1e6 else f"{self.size / 1e3:.0f} kB"
-        accepted = "" if self.accepted is None else f", {self.accepted:.1%} accepted"
-        return (
-            f"{size}, {1000 * self.seconds:.1f} ms an image, {self.headline}, "
-            f"{self.agreement:.1%} agreement{accepted}"
-        )
+        return f"{size}, {1000 * self.seconds:.1f} ms an image, {self.headline}"
 
 
 @dataclass(frozen=True)
 class Quantization:
     """What quantising cost and gained."""
 
-    images: str  # in words
+    precision: str
+    images: str  # those that were scored, in words
     float32: Measured
-    int8: Measured
-    # What each image was judged by, and int8's change in that, by group. One group gives no interval.
-    metric: Metric | None = None
-    change: Change | None = None
+    quantized: Measured
+    num_compared: int
+    agreement: float  # the share of the compared images that get float32's answer
+    shift: float  # the mean of each one's largest change in a probability, or in standard deviations
+    loss: float  # in points
 
     def lines(self) -> list[str]:
-        lines = [f"float32: {self.float32.describe()}", f"int8:    {self.int8.describe()}"]
-        if self.metric and (change := self.change):
-            lines.append(
-                f"{self.metric.title} changes by {self.metric.text(change.value)} "
-                f"(95% interval {self.metric.span(change.interval)}, from {change.num_groups:,} groups)."
-            )
-        return lines
+        return [
+            f"float32: {self.float32.describe()} on {self.images}",
+            f"{self.precision + ':':8} {self.quantized.describe()}",
+            f"{self.agreement:.1%} of {self.num_compared:,} images get the same answer, and the numbers move "
+            f"by {self.shift:.3f} on average. That loses {self.loss:.2f} points.",
+        ]
 
 
 @dataclass(frozen=True)
@@ -117,9 +110,7 @@ class Description:
         fields |= {"task": self.task.to_json(), "preprocessing": self.preprocessing.values()}
         text = json.dumps(fields, indent=2, default=msgspec.to_builtins)
         (_folder(version) / PROVENANCE).write_text(text + "\n", encoding="utf-8")
-        # Line N is class N, so a line break within a name becomes a space.
-        lines = "".join(" ".join(name.splitlines()) + "\n" for name in self.task.classes)
-        (_folder(version) / LABELS).write_bytes(lines.encode("utf-8", "backslashreplace"))
+        (_folder(version) / LABELS).write_bytes(labels_text(self.task.classes))
 
     @classmethod
     def read(cls, version: Path) -> "Description":
@@ -144,6 +135,11 @@ class Description:
             basic_dicom=msgspec.convert(fields["basic_dicom"], bool),
             written_by=fields.get("written_by"),
         )
+
+
+def labels_text(classes: Iterable[str]) -> bytes:
+    """Line N is class N, so a line break within a name becomes a space."""
+    return "".join(" ".join(name.splitlines()) + "\n" for name in classes).encode("utf-8", "backslashreplace")
 
 
 def _folder(version: Path, exists: Callable[[Path], bool] = Path.exists) -> Path:

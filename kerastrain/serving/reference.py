@@ -78,7 +78,7 @@ class Reference:
             return {key: value.numpy() for key, value in self._outputs(tf.constant(images)).items()}
 
     def _outputs(self, images: tf.Tensor) -> Outputs:
-        return self.predictor.answer(images)
+        return self.predictor.answers_of(self.predictor.forward(images), tf.gather)
 
 
 class FileReference(Reference):

@@ -11,6 +11,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 GRAPH_FILE = "saved_model.pb"
 _XLA_DEMAND = "_XlaMustCompile"
+# Hints to the graph optimiser. A TensorFlow that did not know them would only load more slowly.
+_INLINES_BRANCHES, _NOT_OPTIMISED = "_lower_using_switch_merge", "_tf_data_function"
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -23,6 +25,7 @@ def amend_for_server(folder: Path) -> None:
     """Makes the changes for which TensorFlow's exporter has no option."""
     model = _read(folder)
     _remove_xla_demands(model)
+    _spare_the_decoder(model)
     signatures = model.meta_graphs[0].signature_def
     if "classify" in signatures:  # The exporter gives every signature predict's method name.
         signatures["classify"].method_name = tf.saved_model.CLASSIFY_METHOD_NAME
@@ -41,6 +44,20 @@ def _remove_xla_demands(model: SavedModel) -> None:
     """Keras compiles grouped convolutions with XLA, which the server turns off. They run without it."""
     for attributes in filter(_demands_xla, _attribute_maps(model)):
         del attributes[_XLA_DEMAND]
+
+
+def _spare_the_decoder(model: SavedModel) -> None:
+    """Keeps the decoder's branches as they are. Optimising them gains nothing, and slows every load."""
+    functions = {x.signature.name: x for x in model.meta_graphs[0].graph_def.library.function}
+    waiting = [function for name, function in functions.items() if name.startswith("__inference_decode_file")]
+    while waiting:
+        for node in waiting.pop().node_def:
+            if _INLINES_BRANCHES in node.attr:
+                node.attr[_INLINES_BRANCHES].b = False
+                named = (x for value in node.attr.values() for x in (value.func, *value.list.func))
+                for branch in filter(lambda x: x.name, named):
+                    functions[branch.name].attr[_NOT_OPTIMISED].b = True
+                    waiting.append(functions[branch.name])
 
 
 def _read(folder: Path) -> SavedModel:

@@ -44,7 +44,10 @@ def trace_signatures(predictor: Predictor, config: ServingConfig) -> dict[str, A
         tf.TensorSpec([None, 3], tf.int64),
     )
 
-    answer = _batching(_traced_once(predictor.answer, tf.TensorSpec([None, *settings.shape])))
+    batched = _batching(predictor.forward)  # Any wrapper would be another copy for the server to optimise.
+
+    def answer(images: tf.Tensor) -> Outputs:
+        return predictor.answers_of(batched(images), tf.gather)
 
     def from_files(image_bytes: tf.Tensor) -> Outputs:
         return answer(prepare(image_bytes, tf.zeros([tf.size(image_bytes), 3], tf.int64)))

@@ -26,9 +26,9 @@ def verify_file(file: ModelFile, predictor: Predictor) -> Check:
     settings = predictor.preprocessing
     batches = textures(*settings.size)
     with tf.device("/CPU:0"):
-        wanted = [fit_to_input(tf.constant(batch), settings).numpy() for batch in batches]
-    fitted = [file.fit(batch) for batch in batches] if file.resizes else wanted
-    for ours, theirs in zip(fitted, wanted, strict=True):
+        evaluated = [fit_to_input(tf.constant(batch), settings).numpy() for batch in batches]
+    fitted = [file.fit(batch) for batch in batches] if file.resizes else evaluated
+    for ours, theirs in zip(fitted, evaluated, strict=True):
         gaps = np.abs(ours.astype(int) - theirs)
         if gaps.max() > _LARGEST_GAP or gaps.mean() > _MEAN_GAP:
             raise CheckFailed(f"{file.runtime} resizes otherwise, by up to {gaps.max()} grey levels.")
@@ -36,8 +36,8 @@ def verify_file(file: ModelFile, predictor: Predictor) -> Check:
     differences, start = [], 0
     for batch in batches if file.resizes else fitted:
         outputs, where = file.run(batch), f"the file, in {file.runtime} at batch size {len(batch)},"
-        if outputs.keys() != reference.answers.keys():
-            raise CheckFailed(f"{where} gives {sorted(outputs)}, not {sorted(reference.answers)}.")
+        if sorted(outputs) != (wanted := sorted(file.outputs or reference.answers)):
+            raise CheckFailed(f"{where} gives {sorted(outputs)}, not {wanted}.")
         differences.append(reference.compare(where, outputs, np.arange(start, start + len(batch))))
         start += len(batch)
     return Check(file.runtime, max(differences))

@@ -75,7 +75,9 @@ def require_usable(base: Path) -> None:
     storage.require_writable("export_dir", base)
     if format_of(base):
         raise InputError(f"--export_dir: {base} is itself a version. Name the folder above it.")
-    if base.name in FILE_FORMATS and base.name in map(format_of, list_versions(base).values()):
+    if base.name in FILE_FORMATS and any(
+        storage.exists(version / _MODEL_FILES[base.name]) for version in list_versions(base).values()
+    ):
         raise InputError(f"--export_dir: {base} holds one format's versions. Name the folder above it.")
 
 

@@ -246,8 +246,8 @@ class Decision(abc.ABC):
         Where a task gives `sure`, only the answers for which that is true are `accepted`.
         """
 
-    def text_outputs(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        """The answers in words, for the formats that can hold text."""
+    def text_outputs(self, outputs: Mapping[str, Any], take: Callable[[Any, Any], Any]) -> dict[str, Any]:
+        """The answers in words, for the formats that can hold text. `take` picks from a list by index."""
         return {}
 
     @abc.abstractmethod

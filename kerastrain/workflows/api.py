@@ -170,7 +170,6 @@ def load(path: PathLike, *, checkpoint: str = "auto", model: Any = None) -> Pred
     storage.require_path("run_dir", place, fetch=False)
     flag = "run_dir" if storage.exists(RunFolder(place).record) else "export_dir"
     config = _checked(PredictorConfig, {flag: place, "checkpoint": checkpoint})
-    load_tensorflow()
     from kerastrain.workflows.load import open_predictor
 
     return open_predictor(config, model)
@@ -207,7 +206,6 @@ def predict(
     from kerastrain.config.evaluation import PredictConfig
 
     config = _checked(PredictConfig, options, input=input)
-    load_tensorflow()
     from kerastrain.workflows.predict import run
 
     return run(config, model)

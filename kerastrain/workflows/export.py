@@ -13,34 +13,34 @@ import tensorflow as tf
 
 from kerastrain import storage
 from kerastrain.config.model import MODELS
+from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import FILE_FORMATS, SAVED_MODEL, ExportConfig, ServingConfig
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.inference.predictor import Predictor
 from kerastrain.inference.provenance import Provenance
 from kerastrain.models.folding import fold_batch_norm
 from kerastrain.models.network import Network
-from kerastrain.records.dataset import DataSet
 from kerastrain.runs.folder import RunFolder
 from kerastrain.serving import launch, server_config, versions
 from kerastrain.serving.changes import replacing
 from kerastrain.serving.description import EXAMPLE, EXTRAS, Check, Description
 from kerastrain.serving.formats.model_file import ModelFile, file_type
 from kerastrain.serving.formats.saved_model import write_saved_model
-from kerastrain.serving.int8 import Quantizer, held_out_split
 from kerastrain.serving.paths import plain_path, tensorflow_can_open
 from kerastrain.serving.probes import Probes, make_probes
+from kerastrain.serving.quantization import Quantizer
 from kerastrain.serving.reference import AnswersDiffer
 from kerastrain.serving.verify import verify
 from kerastrain.serving.verify_file import explaining_failure, verify_file
 from kerastrain.serving.warmup import write_warmup
+from kerastrain.tasks import Task
+from kerastrain.workflows.decide import cached_features
 from kerastrain.workflows.load import open_run
 from kerastrain.workflows.run_data import run_data
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-# A data set, and the split of it that the weights were not fitted to.
-HeldOutSplit = tuple[DataSet, str]
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,8 @@ class Export:
 def run(config: ExportConfig, model: Any = None) -> Export:
     folder, serving = RunFolder(config.run_dir), config.serving
     versions.require_usable(serving.export_dir or folder.export)
-    held_out = None if serving.quantize == "none" else _held_out(folder)
     predictor = open_run(folder, serving.checkpoint, model)
-    return publish(predictor, serving, folder.export, held_out=held_out)
+    return publish(predictor, serving, folder.export, quantizer=quantizer_for(folder, predictor, serving))
 
 
 def publish(
@@ -101,12 +100,13 @@ def publish(
     default_dir: Path,
     *,
     reuse: bool = False,
-    held_out: HeldOutSplit | None = None,
+    quantizer: Quantizer | None = None,
 ) -> Export:
     """Adds a version. With `reuse`, the newest (or the one asked for) stands if it is this very model.
 
-    Quantising needs `held_out`.
+    With a `quantizer`, the model files are quantised.
     """
+    require_exportable(predictor.task, predictor.preprocessing, config)
     base = (config.export_dir or default_dir).resolve()
     folders = {name: versions.folder_of(base, name) for name in config.export_format}
     with versions.locked(base):
@@ -117,7 +117,7 @@ def publish(
         missing = {name: path for name, path in paths.items() if not path.exists()}
         if missing:
             with replacing(missing.values(), predictor, force=config.force):
-                _Writer(predictor, config, held_out).write(missing)
+                _Writer(predictor, config, quantizer).write(missing)
         name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
         if SAVED_MODEL in paths:
             server_config.write_config(base, name)
@@ -142,12 +142,8 @@ def publish(
 class _Writer:
     """Writes one model in several formats."""
 
-    def __init__(self, predictor: Predictor, config: ServingConfig, held_out: HeldOutSplit | None) -> None:
-        self.predictor, self.config = predictor, config
-        self.quantizer = None
-        if config.quantize != "none":
-            assert held_out is not None
-            self.quantizer = Quantizer(predictor, *held_out, config.max_accuracy_drop)
+    def __init__(self, predictor: Predictor, config: ServingConfig, quantizer: Quantizer | None) -> None:
+        self.predictor, self.config, self.quantizer = predictor, config, quantizer
         folded = fold_batch_norm(predictor.network.model)
         same = folded is predictor.network.model
         self.folded = None if same else dataclasses.replace(predictor, model=Network(folded))
@@ -163,7 +159,7 @@ class _Writer:
             with storage.publishing(paths[name]) as folder:
                 folder.mkdir()
                 (folder / FILE_FORMATS[name].file_name).write_bytes(file.content)
-                Description.of(self.predictor, self.config, name, check).write(folder)
+                _description(self.predictor, self.config, name, check).write(folder)
 
     def _either(self, export: Callable[[Predictor], Result]) -> Result:
         """Exports with BatchNorm folded, or else as it is: a tiny variance can magnify rounding."""
@@ -198,16 +194,39 @@ class _Writer:
             Description.of(self.predictor, self.config, SAVED_MODEL, verify(folder, probes)).write(unfinished)
 
 
-def _held_out(folder: RunFolder) -> HeldOutSplit:
+def require_exportable(task: Task, preprocessing: Preprocessing, config: ServingConfig) -> None:
+    """Refuses a model that a format would answer otherwise than evaluation did."""
+    if "mediapipe" not in config.export_format:
+        return
+    if "class_id" not in task.decision.served or task.decision.cuts:
+        raise InputError(
+            "--export_format=mediapipe names the likeliest classes, and has no place for this model's "
+            "thresholds, tags or numbers. Use --export_format=litert."
+        )
+    if preprocessing.resize != "squash":
+        raise InputError(
+            "--export_format=mediapipe squashes each picture, and this model has "
+            f"--resize={preprocessing.resize}. Train with --resize=squash, or use --export_format=litert."
+        )
+
+
+def quantizer_for(folder: RunFolder, predictor: Predictor, config: ServingConfig) -> Quantizer | None:
+    if config.quantize == "none":
+        return None
     record = folder.read_record()
     try:
         data = run_data(folder)
     except InputError as error:
         raise InputError(
-            f"--quantize is scored on the images that {folder.path} held out, but its data "
+            f"--quantize is judged on the images of {folder.path}, but its data "
             f"({record.config.data}) is gone or has changed. Put it back, or use --quantize=none."
         ) from error
-    return data, held_out_split(data, record.data.trained_on)
+    return Quantizer(predictor, config, data, cached_features(record, predictor))
+
+
+def _description(predictor: Predictor, config: ServingConfig, format_name: str, check: Check) -> Description:
+    held = predictor if format_name == SAVED_MODEL else file_type(format_name).held(predictor)
+    return Description.of(held, config, format_name, check)
 
 
 def _published(
@@ -230,7 +249,7 @@ def _holds(version: Path, predictor: Predictor, config: ServingConfig, format_na
         stored = Description.read(version)
     except InputError:  # It is damaged, or somebody else's.
         return False
-    return stored == Description.of(predictor, config, format_name, stored.check)
+    return stored == _description(predictor, config, format_name, stored.check)
 
 
 def _name_of_run(export_folder: Path) -> str:

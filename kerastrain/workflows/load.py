@@ -1,4 +1,7 @@
-"""Opens what a run left behind: its model, from a checkpoint or an export."""
+"""Opens what a run left behind: its model, from a checkpoint or an export.
+
+TensorFlow is loaded only for what needs it, which an ONNX or LiteRT file does not.
+"""
 
 import logging
 from pathlib import Path
@@ -8,14 +11,11 @@ from kerastrain import storage
 from kerastrain.config.evaluation import PredictorConfig
 from kerastrain.config.serving import FILE_FORMATS, FORMAT_BY_SUFFIX, FORMATS, SAVED_MODEL
 from kerastrain.errors import InputError, KerastrainError
-from kerastrain.inference.decisions import Decisions, path_of
 from kerastrain.inference.predictor import Predictor
 from kerastrain.runs.folder import RunFolder
+from kerastrain.runtime import load_tensorflow
 from kerastrain.serving import versions
 from kerastrain.serving.formats.model_file import open_model_file
-from kerastrain.serving.formats.saved_model import open_saved_model
-from kerastrain.workflows.decide import cached_features, decide, wants_decisions
-from kerastrain.workflows.run_data import run_data
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,11 @@ def open_predictor(config: PredictorConfig, model: Any = None) -> Predictor:
 
 def open_run(folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> Predictor:
     """A checkpoint with its calibration and thresholds, which are fitted now if these weights have none."""
+    load_tensorflow()
+    from kerastrain.inference.decisions import Decisions, path_of
+    from kerastrain.workflows.decide import cached_features, decide, wants_decisions
+    from kerastrain.workflows.run_data import run_data
+
     predictor, record = Predictor.of_run(folder, checkpoint, model), folder.read_record()
     if not wants_decisions(record):
         return predictor
@@ -44,9 +49,10 @@ def open_run(folder: RunFolder, checkpoint: str = "auto", model: Any = None) -> 
             f"{predictor.provenance.checkpoint} is not calibrated yet, and the data that {folder.path} "
             f"was trained on has changed or gone ({record.config.data})."
         )
-        if record.config.decisions.target:
+        asked = record.config.decisions
+        if asked.target or asked.threshold or asked.good_class:
             raise InputError(
-                f"{cause} Its target cannot be fitted. Put it back, or use an export."
+                f"{cause} Its threshold cannot be set. Put it back, or use an export."
             ) from error
         log.warning("%s Its probabilities stay as they are, and it gives no familiarity.", cause)
         return predictor
@@ -68,9 +74,12 @@ def open_export(place: Path) -> Predictor:
     version = place if versions.format_of(place) else _newest_version(place)
     storage.fetch(version)
     name = versions.format_of(version) or SAVED_MODEL
-    if name == SAVED_MODEL:
-        return open_saved_model(version)
-    return open_model_file(name, version / FILE_FORMATS[name].file_name)
+    if name != SAVED_MODEL:
+        return open_model_file(name, version / FILE_FORMATS[name].file_name)
+    load_tensorflow()
+    from kerastrain.serving.formats.saved_model import open_saved_model
+
+    return open_saved_model(version)
 
 
 def _newest_version(place: Path) -> Path:

@@ -18,10 +18,10 @@ from kerastrain.evaluation import answers
 from kerastrain.evaluation.achieved import Unfamiliar
 from kerastrain.evaluation.inputs import input_files
 from kerastrain.evidence import Evidence
-from kerastrain.inference.heat_maps import Explainer
 from kerastrain.inference.images import read_pixels
 from kerastrain.inference.predictor import Predictor
 from kerastrain.progress import progress
+from kerastrain.runtime import load_tensorflow
 from kerastrain.tasks.results import Prediction
 from kerastrain.workflows.load import open_predictor
 
@@ -41,7 +41,7 @@ class Predictions:
     rows: list[Prediction] = field(repr=False)  # empty when they went to `output`
     heat_maps: dict[str, Path] = field(default_factory=dict, repr=False)  # by the image's file name
     num_not_accepted: int = 0
-    unfamiliar: Unfamiliar | None = None  # among the readable files, where the model tells
+    drift: Unfamiliar | None = None  # set where more files are unfamiliar than chance explains
 
 
 def run(config: PredictConfig, model: Any = None) -> Predictions:
@@ -71,8 +71,11 @@ def run(config: PredictConfig, model: Any = None) -> Predictions:
             advance()
     if heat_maps:
         _draw_heat_maps(predictor, heat_maps)
-    unfamiliar = Unfamiliar.of(bar, Evidence(np.frombuffer(refused, bool))) if bar and refused else None
-    return Predictions(len(files), errors, config.output, rows, heat_maps, not_accepted, unfamiliar)
+    drift = None
+    if bar and sum(refused) > 1:  # One photo is no drift, and the test would import SciPy.
+        unfamiliar = Unfamiliar.of(bar, Evidence(np.frombuffer(refused, bool)))
+        drift = unfamiliar if unfamiliar.drift else None
+    return Predictions(len(files), errors, config.output, rows, heat_maps, not_accepted, drift)
 
 
 def classify(
@@ -110,6 +113,9 @@ def _heat_map_name(image_name: str) -> str:
 
 
 def _draw_heat_maps(predictor: Predictor, places: dict[str, Path]) -> None:
+    load_tensorflow()
+    from kerastrain.inference.heat_maps import Explainer
+
     images = (read_pixels(name, predictor.pixel_range, basic_dicom=predictor.basic_dicom) for name in places)
     pictures = Explainer(predictor).pictures(images, _HEAT_MAP_SIDE)
     with progress("Heat maps", len(places)) as advance:

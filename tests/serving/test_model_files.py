@@ -19,11 +19,11 @@ from PIL import Image
 import kerastrain
 from examples import litert_predict, onnx_predict
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.config.serving import FILE_FORMATS, FORMATS, ExportConfig, ServingConfig
+from kerastrain.config.serving import ExportConfig, ServingConfig
 from kerastrain.errors import InputError
 from kerastrain.inference.familiarity import Familiarity
 from kerastrain.pipeline.preprocess import fit_to_input
-from kerastrain.serving import saved_graph
+from kerastrain.serving import footprint, saved_graph
 from kerastrain.serving.formats import onnx_file
 from kerastrain.serving.formats.model_file import file_type
 from kerastrain.serving.formats.onnx_resize import resizing_nodes
@@ -35,7 +35,7 @@ from kerastrain.workflows.export import publish
 from tests.stand_ins import predictor_of
 
 BOTH = ServingConfig(export_format="onnx,litert")
-each_format = pytest.mark.parametrize("name", FILE_FORMATS)
+each_format = pytest.mark.parametrize("name", BOTH.export_format)
 each_resizing = pytest.mark.parametrize("resize", ["crop", "squash", "pad"])
 
 
@@ -100,6 +100,25 @@ def test_a_loaded_file_answers_as_its_run(name, exported, decided, photos):
     np.testing.assert_allclose(loaded.embed(photos), decided.embed(photos), atol=1e-4)
 
 
+@each_format
+def test_predict_runs_a_file_without_tensorflow(name, exported, decided, photos, tmp_path):
+    program = (
+        "import sys; sys.modules.update(tensorflow=None, keras=None, scipy=None, sklearn=None); "
+        "import kerastrain.main; kerastrain.load(sys.argv[1]).predict(sys.argv[2])['class_name']; "
+        "sys.exit(kerastrain.main.main(['predict', '--export_dir', *sys.argv[1:]]))"
+    )
+    output = f"--output={tmp_path / 'answers.jsonl'}"
+    subprocess.run([sys.executable, "-c", program, exported.files[name].path, photos[0], output], check=True)
+    answer, expected = json.loads((tmp_path / "answers.jsonl").read_text()), decided.predict(photos[0])
+    assert answer["probability"] == pytest.approx(expected["probabilities"].max(), abs=1e-3)
+
+
+def test_a_footprint_is_that_of_the_largest_published_file(exported, decided, photos):
+    found = footprint.measure(decided.network, decided.preprocessing, decided.task, BOTH, len(photos))
+    largest = max(file.path.stat().st_size for file in exported.files.values())
+    assert found.megabytes * 1e6 == pytest.approx(largest, rel=0.02) and found.milliseconds > 0
+
+
 @each_resizing
 @pytest.mark.parametrize(("interpolation", "channels"), [("bilinear", 3), ("bicubic", 1)])
 def test_onnx_resizes_as_evaluation_does(resize, interpolation, channels):
@@ -110,7 +129,7 @@ def test_onnx_resizes_as_evaluation_does(resize, interpolation, channels):
     ]
     graph = onnx.helper.make_graph(resizing_nodes("a", "b", settings), "resize", *ends)
     model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", 18)])
-    session, random = onnx_file._session(model.SerializeToString()), np.random.default_rng(0)
+    session, random = onnx_file._session(model.SerializeToString(), 1), np.random.default_rng(0)
     for shape in [
         (2, 101, 77, 3),
         (1, 24, 32, 3),
@@ -172,14 +191,14 @@ def test_the_examples_give_tags(trained, photos, tmp_path):
         BOTH,
         tmp_path,
     )
-    for name in FILE_FORMATS:
+    for name in BOTH.export_format:
         assert [x["tags"] for x in example_answers(name, export, photos[:2])] == [[trained.classes[-1]]] * 2
 
 
 def test_numbers_have_their_interval_in_every_format_and_example(trained, photos, tmp_path):
     stored = {"name": "regression", "means": [10, 11, 12], "deviations": [2] * 3, "margins": [0.5, 1, 3]}
     model = dataclasses.replace(trained, task=read_task(trained.classes, stored))
-    export = publish(model, ServingConfig(export_format=FORMATS), tmp_path)
+    export = publish(model, ServingConfig(export_format="saved_model,onnx,litert"), tmp_path)
     value = model.predict(photos[0])["value"][0]
     expected = {"value": value, "low": value - stored["margins"], "high": value + stored["margins"]}
     signatures = saved_graph.read_signatures(export.path)
@@ -188,7 +207,7 @@ def test_numbers_have_their_interval_in_every_format_and_example(trained, photos
     (reply,) = run_in_cpp(export.path, [query])
     for key, numbers in expected.items():
         assert reply.outputs[key][0] == pytest.approx(numbers, abs=1e-3)
-    for name in FILE_FORMATS:
+    for name in BOTH.export_format:
         (answer,) = example_answers(name, export, photos[:1])
         for word, numbers in zip(("values", "low", "high"), expected.values(), strict=True):
             assert answer[word] == pytest.approx(dict(zip(model.classes, numbers, strict=True)), abs=0.03)

@@ -25,7 +25,7 @@ def answer(images):
 @pytest.fixture
 def reference():
     task = task_for(Numbers(("value",)))
-    return Reference(types.SimpleNamespace(answer=answer, task=task), IMAGES)
+    return Reference(types.SimpleNamespace(forward=answer, answers_of=lambda x, _: x, task=task), IMAGES)
 
 
 def served(key, row, value):

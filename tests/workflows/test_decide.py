@@ -203,7 +203,7 @@ def test_other_weights_get_their_own_calibration_while_the_data_is_there(tiny_ru
     )
     record["settings"]["target_precision"] = 0.9
     folder.record.write_text(json.dumps(record))
-    with pytest.raises(InputError, match="Its target cannot be fitted"):
+    with pytest.raises(InputError, match="Its threshold cannot be set"):
         kerastrain.load(folder.path)
 
 

@@ -21,8 +21,11 @@ _WEBP_ANIMATION, _WEBP_ALPHA = 0x02, 0x10
 @functools.lru_cache(maxsize=4)
 def decoder(max_pixels: int, pixel_range: Range = FULL_RANGE) -> Callable[[tf.Tensor], tf.Tensor]:
     """Returns a function from a file, or its first frame, to upright, opaque uint8 `[H, W, 1 or 3]`."""
-    function = tf.function(lambda content: _decode(content, max_pixels, pixel_range), autograph=False)
-    return function.get_concrete_function(tf.TensorSpec([], tf.string))
+
+    def decode_file(content: tf.Tensor) -> tf.Tensor:  # `saved_graph` finds it by this name.
+        return _decode(content, max_pixels, pixel_range)
+
+    return tf.function(decode_file, autograph=False).get_concrete_function(tf.TensorSpec([], tf.string))
 
 
 def _decode(content: tf.Tensor, max_pixels: int, pixel_range: Range) -> tf.Tensor:

@@ -13,10 +13,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from kerastrain.inference.predictor import Arrays, Predictor
-from kerastrain.runtime import cores
-from kerastrain.serving.formats.model_file import INPUT, ModelFile, from_pixels
-from kerastrain.serving.formats.onnx_int8 import quantize
+from kerastrain.serving.formats.model_file import INPUT, ModelFile
 from kerastrain.serving.formats.onnx_resize import resizing_nodes
+from kerastrain.serving.formats.onnx_weights import to_float16, to_int8
 
 _OPSET = 18
 _FITTED = "fitted"  # the tensor between the resizing and the network
@@ -35,7 +34,7 @@ class OnnxFile(ModelFile):
 
         # Otherwise it copies the whole graph before each of its passes, in case that pass fails.
         os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "false")
-        function = from_pixels(predictor)
+        function = cls._traced(predictor)
         handlers: dict[str, Any] = {"Erfc": (_erfc, []), "SquaredDifference": (_squared_difference, [])}
         with _quietly():
             model, _ = tf2onnx.convert.from_function(
@@ -54,27 +53,29 @@ class OnnxFile(ModelFile):
         onnx.checker.check_model(content)  # tf2onnx only logs an operator that it cannot convert.
         return cls(content, predictor.preprocessing)
 
-    def quantized(self, predictor: Predictor, samples: Iterable[np.ndarray]) -> Self:
+    def quantized(self, predictor: Predictor, precision: str, samples: Iterable[np.ndarray]) -> Self:
+        model = onnx.load_from_string(self.content)
+        if precision == "float16":
+            return type(self)(to_float16(model), self.settings)
         _runtime()
         from onnxruntime import quantization
 
-        inputs = ({INPUT: pixels} for pixels in samples)
         with _quietly():
-            content = quantize(onnx.load_from_string(self.content), inputs, quantization)
-        return type(self)(content, self.settings)
+            return type(self)(to_int8(model, ({INPUT: x} for x in samples), quantization), self.settings)
 
     def run(self, pixels: np.ndarray) -> Arrays:
-        return _run(self._whole, pixels)
+        return _run(self.session, pixels)
 
     def fit(self, pixels: np.ndarray) -> np.ndarray:
         return _run(self._resizing, pixels)[_FITTED]
 
     def run_fitted(self, pixels: np.ndarray) -> Arrays:
-        return _run(self._network, pixels)  # The whole file would crop them a second time.
+        crops_again = self.settings.resize == "crop" and self.settings.crop_fraction < 1
+        return _run(self._network if crops_again else self.session, pixels)
 
     @functools.cached_property
-    def _whole(self) -> Any:
-        return _session(self.content)
+    def session(self) -> Any:
+        return _session(self.content, self.threads)
 
     @functools.cached_property
     def _resizing(self) -> Any:
@@ -86,8 +87,10 @@ class OnnxFile(ModelFile):
 
     def _part(self, start: str, ends: list[str] | None = None) -> Any:
         model = onnx.load_from_string(self.content)
-        ends = ends or [output.name for output in model.graph.output]
-        return _session(onnx.utils.Extractor(model).extract_model([start], ends).SerializeToString())
+        part = onnx.utils.Extractor(model).extract_model(
+            [start], ends or [x.name for x in model.graph.output]
+        )
+        return _session(part.SerializeToString(), self.threads)
 
 
 def _runtime() -> Any:
@@ -112,10 +115,10 @@ def _quietly() -> Iterator[None]:
         logging.root.removeHandler(handler)
 
 
-def _session(content: bytes) -> Any:
+def _session(content: bytes, threads: int) -> Any:
     options = _runtime().SessionOptions()
     options.log_severity_level = 4  # Errors are raised as well as logged.
-    options.intra_op_num_threads = cores()
+    options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Decoding needs the cores too.
     return _runtime().InferenceSession(content, options, providers=["CPUExecutionProvider"])
 

@@ -4,38 +4,64 @@
 distances are whole numbers here, so a runtime that lowers the precision of floats moves no pixel.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.pipeline.preprocess import LUMA
+from kerastrain.pipeline.geometry import LUMA, border_colour, filter_weights, placement
 
 
 class _Graph:
-    """Collects nodes. An input is a tensor's name, or the value of a constant."""
+    """Collects nodes. An input is a `_Tensor`, or the value of a constant."""
 
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
+        self.maximum, self.minimum = functools.partial(self, "Max"), functools.partial(self, "Min")
 
-    def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
-        names = [
-            x if isinstance(x, str) else self("Constant", value=numpy_helper.from_array(np.asarray(x)))
-            for x in inputs
-        ]
+    def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> Any:
+        names = [(x if isinstance(x, _Tensor) else self._constant(x)).name for x in inputs]
         name = f"resize/{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [output or name], name, **attributes))
-        return output or name
+        return _Tensor(self, output or name)
+
+    def _constant(self, value: Any) -> Any:
+        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        return self("Constant", value=numpy_helper.from_array(array))
 
 
-def resizing_nodes(pixels: str, fitted: str, settings: Preprocessing) -> list[NodeProto]:
+def _operator(name: str) -> Any:
+    return lambda tensor, *others: tensor.graph(name, tensor, *others)
+
+
+class _Tensor:
+    """A node's output, on which arithmetic adds nodes. Only a pair can be indexed."""
+
+    __array_ufunc__ = None  # NumPy then leaves `array - tensor` to this class.
+    __add__, __sub__, __mul__, __neg__ = map(_operator, ("Add", "Sub", "Mul", "Neg"))
+    __truediv__, __floordiv__, __mod__ = map(_operator, ("Div", "Div", "Mod"))
+
+    def __init__(self, graph: _Graph, name: str) -> None:
+        self.graph, self.name = graph, name
+
+    def __rsub__(self, other: Any) -> Any:
+        return self.graph("Sub", other, self)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.graph("Gather", self, np.arange(2)[index])
+
+
+def resizing_nodes(source: str, fitted: str, settings: Preprocessing) -> list[NodeProto]:
     """Takes uint8 `[N, H, W, 1 or 3]` to uint8 of the network's size and channels."""
     op = _Graph()
+    pixels = _Tensor(op, source)
     sides = op("Slice", op("Shape", pixels), [1], [3])
-    scaled, first = _placement(op, sides, settings)
+    scaled, first = placement(sides, settings, op)
     (down, inside_rows), (across, inside_columns) = (
-        _weights(op, axis, (sides, scaled, first), settings) for axis in (0, 1)
+        _weights(op, sides[axis], scaled[axis], first[axis], settings.size[axis], settings.interpolation)
+        for axis in (0, 1)
     )
     x = op("Transpose", op("Cast", pixels, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
     x = op("MatMul", x, op("Transpose", across))
@@ -44,70 +70,27 @@ def resizing_nodes(pixels: str, fitted: str, settings: Preprocessing) -> list[No
     x = op("Expand", x, [1, 3, 1, 1])  # Repeats grey, and fails on two or four channels.
     if settings.channels == 1:
         luma = np.reshape(LUMA, (3, 1, 1)).astype(np.float32) / 2**16
-        x = _grey_levels(op, op("ReduceSum", op("Mul", x, luma), [1]))
+        x = _grey_levels(op, op("ReduceSum", x * luma, [1]))
     if settings.resize == "pad":
-        fill = np.clip(np.round(np.multiply(settings.mean, 255)), 0, 255).astype(np.float32)[:, None, None]
-        x = op("Where", op("And", inside_rows, op("Transpose", inside_columns)), x, fill)
+        inside = op("And", inside_rows, op("Transpose", inside_columns))
+        x = op("Where", inside, x, border_colour(settings)[:, None, None])
     op("Cast", op("Transpose", x, perm=[0, 2, 3, 1]), to=TensorProto.UINT8, output=fitted)
     return op.nodes
 
 
-def _placement(op: _Graph, sides: str, settings: Preprocessing) -> tuple[Any, Any]:
-    """Returns the resized image's height and width, and its row and column at the input's top left."""
-    size = np.array(settings.size, np.int64)
-    if settings.resize == "squash":
-        return size, 0 * size
-    column = op("Unsqueeze", sides, [1])
-    if settings.resize == "pad":
-        candidates = _nearest_quotient(op, op("Mul", column, size), sides)
-        scaled = op("Max", op("ReduceMin", candidates, [1], keepdims=0), 1)
-        return scaled, op("Neg", _nearest_quotient(op, op("Sub", size, scaled), 2))
-    cover = np.array([int(side / settings.crop_fraction) for side in settings.size], np.int64)
-    scaled = op("ReduceMax", op("Div", op("Mul", column, cover), sides), [1], keepdims=0)
-    return scaled, _nearest_quotient(op, op("Sub", scaled, size), 2)
-
-
-def _weights(op: _Graph, axis: int, geometry: tuple[Any, ...], settings: Preprocessing) -> tuple[str, str]:
+def _weights(op: _Graph, side: Any, scaled: Any, first: Any, size: int, kernel: str) -> tuple[Any, Any]:
     """Returns the `[size, side]` matrix that resizes one axis, and which of its rows lie within the image."""
-    side, scaled, first = (op("Gather", pair, axis) for pair in geometry)
-    lines = op("Add", np.arange(settings.size[axis], dtype=np.int64)[:, None], first)
+    lines = op("Add", np.arange(size, dtype=np.int64)[:, None], first)
     # Each pixel's centre, in units of which the image has 2 * side * scaled.
-    sources = op("Mul", op("Range", 1, op("Mul", side, 2), 2), scaled)
-    targets = op("Mul", op("Add", op("Mul", lines, 2), 1), side)
-    gaps = op("Cast", op("Abs", op("Sub", sources, targets)), to=TensorProto.FLOAT)
+    sources, targets = op("Range", 1, side * 2, 2) * scaled, (lines * 2 + 1) * side
+    gaps = op("Cast", op("Abs", sources - targets), to=TensorProto.FLOAT)
     # The filter is as wide as the larger of the two kinds of pixel, which is what antialiases.
-    distances = op("Div", gaps, op("Cast", op("Mul", op("Max", side, scaled), 2), to=TensorProto.FLOAT))
-    weights = _FILTERS[settings.interpolation](op, distances)
-    totals = op("Max", op("ReduceSum", weights, [1]), np.float32(1e-3))
-    return op("Div", weights, totals), op("And", op("Greater", lines, -1), op("Less", lines, scaled))
+    weights = filter_weights(
+        gaps / op("Cast", op.maximum(side, scaled) * 2, to=TensorProto.FLOAT), kernel, op
+    )
+    totals = op.maximum(op("ReduceSum", weights, [1]), 1e-3)
+    return weights / totals, op("And", op("Greater", lines, -1), op("Less", lines, scaled))
 
 
-def _triangle(op: _Graph, distances: str) -> str:
-    return op("Max", op("Sub", np.float32(1), distances), np.float32(0))
-
-
-def _cubic(op: _Graph, distances: str) -> str:
-    """Keys's filter with a = -0.5, which is Pillow's. Each of its two pieces is 0 from its outer end on."""
-    near, far = op("Min", distances, np.float32(1)), op("Clip", distances, np.float32(1), np.float32(2))
-    return op("Add", _polynomial(op, near, 1.5, -2.5, 0, 1), _polynomial(op, far, -0.5, 2.5, -4, 2))
-
-
-_FILTERS = {"bilinear": _triangle, "bicubic": _cubic}
-
-
-def _polynomial(op: _Graph, x: str, *coefficients: float) -> str:
-    value: Any = np.float32(coefficients[0])
-    for coefficient in coefficients[1:]:
-        value = op("Add", op("Mul", value, x), np.float32(coefficient))
-    return value
-
-
-def _grey_levels(op: _Graph, x: str) -> str:
-    return op("Clip", op("Floor", op("Add", x, np.float32(0.5))), np.float32(0), np.float32(255))
-
-
-def _nearest_quotient(op: _Graph, dividend: str, divisor: str | int) -> str:
-    """Divides whole numbers that are not negative, and rounds a tie to even as `tf.round` does."""
-    twice, raised = op("Mul", divisor, 2), op("Add", op("Mul", dividend, 2), divisor)
-    is_tie_at_odd = op("Equal", op("Mod", raised, op("Mul", twice, 2)), twice)
-    return op("Sub", op("Div", raised, twice), op("Cast", is_tie_at_odd, to=TensorProto.INT64))
+def _grey_levels(op: _Graph, x: Any) -> Any:
+    return op("Clip", op("Floor", x + 0.5), 0.0, 255.0)

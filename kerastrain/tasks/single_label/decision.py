@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -172,10 +172,8 @@ class ClassDecision(Decision):
             return outputs | {"sure": tf.reduce_max(probabilities, -1) >= self._threshold}
         return outputs | {"class_id": self._gated(outputs["log_probabilities"])}
 
-    def text_outputs(self, outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        import tensorflow as tf
-
-        return {"class_name": tf.gather(self.served_names, outputs["class_id"])}
+    def text_outputs(self, outputs: Mapping[str, Any], take: Callable[[Any, Any], Any]) -> dict[str, Any]:
+        return {"class_name": take(self.served_names, outputs["class_id"])}
 
     def explained(self, logits: np.ndarray, output: int | None = None) -> np.ndarray:
         """Weighs the class's logit against the mean logit, since raising all alike changes no answer."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerastrain import storage
-from kerastrain.errors import InputError
+from kerastrain.errors import KerastrainError
 from kerastrain.evaluation.expected import Expected
 from kerastrain.evaluation.results import (
     REPORT_NAME,
@@ -21,12 +21,11 @@ from kerastrain.inference.predictor import Predictor
 from kerastrain.reports.expected import statement
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import Results, State
-from kerastrain.serving.int8 import held_out_split
 from kerastrain.serving.versions import VersionTaken
 from kerastrain.storage import Location
 from kerastrain.workflows.decide import cached_features, decide, wants_decisions
 from kerastrain.workflows.evaluate import evaluate_own
-from kerastrain.workflows.export import Export, publish
+from kerastrain.workflows.export import Export, publish, quantizer_for
 from kerastrain.workflows.train.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -80,7 +79,7 @@ def finish(plan: Plan, run: Run) -> Run:
     if config.export:
         try:
             export = _export(plan, predictor)
-        except InputError as refusal:
+        except KerastrainError as refusal:
             folder.update_record(results=Results(run.accuracy))
             if run.scores:
                 log.info("%s. Report: %s", statement(run.scores), folder.path / REPORT_NAME)
@@ -116,12 +115,11 @@ def _decided(plan: Plan, predictor: Predictor, embedder: Embedder | None) -> Pre
 
 
 def _export(plan: Plan, predictor: Predictor) -> Export:
-    serving, default_dir, held_out = plan.config.serving, plan.folder.export, None
-    if serving.quantize != "none":
-        held_out = plan.data, held_out_split(plan.data, plan.folder.read_record().data.trained_on)
+    serving, default_dir = plan.config.serving, plan.folder.export
+    quantizer = quantizer_for(plan.folder, predictor, serving)
     try:
-        return publish(predictor, serving, default_dir, reuse=True, held_out=held_out)
+        return publish(predictor, serving, default_dir, reuse=True, quantizer=quantizer)
     except VersionTaken:
         log.warning("Version %d holds other weights, so these get the next number.", serving.model_version)
     serving = dataclasses.replace(serving, model_version=None)
-    return publish(predictor, serving, default_dir, reuse=True, held_out=held_out)
+    return publish(predictor, serving, default_dir, reuse=True, quantizer=quantizer)

@@ -29,13 +29,13 @@ from kerastrain.runs.record import Devices, Progress, RunData, RunRecord, Trial
 from kerastrain.runtime import cores
 from kerastrain.selection.candidates import Candidate, Job
 from kerastrain.selection.settings import settings_for
-from kerastrain.serving.int8 import held_out_split
 from kerastrain.storage import Location
 from kerastrain.tasks import Task
 from kerastrain.training.strategy import Cluster
 from kerastrain.version import VERSION
 from kerastrain.workflows import lineage
 from kerastrain.workflows.convert import advice_for_validation
+from kerastrain.workflows.export import require_exportable
 
 log = logging.getLogger(__name__)
 
@@ -280,8 +280,8 @@ def _check(plan: Plan, cluster: Cluster) -> None:
             )
     if plan.eval_split:
         plan.data.require_split(plan.eval_split)
-    if config.export and config.serving.quantize != "none":
-        held_out_split(plan.data, plan.fitted_splits)
+    if config.export:
+        require_exportable(plan.task, config.input.preprocessing, config.serving)
 
 
 def _devices(cluster: Cluster) -> Devices:

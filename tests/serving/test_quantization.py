@@ -1,7 +1,8 @@
-"""A quantised file is scored before it is published."""
+"""A quantised file is compared with float32 before it is published."""
 
 import csv
 import dataclasses
+import shutil
 from types import SimpleNamespace
 
 import keras
@@ -12,9 +13,8 @@ import pytest
 import kerastrain
 from kerastrain.cli.export import show
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.config.serving import FILE_FORMATS, ServingConfig
-from kerastrain.errors import InputError
-from kerastrain.serving.int8 import LosesTooMuch, Quantizer, held_out_split
+from kerastrain.config.serving import ServingConfig
+from kerastrain.serving.quantization import LosesTooMuch, Quantizer
 from kerastrain.tasks import read_task
 from kerastrain.workflows.export import publish
 from tests.stand_ins import predictor_of
@@ -38,68 +38,69 @@ def strongest_colour(classes, ballast=0.0):
     return predictor_of(network, SETTINGS, classes)
 
 
-def quantize(data, base, formats, ballast=0.0, **flags):
-    config = ServingConfig(export_format=formats, quantize="int8", **flags)
-    predictor = strongest_colour(data.manifest.classes, ballast)
-    return publish(predictor, config, base, held_out=(data, "validation"))
+def quantize(predictor, data, base, formats, precision="int8", **flags):
+    config = ServingConfig(export_format=formats, quantize=precision, **flags)
+    return publish(predictor, config, base, quantizer=Quantizer(predictor, config, data))
 
 
-def test_a_model_that_quantises_well(tiny_data, tiny_photos, tmp_path, capsys, caplog):
-    export = quantize(tiny_data, tmp_path, "onnx,litert")
+@pytest.mark.parametrize(("precision", "ballast", "share"), [("int8", 0, 0.3), ("float16", 1000, 0.52)])
+def test_a_model_that_quantises_well(precision, ballast, share, tiny_data, tiny_photos, tmp_path, capsys):
+    """Sixteen bits also hold the model that eight would ruin."""
+    predictor = strongest_colour(tiny_data.manifest.classes, ballast)
+    export = quantize(predictor, tiny_data, tmp_path, "onnx,litert", precision)
     show(export)
     printed = capsys.readouterr().out
     for file in export.files.values():
-        exact, small = file.check.trial.float32, file.check.trial.int8
-        assert file.path.stat().st_size == small.size < 0.3 * exact.size
-        assert (exact.score, small.score, small.agreement) == (1, 1, 1)
+        trial = file.check.trial
+        exact, small = trial.float32, trial.quantized
+        assert file.path.stat().st_size == small.size < share * exact.size
+        assert (exact.score, small.score, trial.agreement, trial.loss) == (1, 1, 1, 0)
         assert exact.describe() in printed and small.describe() in printed
         names = kerastrain.load(file.path).predict(sorted(tiny_photos.glob("test/*/0.jpg")))["class_name"]
         assert names.tolist() == ["blue", "green", "red"]
-    assert "changes by 0.0% (95% interval -" in printed
-    assert "15 validation images" in printed and "WARNING" not in caplog.text
+    assert "15 validation images" in printed and "100.0% of 63 images" in printed
     assert {node.domain for node in onnx.load(export.files["onnx"].path).graph.node} == {""}
 
 
-@pytest.mark.parametrize("name", FILE_FORMATS)
+@pytest.mark.parametrize("name", ["onnx", "litert"])
 def test_a_model_that_quantises_badly_publishes_nothing(name, tiny_data, tmp_path):
-    with pytest.raises(LosesTooMuch, match=r"(?s)loses 66\.67 points.*33\.3% agreement.*drop=67"):
-        quantize(tiny_data, tmp_path, ("saved_model", name), ballast=1000)
+    predictor = strongest_colour(tiny_data.manifest.classes, ballast=1000)
+    with pytest.raises(LosesTooMuch, match=r"(?s)loses 66\.67 points.*33\.3% of 63.*=float16.*drop=67"):
+        quantize(predictor, tiny_data, tmp_path, ("saved_model", name))
     assert [path.name for path in tmp_path.iterdir()] == [".export.lock"]
 
 
-def test_a_loss_can_be_accepted(tiny_data, tmp_path):
-    export = quantize(tiny_data, tmp_path, "onnx", ballast=1000, max_accuracy_drop=67)
-    assert export.check.trial.int8.score == pytest.approx(1 / 3)
+def quantizing_to(change, predictor, data, **flags):
+    """Judges a stand-in for a file, whose int8 form gives the logits after `change`."""
+    stand_in = SimpleNamespace(
+        forward=lambda images: predictor.outputs(change(predictor.forward(images)["logits"].numpy())),
+        quantized=lambda *_: stand_in,
+        seconds_for_one=lambda: 0.0,
+        **{"content": b"", "runtime": "a stand-in"},
+    )
+    config = ServingConfig(export_format="onnx", quantize="int8", **flags)
+    return Quantizer(predictor, config, data).quantize(stand_in, predictor)[1]
 
 
-def quantizing_to(change, predictor, data):
-    """Scores a stand-in for a file, whose int8 form gives the logits after `change`."""
-
-    def stand_in(change):
-        return SimpleNamespace(
-            forward=lambda images: predictor.outputs(change(predictor.forward(images)["logits"])),
-            quantized=lambda *_: stand_in(change),
-            run=lambda pixels: None,
-            **{"content": b"", "settings": SETTINGS, "runtime": "a stand-in"},
-        )
-
-    return Quantizer(predictor, data, "validation", 1.0).quantize(stand_in(change), predictor)[1]
+def first_is_wrong(batch_size):
+    """Turns the first answer of the batch of that size to the next class."""
+    return lambda x: np.concatenate([np.roll(x[:1], len(x) == batch_size, 1), x[1:]])
 
 
-def test_the_change_has_an_interval_by_group(tiny_photos, tmp_path):
-    """Fifteen photos of three objects say less than fifteen of fifteen."""
-    rows = [
-        f"{x},{x.parent.name},{x.parts[-3]},{x.parent}" for x in sorted(tiny_photos.glob("[tv][ra]*/*/*"))
-    ]
-    (tmp_path / "labels.csv").write_text("\n".join(["filename,label,split,object", *rows]))
-    changes = []
-    for column in ("object", "filename"):
-        table = tmp_path / "labels.csv"
-        data = kerastrain.convert(table, tmp_path / column, label_column="label", group_column=column)
-        changes.append(quantizing_to(lambda x: x, strongest_colour(data.manifest.classes), data).change)
-    few, many = changes
-    assert [(x.value, x.num_examples, x.num_groups) for x in changes] == [(0, 15, 3), (0, 15, 15)]
-    assert few.interval[0] < many.interval[0] < 0
+def test_one_near_tie_among_few_held_out_images_refuses_nothing(tiny_data):
+    unsure = read_task(tiny_data.manifest.classes, {"temperature": 20})
+    predictor = dataclasses.replace(strongest_colour(tiny_data.manifest.classes), task=unsure)
+    trial = quantizing_to(first_is_wrong(15), predictor, tiny_data)
+    assert (trial.quantized.score, trial.agreement) == pytest.approx((14 / 15, 62 / 63))
+    assert 0 < trial.loss < 0.2
+
+
+def test_a_sure_answer_that_is_lost_counts_in_full_even_on_a_training_image(tiny_data):
+    sure = read_task(tiny_data.manifest.classes, {"temperature": 0.05})
+    predictor = dataclasses.replace(strongest_colour(tiny_data.manifest.classes), task=sure)
+    with pytest.raises(LosesTooMuch, match=r"loses 1\.59 points"):  # one of 63
+        quantizing_to(first_is_wrong(48), predictor, tiny_data)
+    assert quantizing_to(first_is_wrong(48), predictor, tiny_data, max_accuracy_drop=2).quantized.score == 1
 
 
 def test_tags_that_cross_their_thresholds_are_a_loss_though_their_order_holds(tiny_photos, tmp_path):
@@ -111,20 +112,19 @@ def test_tags_that_cross_their_thresholds_are_a_loss_though_their_order_holds(ti
     logits = predictor.keras_model(np.array([[[[0.67, 0.24, 0.24]] * 16] * 16], np.float32))
     shifts = [-float(np.max(logits) + np.min(logits)) / 2] * 3
     task = read_task(predictor.classes, {"name": "multi_label", "slopes": [1] * 3, "shifts": shifts})
-    with pytest.raises(LosesTooMuch, match=r"(?s)loses 100\.00 points.*int8: .*precision 1"):
+    with pytest.raises(LosesTooMuch, match=r"(?s)int8: .*precision 1.* 0\.0% of 63 images"):
         quantizing_to(lambda x: x - 9, dataclasses.replace(predictor, task=task), data)
 
 
-def test_the_test_split_is_the_last_resort(tiny_data):
-    assert held_out_split(tiny_data, ("train",)) == "validation"
-    assert held_out_split(tiny_data, ("train", "validation")) == "test"
+def test_a_refusal_in_train_still_gives_the_score_and_the_report(tiny_run, tmp_path, monkeypatch, caplog):
+    def refuse(*_):
+        raise LosesTooMuch("It loses.")
 
-
-def test_training_without_held_out_images_is_refused_before_it_starts(tiny_photos, tmp_path):
-    flags = {"model": "lenet5", "val_fraction": 0, "export_format": "onnx", "quantize": "int8"}
-    with pytest.raises(InputError, match="this run has none"):
-        kerastrain.train(tiny_photos / "train", tmp_path, **flags)
-    assert not list(tmp_path.glob("checkpoints/*"))
+    monkeypatch.setattr(Quantizer, "quantize", refuse)
+    run_dir = shutil.copytree(tiny_run, tmp_path / "run")
+    with caplog.at_level("INFO"), pytest.raises(LosesTooMuch, match="The run is kept"):
+        kerastrain.train(run_dir=run_dir, export_format="litert", quantize="int8")
+    assert "Expected accuracy" in caplog.text and str(run_dir / "report.html") in caplog.text
 
 
 @pytest.mark.thorough
@@ -134,7 +134,7 @@ def test_eval_and_predict_run_the_published_files(tiny_run, tiny_photos, tmp_pat
         scores = kerastrain.evaluate(
             export_dir=file.path, split="validation", output=tmp_path / f"{name}-eval"
         )
-        assert scores.score == file.check.trial.int8.score
+        assert scores.score == file.check.trial.quantized.score
         output = tmp_path / f"{name}.csv"
         kerastrain.predict(tiny_photos / "validation", export_dir=file.path.parent, output=output)
         rows = list(csv.DictReader(output.read_text("utf-8-sig").splitlines()))
@@ -147,8 +147,7 @@ def test_a_depthwise_network_keeps_float_activations(tiny_data, tmp_path):
     steps += [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
     network = keras.Sequential([keras.Input(SETTINGS.shape), *steps])
     predictor = predictor_of(network, SETTINGS, tiny_data.manifest.classes)
-    config = ServingConfig(export_format="onnx", quantize="int8", max_accuracy_drop=100)
-    file = publish(predictor, config, tmp_path, held_out=(tiny_data, "validation")).files["onnx"]
+    file = quantize(predictor, tiny_data, tmp_path, "onnx", max_accuracy_drop=100).files["onnx"]
     graph = onnx.load(file.path).graph
     assert sum(x.data_type == onnx.TensorProto.INT8 for x in graph.initializer) == 3
     assert not any("Quantize" in node.op_type for node in graph.node)
@@ -175,6 +174,6 @@ def test_other_tasks_are_exported_and_judged_by_their_own_score(task, metric, tm
     )
     for file in export.files.values():
         trial = file.check.trial
-        assert trial.float32.score == pytest.approx(run.scores.score) and metric in trial.int8.headline
-        assert trial.int8.agreement > 0.5 and trial.int8.size < trial.float32.size
-        assert kerastrain.evaluate(export_dir=file.path, split="validation").score == trial.int8.score
+        assert trial.float32.score == pytest.approx(run.scores.score) and metric in trial.quantized.headline
+        assert trial.agreement > 0.5 and trial.quantized.size < trial.float32.size
+        assert kerastrain.evaluate(export_dir=file.path, split="validation").score == trial.quantized.score

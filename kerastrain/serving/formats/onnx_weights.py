@@ -1,4 +1,4 @@
-"""Stores an ONNX network's weights in 8 bits, and computes in 8 bits where that keeps the answers."""
+"""Stores an ONNX network's weights in 16 or 8 bits, and computes in 8 bits where that keeps the answers."""
 
 import tempfile
 from collections.abc import Iterable
@@ -13,9 +13,19 @@ from onnx import TensorProto, helper, numpy_helper
 _LEAST_WEIGHTS = 1024  # Smaller tensors save nothing. LiteRT's converter has the same limit.
 
 
-def quantize(model: onnx.ModelProto, samples: Iterable[dict[str, np.ndarray]], quantization: Any) -> bytes:
+def to_float16(model: onnx.ModelProto) -> bytes:
+    """Runtimes widen the weights as they load, and then compute in float32."""
+    for weight in _large_weights(model).values():
+        name, values = weight.name, numpy_helper.to_array(weight)
+        if np.abs(values).max() <= np.finfo(np.float16).max:
+            weight.CopyFrom(numpy_helper.from_array(values.astype(np.float16), f"{name}/float16"))
+            model.graph.node.insert(0, helper.make_node("Cast", [weight.name], [name], to=TensorProto.FLOAT))
+    return model.SerializeToString()
+
+
+def to_int8(model: onnx.ModelProto, samples: Iterable[dict[str, np.ndarray]], quantization: Any) -> bytes:
     """`quantization` is ONNX Runtime's module of that name. `samples` are inputs that set the ranges."""
-    weights = {x.name: x for x in model.graph.initializer if np.prod(x.dims) >= _LEAST_WEIGHTS}
+    weights = _large_weights(model)
     convolutions, products = (
         [node for node in model.graph.node if node.op_type == kind and node.input[1] in weights]
         for kind in ("Conv", "MatMul")
@@ -46,6 +56,11 @@ def quantize(model: onnx.ModelProto, samples: Iterable[dict[str, np.ndarray]], q
             names = [node.name for node in products]
             quantization.quantize_dynamic(path, path, ["MatMul"], nodes_to_quantize=names, **options)
         return path.read_bytes()
+
+
+def _large_weights(model: onnx.ModelProto) -> dict[str, TensorProto]:
+    floats = (x for x in model.graph.initializer if x.data_type == TensorProto.FLOAT)
+    return {x.name: x for x in floats if np.prod(x.dims) >= _LEAST_WEIGHTS}
 
 
 def _store_as_int8(graph: onnx.GraphProto, kernels: list[TensorProto]) -> None:

@@ -27,6 +27,9 @@ TIMM_WEIGHTS = {
 IMAGENET = "imagenet"  # as --pretrained: Keras's own weights
 # What trains from scratch when --model is not given.
 SMALL_IMAGE_MODEL, PHOTO_MODEL = "fastnet", "resnet18"
+# What a head can read. `models.readout` says what each part is.
+POOLED, SUMMARIES, PATCHES = "pooled", ("statistics", "grid"), ("middle_patches", "last_patches")
+HEADS = (POOLED, *SUMMARIES, *PATCHES)
 # These flags change how a network trains, and not what its weights compute.
 TRAINING_ONLY = ("pretrained", "freeze", "train_blocks", "synchronized_batch_norm", "batch_norm_precision")
 
@@ -174,6 +177,12 @@ class ModelConfig(Options):
         None,
         "Train only the head and this many of the last blocks. Empty trains them all.",
         minimum=1,
+        auto=True,
+    )
+    heads: tuple[str, ...] = option(
+        (),
+        "With --fit_head: what further heads read, whose logits are blended with the linear head's.",
+        choices=HEADS,
         auto=True,
     )
     dropout: float | None = option(

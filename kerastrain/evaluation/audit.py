@@ -16,7 +16,7 @@ from kerastrain.records.dataset import Catalog, DataSet
 from kerastrain.records.manifest import SPLITS
 from kerastrain.sources.corrections import Correction, as_digest
 from kerastrain.tasks.results import LEAST_GROUPS, Doubts
-from kerastrain.training.head import fit_head
+from kerastrain.training.heads.logistic import fit_head
 
 _FOLDS = 5
 _NEIGHBOURS = 10
@@ -163,7 +163,7 @@ def examine(data: DataSet, features: np.ndarray, seed: int, earlier: Sequence[Co
     units = groups.join(copies, catalog.groups)
     if len(np.unique(units)) < 2:
         units = catalog.groups
-    head = fit_head(features, catalog.labels, task, splitting.folds(strata, units, _FOLDS, seed), units)
+    head = fit_head(features, catalog.labels, task, splitting.folds(strata, units, _FOLDS, seed))
     logits = np.zeros((len(features), len(task.classes)), np.float32)
     for rows, values in head.out_of_fold(features):
         logits[rows] = values

@@ -47,7 +47,7 @@ def computed(
     rows = np.arange(len(catalog)) if rows is None else rows
     for first in range(0, len(rows), _FEATURES_HELD):
         held = rows[first : first + _FEATURES_HELD]
-        features = embedder.of_data(data, split, rows=held)
+        features = embedder.head_inputs(data, split, held)
         for start in range(0, len(held), _FEATURES_PER_BATCH):
             part = slice(start, start + _FEATURES_PER_BATCH)
             names = [catalog.filenames[row] for row in held[part]]

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,14 +17,13 @@ import numpy as np
 import tensorflow as tf
 
 from kerastrain import storage
-from kerastrain.config.model import MODELS, TRAINING_ONLY, ModelConfig
+from kerastrain.config.model import MODELS, PATCHES, POOLED, SUMMARIES, TRAINING_ONLY, ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import KerastrainError
-from kerastrain.inference import packing
 from kerastrain.inference.feature_cache import MAIN_TABLE, FeatureCache
+from kerastrain.models import packing
 from kerastrain.models.flops import forward_flops
 from kerastrain.models.network import Network
-from kerastrain.models.readout import PATCHES, POOLED, SUMMARIES
 from kerastrain.parallel import ordered_map
 from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.pipeline.reading import naming_damage
@@ -40,6 +40,7 @@ _PIXELS_PER_BATCH = 8 * 224 * 224
 _BATCHES_AT_ONCE = 2
 # Up to so many images, a pass keeps every part, whichever were asked for. A head may want the others later.
 _FEW_IMAGES = 5000
+_VALUES_HELD, _IMAGES_UNPACKED = 200_000_000, 64
 
 Key = TypeVar("Key")
 Arrays = dict[str, np.ndarray]
@@ -58,7 +59,9 @@ class Work:
 
 class Embedder:
     def __init__(self, network: Network, architecture: ModelConfig, preprocessing: Preprocessing) -> None:
-        self.network, self.architecture, self.preprocessing = network, architecture, preprocessing
+        self.architecture, self.preprocessing = architecture, preprocessing
+        # Heads change no part of the readout, so networks that differ only in those share one cache.
+        self.network, self._votes = network.plain or network, network.votes
         self.work = Work()
         self._traced: dict[tuple[str, ...], Callable[[tf.Tensor], dict[str, tf.Tensor]]] = {}
 
@@ -94,6 +97,23 @@ class Embedder:
     def of_data(self, data: DataSet, *splits: str, rows: np.ndarray | None = None) -> np.ndarray:
         """Features `[N, width]` in the order of `data.catalog(*splits)`, or of its ascending `rows` only."""
         return self.read(data, *splits, rows=rows, parts=[POOLED])[POOLED]
+
+    def head_inputs(self, data: DataSet, split: str, rows: np.ndarray | None = None) -> np.ndarray:
+        """What the network's `backbone` gives: the pooled features, and then any other heads' votes."""
+        if self._votes is None:
+            return self.of_data(data, split, rows=rows)
+        rows, inputs = np.arange(len(data.catalog(split))) if rows is None else rows, []
+        parts = list(self._votes.heads)
+        size = max(1, _VALUES_HELD // sum(math.prod(self.shapes[part]) for part in parts))
+        for first in range(0, len(rows), size):
+            found = self.read(
+                data, split, rows=rows[first : first + size], parts=[POOLED, *parts], exact=True
+            )
+            for start in range(0, len(found[POOLED]), _IMAGES_UNPACKED):
+                few = {part: values[start : start + _IMAGES_UNPACKED] for part, values in found.items()}
+                read = {part: packing.unpack(few[part]) if part in PATCHES else few[part] for part in parts}
+                inputs.append(np.hstack([few[POOLED], self._votes(read)[0]]))
+        return np.concatenate(inputs)
 
     def read(
         self,

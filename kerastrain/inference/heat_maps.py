@@ -1,7 +1,8 @@
 """Heat maps: the places in an image that spoke for the model's answer.
 
-A place's evidence is its gradient times its difference from the image's average place. That is taken at the
-pixels, which are sharp, and at the network's feature maps, which follow whole objects, and the two are added.
+A network with patch heads scores each place itself. In any other, a place's evidence is its gradient times
+its difference from the image's average place. That is taken at the pixels, which are sharp, and at the
+network's feature maps, which follow whole objects, and the two are added.
 """
 
 import functools
@@ -40,7 +41,13 @@ class Explainer:
     def pictures(
         self, images: Iterable[np.ndarray], side: int, about: Iterable[int | None] = ()
     ) -> Iterator[Image.Image]:
-        """Yields each uint8 `[H, W, C]` image under its heat map, shrunk to at most `side`.
+        """Yields each image under its heat map. The arguments are those of `maps`."""
+        return itertools.starmap(coloured, self.maps(images, side, about))
+
+    def maps(
+        self, images: Iterable[np.ndarray], side: int, about: Iterable[int | None] = ()
+    ) -> Iterator[tuple[Image.Image, np.ndarray]]:
+        """Yields each uint8 `[H, W, C]` image in grey, shrunk to at most `side`, and its pixels' heat.
 
         `about` may name, for each image, the output to explain in place of the model's answer.
         """
@@ -55,20 +62,22 @@ class Explainer:
         while batch := list(itertools.islice(waiting, size)):
             maps = self.heat(tf.stack([fitted for (fitted, _), _ in batch]), [output for _, output in batch])
             for ((_, grey), _), heat in zip(batch, maps, strict=True):
-                yield _coloured(grey, heat_on_image(heat, grey.size, self.preprocessing))
+                yield grey, heat_on_image(heat, grey.size, self.preprocessing)
 
     def heat(self, fitted: tf.Tensor, about: Sequence[int | None]) -> np.ndarray:
         """Takes uint8 images of the network's size to maps `[N, H, W]` whose peak is 1."""
         inputs, (model, parts) = normalise(fitted, self.preprocessing), self._opened
+        if self.network.patch_scores:
+            logits, *maps = (np.asarray(x, np.float32) for x in model(inputs, training=False))
+            weights = np.stack(list(map(self.task.decision.explained, logits, about)))[:, None, None]
+            return _scaled(np.sum([self._evidence(scores, weights) for scores in maps], 0))
         # Op by op, since tracing would take longer than the few images that are usually explained.
         with explaining(), tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(inputs)
             logits, *maps = keras.tree.flatten(model(inputs, training=False))
-        weights = list(map(self.task.decision.explained, np.asarray(logits, np.float32), about))
+        weights = np.stack(list(map(self.task.decision.explained, np.asarray(logits, np.float32), about)))
         try:
-            gradients = tape.gradient(
-                logits, [inputs, *maps], tf.cast(np.stack(weights), logits.dtype), "zero"
-            )
+            gradients = tape.gradient(logits, [inputs, *maps], tf.cast(weights, logits.dtype), "zero")
         except (LookupError, tf.errors.UnimplementedError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"A heat map needs a gradient that this network lacks: {reason}") from error
@@ -86,12 +95,12 @@ class Explainer:
 
     @functools.cached_property
     def _opened(self) -> tuple[keras.Model, Parts | None]:
-        """A model that gives the feature maps after the logits."""
+        """A model that gives the patch scores, or else the feature maps, after the logits."""
         try:
             parts = self.network.parts
         except InputError:  # A user's network need not have parts. Its pixels are then all there is.
             return self.network.model, None
-        maps = [x for x in parts.feature_maps if x is not parts.images]
+        maps = self.network.patch_scores or [x for x in parts.feature_maps if x is not parts.images]
         return keras.Model(parts.images, [parts.logits, *maps]), parts
 
 
@@ -106,7 +115,7 @@ def heat_on_image(heat: np.ndarray, size: tuple[int, int], settings: Preprocessi
     return np.asarray(laid.transform(size, Image.Transform.EXTENT, box, Image.Resampling.BILINEAR))
 
 
-def _coloured(grey: Image.Image, heat: np.ndarray) -> Image.Image:
+def coloured(grey: Image.Image, heat: np.ndarray) -> Image.Image:
     steps = np.linspace(0, 1, len(_COLOURS))
     colours = np.stack([np.interp(heat, steps, channel) for channel in _COLOURS.T], -1)
     cover = 0.45 + 0.45 * heat[..., None]

@@ -169,7 +169,7 @@ class Predictor:
         return _finite(self.forward(images))
 
     def compute_from(self, features: np.ndarray) -> Arrays:
-        """What `compute` gives for the images whose `embedding` this is. It needs a run's network."""
+        """What `compute` gives for the images for which a run's `backbone` gives these features."""
         import tensorflow as tf
 
         return _finite(self._from_features(self.network.head, tf.constant(features)))
@@ -207,7 +207,8 @@ class Predictor:
 
     def _from_features(self, head: keras.Model, features: tf.Tensor) -> Outputs:
         logits = head(features, training=False)
-        return self.outputs(logits, features) | {"logits": logits, "embedding": features}
+        embedding = self.network.embedding(features)
+        return self.outputs(logits, embedding) | {"logits": logits, "embedding": embedding}
 
     def _gathered(self, given: Any, pick: Callable[[Arrays], Arrays]) -> Arrays:
         images, rows = as_images(given, self.pixel_range, self.preprocessing.channels), []

@@ -48,7 +48,7 @@ def build_network(
         network.freeze()
     elif config.train_blocks is not None:
         network.freeze(config.train_blocks)
-    return network
+    return network.with_heads(config.heads)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """A Keras model together with its parts: blocks, features and head."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,9 +9,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerastrain.config.model import POOLED
 from kerastrain.errors import InputError
 from kerastrain.models import graph
-from kerastrain.models.layers import Whitening
+from kerastrain.models.heads import VotedDense, Votes
+from kerastrain.models.layers import Dense, Whitening
 from kerastrain.models.readout import Readout, spaced
 
 Tensors = Mapping[str, np.ndarray]
@@ -44,6 +46,9 @@ class Network:
     # Gives the tensors of a published PyTorch file the names in `published_weights`, and Keras's layout.
     read_published: Callable[[Tensors], dict[str, np.ndarray]] = in_keras_layout
     stages: Sequence[keras.KerasTensor] = ()  # the outputs that `readout` reads; only our families have them
+    plain: "Network | None" = None  # the network that `with_heads` made this one from
+    # Each patch's score for each output, `[N, rows, columns, outputs]`, from every head that gives one.
+    patch_scores: Sequence[keras.KerasTensor] = ()
 
     @classmethod
     def of(
@@ -95,7 +100,40 @@ class Network:
     def readout(self, parts: Sequence[str]) -> dict[str, keras.KerasTensor]:
         """These parts of what `models.readout` lists, as tensors that follow from `self.parts.images`."""
         grid = self.parts.token_grid
-        return Readout(parts, grid, self.parts.class_tokens, name="readout")(list(self.stages)) if parts else {}
+        return (
+            Readout(parts, grid, self.parts.class_tokens, name="readout")(list(self.stages)) if parts else {}
+        )
+
+    @property
+    def takes_heads(self) -> bool:
+        """Whether heads can read more of it than the pooled features."""
+        layer = self.head_layer
+        return bool(self.stages) and type(layer) is Dense and layer.output is self.parts.logits
+
+    def with_heads(self, heads: Sequence[str]) -> Self:
+        """The same backbone and linear head, and further `heads` that as yet vote for nothing."""
+        if not (parts := [part for part in heads if part != POOLED]):
+            return self
+        if not self.takes_heads:
+            raise InputError(
+                f"--heads: {self.model.name} gives only its pooled features. Use --heads=pooled."
+            )
+        old: Dense = self.head_layer
+        votes, *scores = Votes(old.units, name="votes")(self.readout(parts))
+        features = keras.layers.Concatenate(dtype="float32", name="with_votes")([old.input, votes])
+        logits = (head := VotedDense.from_config(old.get_config()))(features)
+        head.set_weights(old.get_weights())
+        model = keras.Model(self.parts.images, logits, name=self.model.name)
+        known = replace(self.parts, features=features, logits=logits)
+        return replace(self, model=model, known_parts=known, plain=self, patch_scores=scores)
+
+    @cached_property
+    def votes(self) -> Votes | None:
+        return next((layer for layer in self.model.layers if isinstance(layer, Votes)), None)
+
+    def embedding(self, features: tf.Tensor) -> tf.Tensor:
+        """The pooled features among those that `backbone` gives."""
+        return features if self.votes is None else features[:, : -self.votes.outputs]
 
     @cached_property
     def head(self) -> keras.Model:

@@ -17,9 +17,6 @@ import tensorflow as tf
 
 from kerastrain.models import layers
 
-POOLED = "pooled"
-SUMMARIES, PATCHES = ("statistics", "grid"), ("middle_patches", "last_patches")
-
 _MOST_STAGES, _CELLS, _EPSILON = 6, 3, 1e-6
 
 

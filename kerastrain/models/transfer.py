@@ -35,8 +35,10 @@ def transfer_weights(
     now stands, and the other classes start fresh. `source` is the user's --pretrained, for messages.
     """
     source = source or earlier.model.name
-    values = {id(weight): weight.numpy() for weight in earlier.model.weights}
-    head, earlier_head = _head_weights(network), _head_weights(earlier)
+    # A network whose heads are yet to be fitted has no place for the earlier one's.
+    dropped = {id(weight) for weight in earlier.votes.weights} if earlier.votes and not network.votes else ()
+    values = {id(weight): weight.numpy() for weight in earlier.model.weights if id(weight) not in dropped}
+    head, earlier_head = _head_weights(network), [x for x in _head_weights(earlier) if id(x) in values]
     if earlier_classes is None or classes is None or list(earlier_classes) == list(classes):
         return assign_in_order(network, list(values.values()), source)
 
@@ -81,7 +83,9 @@ def assign(
 
 
 def _head_weights(network: Network) -> list[keras.Variable]:
-    return getattr(network.head_layer, "weights", [])
+    """The weights whose last axis is the outputs."""
+    voting = [x for x in getattr(network.votes, "weights", []) if not x.name.endswith("_centre")]
+    return [*voting, *getattr(network.head_layer, "weights", [])]
 
 
 def renamed(tensors: Tensors, rules: Sequence[tuple[str, str | Callable[[re.Match], str]]]) -> dict[str, Any]:

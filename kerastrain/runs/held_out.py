@@ -16,6 +16,7 @@ class HeldOut:
     rows: np.ndarray  # ascending positions in `data.catalog(*splits)`; a sample, if all would be too large
     logits: np.ndarray
     folds: np.ndarray  # the fold of each row
+    patch_share: float = 0.0  # how much of a blend its patch heads carry; for a search, and not stored
 
     def write(self, path: Path) -> None:
         arrays = {"rows": self.rows, "logits": self.logits, "folds": self.folds}

@@ -1,6 +1,7 @@
 """A candidate is a backbone, a view of the picture and a way to fit. The user's flags rule some out."""
 
 import enum
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,7 @@ from kerastrain.runs.folder import RunFolder
 from kerastrain.storage import Location
 
 SMALL_SIDE = 64
+_LONG, _SHAPES_READ = 1.6, 100  # A camera's 3:2 is not long: published weights have seen it squashed.
 _LEAST_SIDE_FOR_PATCHES = 56  # Below it, DINOv2 has fewer than four patches to a side.
 
 
@@ -50,7 +52,6 @@ _FLAGS_THAT_NEED = {
 class Backbone:
     weights: str | None  # a value of --pretrained, or None to train from scratch
     model: str | None = None  # a value of --model, where the weights do not name one
-    pooled_blocks: tuple[int, ...] = ()
     offers: Need = Need.CONVOLUTIONS
 
     @property
@@ -67,7 +68,6 @@ class Backbone:
 @dataclass(frozen=True)
 class View:
     size: int | tuple[int, int] | None = None  # None takes the size that the backbone was made for.
-    centre: bool = False  # only the centre, as the published weights saw it, and not the whole picture
 
 
 _BY_STEPS = Need.STEPS | Need.FRESH_HEAD
@@ -115,6 +115,15 @@ class Job:
     def is_small(self) -> bool:
         """Whether the images are small ones, such as digits or tiles, and not photos."""
         return max(self.data.manifest.median_size) <= SMALL_SIDE
+
+    @cached_property
+    def aspect(self) -> float:
+        """Height over width, where nearly all the pictures are long in the same direction. Otherwise 1."""
+        records = itertools.islice(
+            self.data.iter_records(next(iter(self.data.manifest.splits))), _SHAPES_READ
+        )
+        low, median, high = np.quantile([one.height / one.width for one in records], (0.1, 0.5, 0.9))
+        return float(median) if low > _LONG or high < 1 / _LONG else 1.0
 
     @cached_property
     def mirror_changes_labels(self) -> bool:

@@ -33,6 +33,7 @@ class _Answers:
     targets: np.ndarray
     groups: np.ndarray
     trial: Trial
+    patch_share: float
 
 
 def search(
@@ -49,7 +50,9 @@ def search(
     best = first
     for rival in rivals:
         challenger = rival.against(best, job)
-        if challenger and (answers(best).trial.relative_loss or 0) >= rival.tried_from[job.effort]:
+        if challenger and rival.is_due(
+            job, answers(best).trial.relative_loss or 0, answers(best).patch_share
+        ):
             best = challenger if _beats(answers(challenger), answers(best), job) else best
     if len(tried) > 1:
         log.info("Keeping %s.", tried[best].trial.name)
@@ -86,7 +89,9 @@ def _scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
     )
     merit = float(objective.merit(held.logits, targets).mean())
     trial = Trial(name, merit, len(targets), method, relative_loss=float(fitted.fun))
-    return _Answers(held.rows, fitted.x * held.logits, targets, catalog.groups[held.rows], trial)
+    return _Answers(
+        held.rows, fitted.x * held.logits, targets, catalog.groups[held.rows], trial, held.patch_share
+    )
 
 
 def _beats(challenger: _Answers, best: _Answers, job: Job) -> bool:
@@ -102,6 +107,4 @@ def _name(candidate: Candidate, job: Job) -> str:
     size = "x".join(map(str, dict.fromkeys(preprocessing.size)))
     if model.pretrained is None:
         return f"{model.model} from scratch at {size} px"
-    view = "centre crop" if preprocessing.resize == "crop" else "whole picture"
-    pooled = f", with blocks {' and '.join(map(str, model.pooled_blocks))}" if model.pooled_blocks else ""
-    return f"frozen {model.pretrained} at {size} px, {view}{pooled}"
+    return f"frozen {model.pretrained} at {size} px"

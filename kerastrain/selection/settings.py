@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerastrain.config.model import MODELS, TRAINING_ONLY, ModelConfig
+from kerastrain.config.model import HEADS, MODELS, TRAINING_ONLY, ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
 from kerastrain.models.hardware import cpu_has_bfloat16
 from kerastrain.models.pretrained import describe_pretrained
-from kerastrain.selection.candidates import SMALL_SIDE, Backbone, Candidate, Job
+from kerastrain.selection.candidates import SMALL_SIDE, Backbone, Candidate, Fit, Job
 from kerastrain.selection.presets import preset_for
 
 _BLOCKS_ON_A_CPU = 4
@@ -71,14 +71,13 @@ def _network(candidate: Candidate, job: Job) -> Picks:
     """The candidate's own flags, over those that its weights bring."""
     backbone, view, fit = candidate.backbone, candidate.view, candidate.fit
     picks = _from_weights(backbone) if backbone.weights else _from_scratch(candidate, job)
-    if view.centre:
-        fraction = picks.get("crop_fraction", Pick(1.0, "")).value
-        picks |= _because(candidate.reason, resize="crop", crop_fraction=fraction)
-    elif backbone.weights and not backbone.run:
+    if backbone.weights and not backbone.run:
         picks |= _whole_picture(job)
-    own = {"pretrained": backbone.weights, "pooled_blocks": backbone.pooled_blocks, "image_size": view.size}
+    own = {"pretrained": backbone.weights, "image_size": view.size}
     picks |= _because(candidate.reason, **{flag: value for flag, value in own.items() if value})
     picks |= _because(fit.reason, **fit.flags)
+    if fit == Fit.HEAD:
+        picks |= _because("by their out-of-fold loss", heads=HEADS)
     model = _settled(picks, job).model
     tuned = backbone.is_published and model.freeze == "none" and "freeze" not in job.given
     if tuned and model.is_transformer and not job.gpu:

@@ -29,7 +29,7 @@ def first_candidate(job: Job) -> Candidate:
     """The candidate that conflicts least with the user's flags. Among equals, the first listed."""
     reason = "for small images" if job.is_small else "for photos"
     listed = [Candidate(one, view, fit, reason) for one, view in _backbones(job) for fit in _fits(one, job)]
-    return min(listed, key=job.conflicts)
+    return _in_own_shape(min(listed, key=job.conflicts), job)
 
 
 def input_for(data: DataSet, given: Mapping[str, Any]) -> InputConfig:
@@ -77,28 +77,20 @@ def _pretrained_head(best: Candidate, job: Job) -> Candidate | None:
     )
 
 
-def _earlier_blocks(best: Candidate, job: Job) -> Candidate | None:
-    model = settings_for(best, job).model
-    if not model.is_transformer:
-        return None
-    blocks = {max(1, model.transformer_size[0] * third // 3) for third in (1, 2)}
-    return Candidate(replace(best.backbone, pooled_blocks=tuple(sorted(blocks))), best.view, Fit.HEAD)
-
-
-def _other_view(best: Candidate, job: Job) -> Candidate | None:
-    """Long pictures in their own shape, and other photos by their centre."""
-    height, width = job.data.manifest.median_size
-    if max(height / width, width / height) >= 1.5:
-        stretch = math.sqrt(height / width)
-        return _resized(best, job, stretch, 1 / stretch)
-    centred = Candidate(best.backbone, replace(best.view, centre=True), Fit.HEAD)
-    cuts = height != width or settings_for(centred, job).preprocessing.crop_fraction < 1
-    return centred if cuts and not job.is_small else None
+def _in_own_shape(candidate: Candidate, job: Job) -> Candidate:
+    """Long pictures keep their proportions, in about as many pixels as the square has."""
+    is_open = candidate.fit == Fit.HEAD and candidate.backbone.is_published and not job.given.keys() & _VIEW
+    if not is_open or job.aspect == 1:
+        return candidate
+    stretch = math.sqrt(job.aspect)
+    return replace(_resized(candidate, job, stretch, 1 / stretch), reason=candidate.reason)
 
 
 def _more_pixels(best: Candidate, job: Job) -> Candidate | None:
-    room = min(job.data.manifest.median_size) / min(settings_for(best, job).preprocessing.size)
-    return _resized(best, job, 1.5, 1.5) if room >= 1.5 else None
+    """Twice the pixels, where the pictures have them."""
+    factor = math.sqrt(2)
+    room = math.prod(job.data.manifest.median_size) / math.prod(settings_for(best, job).preprocessing.size)
+    return _resized(best, job, factor, factor) if room >= factor**2 else None
 
 
 def _resized(best: Candidate, job: Job, taller: float, wider: float) -> Candidate:
@@ -129,6 +121,12 @@ class Rival:
     tried_from: Mapping[str, float]
     settled_by: tuple[str, ...]  # Any of these flags makes that part of the choice the user's.
     cost: float = 1  # that of its features, over those of the candidate that it challenges
+    patch_share: float = 0  # Below high effort, the best's patch heads must carry this much of its blend.
+
+    def is_due(self, job: Job, relative_loss: float, patch_share: float) -> bool:
+        """Whether the best's held-out answers give a reason to try it."""
+        promising = job.effort == "high" or patch_share >= self.patch_share
+        return promising and relative_loss >= self.tried_from[job.effort]
 
     def against(self, best: Candidate, job: Job) -> Candidate | None:
         """The candidate to try, unless the effort, the data or the user's flags rule it out."""
@@ -148,9 +146,7 @@ _MEANT_FOR_FASTNET = (
 )
 RIVALS = (
     Rival(Fit.STEPS, _pretrained_head, {"medium": 0.0, "high": 0.0}, (*_BACKBONE, *_MEANT_FOR_FASTNET)),
-    Rival(Fit.HEAD, _earlier_blocks, _UNSETTLED, ("pooled_blocks",)),
-    Rival(Fit.HEAD, _other_view, _UNSETTLED, _VIEW),
-    Rival(Fit.HEAD, _more_pixels, {"high": 0.0}, _VIEW, cost=2.5),
+    Rival(Fit.HEAD, _more_pixels, _UNSETTLED, _VIEW, cost=2.2, patch_share=0.5),
     Rival(Fit.HEAD, _larger_backbone, {"high": 0.0}, _BACKBONE, cost=3.8),
     Rival(Fit.HEAD, _from_scratch, _POOR, (*_BACKBONE, "epochs", "fit_head")),
 )

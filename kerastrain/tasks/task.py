@@ -180,12 +180,12 @@ class Objective(abc.ABC):
 
     def skill(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """A score for each example. Its mean is 0 for the best constant answer, and 1 for perfect ones."""
-        constant = np.broadcast_to(self._best_constant(targets), logits.shape)
+        constant = np.broadcast_to(self.best_constant(targets), logits.shape)
         usual = max(self.head_loss(constant, targets)[0].mean(), 1e-12)
         return 1 - self.head_loss(logits, targets)[0] / usual
 
     @abc.abstractmethod
-    def _best_constant(self, targets: np.ndarray) -> np.ndarray:
+    def best_constant(self, targets: np.ndarray) -> np.ndarray:
         """The logits with the least loss, for a model that does not look at the images."""
 
     @abc.abstractmethod

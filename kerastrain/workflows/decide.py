@@ -1,5 +1,6 @@
 """Fits a run's calibration, thresholds and familiarity to images that its weights did not learn from."""
 
+import dataclasses
 import logging
 from dataclasses import dataclass
 from functools import cached_property
@@ -190,7 +191,8 @@ class _Fitting:
         if embedder is None:
             return self.outputs("train", rows)[1]
         if config.step.policy != "float32":
-            model, settings = config.model.for_inference(), embedder.preprocessing
+            model = dataclasses.replace(config.model.for_inference(), heads=())
+            settings = embedder.preprocessing
             builder, count = builder_for(self.folder, model.model, self.model), len(self.predictor.classes)
             twin = build_network(model, settings.shape, count, config.step.policy, builder=builder)
             twin.model.set_weights(embedder.network.model.get_weights())

@@ -98,7 +98,8 @@ def _heat_map_places(files: Sequence[Path], config: PredictConfig) -> dict[str, 
         name: config.explain / path.parent.relative_to(common) / _heat_map_name(path.name)
         for name, path in paths.items()
     }
-    if not config.overwrite and (taken := next(filter(os.path.lexists, places.values()), None)):
+    written = (place.with_suffix(ending) for place in places.values() for ending in (".png", ".npy"))
+    if not config.overwrite and (taken := next(filter(os.path.lexists, written), None)):
         raise InputError(f"--explain: {taken} exists. Name another folder, or add --overwrite.")
     return places
 
@@ -114,14 +115,16 @@ def _heat_map_name(image_name: str) -> str:
 
 def _draw_heat_maps(predictor: Predictor, places: dict[str, Path]) -> None:
     load_tensorflow()
-    from kerastrain.inference.heat_maps import Explainer
+    from kerastrain.inference.heat_maps import Explainer, coloured
 
     images = (read_pixels(name, predictor.pixel_range, basic_dicom=predictor.basic_dicom) for name in places)
-    pictures = Explainer(predictor).pictures(images, _HEAT_MAP_SIDE)
+    maps = Explainer(predictor).maps(images, _HEAT_MAP_SIDE)
     with progress("Heat maps", len(places)) as advance:
-        for place, picture in zip(places.values(), pictures, strict=True):
+        for place, (grey, heat) in zip(places.values(), maps, strict=True):
             with storage.publishing(place) as partial:
-                picture.save(partial, "PNG", compress_level=2)
+                coloured(grey, heat).save(partial, "PNG", compress_level=2)
+            with storage.publishing(place.with_suffix(".npy")) as partial, partial.open("wb") as file:
+                np.save(file, heat.astype(np.float16))
             advance()
 
 

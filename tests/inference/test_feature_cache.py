@@ -3,8 +3,9 @@ import contextlib
 import numpy as np
 import pytest
 
-from kerastrain.inference import feature_cache, packing
+from kerastrain.inference import feature_cache
 from kerastrain.inference.feature_cache import FeatureCache
+from kerastrain.models import packing
 
 DIGESTS = list(range(10**15, 10**15 + 60))
 FEATURES = np.random.default_rng(0).normal(size=(60, 700)).astype(np.float32)

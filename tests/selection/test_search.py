@@ -1,6 +1,7 @@
 """The loop, given made-up answers in place of fitted models."""
 
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,7 +24,8 @@ BALANCED = np.arange(COUNT) % 2
 def two_classes(tiny_photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("two")
     shutil.copytree(tiny_photos, folder / "photos", ignore=shutil.ignore_patterns("blue"))
-    return kerastrain.convert(folder / "photos", folder / "shards")
+    data = kerastrain.convert(folder / "photos", folder / "shards")
+    return replace(data, manifest=replace(data.manifest, median_size=(300, 300)))
 
 
 @pytest.fixture
@@ -31,7 +33,7 @@ def searched(tiny_hub, two_classes, monkeypatch):
     """Searches photos with these labels. Each candidate's log odds of class 1 are `log_odds(candidate)`."""
     monkeypatch.setattr(Job, "mirror_changes_labels", False)
 
-    def run(labels, log_odds, groups=None):
+    def run(labels, log_odds, groups=None, patch_share=1):
         groups = np.arange(COUNT) if groups is None else groups
         catalog = SimpleNamespace(labels=labels, groups=groups)
         monkeypatch.setattr(DataSet, "catalog", lambda *_: catalog)
@@ -39,7 +41,8 @@ def searched(tiny_hub, two_classes, monkeypatch):
         first = first_candidate(job)
 
         def try_out(candidate):
-            return HeldOut(0, ("train",), rows, np.stack([np.zeros(COUNT), log_odds(candidate)], 1), rows % 5)
+            logits = np.stack([np.zeros(COUNT), log_odds(candidate)], 1)
+            return HeldOut(0, ("train",), rows, logits, rows % 5, patch_share)
 
         return search(first, list_rivals(first, job), job, try_out)
 
@@ -54,13 +57,18 @@ def noisy(labels, separation, seed=0):
 
 def test_always_ok_does_not_end_the_search_though_it_is_96_percent_right(searched):
     always_ok, sees_defects = noisy(DEFECTS, 0), np.minimum(noisy(DEFECTS, 2), -0.1)
-    winner, trials = searched(DEFECTS, lambda one: sees_defects if one.backbone.pooled_blocks else always_ok)
-    assert winner.backbone.pooled_blocks
-    assert [trial.kept for trial in trials] == [False, True, False, False]
+    winner, trials = searched(DEFECTS, lambda one: sees_defects if one.view.size else always_ok)
+    assert winner.view.size
+    assert [trial.kept for trial in trials] == [False, True, False]
     assert (trials[0].score, trials[1].score) == (0.96, 0.96)
     assert trials[0].relative_loss == pytest.approx(1, abs=1e-3)
     expected = log_loss(DEFECTS, 1 / (1 + np.exp(-sees_defects))) / log_loss(DEFECTS, np.full(COUNT, 0.04))
     assert trials[1].relative_loss == pytest.approx(expected, abs=0.02)
+
+
+def test_more_pixels_are_tried_only_where_the_patch_heads_decide(searched):
+    counts = [len(searched(BALANCED, lambda _: noisy(BALANCED, 3.5), None, share)[1]) for share in (0.2, 0.8)]
+    assert counts == [1, 2]
 
 
 def test_a_candidate_with_almost_no_loss_left_ends_the_search(searched):
@@ -76,8 +84,8 @@ def test_photos_are_tried_from_scratch_only_where_the_features_do_poorly(searche
 
 def test_a_candidate_neither_wins_nor_loses_by_its_confidence_alone(searched):
     answers = noisy(BALANCED, 2)
-    winner, trials = searched(BALANCED, lambda one: answers if one.backbone.pooled_blocks else answers / 3)
-    assert not winner.backbone.pooled_blocks
+    winner, trials = searched(BALANCED, lambda one: answers if one.view.size else answers / 3)
+    assert not winner.view.size
     assert trials[0].relative_loss == pytest.approx(trials[1].relative_loss, abs=1e-4)
 
 
@@ -87,10 +95,10 @@ def test_a_gain_on_many_shots_of_one_object_is_one_gain(searched):
     lucky = np.select([groups == 0, groups == 1], [noisy(BALANCED, 4), plain / 2], plain)
 
     def log_odds(candidate):
-        return lucky if candidate.backbone.pooled_blocks else plain
+        return lucky if candidate.view.size else plain
 
-    assert searched(BALANCED, log_odds)[0].backbone.pooled_blocks
-    assert not searched(BALANCED, log_odds, groups)[0].backbone.pooled_blocks
+    assert searched(BALANCED, log_odds)[0].view.size
+    assert not searched(BALANCED, log_odds, groups)[0].view.size
 
 
 def test_a_sample_takes_every_group_before_more_shots_of_one():

@@ -2,7 +2,9 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import kerastrain
 from kerastrain.config.training import TrainConfig
@@ -59,7 +61,6 @@ def test_a_flag_that_a_transformer_cannot_follow_gets_a_pretrained_resnet(tiny_d
         {"pretrained": "timm/other"},
         {"image_size": 70},
         {"resize": "pad"},
-        {"pooled_blocks": ()},
         {"freeze": "backbone"},
         {"epochs": 0},
     ],
@@ -89,9 +90,17 @@ def test_small_images_start_from_scratch_and_a_head_on_enlarged_ones_challenges_
     assert listed(sample, freeze="backbone", effort="low") == [head]
 
 
-def test_long_pictures_are_tried_in_their_own_shape_at_the_same_cost(tiny_data):
-    sizes = {candidate.view.size for candidate in listed(with_size(tiny_data, 100, 400))}
-    assert sizes == {None, (28, 112)}  # The stand-in's own size is 56 x 56.
+def test_long_pictures_keep_their_shape_at_the_same_cost_unless_they_lie_both_ways(tmp_path):
+    def size(name, shapes, **given):
+        random = np.random.default_rng(0)
+        for index, shape in enumerate(shapes):
+            (folder := tmp_path / name / str(index % 2)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(random.integers(0, 256, shape, np.uint8)).save(folder / f"{index}.png")
+        return listed(kerastrain.convert(tmp_path / name, tmp_path / f"{name}-shards"), **given)[0].view.size
+
+    assert size("wide", [(25, 100)] * 12) == (28, 112)  # The stand-in's own size is 56 x 56.
+    assert size("mixed", [(25, 100), (25, 100), (100, 25)] * 4) is None
+    assert size("padded", [(25, 100)] * 12, resize="pad") is None
 
 
 def test_only_large_photos_are_tried_with_more_pixels(tiny_data):

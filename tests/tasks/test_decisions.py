@@ -9,7 +9,7 @@ from sklearn import metrics
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.errors import InputError
 from kerastrain.tasks import Classes, read_task, task_for
-from kerastrain.training.head import fit_head
+from kerastrain.training.heads.logistic import fit_head
 from tests.evaluation.made_up import answered, report_of
 
 TASK = task_for(Classes(("ok", "dent", "crack")))

@@ -36,7 +36,7 @@ class Nearness(Objective):
     def head_loss(self, logits, targets):
         return (logits**2).sum(1), 2 * logits
 
-    def _best_constant(self, targets):
+    def best_constant(self, targets):
         return np.ones(2)
 
     def merit(self, logits, targets):

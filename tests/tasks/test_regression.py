@@ -9,7 +9,7 @@ from sklearn import linear_model, metrics
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.optimization import LossConfig
 from kerastrain.tasks import Numbers, read_task, task_for
-from kerastrain.training.head import fit_head
+from kerastrain.training.heads.logistic import fit_head
 from kerastrain.training.user_objectives import for_logits
 from tests.evaluation.made_up import answered, report_of
 

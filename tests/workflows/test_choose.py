@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import kerastrain
+from kerastrain.config.model import HEADS
 from kerastrain.evaluation import examples
 from kerastrain.main import main
 from kerastrain.runs.folder import RunFolder
@@ -39,7 +40,7 @@ def test_photos_get_a_fitted_head_and_more_photos_cost_only_their_own_features(
     photos = shutil.copytree(tiny_photos, tmp_path / "photos")
     run = kerastrain.train(photos, tmp_path / "run", **QUICK)
     assert (run.accuracy, run.total_steps) == (1, 0)
-    assert kept(run) == ["frozen facebook/dinov2-small at 56 px, whole picture"]
+    assert kept(run) == ["frozen facebook/dinov2-small at 56 px"]
     assert kept(run)[0] in (run.run_dir / "report.html").read_text()
     assert len(RunFolder(run.run_dir).read_held_out().rows) == 48
     assert sum(computed(caplog)) >= 48 + 15
@@ -71,10 +72,10 @@ def test_a_split_is_scored_alike_from_a_few_features_at_a_time(tiny_hub, tiny_ph
 
 def test_a_warm_start_from_a_fitted_head_fits_another(tiny_hub, tiny_photos, tmp_path):
     two = shutil.copytree(tiny_photos, tmp_path / "two", ignore=shutil.ignore_patterns("blue"))
-    parent = kerastrain.train(two, tmp_path / "a", pooled_blocks=(1,), **QUICK)
+    parent = kerastrain.train(two, tmp_path / "a", heads=HEADS, **QUICK)
     child = kerastrain.train(tiny_photos, tmp_path / "b", pretrained=parent.run_dir, **QUICK)
     assert (child.total_steps, child.accuracy) == (0, 1)
-    assert kerastrain.load(child.run_dir).embed(tiny_photos / "test/red/0.jpg").shape == (1, 48)
+    assert kerastrain.load(child.run_dir).embed(tiny_photos / "test/red/0.jpg").shape == (1, 32)
 
 
 def test_a_fitted_head_with_no_validation_split_can_be_trained_on(tiny_hub, tiny_photos, tmp_path):
@@ -82,21 +83,6 @@ def test_a_fitted_head_with_no_validation_split_can_be_trained_on(tiny_hub, tiny
     assert kept(run)
     longer = kerastrain.train(run_dir=tmp_path, epochs=1)
     assert (longer.state, longer.step > 0) == ("finished", True)
-
-
-def test_a_crop_is_kept_only_where_the_edges_do_not_matter(tiny_hub, tmp_path):
-    random = np.random.default_rng(0)
-    for place, columns in (("edge", slice(0, 10)), ("centre", slice(40, 50))):
-        for index in range(60):
-            pixels = random.integers(0, 100, (70, 90, 3), np.uint8)
-            pixels[:, columns, 0] += 150 * (index % 2) if place == "edge" else 25 * (index % 2)
-            if place == "centre":
-                pixels[:, :12], pixels[:, -12:] = random.integers(0, 256, (2, 3))
-            (tmp_path / place / str(index % 2)).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(pixels).save(tmp_path / place / str(index % 2) / f"{index}.png")
-    flags = {"pretrained": tiny_hub, "eval_split": "none", **QUICK}
-    assert kept(kerastrain.train(tmp_path / "edge", tmp_path / "a", **flags))[0].endswith("whole picture")
-    assert kept(kerastrain.train(tmp_path / "centre", tmp_path / "b", **flags))[0].endswith("centre crop")
 
 
 @pytest.mark.thorough
@@ -134,7 +120,7 @@ def test_high_effort_fine_tunes_and_the_head_stands_unless_it_is_beaten(
     assert record.config.model.train_blocks == 4
     assert any("dinov2-base" in one.name for one in record.candidates)
     assert "did not beat it, so it stands" in caplog.text
-    assert kept(run) == ["frozen facebook/dinov2-small at 56 px, whole picture"]
+    assert kept(run) == ["frozen facebook/dinov2-small at 56 px"]
     assert kerastrain.load(run.run_dir).provenance.step == 0
 
 

@@ -54,7 +54,7 @@ class TagObjective(Objective):
         log_odds = self.targets.unscaled(logits)
         return scores.cross_entropy(log_odds, targets), np.nan_to_num(expit(log_odds) - targets)
 
-    def _best_constant(self, targets: np.ndarray) -> np.ndarray:
+    def best_constant(self, targets: np.ndarray) -> np.ndarray:
         return self.targets.measured(targets).scaling[1] - self.targets.scaling[1]
 
     def merit(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ class NumberObjective(Objective):
         within = errors.clip(-_SQUARED_UP_TO, _SQUARED_UP_TO)
         return _HEAD_CURVATURE * (within * (errors - within / 2)).sum(1), _HEAD_CURVATURE * within
 
-    def _best_constant(self, targets: np.ndarray) -> np.ndarray:
+    def best_constant(self, targets: np.ndarray) -> np.ndarray:
         return known_mean(self._standardised(self.targets.tamed(targets)), 0)
 
     def merit(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ class ClassObjective(Objective):
         slopes[own] -= 1
         return np.log(totals[:, 0]) - shifted[own], slopes
 
-    def _best_constant(self, targets: np.ndarray) -> np.ndarray:
+    def best_constant(self, targets: np.ndarray) -> np.ndarray:
         return np.log(self.targets.counts(targets) + 1e-9)
 
     def merit(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from kerastrain.training.context import Position
 from kerastrain.training.strategy import Cluster
 from kerastrain.workflows.train.cost import features_cost, report_cost
 from kerastrain.workflows.train.fit import fit
-from kerastrain.workflows.train.frozen import FittedHead, embedder_for, fit_frozen
+from kerastrain.workflows.train.frozen import FittedHead, embedder_for, fit_frozen, with_heads
 from kerastrain.workflows.train.plan import Plan, announce, record
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def advance(plan: Plan, cluster: Cluster, fitted: FittedHead | None = None) -> t
         if checkpoint is not None:
             checkpoint = Checkpoint(checkpoint.arrays, dataclasses.asdict(position))
         elif plan.config.choice.fit_head:
-            checkpoint = _fit_head(plan, fitted)
+            plan, checkpoint = _fit_head(plan, cluster, fitted)
     if cluster.workers > 1:
         content = cluster.from_chief(checkpoint.to_bytes() if checkpoint else b"")
         checkpoint = Checkpoint.from_bytes(content) if content else None
@@ -90,13 +90,15 @@ def _position(plan: Plan, checkpoint: Checkpoint | None, total_before: int) -> P
     return position
 
 
-def _fit_head(plan: Plan, fitted: FittedHead | None) -> Checkpoint:
-    """Saves the network with its fitted head as the checkpoint of step 0."""
+def _fit_head(plan: Plan, cluster: Cluster, fitted: FittedHead | None) -> tuple[Plan, Checkpoint]:
+    """Saves the network with its fitted heads as the checkpoint of step 0. The plan names those kept."""
     started = time.perf_counter()
     if fitted is None or fitted.held_out.splits != plan.fitted_splits:
         fitted = fit_frozen(plan, embedder_for(plan, [fitted.embedder] if fitted else []))
-    network = fitted.embedder.network
-    network.set_head(fitted.head.kernel, fitted.head.bias)
+    plan, network = with_heads(plan, fitted.heads), fitted.network()
+    record(plan, cluster, 0)
+    if len(shares := fitted.blend.shares) > 1:
+        log.info("Heads, by weight: %s.", ", ".join(f"{name} {share:.0%}" for name, share in shares.items()))
     if len(fitted.held_out.rows):
         fitted.held_out.write(plan.folder.held_out)
     cost = features_cost(fitted.embedder, plan.search_seconds + time.perf_counter() - started)
@@ -105,4 +107,4 @@ def _fit_head(plan: Plan, fitted: FittedHead | None) -> Checkpoint:
     plan.folder.checkpoints.save(checkpoint, 0, keep=1)
     if plan.total_steps == 0 and plan.rows is None:
         report_cost(plan, cost)
-    return checkpoint
+    return plan, checkpoint

@@ -76,6 +76,6 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
 
 
 def _features(embedder: Embedder, data: DataSet, split: str) -> tuple[tf.Tensor, tf.Tensor]:
-    features, targets = embedder.of_data(data, split), data.catalog(split).labels
+    features, targets = embedder.head_inputs(data, split), data.catalog(split).labels
     with tf.device("CPU"):
         return tf.constant(features), tf.constant(targets, data.manifest.task.targets.dtype)

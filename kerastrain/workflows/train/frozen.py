@@ -1,31 +1,55 @@
-"""Fits a run's head to the features of its frozen backbone."""
+"""Fits a run's heads to the readout of its frozen backbone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kerastrain.config.model import PATCHES, POOLED
 from kerastrain.inference.embeddings import Embedder
-from kerastrain.records.splitting import folds, shuffled
+from kerastrain.models.network import Network
+from kerastrain.records.splitting import folds
 from kerastrain.runs.held_out import HeldOut
-from kerastrain.training.head import Head, fit_head
+from kerastrain.training.heads.blend import LOGISTIC, Blend, fit_blend
+from kerastrain.training.heads.patches import SHARPNESS
 from kerastrain.workflows.train.assembly import first_network
 from kerastrain.workflows.train.plan import Plan
 
 HEAD_FOLDS = 5
-# Calibration and a score need no more logits than this, which take 80 MB.
-_MOST_LOGITS_KEPT = 20_000_000
 
 
 @dataclass(frozen=True)
 class FittedHead:
     embedder: Embedder
-    head: Head
+    blend: Blend
+    heads: tuple[str, ...]  # the value of --heads that it needs
     held_out: HeldOut  # It has no rows when the images are too few to fold.
+
+    def network(self) -> Network:
+        """The embedder's backbone under the blend. The heads on the pooled features become one."""
+        blend, plain = self.blend, self.embedder.network
+        kernel, bias, voting = 0.0, blend.bias, {}
+        for part, head in blend.heads.items():
+            weight = blend.weights[part]
+            bias = bias + weight * head.bias
+            if part in (LOGISTIC, POOLED):
+                kernel = kernel + weight * head.kernel
+            elif part in PATCHES:
+                voting[part] = SHARPNESS * head.kernel, np.full(len(bias), weight / SHARPNESS)
+            else:
+                voting[part] = weight * head.kernel, head.centre
+                bias = bias + weight * head.centre @ head.kernel
+        plain.set_head(np.asarray(kernel), bias)
+        network = plain.with_heads(self.heads)
+        for part, values in voting.items():
+            for variable, value in zip(network.votes.heads[part], values, strict=True):
+                variable.assign(value)
+        return network
 
 
 def embedder_for(plan: Plan, built: Sequence[Embedder] = ()) -> Embedder:
     """Builds the plan's backbone, unless one of those already `built` has the very same."""
+    plan = with_heads(plan, ())
     architecture, preprocessing = plan.config.model, plan.config.input.preprocessing
     for known in built:
         if (known.architecture, known.preprocessing.shape) == (architecture, preprocessing.shape):
@@ -34,19 +58,27 @@ def embedder_for(plan: Plan, built: Sequence[Embedder] = ()) -> Embedder:
     return Embedder(first_network(plan, plan.config.step.policy), architecture, preprocessing)
 
 
+def with_heads(plan: Plan, heads: tuple[str, ...]) -> Plan:
+    return replace(plan, config=replace(plan.config, model=replace(plan.config.model, heads=heads)))
+
+
 def fit_frozen(plan: Plan, embedder: Embedder, fold_count: int = HEAD_FOLDS) -> FittedHead:
-    """Fits to `plan.rows` of `plan.fitted_splits`, or to all of them."""
-    splits, task = plan.fitted_splits, plan.task
+    """Fits to `plan.rows` of `plan.fitted_splits`, or to all of them. Heads that the user named all stay."""
+    splits, task, network = plan.fitted_splits, plan.task, embedder.network
     catalog = plan.data.catalog(*splits)
     rows = np.arange(len(catalog)) if plan.rows is None else plan.rows
-    features, targets = embedder.of_data(plan.data, *splits, rows=rows), catalog.labels[rows]
-    dealt = folds(task.targets.strata(targets), catalog.groups[rows], fold_count, plan.config.seed)
-    head = fit_head(features, targets, task, dealt, catalog.groups[rows], bias=embedder.network.head_has_bias)
+    targets, groups = catalog.labels[rows], catalog.groups[rows]
+    dealt = folds(task.targets.strata(targets), groups, fold_count, plan.config.seed)
+    asked, picked = plan.config.model.heads, "heads" in plan.reasons
+    if not picked:
+        network.with_heads(asked)  # This refuses them before any work.
+    shapes = {part: embedder.shapes[part] for part in asked if part == POOLED or network.takes_heads}
 
-    room = _MOST_LOGITS_KEPT // len(task.classes) if head.fold_weights else 0
-    kept = np.sort(shuffled(len(rows), plan.config.seed, 0)[:room])
-    logits = np.zeros((len(kept), len(task.classes)), np.float32)
-    for chunk, values in head.out_of_fold(features):
-        wanted = np.isin(chunk, kept)
-        logits[np.searchsorted(kept, chunk[wanted])] = values[wanted]
-    return FittedHead(embedder, head, HeldOut(0, splits, rows[kept], logits, dealt[kept]))
+    def read(parts: Sequence[str], count: int) -> dict[str, np.ndarray]:
+        return embedder.read(plan.data, *splits, rows=rows[:count], parts=parts)
+
+    blend = fit_blend(read, shapes, targets, task, dealt, groups, bias=network.head_has_bias, prune=picked)
+    kept, count = tuple(part for part in asked if part in blend.heads or not picked), len(blend.held_out)
+    patch_share = sum(blend.shares.get(part, 0) for part in PATCHES)
+    held_out = HeldOut(0, splits, rows[:count], blend.held_out, dealt[:count], patch_share)
+    return FittedHead(embedder, blend, kept, held_out)

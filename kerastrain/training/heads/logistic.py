@@ -2,21 +2,16 @@
 
 scikit-learn's linear models copy the features for every fold and hold all the logits at once. This works
 through the rows in chunks, and serves every task through `Objective.head_loss`.
-
-The penalty is first the same in every direction. With few examples a second one is tried, which is stronger
-where the features vary within a class (within-class covariance normalisation).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
-from kerastrain.evidence import Evidence
 from kerastrain.runtime import cores
 from kerastrain.tasks import Task
 
@@ -26,9 +21,6 @@ _STRENGTHS = tuple(3.0**power for power in range(-2, 12))
 _LEAST_GAIN = 5e-4
 # This many held-out examples are enough to pick a strength. Further folds are fitted at that strength only.
 _ENOUGH_TO_PICK = 5000
-# With more feature values than this, the examples outweigh the penalty, and its shape matters little.
-_MOST_VALUES_TO_WHITEN = 4_000_000
-_SHRINKAGE = 3  # times the mean within-class variance, added in every direction
 _VALUES_PER_CHUNK = 2_000_000
 _MOST_ITERATIONS = 300
 _TOLERANCE = 1e-7  # on the objective's relative fall in one iteration; float32 can tell no less
@@ -40,7 +32,6 @@ class Head:
     penalty: float  # The objective is the summed loss plus half of this times the kernel's squared norm.
     folds: np.ndarray  # the fold of each example
     fold_weights: tuple[np.ndarray, ...]  # for each fold, those fitted without it; empty with a single fold
-    whitened: bool = False  # whether that norm was taken after whitening the features within the classes
 
     @property
     def kernel(self) -> np.ndarray:
@@ -53,8 +44,15 @@ class Head:
     def out_of_fold(self, features: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields some rows at a time, with the logits of a head that never saw them."""
         for fold, weights in enumerate(self.fold_weights):
-            for rows in _chunks(np.flatnonzero(self.folds == fold), max(weights.shape)):
+            for rows in _chunks(np.flatnonzero(self.folds[: len(features)] == fold), max(weights.shape)):
                 yield rows, features[rows] @ weights[:-1] + weights[-1]
+
+    def held_out(self, features: np.ndarray) -> np.ndarray:
+        """The out-of-fold logits of all the examples, or of the first ones. A single fold gives none."""
+        logits = np.zeros((len(features) if self.fold_weights else 0, len(self.bias)), np.float32)
+        for rows, values in self.out_of_fold(features):
+            logits[rows] = values
+        return logits
 
 
 def fit_head(
@@ -62,19 +60,16 @@ def fit_head(
     targets: np.ndarray,
     task: Task,
     folds: np.ndarray,
-    groups: np.ndarray | None = None,
     *,
     bias: bool = True,
+    on_step: Callable[[], None] = lambda: None,
 ) -> Head:
-    """Each of the `groups`, such as a patient's images, must lie in one of the `folds`."""
+    """Each group of images, such as a patient's, must lie in one of the `folds`."""
     # NumPy and SciPy each have BLAS threads that spin after a call, and take the cores from the other's.
     # So a small problem shares the cores out among its folds instead.
     small = features.size < _VALUES_PER_CHUNK
     with threadpool_limits(1 if small else None, "blas"), ThreadPoolExecutor(cores() if small else 1) as pool:
-        problem = _Problem(features, targets, task, bias)
-        head = _cross_validated(problem, folds, pool)
-        few = features.size <= _MOST_VALUES_TO_WHITEN and len(folds) <= _ENOUGH_TO_PICK
-        return _whitened_if_better(problem, head, groups, pool) if few and head.fold_weights else head
+        return _cross_validated(_Problem(features, targets, task, bias, on_step), folds, pool)
 
 
 def _cross_validated(problem: "_Problem", folds: np.ndarray, pool: Executor) -> Head:
@@ -99,48 +94,12 @@ def _cross_validated(problem: "_Problem", folds: np.ndarray, pool: Executor) -> 
     return Head(problem.solve(everything, penalty, np.mean(solutions, 0)), penalty, folds, tuple(solutions))
 
 
-def _whitened_if_better(plain: "_Problem", head: Head, groups: np.ndarray | None, pool: Executor) -> Head:
-    """Refits on whitened features, and returns that head if its held-out loss is clearly lower than `head`'s.
-
-    The penalty keeps its strength, to which the whitened fit is not sensitive.
-    """
-    features, targets, task, folds = plain.features, plain.targets, plain.task, head.folds
-    strata = task.targets.strata(targets)
-
-    def fitted(rows: np.ndarray) -> tuple[np.ndarray, float]:
-        basis = _whitening(features[rows], strata[rows])  # It reads the targets, so each fold has its own.
-        problem = _Problem(features[rows] @ basis, targets[rows], task, plain.bias)
-        penalty = head.penalty * problem.variance / plain.variance
-        weights = problem.solve(np.arange(len(rows)), penalty, problem.zeros)
-        return np.vstack([basis @ weights[:-1], weights[-1]]), penalty
-
-    def losses(one: Head) -> np.ndarray:
-        result = np.zeros(len(folds))
-        for rows, logits in one.out_of_fold(features):
-            result[rows] = task.objective.head_loss(logits, targets[rows])[0]
-        return result
-
-    others = (np.flatnonzero(folds != fold) for fold in range(len(head.fold_weights)))
-    fold_weights = tuple(weights for weights, _ in pool.map(fitted, others))
-    gains = losses(head) - losses(replace(head, fold_weights=fold_weights))
-    if not Evidence(gains, groups).clearly_positive():
-        return head
-    return Head(*fitted(np.arange(len(folds))), folds, fold_weights, whitened=True)
-
-
-def _whitening(features: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """The matrix that shrinks the directions in which examples of one class differ most."""
-    residuals = features.astype(np.float64)
-    for stratum in np.unique(strata):
-        residuals[strata == stratum] -= residuals[strata == stratum].mean(0)
-    scatter, identity = residuals.T @ residuals, np.eye(features.shape[1])
-    scatter /= scatter.diagonal().mean() or 1.0
-    return solve_triangular(cholesky(scatter + _SHRINKAGE * identity), identity).astype(np.float32)
-
-
 class _Problem:
-    def __init__(self, features: np.ndarray, targets: np.ndarray, task: Task, bias: bool) -> None:
+    def __init__(
+        self, features: np.ndarray, targets: np.ndarray, task: Task, bias: bool, on_step: Callable[[], None]
+    ) -> None:
         self.features, self.targets, self.task, self.bias = features, targets, task, bias
+        self.on_step = on_step
         count, width = features.shape
         self.zeros = np.zeros((width + 1, len(task.classes)), np.float32)
         self.mean = features.mean(0, np.float64).astype(np.float32) * bias
@@ -176,6 +135,7 @@ class _Problem:
             return start + np.vstack([kernel, step[-1] - self.mean @ kernel])
 
         def objective(point: np.ndarray, unit: float) -> tuple[float, np.ndarray]:
+            self.on_step()
             weights = weights_at(point)
             value, gradient = self.loss(rows, weights)
             value += penalty / 2 * float(np.square(weights[:-1]).sum(dtype=np.float64))

@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, r2_score
 
 from kerastrain.tasks import Classes, Numbers, task_for
-from kerastrain.training import head as heads
+from kerastrain.training.heads import logistic as heads
 
 TASK = task_for(Classes(("a", "b", "c")))
 
@@ -67,36 +67,6 @@ def test_small_chunks_and_few_picking_folds_give_every_fold_its_head(monkeypatch
     np.testing.assert_allclose(probabilities(features @ head.kernel + head.bias), expected, atol=5e-3)
 
 
-def with_nuisance(signal):
-    """Most of the variance lies along five directions that say nothing of the class."""
-    features, targets, folds = made_up(390, 100, signal)
-    random = np.random.default_rng(1)
-    features += 2 * random.normal(size=(390, 5)) @ random.normal(size=(5, 100))
-    return features, targets, folds
-
-
-def test_whitening_within_the_classes_is_kept_where_it_helps(monkeypatch):
-    features, targets, folds = with_nuisance(0.6)
-    head = heads.fit_head(features[:90], targets[:90], TASK, folds[:90])
-    monkeypatch.setattr(heads, "_MOST_VALUES_TO_WHITEN", 0)
-    plain = heads.fit_head(features[:90], targets[:90], TASK, folds[:90])
-    assert (head.whitened, plain.whitened) == (True, False)
-    ours, theirs = (
-        log_loss(targets[90:], probabilities(features[90:] @ one.kernel + one.bias)) for one in (head, plain)
-    )
-    assert ours < theirs
-
-    basis = heads._whitening(features[:90], targets[:90])
-    expected = reference(features[:90] @ basis, targets[:90], head.penalty).predict_proba(features @ basis)
-    np.testing.assert_allclose(probabilities(features @ head.kernel + head.bias), expected, atol=1e-2)
-
-
-def test_a_gain_on_one_group_alone_is_no_reason_to_whiten():
-    features, targets, folds = (values[:90] for values in with_nuisance(0.6))
-    assert heads.fit_head(features, targets, TASK, folds, np.arange(90)).whitened
-    assert not heads.fit_head(features, targets, TASK, folds, np.zeros(90, int)).whitened
-
-
 @pytest.mark.parametrize(("mistyped", "least"), [(99999, 0.99), (-4000, 0.99), (900, 0.98)])
 def test_one_wild_number_does_not_spoil_the_head(mistyped, least):
     random = np.random.default_rng(0)
@@ -107,13 +77,3 @@ def test_one_wild_number_does_not_spoil_the_head(mistyped, least):
     task = task_for(Numbers(("grams",)).measured(typed))
     head = heads.fit_head(features[:300], typed, task, np.arange(300) % 5)
     assert r2_score(weights[300:], task.targets.unscaled(features[300:] @ head.kernel + head.bias)) > least
-
-
-def test_a_folds_whitening_has_not_seen_its_targets():
-    features, targets, folds = (values[:90] for values in with_nuisance(0.6))
-    head = heads.fit_head(features, targets, TASK, folds)
-    rows, logits = next(head.out_of_fold(features))
-    basis = heads._whitening(features[folds != 0], targets[folds != 0])
-    own, whole = features[folds != 0] @ basis, features @ heads._whitening(features, targets)
-    model = reference(own, targets[folds != 0], head.penalty * own.var(0).sum() / whole.var(0).sum())
-    np.testing.assert_allclose(probabilities(logits), model.predict_proba(features[rows] @ basis), atol=1e-2)

@@ -1,0 +1,1 @@
+"""Cheap heads on a frozen backbone, and the blend of them that a network gets."""

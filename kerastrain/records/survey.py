@@ -31,23 +31,15 @@ class Member:
 class Duplicates:
     """Images that are one picture."""
 
-    members: tuple[Member, ...]
     exact: bool  # all have the same bytes
-
-    @property
-    def crosses_splits(self) -> bool:
-        return len({member.split for member in self.members}) > 1
-
-    @property
-    def labels_disagree(self) -> bool:
-        return len({member.label for member in self.members}) > 1
+    crosses_splits: bool
+    labels_disagree: bool
+    members: tuple[Member, ...]
 
     @property
     def kind(self) -> str:
         marks = {"labels disagree": self.labels_disagree, "crosses splits": self.crosses_splits}
-        return ", ".join(
-            ["exact" if self.exact else "near", *(mark for mark, holds in marks.items() if holds)]
-        )
+        return ", ".join(["exact" if self.exact else "near", *(mark for mark in marks if marks[mark])])
 
 
 @dataclass(frozen=True)
@@ -98,10 +90,10 @@ def _copies(data: DataSet, near: np.ndarray) -> tuple[Duplicates, ...]:
     for row in np.flatnonzero(np.bincount(near)[near] > 1).tolist():
         label = data.manifest.task.targets.describe(catalog.labels[row])
         members[near[row]].append(Member(catalog.filenames[row], SPLITS[sides[row]], label, row))
-    found = [
-        Duplicates(tuple(group), len({catalog.digests[member.index] for member in group}) == 1)
-        for group in members.values()
-    ]
-    return tuple(
-        sorted(found, key=lambda g: (not g.labels_disagree, not g.crosses_splits, g.members[0].file))
-    )
+    found = []
+    for group in members.values():
+        digests = {catalog.digests[member.index] for member in group}
+        splits, labels = {member.split for member in group}, {member.label for member in group}
+        found.append(Duplicates(len(digests) == 1, len(splits) > 1, len(labels) > 1, tuple(group)))
+    found.sort(key=lambda one: (not one.labels_disagree, not one.crosses_splits, one.members[0].file))
+    return tuple(found)

@@ -32,8 +32,9 @@ def completed(report: Report, shown: Scores, evaluation: Evaluation) -> Report:
     if achieved and model.decisions:
         decisions += _decisions(model.decisions, achieved, shown.metrics[0], fitted=bool(decisions))
         if verdict and achieved.cross_fitted:
-            basis = " That counts held-out images, each judged by a threshold that was set without it."
-            verdict = replace(verdict, text=verdict.text + basis)
+            verdict = replace(
+                verdict, text=f"{verdict.text} That counts held-out images, by cross-validation."
+            )
     facts = {
         "Data": data.source,
         "Data fingerprint": data.fingerprint,
@@ -125,7 +126,7 @@ def _decisions(
         images = "validation images"
         if origin.method == "out of fold":
             images = "training images, each answered by a model fitted without it"
-        yield Finding(f"That was set from {origin.num_examples:,} {images}.")
+        yield Finding(f"What was fitted rests on {origin.num_examples:,} {images}.")
     elif summary.config.calibrate and origin is None:
         yield Finding("Nothing is calibrated: the run has no validation split or --folds.")
     if (unfamiliar := achieved.unfamiliar) and unfamiliar.drift:
@@ -135,8 +136,8 @@ def _decisions(
         if not bar.held_out:
             caveat = " With no validation split to set it by, expect a larger share of new ones."
         yield Finding(
-            f"Unfamiliar pictures: {unfamiliar.share:.1%} of the scored ones. The bar is set to call "
-            f"{bar.false_alarm_rate:.1%} of ordinary ones so. This is not about wrong answers.{caveat}"
+            f"Unfamiliar pictures: {unfamiliar.share:.1%} look unlike the training images. By design, "
+            f"{bar.false_alarm_rate:.1%} of ordinary ones do. This is not about wrong answers.{caveat}"
         )
     if (accepted := achieved.accepted) and accepted.share < 1:
         score = "" if accepted.score is None else f" Of those: {metric.title} {metric.text(accepted.score)}."

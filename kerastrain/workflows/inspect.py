@@ -67,10 +67,8 @@ def run(config: InspectConfig) -> Inspection:
     contents = {"raw.png": _raw_sheet(data, config.sheet_images)}
     if settings:
         images, labels = augmented_samples(data, settings, config.sheet_images, config.seed)
-        entries = [
-            (from_pixels(x).image, data.manifest.task.targets.describe(y))
-            for x, y in zip(images, labels, strict=True)
-        ]
+        names = map(data.manifest.task.targets.describe, labels)
+        entries = [(from_pixels(pixels).image, name) for pixels, name in zip(images, names, strict=True)]
         contents["augmented.png"] = contact_sheet(in_rows(entries))
     if found.duplicates:
         contents["duplicates.png"] = _duplicates_sheet(data, found.duplicates)
@@ -163,13 +161,5 @@ def _summary(inspection: Inspection) -> dict[str, Any]:
         "std": manifest.std,
         "input": inspection.input.values() if inspection.input else None,
         "look_alike_classes": found.scenes,
-        "duplicates": [
-            {
-                "exact": group.exact,
-                "crosses_splits": group.crosses_splits,
-                "labels_disagree": group.labels_disagree,
-                "members": [dataclasses.asdict(member) for member in group.members],
-            }
-            for group in found.duplicates
-        ],
+        "duplicates": list(map(dataclasses.asdict, found.duplicates)),
     }

@@ -57,7 +57,8 @@ def _findings(scores: SingleLabelScores) -> Iterator[Finding]:
     share = largest.support / scores.num_examples
     # By balanced accuracy, since a gate may give up accuracy on purpose.
     if share < 1 and scores.balanced_accuracy_interval[0] <= 1 / sum(row.support > 0 for row in rows):
-        yield Finding(f"Not clearly better than always answering '{largest.name}' ({share:.1%}).", True)
+        constant = f"always answering '{largest.name}' ({share:.1%})"
+        yield Finding(f"Not clearly better than {constant}, as far as {scores.images} can show.", True)
     elif _DOMINANT_SHARE < share < 1:
         yield Finding(
             f"Always answering '{largest.name}' would score {share:.1%}; balanced accuracy is a fairer guide."

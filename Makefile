@@ -6,7 +6,7 @@ BIN := .venv/bin
 RUNTIME := .venv/.runtime
 DEV := .venv/.dev
 ADDONS := .venv-addons/.installed
-MEDIAPIPE := .venv-mediapipe/.installed
+RUNTIMES := .venv-runtimes/.installed
 PEERS := .venv-peers/.installed
 FRESH := .venv-fresh
 CUDA := .venv/.cuda
@@ -17,7 +17,7 @@ PYTEST := $(ON_CPU) OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=
 PIP := -m pip install --quiet --disable-pip-version-check
 PINNED := $(PIP) --constraint=constraints.txt
 
-.PHONY: demo test test-thorough test-slow test-gpu test-addons test-mediapipe test-fresh constraints lint docs bench bench-peers wheel
+.PHONY: demo test test-thorough test-slow test-gpu test-addons test-runtimes test-fresh constraints lint docs bench bench-peers wheel
 
 demo: $(RUNTIME)
 	@test -f runs/sample/manifest.json || $(BIN)/python tools/make_tfrecords.py --input=sample --output=runs/sample
@@ -40,8 +40,10 @@ test-gpu: $(DEV) $(if $(shell command -v nvidia-smi),$(CUDA))
 test-addons: $(DEV) $(ADDONS)
 	KERASTRAIN_ADDONS_PYTHON=$(CURDIR)/.venv-addons/bin/python $(BIN)/pytest --quiet tests/addons
 
-test-mediapipe: $(DEV) $(MEDIAPIPE)
-	$(ON_CPU) KERASTRAIN_MEDIAPIPE_PYTHON=$(CURDIR)/.venv-mediapipe/bin/python $(BIN)/pytest --quiet tests/serving/test_mediapipe.py
+# Exports in MediaPipe and in a browser. It needs npm, Chromium and Linux's unshare, and installs 700 MB.
+test-runtimes: $(DEV) $(RUNTIMES)
+	$(ON_CPU) KERASTRAIN_MEDIAPIPE_PYTHON=$(CURDIR)/.venv-runtimes/bin/python KERASTRAIN_NODE_MODULES=$(CURDIR)/.venv-runtimes/node_modules \
+	  $(BIN)/pytest --quiet tests/serving/test_mediapipe.py tests/serving/test_browser_example.py
 
 # What a user gets today: the plain package with the newest libraries, run outside the checkout.
 test-fresh:
@@ -99,9 +101,10 @@ $(ADDONS): tests/addons/requirements.txt
 	.venv-addons/bin/python $(PIP) -r $<
 	@touch $@
 
-$(MEDIAPIPE):
-	$(PYTHON) -m venv .venv-mediapipe
-	.venv-mediapipe/bin/python $(PIP) mediapipe==1.5.0
+$(RUNTIMES):
+	$(PYTHON) -m venv .venv-runtimes
+	.venv-runtimes/bin/python $(PIP) mediapipe==1.5.0
+	npm install --silent --ignore-scripts --prefix .venv-runtimes onnxruntime-web@1.30.0
 	@touch $@
 
 $(PEERS): benchmarks/requirements-peers.txt

@@ -1,4 +1,4 @@
-"""Drives a real browser, with real keys and clicks, on pages opened by `file:` as a user opens them.
+"""Drives a real browser, with real keys and clicks, on pages opened by `file:` or from 127.0.0.1.
 
     with Browser(tmp_path) as browser:
         tab = browser.open(path, width=360)
@@ -35,7 +35,7 @@ class Browser:
             BROWSER,
             *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--remote-debugging-pipe"),
             *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-            *("--disable-smooth-scrolling", "--host-resolver-rules=MAP * ~NOTFOUND"),
+            *("--disable-smooth-scrolling", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
             f"--user-data-dir={folder / 'profile'}",
             *(["--no-sandbox"] if os.geteuid() == 0 else []),
         ]
@@ -114,7 +114,8 @@ class Tab:
     def visit(self, path):
         self._path = path
         self.call("Page.setLifecycleEventsEnabled", enabled=True)
-        loader = self.call("Page.navigate", url=path.resolve().as_uri())["loaderId"]
+        url = path if isinstance(path, str) else path.resolve().as_uri()
+        loader = self.call("Page.navigate", url=url)["loaderId"]
         self._browser.event("Page.lifecycleEvent", name="load", loaderId=loader)
 
     def reload(self):

@@ -1,4 +1,4 @@
-"""The file for MediaPipe's `ImageClassifier`. `make test-mediapipe` also runs it in that package."""
+"""The file for MediaPipe's `ImageClassifier`. `make test-runtimes` also runs it in that package."""
 
 import dataclasses
 import json
@@ -62,7 +62,7 @@ def test_it_has_one_image_one_output_and_its_labels(exported, tmp_path):
     assert row.top[0].probability == pytest.approx(expected["probabilities"].max(), abs=tolerance)
 
 
-@pytest.mark.skipif("KERASTRAIN_MEDIAPIPE_PYTHON" not in os.environ, reason="run `make test-mediapipe`")
+@pytest.mark.skipif("KERASTRAIN_MEDIAPIPE_PYTHON" not in os.environ, reason="run `make test-runtimes`")
 def test_mediapipe_gives_the_runs_answers(exported, tmp_path):
     model, path, tolerance = exported
     photos = [tmp_path / f"{index}.png" for index in range(len(PIXELS))]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
@@ -28,7 +29,8 @@ def place(
     """Sets the groups and splits in `spool`, and returns the splits that it held out of training."""
     _check_given_groups(spool, source, config)
     copies, scenes = alike(spool, targets, task, copies_in(spool))
-    shots, objects = alike(spool, targets, task, twins.link(spool.signatures()))
+    with threadpool_limits(1):  # On matrices this small, further threads only wait.
+        shots, objects = alike(spool, targets, task, twins.link(spool.signatures()))
     scenes = np.union1d(scenes, objects).astype(int)
     held_out = hold_out(spool, groups.join(copies, shots), targets, task, source, config)
     if held_out and len(scenes):

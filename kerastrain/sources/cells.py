@@ -13,12 +13,12 @@ from kerastrain.sources import words
 Values = tuple[tuple[str, float], ...]  # the tags or targets that a label names, each with its number
 DEFAULT_NAME = "value"  # of a target whose column has no title
 Verdict = Literal["yes", "maybe", "no"]
-YES, NO = ("1", "1.0", "true", "yes", "x", "y"), ("0", "0.0", "false", "no", "n")
+# A spreadsheet saves true and false in its own language.
+YES = ("1", "1.0", "true", "yes", "x", "y", "vrai", "wahr", "verdadero", "verdadeiro", "vero", "истина")
+NO = ("0", "0.0", "false", "no", "n", "faux", "falsch", "falso", "ложь")
 UNSURE = ("-1", "-1.0")
 MARKS = {*YES, *NO, *UNSURE}
-SPREADSHEET_ERROR = re.compile(
-    r"#(N/A|NV|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC|WERT|BEZUG)!|NAME\?)|Err:5\d\d"
-)
+SPREADSHEET_ERROR = re.compile(r"#([^\W\d]/[^\W\d]|N[VB]|[^\sa-z]{3,12}[!?])|Err:5\d\d")  # in any language
 
 _SEPARATORS = (";", "|", ",", " ")
 _LIST_ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]+))\s*,?""")
@@ -130,7 +130,7 @@ def judge_tags(texts: Collection[str], title: str) -> Verdict:
     # Tags come back in other company. The words of "golden retriever" or "tench, Tinca tinca" seldom all do.
     recombined = [tags for tags in longer if all(uses[tag] > 1 for tag in tags)]
     of_singles = any(all((tag,) in lists for tag in tags) for tags in longer)
-    mostly = 2 * len(recombined) > len(longer)
+    mostly = 2 * len(recombined) + plural > len(longer)
     if not (of_singles or len(recombined) > 1 or (plural and recombined)):
         return "maybe" if plural and commas else "no"
     lengths = len(set(map(len, lists)))

@@ -28,7 +28,6 @@ from kerastrain.sources.columns import Roles
 from kerastrain.sources.finder import Names
 from kerastrain.sources.table import Table, read_tables
 from kerastrain.sources.table_files import table_text
-from kerastrain.spreadsheet import restore
 from kerastrain.tasks import Task, task_for
 from kerastrain.text import some
 
@@ -83,7 +82,7 @@ def list_digests(config: ConversionConfig) -> dict[str, str | None]:
 
 def _table_in(path: Path, names: Names, encoding: str | None, warn: Warn) -> Table | None:
     config = SourceConfig(table_encoding=encoding)
-    tables = read_tables(path, path.name, lambda cell: names.matches(restore(cell)), config, warn)
+    tables = read_tables(path, path.name, names.matches, config, warn)
     tables = [table for table in tables if table.path is not None]
     if len(tables) > 1:
         raise InputError(f"the sheets {some([table.name for table in tables])} all name images. Keep one.")
@@ -97,7 +96,7 @@ def _read_exclusions(path: Path, names: Names, encoding: str | None, warn: Warn)
     if table and (
         path.suffix.lower() != ".txt" or (table.columns[1:] and any(map(names.matches, table.paths)))
     ):
-        return [restore(cell) for cell in table.paths if cell]
+        return list(filter(None, table.paths))
     lines = (line.strip().strip('"') for line in table_text(path, encoding, warn).split("\n"))
     return [line for line in lines if line and not line.startswith("#")]
 
@@ -120,7 +119,7 @@ def read_corrections(
             more = (
                 "" if column is None else table.columns[column][row].lower() for column in (action, digest)
             )
-            one, line = Correction(restore(name), label, *more), f"line {table.lines[row]}"
+            one, line = Correction(name, label, *more), f"line {table.lines[row]}"
             if row in table.overlong:
                 raise InputError(f"{line} has more cells than the first row. Put quotes round such text.")
             if one.action and one.action not in ACTIONS:
@@ -138,7 +137,7 @@ def _label_texts(table: Table, columns: list[int]) -> Iterator[str]:
     has_no = any(cell.lower() in cells.NO for column in columns for cell in table.values(column))
     endings = dict.fromkeys(cells.NO) | dict.fromkeys(("", *cells.UNSURE), "?" if has_no else None)
     for row in range(len(table)):
-        said = {table.title(column): restore(table.columns[column][row]) for column in columns}
+        said = {table.title(column): table.columns[column][row] for column in columns}
         if len(columns) < 2:
             yield "".join(said.values())
         elif marked:

@@ -204,7 +204,8 @@ class ImageFiles:
         if path.suffix.lower() == ".zip":
             return path.stem.lower().endswith(table_files.TEXT_SUFFIXES)
         is_named = words.is_named(path.stem, words.ANSWERS) or words.table_split(name)
-        if damaged and is_named and head_of(path).strip():
+        is_opaque = path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+        if damaged and (is_named or is_opaque) and head_of(path).strip():
             return True
         text = archive.unpacked_head(path, 1 << 16).decode(errors="replace").replace("\0", "")
         mentions = {word for pattern in _MENTIONS for word in re.findall(pattern, text, re.IGNORECASE)}

@@ -10,6 +10,7 @@ from typing import Any
 from kerastrain.errors import InputError
 from kerastrain.records.limits import MAX_DEPTH
 from kerastrain.records.listing import has_image_suffix
+from kerastrain.spreadsheet import restore
 
 Fields = dict[str, str]  # one record's cells, by their titles
 TOO_DEEP = f"its values are nested deeper than the limit of {MAX_DEPTH} levels. Save it as a plain table."
@@ -159,4 +160,6 @@ def as_text(value: object) -> str:
 
 
 def clean(cell: str) -> str:
-    return cell.strip().strip("\ufeff\u200b\x1a\0")
+    """Drops stray spaces and marks, and the apostrophe by which our own tables guard against formulas."""
+    cell = cell.strip().strip("\ufeff\u200b\x1a\0")
+    return restore(cell) if "'" in cell else cell

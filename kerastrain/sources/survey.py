@@ -15,7 +15,7 @@ from kerastrain.sources.tree import Flags, Question, only_tables
 from kerastrain.text import some
 
 # Classes in `cat.7.jpg`, in `cats_train/7.jpg` and in `train_cats/7.jpg`.
-_PATTERNS = (r"([^/]+?)[ ._(-]*[0-9]+\)?\.\w+$", "([^/_]+)_[^/]+/[^/]+$", "_([^/_]+)/[^/]+$")
+_PATTERNS = (r"([^/]*[^\W\d_])[ ._(-]*[0-9]+\)?\.\w+$", "([^/_]+)_[^/]+/[^/]+$", "_([^/_]+)/[^/]+$")
 
 
 class NoLabels(Question):

@@ -228,7 +228,8 @@ def _find_header(
     for index, row in above:
         if len(row.cells) > width + 1 or not any(row.cells[1:]):
             break  # a title above the table, or a remark
-        if values.isdisjoint(filter(None, row.cells)) and not words.has_digit(row.cell(path)):
+        is_missing_image = words.has_digit(row.cell(path)) and len(row.cells) != width - 1
+        if values.isdisjoint(filter(None, row.cells)) and not is_missing_image:
             return row.cells, index + 1
         start = index
     return [], start

@@ -17,7 +17,7 @@ from tests.records.making import dicom, encoded, photo, picture, placed
 from tests.sources.planted import KINDS, TEST, TRAIN, VAL, Planted, advice, tar, workbook
 
 LAYOUTS = []
-BY_NAME = r"--label_pattern='([^/]+?)[ ._(-]*[0-9]+\)?\.\w+$'"
+BY_NAME = r"--label_pattern='([^/]*[^\W\d_])[ ._(-]*[0-9]+\)?\.\w+$'"
 INNERMOST = "--label_pattern='([^/]+)/[^/]+$'"
 
 
@@ -160,7 +160,10 @@ def attributes_under_a_count_and_titles_that_leave_out_the_path(s):
     rows = s.images("img/{n:06}.jpg", labels=("-1", "1"))
     body = (f"{stem}.jpg {(-1, 1)[n % 3 == 0]:2} {c:>2}" for n, (_, stem, c) in enumerate(rows))
     s.lines("list_attr.txt", [len(rows), "5_o_Clock_Shadow Smiling ", *body])
-    s.flags = ["--label_column=Smiling"]
+    s.truth = {
+        path: (TRAIN, "; ".join(["5_o_Clock_Shadow"] * (n % 3 == 0) + ["Smiling"] * (n % 2)) or "(no tag)")
+        for n, (path, _, _) in enumerate(rows)
+    }
 
 
 @layout
@@ -615,7 +618,7 @@ def classes_under_their_first_letters(s):
 @layout
 def classes_in_the_file_names(s):
     s.images("train/{c}.{n}.jpg")
-    s.images("test1/{n}.jpg", labels=None)
+    s.images("test1/{n}.jpg", labels=None, first=8)
     s.asks = BY_NAME
 
 

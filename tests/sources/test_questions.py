@@ -14,6 +14,7 @@ from kerastrain.config.data import SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.sources.opening import open_source
 from kerastrain.sources.tree import Tree
+from kerastrain.spreadsheet import inert
 from tests.records.making import encoded, labels, picture
 from tests.sources.planted import KINDS, TEST, TRAIN, VAL, Planted, workbook
 
@@ -404,6 +405,28 @@ def test_a_spreadsheets_error_is_no_label(s, title):
         s.read("--task=multi_label" if title == "tags" else "--task=auto")
 
 
+@pytest.mark.parametrize("error", ["#N/D", "#¡REF!", "#¿NOMBRE?", "#DIV/0!", "#ЗНАЧ!", "#Н/Д"])
+def test_a_spreadsheets_error_is_known_in_any_language(s, error):
+    s.table("a.csv", [*(row[::2] for row in s.images("{n}.jpg")), (s.image("x.jpg"), error)])
+    with pytest.raises(InputError, match="spreadsheet's error"):
+        s.read()
+
+
+def test_true_and_false_are_known_in_a_spreadsheets_language(s):
+    rows = tagged(s, "{n}.jpg", 7)
+    s.table(
+        "a.csv",
+        [("file", *TAGS), *((x, *("VRAI" if t in tags else "FAUX" for t in TAGS)) for x, _, tags in rows)],
+    )
+    s.check()
+
+
+def test_a_table_that_we_wrote_loses_its_guards_against_formulas(s):
+    rows = s.images("-{n}.jpg", labels=("+ve", "-ve"))
+    s.table("a.csv", [("filename", "label"), *(map(inert, row[::2]) for row in rows)])
+    s.check()
+
+
 def test_a_merged_cell_labels_all_its_rows(s):
     book = openpyxl.Workbook()
     book.active.append(["file", "label"])
@@ -573,7 +596,7 @@ def test_a_stray_far_cell_is_refused_before_the_sheet_is_loaded(s):
     for row in s.images("images/{n}.jpg"):
         book.active.append(row[::2])
     book.active["XFD1048576"] = "oops"
-    book.save(s.folder / "labels.xlsx")
+    book.save(s.folder / "book.xlsx")
     with pytest.raises(InputError, match="column XFD and row 1,048,576"):
         s.read()
 

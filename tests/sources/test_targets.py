@@ -111,6 +111,7 @@ def test_a_test_split_without_any_tag_is_unlabelled_and_numbered_tags_take_their
     [
         ("mono/poly/mono defect/poly defect", "tags", "yes"),
         ("mono/poly/mono defect/poly defect", "label", "maybe"),
+        ("clear wood/haze wood sea/cloudy/farm clear wood road/clear sea", "tags", "yes"),
         ("a/b/a;b", "label", "yes"),
         ("animal|cat/animal|dog/plant|oak", "label", "maybe"),
         ("golden retriever/labrador retriever/golden eagle/pug/pit bull/polo shirt/shirt", "labels", "no"),

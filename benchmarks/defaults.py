@@ -6,25 +6,32 @@ import resource
 import sqlite3
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import kerastrain
-from benchmarks.timing import Figures, since_launch, throughput
-from kerastrain.config.model import ModelConfig
+from benchmarks.timing import Figures, processor_seconds, since_launch, throughput
+from kerastrain.config.model import HEADS, PATCHES, ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.models.hardware import cpu_has_bfloat16
+from kerastrain.models.packing import pack
 from kerastrain.storage import cache_folder
+from kerastrain.tasks import Classes, Tags, task_for
+from kerastrain.training.heads.blend import fit_blend
 
 
 def default_run(data: str, run_dir: str) -> Figures:
     """A whole run from the process's start. Without a test split, the score is cross-validated."""
     before = _cached_images()
     run = kerastrain.train(data, run_dir)
-    seconds = since_launch()
+    figures = {"seconds": since_launch(), "processor_seconds": processor_seconds()}
     results = json.loads((run.run_dir / "eval.json").read_text())
-    accuracy = results["accuracy"] if results["split"] == "test" else results["cross_validation"]["score"]
-    return {"seconds": seconds, "accuracy": 100 * accuracy, "features_computed": _cached_images() - before}
+    tested = results["split"] == "test"
+    score = results.get("accuracy", results.get("r2")) if tested else results["cross_validation"]["score"]
+    return figures | {"score": 100 * score, "features_computed": _cached_images() - before}
 
 
 def embeddings(seconds: float) -> Figures:
@@ -70,6 +77,38 @@ def head_memory(data: str, width: int) -> Figures:
         kerastrain.train(data, run_dir, fit_head=True, epochs=0, export=False, cache_megabytes=0, **flags)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return {"megabytes": peak / 1e6, "features_megabytes": _cached_images() * width * 4 / 1e6}
+
+
+def head_fit(images: int, outputs: int, tags: bool) -> Figures:
+    """All heads, on made-up parts of DINOv2-S's sizes in which a few directions vary most."""
+    random = np.random.default_rng(0)
+    causes = random.standard_normal((images, 64), np.float32)
+    odds = causes @ random.standard_normal((64, outputs), np.float32) + random.logistic(
+        size=(images, outputs)
+    )
+    names = tuple(map(str, range(outputs)))
+    targets = (odds > 16).astype(np.float32) if tags else odds.argmax(1)
+    task = task_for((Tags(names) if tags else Classes(names)).measured(targets))
+    shapes = dict(zip(HEADS, [(768,), (6912,), (10368,), (16, 16, 384), (16, 16, 384)], strict=True))
+    seconds = 0.0
+
+    def made_up(part: str, rows: np.ndarray) -> np.ndarray:
+        mixing = np.random.default_rng(0).standard_normal((64, shapes[part][-1]), np.float32)
+        common = (rows / np.arange(1, 65, dtype=np.float32) ** 0.5) @ mixing
+        values = random.standard_normal((len(rows), *shapes[part]), np.float32)
+        return pack(values + common[:, None, None], np.uint8) if part in PATCHES else values + common
+
+    def read(parts: Sequence[str], count: int) -> dict[str, np.ndarray]:
+        nonlocal seconds
+        seconds += processor_seconds()
+        chunks = np.array_split(causes[:count], count // 100)
+        found = {part: np.concatenate([made_up(part, rows) for rows in chunks]) for part in parts}
+        seconds -= processor_seconds()
+        return found
+
+    seconds -= processor_seconds()
+    fit_blend(read, shapes, targets, task, np.arange(images) % 5, np.arange(images))
+    return {"processor_seconds": seconds + processor_seconds()}
 
 
 def _cached_images() -> int:

@@ -192,6 +192,14 @@ def head_memory(data: Workloads) -> Round:
     return figures
 
 
+def head_fit(_: Workloads) -> Round:
+    sizes = {OURS: (2000, 10, False), "10x the images": (20_000, 10, False), "300 tags": (2000, 300, True)}
+    return {
+        name: in_fresh_process("defaults:head_fit", {"images": images, "outputs": outputs, "tags": tags})
+        for name, (images, outputs, tags) in sizes.items()
+    }
+
+
 def resume_cost(data: Workloads) -> Round:
     shards = data.noise(30_000)
     steps, figures = DataSet.open(shards).manifest.splits["train"].num_examples // 100, {}
@@ -219,7 +227,9 @@ def _transfer(name: str) -> Measure:
 
 
 # These run only when they are named, since all but the first need --data to hold transfer/.
-TRANSFER = {name: _transfer(name) for name in ("flowers", "pets", "eurosat", "xray")}
+TRANSFER = {
+    name: _transfer(name) for name in ("flowers", "pets", "eurosat", "xray", "leaves", "cells", "steering")
+}
 
 MEASURES = {
     "default_run": Measure(
@@ -236,6 +246,12 @@ MEASURES = {
     ),
     "fine_tuning": Measure(
         "DINOv2-S: a fine-tuning step of 16", fine_tuning_step, "seconds", {"PyTorch": "at least 1.15"}
+    ),
+    "head_fit": Measure(
+        "Fitting every head to 2,000 images of 10 classes",
+        head_fit,
+        "processor_seconds",
+        {"10x the images": "at most 12"},
     ),
     "first_answer": Measure("`predict` of one photo, beyond importing TensorFlow", first_answer, "seconds"),
     "checked_export": Measure(

@@ -35,6 +35,11 @@ def since_launch() -> float:
     return time.time() - float(os.environ[_LAUNCHED])
 
 
+def processor_seconds() -> float:
+    """With child processes. Unlike the clock, it grows little when other work shares the cores."""
+    return sum(os.times()[:4])
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

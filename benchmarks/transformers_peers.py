@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegressionCV, RidgeCV
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import cross_val_score
 from transformers import AutoModel
 
-from benchmarks.timing import Figures, Laps, cores, since_launch, throughput
+from benchmarks.timing import Figures, Laps, cores, processor_seconds, since_launch, throughput
 
 torch.set_num_threads(cores())
 _MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
@@ -38,16 +39,21 @@ def features_only(data: str, weights: str, bfloat16: bool) -> Figures:
 
 
 def linear_probe(data: str, weights: str, bfloat16: bool, crop: bool) -> Figures:
-    """Logistic regression on frozen features. Without a test split, the score is cross-validated."""
+    """A linear head on frozen features. Without a test split, the score is cross-validated."""
     paths, labels, tested = map(np.array, zip(*_listed(Path(data)), strict=True))
     features = _features_of(list(paths), _Features(weights, bfloat16), crop=crop)
-    head = LogisticRegressionCV(Cs=np.logspace(0, 4, 5), scoring="neg_log_loss", max_iter=1000)
-    if tested.any():
-        answers = head.fit(features[~tested], labels[~tested]).predict(features[tested])
-        accuracy = np.mean(answers == labels[tested])
+    if labels.dtype.kind == "f":
+        head, scoring = RidgeCV(np.logspace(-4, 0, 5)), "r2"
     else:
-        accuracy = cross_val_score(head, features, labels, scoring="accuracy").mean()
-    return {"seconds": since_launch(), "accuracy": 100 * float(accuracy)}
+        head = LogisticRegressionCV(Cs=np.logspace(0, 4, 5), scoring="neg_log_loss", max_iter=1000)
+        scoring = "accuracy"
+    if tested.any():
+        score = get_scorer(scoring)(
+            head.fit(features[~tested], labels[~tested]), features[tested], labels[tested]
+        )
+    else:
+        score = cross_val_score(head, features, labels, scoring=scoring).mean()
+    return {"seconds": since_launch(), "processor_seconds": processor_seconds(), "score": 100 * float(score)}
 
 
 def embeddings(weights: str, bfloat16: bool, seconds: float) -> Figures:
@@ -79,12 +85,15 @@ def fine_tuning_step(weights: str, bfloat16: bool, batch: int, steps: int) -> Fi
     return laps.figures()
 
 
-def _listed(folder: Path) -> list[tuple[Path, str, bool]]:
-    """Each image's path and class, and whether it is in the test split."""
+def _listed(folder: Path) -> list[tuple[Path, str | float, bool]]:
+    """Each image's path and class or value, and whether it is in the test split."""
     if (table := folder / "labels.csv").exists():
         rows = csv.DictReader(table.read_text().splitlines())
-        return [(folder / row["file"], row["label"], row["split"] == "test") for row in rows]
-    paths = sorted(folder.rglob("*.jpg"))
+        return [
+            (folder / row["file"], row.get("label") or float(row["value"]), row["split"] == "test")
+            for row in rows
+        ]
+    paths = sorted(path for path in folder.rglob("*") if path.suffix in (".jpg", ".png"))
     return [(path, path.parent.name, path.parent.parent.name == "test") for path in paths]
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from kerastrain.evidence import Evidence
+from kerastrain.evidence import Evidence, taking_turns
 from kerastrain.runs.held_out import HeldOut
 from kerastrain.runs.record import Trial
 from kerastrain.selection.candidates import Candidate, Fit, Job
@@ -66,11 +66,7 @@ def sample_rows(groups: np.ndarray, num_outputs: int) -> np.ndarray | None:
     The shards are shuffled, so the first rows are as good as any.
     """
     size = max(_SAMPLE, _SAMPLE_PER_CLASS * num_outputs)
-    if len(groups) <= size:
-        return None
-    order = np.argsort(groups, kind="stable")
-    place_in_group = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return np.sort(order[np.lexsort((order, place_in_group))[:size]])
+    return None if len(groups) <= size else taking_turns(groups, size)
 
 
 def _scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:

@@ -1,6 +1,7 @@
 """A default run's blend of heads, from the fit to every export, with a tiny DINOv2."""
 
 import logging
+import shutil
 
 import keras
 import numpy as np
@@ -131,3 +132,24 @@ def test_a_convolutional_network_is_exported_with_its_heads(tiny_photos, tmp_pat
     np.testing.assert_allclose(
         served.predict(file)["probabilities"], ours.predict(file)["probabilities"], atol=1e-3
     )
+
+
+@pytest.mark.shared
+@pytest.mark.slow
+def test_the_map_peaks_on_bottle_defects_that_it_has_not_seen(shared_data, tmp_path):
+    source = shared_data / "transfer/bottle"
+    defects = sorted(path for path in source.glob("test/*/*") if path.parent.name != "good")
+    shutil.copytree(source / "train", tmp_path / "photos")
+    (tmp_path / "photos/defect").mkdir()
+    for index, path in enumerate(defects[::2]):
+        shutil.copyfile(path, tmp_path / f"photos/defect/{index}{path.suffix}")
+    run = kerastrain.train(tmp_path / "photos", tmp_path / "run", export=False)
+    maps = kerastrain.predict(defects[1::2], run_dir=run.run_dir, explain=tmp_path / "maps").heat_maps
+    near = []
+    for path in defects[1::2]:
+        heat = np.load(maps[str(path)].with_suffix(".npy"))
+        mask = Image.open(next(source.glob(f"ground_truth/{path.parent.name}/{path.stem}*"))).convert("L")
+        offsets = np.argwhere(np.asarray(mask) > 127) - np.unravel_index(heat.argmax(), heat.shape)
+        near.append(np.hypot(*offsets.T).min() <= len(heat) / 16)
+    print(f"The peak is within a patch of the mask in {sum(near)} of {len(near)} pictures.")
+    assert np.mean(near) >= 0.8

@@ -19,7 +19,7 @@ from kerastrain.training.heads.ridge import Fitted, fit_ridge
 
 LOGISTIC = "logistic"  # the head that every network has, and the only one that always learns from all images
 # The others learn from as many of the first images as these allow. Shards are shuffled.
-_MOST_RIDGE_IMAGES, _MOST_PATCHES, _MOST_PATCH_SCORES = 8000, 800_000, 8_000_000
+_MOST_IMAGES, _MOST_PATCHES, _MOST_PATCH_SCORES = 8000, 800_000, 8_000_000
 _MOST_PATCH_OUTPUTS = 20  # With more, a patch head's time nears the backbone's.
 # Calibration and a score need no more logits than the first, which take 80 MB. The weights need far fewer.
 _MOST_LOGITS_KEPT, _MOST_LOGITS_WEIGHED = 20_000_000, 300_000
@@ -92,9 +92,8 @@ def fit_blend(
 
 
 def _most_images(part: str, shape: tuple[int, ...], task: Task) -> int:
-    if part not in PATCHES:
-        return _MOST_RIDGE_IMAGES
-    return min(_MOST_PATCHES, _MOST_PATCH_SCORES // len(task.classes)) // math.prod(shape[:2])
+    patches = min(_MOST_PATCHES, _MOST_PATCH_SCORES // len(task.classes))
+    return min(_MOST_IMAGES, patches // math.prod(shape[:2])) if part in PATCHES else _MOST_IMAGES
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def test_a_class_without_images_is_never_the_answer():
 
 def test_a_large_set_gives_the_costly_heads_its_first_images_and_these_are_read_first(monkeypatch):
     monkeypatch.setattr(blend, "_MOST_PATCHES", 25 * 60)
-    monkeypatch.setattr(blend, "_MOST_RIDGE_IMAGES", 120)
+    monkeypatch.setattr(blend, "_MOST_IMAGES", 120)
     parts, asked = noise(), []
     parts["grid"] += LABELS[:, None]
     result = fitted(parts, asked=asked)

@@ -178,8 +178,7 @@ def _take_coded_split(roles: Roles) -> None:
             name = table.flag_value([column])
             raise Question(
                 f"{table.name}: the column {name} holds {some(sorted(table.values(column)))}, and may give "
-                "the splits. Write train, validation or test there, or choose with --split_column. For "
-                "numbers, 0 is then training, 1 validation and 2 test.",
+                "the splits. Write train, validation or test there, or choose with --split_column.",
                 {"split_column": name},
                 {"split_column": "none"},
             )
@@ -353,6 +352,9 @@ def _label_answers(roles: Roles, columns: list[int]) -> Iterator[Flags]:
     numeric = [column for column in columns if column not in marked and table.holds_numbers(column)]
     yield from ({"label_column": table.flag_value([column])} for column in columns if column in titled)
     yield from ({"label_column": table.flag_value(found)} for found in (tags, marked) if len(found) > 1)
+    texts = [column for column in columns if column not in marked and column not in numeric]
+    if len(texts) > 1 and not table.values(texts[0]).isdisjoint(table.values(texts[1])):  # label1, label2
+        yield {"label_column": table.flag_value(texts)}
     if len(numeric) > 1 and table.header:
         yield {"task": "regression", "label_column": table.flag_value(numeric)}
     # Names make likelier classes than numbers, and those than marks.

@@ -289,9 +289,7 @@ class _Corrections:
                     f"{len(rows):,} row(s) of --relabel {fault}, such as {rows[0].filename!r}. {advice}"
                 )
         if self._config.relabel and not changed and not any(row.action for row in self._uses):
-            source.warn(
-                "--relabel changes nothing. New labels go in its column `label`; `suggested` is not read."
-            )
+            source.warn("--relabel changes nothing. New labels go in its column `label`; no other is read.")
         if tested := sum(self._counts[label] for label in changed if label.split == "test"):
             source.warn(
                 f"--relabel changes {tested:,} test label(s), so compare only scores that used the same file."

@@ -111,7 +111,8 @@ class Table:
         return titles if by_title else ",".join(str(column + 1) for column in columns)
 
     def listed(self, columns: Iterable[int]) -> str:
-        return some([f"{c + 1} ({self.title(c) or min(self.values(c), default='')})" for c in columns], 12)
+        shown = {c: self.title(c) or f"with {min(self.values(c), default='nothing')}" for c in columns}
+        return some([f"{column + 1} ({text})" for column, text in shown.items()], 12)
 
     def named(self, wanted: str | None) -> list[int]:
         """The columns that a flag names by title or by number from 1, with commas between; all or none."""

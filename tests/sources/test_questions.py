@@ -10,11 +10,12 @@ import pyarrow.parquet
 import pytest
 from PIL import Image, ImageFilter
 
-from kerastrain.config.data import SourceConfig
+from kerastrain.config.data import ConversionConfig, SourceConfig
 from kerastrain.errors import InputError
 from kerastrain.sources.opening import open_source
 from kerastrain.sources.tree import Tree
 from kerastrain.spreadsheet import inert
+from kerastrain.workflows.convert import open_data
 from tests.records.making import encoded, labels, picture
 from tests.sources.planted import KINDS, TEST, TRAIN, VAL, Planted, workbook
 
@@ -362,6 +363,13 @@ def test_a_table_whose_labels_are_missing_takes_no_other_column(s, header):
     assert "no labels in labels.csv" in s.refusal
 
 
+def test_tags_in_a_column_each_are_offered_together(s):
+    rows = tagged(s, "images/{n}.jpg", 6)
+    s.table("labels.csv", [("file", "label1", "label2"), *((x, *tags) for x, _, tags in rows)])
+    s.asks = "--label_column=label1,label2"
+    s.check()
+
+
 def test_a_table_of_patients_is_joined_by_their_ids(s):
     rows = s.images("scans/s{n}.jpg", 12)
     s.table("scans.csv", [("file", "patient_id"), *((x, f"P{n % 6}") for n, (x, _, _) in enumerate(rows))])
@@ -525,6 +533,8 @@ def test_a_known_tag_is_matched_before_its_cell_is_cut(s):
         ],
     )
     assert s.read("--task=multi_label", known=known) == s.truth
+    data = open_data(str(s.folder), ConversionConfig.of({"task": "multi_label"}), known=known)
+    assert set(data.manifest.classes) == set(known)
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_the_results_keep_their_attributes(project):
 
     comparison = kerastrain.compare(["run", scores.output])
     require(comparison, "flags")
-    require(comparison.runs[0], "name path accuracy")
+    require(comparison.runs[0], "name path")
     (difference,) = comparison.differences
     assert (difference.change, difference.p_value, difference.significant) == (0, 1, False)
     require(difference, "name num_examples gained lost interval")

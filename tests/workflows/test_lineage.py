@@ -13,7 +13,7 @@ from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.record import RunData
 from kerastrain.workflows import evaluate, lineage
 from kerastrain.workflows.convert import open_data
-from kerastrain.workflows.load import run_data
+from kerastrain.workflows.run_data import run_data
 from tests.records.making import encoded, photo, picture, placed, put
 from tests.stand_ins import write_record
 from tests.workflows.test_evaluate import colour_model

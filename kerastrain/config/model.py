@@ -31,7 +31,10 @@ SMALL_IMAGE_MODEL, PHOTO_MODEL = "fastnet", "resnet18"
 POOLED, SUMMARIES, PATCHES = "pooled", ("statistics", "grid"), ("middle_patches", "last_patches")
 HEADS = (POOLED, *SUMMARIES, *PATCHES)
 # These flags change how a network trains, and not what its weights compute.
-TRAINING_ONLY = ("pretrained", "freeze", "train_blocks", "synchronized_batch_norm", "batch_norm_precision")
+TRAINING_ONLY = (
+    *("pretrained", "freeze", "train_blocks"),
+    *("freeze_batch_norm", "synchronized_batch_norm", "batch_norm_precision"),
+)
 
 
 @dataclass(frozen=True)
@@ -242,6 +245,9 @@ class ModelConfig(Options):
         "With a mixed --precision: `float16` also rounds BatchNorm's parameters and statistics "
         "to 16 bits (level O3).",
         choices=("float32", "float16"),
+    )
+    freeze_batch_norm: bool = option(
+        False, "Keep BatchNorm's statistics, scale and offset as they are.", auto=True
     )
     synchronized_batch_norm: bool = option(False, "Take BatchNorm's statistics over all replicas.")
 

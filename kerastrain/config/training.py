@@ -24,12 +24,17 @@ class ChoiceConfig(Options):
     effort: str = option(
         "medium",
         "`low` is the quickest sensible model. `medium` tries the few candidates that suit the data. `high` "
-        "adds a larger backbone or size, and fine-tuning.",
+        "adds larger backbones, more pixels and a fine-tuned small network.",
         choices=("low", "medium", "high"),
     )
     fit_head: bool = option(
         False,
         "Fit the head to the backbone's features before any step. With --epochs=0, that is all.",
+        auto=True,
+    )
+    fit_validation: bool = option(
+        False,
+        "Learn from the validation split too. Trials without some training images then stand in for it.",
         auto=True,
     )
     folds: int | None = option(

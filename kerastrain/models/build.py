@@ -74,6 +74,8 @@ def _configure_batch_norm(network: keras.Model, config: ModelConfig) -> None:
             layer.epsilon = config.batch_norm_epsilon
         if config.batch_norm_momentum is not None:
             layer.momentum = config.batch_norm_momentum
+        if config.freeze_batch_norm:
+            layer.trainable = False
         if config.synchronized_batch_norm:
             layer.synchronized = True
         if config.batch_norm_precision == "float16" and isinstance(layer, BatchNormalization):

@@ -1,13 +1,16 @@
 """Folds inference-mode BatchNorm into the layer before it."""
 
 import collections
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from kerastrain.models import layers
 from kerastrain.models.graph import Call, is_functional, rewrite, trace
+from kerastrain.models.precision import widen
 
 _FOLDABLE = {
     kind: layers.REPLACEMENTS[stock]
@@ -23,11 +26,45 @@ def fold_batch_norm(network: keras.Model) -> keras.Model:
 
     `network` is not changed. The result holds copies of the folded weights and shares the rest.
     """
+    return _folded(network, _fold, lambda layer, norm: True)
+
+
+def fold_for_training(network: keras.Model) -> keras.Model:
+    """Returns a network of the very same variables, in which frozen BatchNorm takes no pass over the data."""
+
+    def suits(layer: keras.Layer, norm: keras.Layer) -> bool:
+        plain = type(layer) in (layers.Conv2D, layers.DepthwiseConv2D) and not layer.use_bias
+        return plain and norm.scale and norm.center and not norm.trainable
+
+    return _folded(network, lambda layer, norm, x: _Scaled(layer, norm)(x), suits)
+
+
+class _Scaled(keras.Layer):
+    """Convolves with the kernel times a frozen BatchNorm's scale, a product that is taken in float32."""
+
+    def __init__(self, convolution: keras.Layer, norm: keras.Layer) -> None:
+        super().__init__(dtype="float32", autocast=False, name=convolution.name)
+        self.convolution, self.norm = convolution, norm
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        layer, norm, dtype = self.convolution, self.norm, self.convolution.compute_dtype
+        scale = norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon)
+        kernel = layer.kernel * tf.reshape(scale, _filter_shape(layer))
+        outputs = layer.convolve(widen(tf.cast(inputs, dtype)), widen(tf.cast(kernel, dtype)))
+        shift = tf.cast(norm.beta - norm.moving_mean * scale, outputs.dtype)
+        return tf.cast(tf.nn.bias_add(outputs, shift), dtype)
+
+    def compute_output_spec(self, inputs: keras.KerasTensor) -> keras.KerasTensor:
+        return self.convolution.compute_output_spec(inputs)
+
+
+def _folded(network: keras.Model, fold: Callable[..., Any], suits: Callable[..., bool]) -> keras.Model:
+    """Puts `fold(layer, norm, inputs)` in the place of each pair for which `suits(layer, norm)`."""
     if not is_functional(network):
         return network
-    pairs = _foldable_pairs(*trace(network))
+    pairs = {layer: norm for layer, norm in _foldable_pairs(*trace(network)).items() if suits(layer, norm)}
     folded_norms = set(pairs.values())
-    nested = {x: fold_batch_norm(x) for x in network.layers if isinstance(x, keras.Model)}
+    nested = {x: _folded(x, fold, suits) for x in network.layers if isinstance(x, keras.Model)}
     if not pairs and all(new is old for old, new in nested.items()):
         return network
 
@@ -36,7 +73,7 @@ def fold_batch_norm(network: keras.Model) -> keras.Model:
         if operation in folded_norms:
             return inputs
         if operation in pairs:
-            return _fold(operation, pairs[operation], inputs)
+            return fold(operation, pairs[operation], inputs)
         return nested.get(operation, operation)(*args, **kwargs)
 
     return rewrite(network, call)
@@ -85,10 +122,11 @@ def _fold(layer: keras.Layer, norm: keras.Layer, inputs: keras.KerasTensor) -> k
     config.update({key: "zeros" for key in config if key.endswith("_initializer")}, use_bias=True)
     folded = _FOLDABLE[type(layer)].from_config(config)
     outputs = folded(inputs)
-    per_filter = (
-        scale.reshape(kernel.shape[-2:]) if isinstance(layer, keras.layers.DepthwiseConv2D) else scale
-    )
-    folded.set_weights(
-        [(kernel * per_filter).astype(kernel.dtype), (bias * scale + shift).astype(kernel.dtype)]
-    )
+    scaled = kernel * scale.reshape(_filter_shape(layer))
+    folded.set_weights([scaled.astype(kernel.dtype), (bias * scale + shift).astype(kernel.dtype)])
     return outputs
+
+
+def _filter_shape(layer: keras.Layer) -> tuple[int, ...]:
+    """The kernel's last axes, which count the layer's outputs."""
+    return tuple(layer.kernel.shape[-2 if isinstance(layer, keras.layers.DepthwiseConv2D) else -1 :])

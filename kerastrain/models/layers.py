@@ -70,10 +70,10 @@ class Conv2D(keras.layers.Conv2D):
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if self.data_format != "channels_last":
             return super().call(inputs)
-        return _affine(self, self._convolve_in_training if training else self._convolve, inputs)
+        return _affine(self, self.convolve if training else self._convolve, inputs)
 
-    def _convolve_in_training(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        """Takes another way where a CPU gains by it. Inference keeps the op that fuses with the bias."""
+    def convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """For training: takes another way where a CPU gains by it. Inference keeps the op that fuses."""
         if (self.dilation_rate, self.groups, inputs.shape.rank) != ((1, 1), 1, 4) or not on_cpu():
             return self._convolve(inputs, kernel)
         if inputs.dtype == tf.bfloat16 and kernel_gradient.gains(inputs.shape, self.strides):
@@ -99,7 +99,10 @@ class DepthwiseConv2D(keras.layers.DepthwiseConv2D):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         if self.data_format != "channels_last":
             return super().call(inputs)
-        return _affine(self, lambda x, kernel: _depthwise(self, x, kernel), inputs)
+        return _affine(self, self.convolve, inputs)
+
+    def convolve(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return _depthwise(self, inputs, kernel)
 
 
 @serializable

@@ -75,6 +75,7 @@ class DataSet:
     folder: Path
     manifest: Manifest
     _catalogs: dict[tuple[str, ...], Catalog] = field(default_factory=dict, compare=False, repr=False)
+    _offsets: dict[str, list[np.ndarray]] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "DataSet":
@@ -108,6 +109,8 @@ class DataSet:
 
     def offsets(self, split: str) -> list[np.ndarray]:
         """For each shard, the int64 byte offsets at which its records start."""
+        if split in self._offsets:
+            return self._offsets[split]
         entry = self.require_split(split)
         path = self.folder / offsets_name(split)
         try:
@@ -174,6 +177,17 @@ class DataSet:
             for split in self.manifest.splits
         }
         return DataSet(self.folder, replace(self.manifest, twins_grouped=True), catalogs)
+
+    def joined(self, *splits: str) -> "DataSet":
+        """For reading: these splits, one after the other, as one split that has the first one's name."""
+        if len(splits) == 1:
+            return self
+        parts = [self.require_split(split) for split in splits]
+        counts = tuple(np.sum([part.class_counts for part in parts], 0).tolist())
+        shards = tuple(shard for part in parts for shard in part.shards)
+        whole = {splits[0]: Split(sum(part.num_examples for part in parts), counts, shards)}
+        starts = [starts for split in splits for starts in self.offsets(split)]
+        return DataSet(self.folder, replace(self.manifest, splits=whole), _offsets={splits[0]: starts})
 
     def verify(self) -> None:
         """Reads every shard, and raises an `InputError` that names each damaged one."""

@@ -17,9 +17,12 @@ class HeldOut:
     logits: np.ndarray
     folds: np.ndarray  # the fold of each row
     patch_share: float = 0.0  # how much of a blend its patch heads carry; for a search, and not stored
+    # From trials, for `Familiarity.ordinary`: these images' likeness to those that their network learnt.
+    likeness: np.ndarray | None = None
 
     def write(self, path: Path) -> None:
         arrays = {"rows": self.rows, "logits": self.logits, "folds": self.folds}
+        arrays |= {} if self.likeness is None else {"likeness": self.likeness}
         Checkpoint(arrays, {"step": self.step, "splits": self.splits}).write(path)
 
     @classmethod

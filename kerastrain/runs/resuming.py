@@ -23,7 +23,15 @@ NOT_INHERITED = (*DeviceConfig().values(), *DebugConfig().values(), "max_minutes
 _FIXED = (
     *(name for name in ModelConfig().values() if name not in ("pretrained", "synchronized_batch_norm")),
     *Preprocessing().values(),
-    *("optimizer", "seed", "deterministic_ops", "lookahead_ramp", "fit_head", "best_metric"),
+    *(
+        "optimizer",
+        "seed",
+        "deterministic_ops",
+        "lookahead_ramp",
+        "fit_head",
+        "fit_validation",
+        "best_metric",
+    ),
 )
 # Each of these brings variables, so it may change its value but not be switched on or off.
 _SWITCHES = ("ema_decay", "lookahead_steps", "momentum")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kerastrain.config.model import TIMM_WEIGHTS
 from kerastrain.config.optimization import AveragingConfig, LossConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.config.pipeline import AugmentConfig, CropConfig
 from kerastrain.config.training import LEVELS, ChoiceConfig, DebugConfig
@@ -43,7 +44,7 @@ _FLAGS_THAT_NEED = {
     ),
     Need.CONVOLUTIONS: (
         *("batch_norm_epsilon", "batch_norm_momentum", "batch_norm_precision", "synchronized_batch_norm"),
-        *("norm_bias_rate", "stem", "initializer"),
+        *("freeze_batch_norm", "norm_bias_rate", "stem", "initializer"),
     ),
 }
 
@@ -58,6 +59,11 @@ class Backbone:
     def run(self) -> RunFolder | None:
         """The run that the weights come from, if they do."""
         return RunFolder(Location.of(self.weights)) if self.weights and is_run(self.weights) else None
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is one of the published networks that even a CPU fine-tunes in minutes."""
+        return self.weights in TIMM_WEIGHTS.values()
 
     @property
     def is_published(self) -> bool:
@@ -80,6 +86,7 @@ class Fit(enum.Enum):
     HEAD = {"freeze": "backbone", "fit_head": True, "epochs": 0}, Need.NOTHING, _FOR_SPEED
     HEAD_BY_STEPS = {"freeze": "backbone"}, _BY_STEPS, _FOR_SPEED
     FINE_TUNE = {"freeze": "none", "fit_head": True}, Need.STEPS | Need.BACKBONE, "to tune from a fitted head"
+    REFIT = FINE_TUNE[0] | {"fit_validation": True}, FINE_TUNE[1], "to tune on every image"
     STEPS = {"freeze": "none"}, _BY_STEPS | Need.BACKBONE, ""
 
     def __init__(self, flags: Mapping[str, Any], offers: Need, reason: str) -> None:
@@ -144,11 +151,30 @@ class Job:
             needs |= Fit.STEPS.offers
         return needs & ~_BY_STEPS if given.get("epochs") == 0 else needs
 
+    @property
+    def tuning(self) -> Fit:
+        """How a rival is fine-tuned: on the validation images too, unless something needs them."""
+        given, manifest = self.given, self.data.manifest
+        spare = "validation" not in manifest.splits or has_spare_validation(
+            self.data, given.get("eval_split")
+        )
+        needed = "best_metric" in given or given.get("checkpoint") == "best"
+        return Fit.REFIT if given.get("fit_validation", spare and not needed) else Fit.FINE_TUNE
+
     def conflicts(self, candidate: Candidate) -> tuple[int, int]:
         """Counts the user's flags that the candidate contradicts, and their needs that it leaves unmet."""
         spelt = candidate.fit.flags.items()
         contradicted = sum(self.given.get(flag) not in (None, value) for flag, value in spelt)
         return contradicted, len(self.needs & ~(candidate.backbone.offers | candidate.fit.offers))
+
+
+def has_spare_validation(data: DataSet, eval_split: str | None) -> bool:
+    """Whether we cut a validation split from the training images, and a test split gives the score."""
+    return (
+        "validation" in data.manifest.held_out
+        and "test" in data.manifest.splits
+        and eval_split != "validation"
+    )
 
 
 def is_run(weights: str) -> bool:

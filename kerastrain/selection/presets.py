@@ -18,6 +18,7 @@ class Preset:
     epochs: tuple[int, int]  # least and most
     optimizer: dict[str, Any]  # settings that only make sense with this optimizer
     others: dict[str, Any]
+    least_crop: float = 0.35  # of a photo's area
 
     def batch_for(self, examples: int, replicas: int, gpu: bool) -> int:
         """Grows with the GPUs, and shrinks until an epoch has enough steps."""
@@ -61,6 +62,19 @@ FINE_TUNE = Preset(
     optimizer={"optimizer": "adamw", "learning_rate": 0.005, "weight_decay": 0.01},
     others={**_COSINE, "backbone_rate": 0.1},
 )
+# With BatchNorm frozen, the head that was fitted still suits the features, and a step costs a third less.
+FINE_TUNE_SMALL = Preset(
+    "to fine-tune a small network",
+    batch_size=16,
+    images_seen=6000,
+    epochs=(4, 8),
+    optimizer={"optimizer": "adamw", "learning_rate": 2e-4, "weight_decay": 0.01},
+    others={
+        **{"schedule": "cosine", "warmup_fraction": 0.25, "label_smoothing": 0.1},
+        **{"backbone_rate": 1.0, "freeze_batch_norm": True},
+    },
+    least_crop=0.5,
+)
 FINE_TUNE_TRANSFORMER = replace(
     FINE_TUNE,
     optimizer={**FINE_TUNE.optimizer, "learning_rate": 4e-4},
@@ -103,7 +117,7 @@ FROM_SCRATCH = Preset(
 FOR_MODELS = {"fast": FAST}
 
 
-def preset_for(model: ModelConfig) -> Preset:
+def preset_for(model: ModelConfig, *, fitted_head: bool) -> Preset:
     if model.freeze == "backbone":
         return HEAD_ONLY
     if model.facts and model.facts.preset:
@@ -111,5 +125,5 @@ def preset_for(model: ModelConfig) -> Preset:
     if not model.pretrained:
         return FROM_SCRATCH
     if not model.is_transformer:
-        return FINE_TUNE
+        return FINE_TUNE_SMALL if fitted_head and model.variant == "timm" else FINE_TUNE
     return FINE_TUNE_LAST_BLOCKS if model.train_blocks else FINE_TUNE_TRANSFORMER

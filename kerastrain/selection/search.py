@@ -37,17 +37,22 @@ class _Answers:
 
 
 def search(
-    first: Candidate, rivals: Iterable[Rival], job: Job, try_out: Callable[[Candidate], HeldOut]
+    first: Candidate, rivals: Iterable[Rival], job: Job, try_out: Callable[[Candidate], Iterable[HeldOut]]
 ) -> tuple[Candidate, tuple[Trial, ...]]:
-    """Returns the winner, and the scores of all that were tried. `try_out` fits one candidate."""
+    """Returns the winner, and the scores of all that were tried.
+
+    `try_out` fits one candidate. It may go on to give more answers, unless those so far have clearly lost.
+    """
     tried: dict[Candidate, _Answers] = {}
+    best = first
 
     def answers(candidate: Candidate) -> _Answers:
-        if candidate not in tried:
-            tried[candidate] = _scored(candidate, try_out(candidate), job)
+        for held in () if candidate in tried else try_out(candidate):
+            tried[candidate] = _scored(candidate, held, job)
+            if candidate != best and _beats(tried[best], tried[candidate], job):
+                break
         return tried[candidate]
 
-    best = first
     for rival in rivals:
         challenger = rival.against(best, job)
         if challenger and rival.is_due(
@@ -103,4 +108,4 @@ def _name(candidate: Candidate, job: Job) -> str:
     size = "x".join(map(str, dict.fromkeys(preprocessing.size)))
     if model.pretrained is None:
         return f"{model.model} from scratch at {size} px"
-    return f"frozen {model.pretrained} at {size} px"
+    return f"{'frozen' if model.freeze == 'backbone' else 'fine-tuned'} {model.pretrained} at {size} px"

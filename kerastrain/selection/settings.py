@@ -11,7 +11,7 @@ from kerastrain.errors import InputError
 from kerastrain.models.hardware import cpu_has_bfloat16
 from kerastrain.models.pretrained import describe_pretrained
 from kerastrain.selection.candidates import SMALL_SIDE, Backbone, Candidate, Fit, Job
-from kerastrain.selection.presets import preset_for
+from kerastrain.selection.presets import Preset, preset_for
 
 _BLOCKS_ON_A_CPU = 4
 _ROWS_LOGGED = 200
@@ -44,11 +44,12 @@ def settings_for(candidate: Candidate, job: Job) -> Settings:
     model = _settled(picks, job).model
     picks = _input(model, job) | picks
     picks |= _scaling(picks, job)
+    preset = preset_for(model, fitted_head=_settled(picks, job).values.get("fit_head", False))
     if model.freeze != "backbone" and job.given.get("presets", True):
-        picks |= _augmentation(job)
+        picks |= _augmentation(job, preset.least_crop)
     picks |= _precision(model, _settled(picks, job).preprocessing, job)
     if "train" in job.data.manifest.splits:
-        picks = _steps(model, job, job.given.get("epochs", candidate.fit.flags.get("epochs"))) | picks
+        picks = _steps(preset, job, job.given.get("epochs", candidate.fit.flags.get("epochs"))) | picks
     return _settled(picks, job)
 
 
@@ -148,13 +149,13 @@ def _scaling(picks: Picks, job: Job) -> Picks:
     return {"channels": channels} | {flag: Pick(value, picks[flag].reason) for flag, value in grey.items()}
 
 
-def _augmentation(job: Job) -> Picks:
+def _augmentation(job: Job, least_crop: float) -> Picks:
     manifest, small = job.data.manifest, job.is_small
     reason, crop = "for small images" if small else "for photos", "pad" if small else "resized"
     picks = _because(reason, crop=crop)
     if job.given.get("crop", crop) == crop:
         padding = {"crop_padding": max(1, min(manifest.median_size) // 16), "padding_mode": "reflect"}
-        picks |= _because(reason, **padding if small else {"crop_area": (0.35, 1.0)})
+        picks |= _because(reason, **padding if small else {"crop_area": (least_crop, 1.0)})
     # Small grey images are nearly always digits, letters or scans, which gain little from a mirror.
     if "flip" in job.given or not manifest.task.objective.mirrors or (small and manifest.channels == 1):
         return picks
@@ -173,9 +174,9 @@ def _precision(model: ModelConfig, preprocessing: Preprocessing, job: Job) -> Pi
     return _because("for the hardware", precision=fastest)
 
 
-def _steps(model: ModelConfig, job: Job, epochs: float | None) -> Picks:
+def _steps(preset: Preset, job: Job, epochs: float | None) -> Picks:
     """A run of no steps gets these too, without reasons, for a later command that raises --epochs."""
-    given, preset = job.given, preset_for(model)
+    given = job.given
     reason, accumulated = "" if epochs == 0 else preset.purpose, given.get("accumulation_steps", 1)
     batch = given.get("batch_size") or preset.batch_for(job.examples // accumulated, job.replicas, job.gpu)
     picks = _because(reason, batch_size=batch)
@@ -187,6 +188,8 @@ def _steps(model: ModelConfig, job: Job, epochs: float | None) -> Picks:
     if not given.get("presets", True):
         return picks
     picks |= _because(reason, **preset.optimizer_for(given.get("optimizer")), **preset.others)
+    if any("batch_norm" in flag for flag in given):  # They would have no effect on frozen layers.
+        picks.pop("freeze_batch_norm", None)
     drops = given.get("drop_at_epochs") or given.get("drop_at_steps")
     if drops:
         picks |= _because("for the drops", schedule="piecewise")

@@ -6,17 +6,27 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kerastrain.config.model import DEFAULT_WEIGHTS, MODELS, PHOTO_MODEL, SMALL_IMAGE_MODEL, ModelConfig
+from kerastrain.config.model import (
+    DEFAULT_WEIGHTS,
+    MODELS,
+    PHOTO_MODEL,
+    SIGLIP_WEIGHTS,
+    SMALL_IMAGE_MODEL,
+    TIMM_WEIGHTS,
+    ModelConfig,
+)
 from kerastrain.config.pipeline import InputConfig, Preprocessing
 from kerastrain.models.hub import HubBusy, WeightsUnavailable
 from kerastrain.models.pretrained import describe_pretrained
 from kerastrain.records.dataset import DataSet
-from kerastrain.selection.candidates import Backbone, Candidate, Fit, Job, Need, View
+from kerastrain.selection.candidates import SMALL_SIDE, Backbone, Candidate, Fit, Job, Need, View
 from kerastrain.selection.settings import settings_for
 
 log = logging.getLogger(__name__)
 
 _DINOV2 = Backbone(DEFAULT_WEIGHTS, offers=Need.NOTHING)
+_SIGLIP = Backbone(SIGLIP_WEIGHTS, offers=Need.NOTHING)
+_MOBILENET = Backbone(TIMM_WEIGHTS["mobilenet_v3_large"])
 _RESNET = Backbone("timm/resnet18.a1_in1k")
 _FASTNET = Backbone(None, SMALL_IMAGE_MODEL)
 _LOW_EFFORT_SIZE = 126  # a third of the cost of 224
@@ -42,6 +52,8 @@ def _backbones(job: Job) -> list[tuple[Backbone, View]]:
     """The one that the user named, or those that suit the images, the preferred first."""
     if job.given.keys() & _BACKBONE:
         weights = ModelConfig.pick({"pretrained": job.given.get("pretrained")}).pretrained
+        is_open = not (job.is_small or job.given.keys() & {"pretrained", "variant", "channels"})
+        weights = TIMM_WEIGHTS.get(job.given["model"]) if is_open else weights
         usual = None if weights else SMALL_IMAGE_MODEL if job.is_small else PHOTO_MODEL
         return [(Backbone(weights, job.given.get("model", usual)), View())]
     if job.is_small:
@@ -52,7 +64,9 @@ def _backbones(job: Job) -> list[tuple[Backbone, View]]:
 
 def _fits(backbone: Backbone, job: Job) -> tuple[Fit, ...]:
     """The ways to fit this backbone, the preferred first."""
-    if backbone.is_published and job.gpu and job.effort != "low":
+    if backbone.is_small and job.effort == "medium":  # High effort starts from its heads, and tries this.
+        return Fit.FINE_TUNE, Fit.STEPS, Fit.HEAD, Fit.HEAD_BY_STEPS
+    if backbone.is_small or (backbone.is_published and job.gpu and job.effort != "low"):
         return Fit.HEAD, Fit.FINE_TUNE, Fit.STEPS, Fit.HEAD_BY_STEPS
     if backbone.is_published:
         return Fit.HEAD, Fit.HEAD_BY_STEPS, Fit.FINE_TUNE, Fit.STEPS
@@ -79,11 +93,11 @@ def _pretrained_head(best: Candidate, job: Job) -> Candidate | None:
 
 def _in_own_shape(candidate: Candidate, job: Job) -> Candidate:
     """Long pictures keep their proportions, in about as many pixels as the square has."""
-    is_open = candidate.fit == Fit.HEAD and candidate.backbone.is_published and not job.given.keys() & _VIEW
-    if not is_open or job.aspect == 1:
+    suits = candidate.backbone.is_small or (candidate.fit == Fit.HEAD and candidate.backbone.is_published)
+    if not suits or job.given.keys() & _VIEW or job.aspect == 1:
         return candidate
     stretch = math.sqrt(job.aspect)
-    return replace(_resized(candidate, job, stretch, 1 / stretch), reason=candidate.reason)
+    return replace(candidate, view=_resized(candidate, job, stretch, 1 / stretch).view)
 
 
 def _more_pixels(best: Candidate, job: Job) -> Candidate | None:
@@ -105,41 +119,71 @@ def _larger_backbone(best: Candidate, job: Job) -> Candidate | None:
     return Candidate(larger, best.view, Fit.HEAD) if best.backbone.weights == DEFAULT_WEIGHTS else None
 
 
+def _with_backbone(backbone: Backbone, fit: Fit, job: Job) -> Candidate:
+    return _in_own_shape(Candidate(backbone, _enlarged(job) if job.is_small else View(), fit), job)
+
+
+def _siglip(best: Candidate, job: Job) -> Candidate | None:
+    return None if job.is_small else _with_backbone(_SIGLIP, Fit.HEAD, job)
+
+
+def _tuned(best: Candidate, job: Job) -> Candidate | None:
+    """A CPU takes long over a large network, so it tunes only one that the user named, at high effort."""
+    affordable = job.gpu or best.backbone.is_small or (job.effort == "high" and "pretrained" in job.given)
+    suits = affordable and best.backbone.is_published
+    return Candidate(best.backbone, best.view, job.tuning) if suits else None
+
+
+def _small_network(best: Candidate, job: Job) -> Candidate | None:
+    return None if best.backbone.is_small else _with_backbone(_MOBILENET, job.tuning, job)
+
+
 def _from_scratch(best: Candidate, job: Job) -> Candidate | None:
-    return (
-        Candidate(_FASTNET, View(), Fit.STEPS) if not job.is_small and job.examples <= _MANY_IMAGES else None
-    )
+    suits = best.backbone.weights and not job.is_small and job.examples <= _MANY_IMAGES
+    return Candidate(_FASTNET, View(), Fit.STEPS) if suits else None
+
+
+def _symbols_from_scratch(best: Candidate, job: Job) -> Candidate | None:
+    """`fastnet` loses little of pictures that are at most twice its size."""
+    return _from_scratch(best, job) if max(job.data.manifest.median_size) <= 2 * SMALL_SIDE else None
 
 
 @dataclass(frozen=True, eq=False)
 class Rival:
     """One way to challenge the best candidate so far."""
 
-    challenges: Fit
+    challenges: Fit | None  # how the best must be fitted, if that matters
     build: Callable[[Candidate, Job], Candidate | None]  # gives None where it does not suit the data
     # For each effort that tries it: the best's loss, over that of a constant answer, from which it does.
+    # "gpu" stands for medium effort on a GPU.
     tried_from: Mapping[str, float]
     settled_by: tuple[str, ...]  # Any of these flags makes that part of the choice the user's.
-    cost: float = 1  # that of its features, over those of the candidate that it challenges
+    cost: float = 0  # that of its features, if it is a head, over those of the first candidate
     patch_share: float = 0  # Below high effort, the best's patch heads must carry this much of its blend.
 
     def is_due(self, job: Job, relative_loss: float, patch_share: float) -> bool:
         """Whether the best's held-out answers give a reason to try it."""
         promising = job.effort == "high" or patch_share >= self.patch_share
-        return promising and relative_loss >= self.tried_from[job.effort]
+        return promising and relative_loss >= self.tried_from[self._effort(job)]
 
     def against(self, best: Candidate, job: Job) -> Candidate | None:
         """The candidate to try, unless the effort, the data or the user's flags rule it out."""
-        if job.effort not in self.tried_from or job.given.keys() & self.settled_by:
+        if self._effort(job) not in self.tried_from or job.given.keys() & self.settled_by:
             return None
-        candidate = self.build(best, job) if best.fit == self.challenges and not best.backbone.run else None
+        if self.challenges not in (None, best.fit) or best.backbone.run:
+            return None
+        candidate = self.build(best, job)
         return candidate if candidate and not any(job.conflicts(candidate)) else None
+
+    def _effort(self, job: Job) -> str:
+        return "gpu" if job.gpu and job.effort == "medium" and "gpu" in self.tried_from else job.effort
 
 
 # With less of the loss left than this, a sample can hardly show that another candidate is better.
 _UNSETTLED = {"medium": 0.05, "high": 0.0}
+_COSTLY = {"gpu": 0.05, "high": 0.0}
 # With this much left, the features may miss what matters.
-_POOR = {"medium": 0.3, "high": 0.3}
+_FAIR, _POOR = {"medium": 0.1, "high": 0.1}, {"medium": 0.5, "high": 0.3}
 _MEANT_FOR_FASTNET = (
     *(*MODELS[SMALL_IMAGE_MODEL].flags, *Preprocessing().values()),
     *("epochs", "batch_size", "accumulation_steps", "max_minutes"),
@@ -147,28 +191,24 @@ _MEANT_FOR_FASTNET = (
 RIVALS = (
     Rival(Fit.STEPS, _pretrained_head, {"medium": 0.0, "high": 0.0}, (*_BACKBONE, *_MEANT_FOR_FASTNET)),
     Rival(Fit.HEAD, _more_pixels, _UNSETTLED, _VIEW, cost=2.2, patch_share=0.5),
-    Rival(Fit.HEAD, _larger_backbone, {"high": 0.0}, _BACKBONE, cost=3.8),
-    Rival(Fit.HEAD, _from_scratch, _POOR, (*_BACKBONE, "epochs", "fit_head")),
+    Rival(Fit.HEAD, _larger_backbone, {"high": 0.0}, _BACKBONE, cost=8.4),
+    Rival(Fit.HEAD, _siglip, _COSTLY, _BACKBONE, cost=2.9),
+    Rival(Fit.HEAD, _tuned, _UNSETTLED, ("epochs", "max_minutes")),
+    Rival(None, _small_network, _COSTLY, (*_BACKBONE, "epochs", "max_minutes", "freeze", "fit_head")),
+    Rival(None, _symbols_from_scratch, _FAIR, (*_BACKBONE, "epochs", "fit_head")),
+    Rival(None, _from_scratch, _POOR, (*_BACKBONE, "epochs", "fit_head")),
 )
 
 
 def list_rivals(first: Candidate, job: Job) -> dict[Rival, Candidate]:
-    """The rivals that a search may try, each with what it would be if all those before it had won."""
+    """The rivals that a search may try, each with what it would be if all the heads before it had won."""
     listed, best = {}, first
     for rival in RIVALS:
         if (candidate := rival.against(best, job)) and _can_be_had(candidate.backbone):
-            listed[rival] = best = candidate
-    return listed
-
-
-def as_trained(winner: Candidate, job: Job) -> Candidate:
-    """The winner, fine-tuned where the effort or a GPU allows that and a validation split can judge it."""
-    affordable = job.effort == "high" or (job.gpu and job.effort != "low")
-    wanted = affordable and not job.given.keys() & {"freeze", "epochs"}
-    suits = (
-        winner.fit == Fit.HEAD and winner.backbone.is_published and "validation" in job.data.manifest.splits
-    )
-    return replace(winner, fit=Fit.FINE_TUNE) if wanted and suits else winner
+            listed[rival] = candidate
+            best = candidate if candidate.fit == Fit.HEAD else best
+    # Flags that ask for steps, or for a network from scratch, leave nothing to search.
+    return listed if best.fit == Fit.HEAD else {}
 
 
 def _can_be_had(backbone: Backbone) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -41,7 +41,7 @@ _TARGET_FOLDS = 5
 def wants_decisions(record: RunRecord) -> bool:
     """Whether the run has anything to fit or to cross-validate."""
     config, choice = record.config.decisions, record.config.choice
-    return any((config.asked, choice.folds, choice.fit_head))
+    return any((config.asked, choice.folds, choice.fit_head, choice.fit_validation))
 
 
 def cached_features(record: RunRecord, predictor: Predictor) -> Embedder | None:
@@ -107,7 +107,11 @@ class _Fitting:
         if stored is None:
             return None, False
         resemble = stored.step == self.predictor.provenance.step
-        current = self.record.config.choice.folds and self.record.progress.state in ("trained", "finished")
+        choice = self.record.config.choice
+        current = (choice.folds or choice.fit_validation) and self.record.progress.state in (
+            "trained",
+            "finished",
+        )
         if not (resemble or (stored.step is None and current)):
             return None, False
         folded = self.folded("out of fold", stored.splits, stored.rows, stored.logits, stored.folds)
@@ -163,10 +167,17 @@ class _Fitting:
         if (fitted := Familiarity.fit(features, catalog.groups[kept], rate, (ordinary, groups))) is None:
             log.info("Familiarity needs training images of %d groups, so there is none.", IMAGES_PER_CENTRE)
             return None
+        stored = self.folder.read_held_out()
+        tried = (
+            not (unlearnt or validated or self.inherited(splits).any()) and self.out_of_fold()[0] is not None
+        )
+        if tried and stored and stored.likeness is not None:  # Images that it learnt look too familiar.
+            fitted, validated = replace(fitted, ordinary=stored.likeness), True
+            groups = self.data.catalog(*stored.splits).groups[stored.rows]
         return fitted, FamiliarityBar(
             false_alarm_rate=fitted.false_alarm_rate,
             reference_images=len(fitted.centres) * IMAGES_PER_CENTRE,
-            ordinary_images=len(ordinary),
+            ordinary_images=len(fitted.ordinary),
             ordinary_groups=len(np.unique(groups)),
             held_out=unlearnt or validated,
             from_scratch=self.record.config.model.pretrained is None and self.model is None,

@@ -1,9 +1,11 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
-from kerastrain.models.folding import fold_batch_norm
+from kerastrain.models import layers as ours
+from kerastrain.models.folding import fold_batch_norm, fold_for_training
 from kerastrain.models.graph import leaf_layers
 from tests.models.networks import as_if_trained, assert_same_answers, build, images
 
@@ -62,3 +64,27 @@ def test_what_cannot_fold_is_returned_unchanged(body):
     x = keras.Input((4, 4, 3))
     network = keras.Model(x, body(x))
     assert fold_batch_norm(network) is network
+
+
+def test_frozen_batch_norm_neither_learns_nor_costs_a_pass():
+    network = build("mobilenet_v3_small", 32, variant="timm", freeze_batch_norm=True)
+    assert {weight.name for weight in network.trainable_weights} == {"kernel", "bias"}
+    assert norms(network) and not norms(fold_for_training(network))
+
+
+@pytest.mark.parametrize(("policy", "tolerance"), [("float32", 1e-4), ("mixed_float16", 2e-2)])
+def test_frozen_norms_fold_for_training_with_the_same_variables_and_gradients(policy, tolerance):
+    def conv(kind, *shape):
+        return kind(*shape, use_bias=False, dtype=policy), ours.batch_norm(None, dtype=policy)
+
+    parts = *conv(ours.Conv2D, 4, 3), *conv(ours.DepthwiseConv2D, 3), *conv(ours.Conv2D, 2, 1)
+    network = as_if_trained(keras.Sequential([keras.Input((8, 8, 3)), *parts]))
+    parts[1].trainable = parts[3].trainable = False
+    folded, results = fold_for_training(network), []
+    assert norms(folded) == [parts[5]]
+    assert list(map(id, folded.trainable_variables)) == list(map(id, network.trainable_variables))
+    for model in (network, folded):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.cast(model(images(network), training=True), tf.float32) ** 3)
+        results.append(np.concatenate([*map(np.ravel, tape.gradient(loss, network.trainable_variables))]))
+    assert np.linalg.norm(results[0] - results[1]) < tolerance * np.linalg.norm(results[0])

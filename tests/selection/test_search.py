@@ -42,7 +42,7 @@ def searched(tiny_hub, two_classes, monkeypatch):
 
         def try_out(candidate):
             logits = np.stack([np.zeros(COUNT), log_odds(candidate)], 1)
-            return HeldOut(0, ("train",), rows, logits, rows % 5, patch_share)
+            return [HeldOut(0, ("train",), rows, logits, rows % 5, patch_share)]
 
         return search(first, list_rivals(first, job), job, try_out)
 
@@ -99,6 +99,21 @@ def test_a_gain_on_many_shots_of_one_object_is_one_gain(searched):
 
     assert searched(BALANCED, log_odds)[0].view.size
     assert not searched(BALANCED, log_odds, groups)[0].view.size
+
+
+@pytest.mark.parametrize(("separation", "answered"), [(0.5, 100), (4, 300)])
+def test_a_rival_that_has_clearly_lost_is_trained_no_more(searched, two_classes, separation, answered):
+    searched(BALANCED, lambda _: noisy(BALANCED, 8))  # This gives the data its labels.
+    job = Job(two_classes, {"effort": "high", "pretrained": "timm/other", "image_size": 56})
+    first = first_candidate(job)
+
+    def try_out(candidate):
+        counts, own = ([COUNT], 2) if candidate == first else ([100, 200, 300], separation)
+        logits = np.stack([np.zeros(COUNT), noisy(BALANCED, own)], 1)
+        return (HeldOut(None, ("train",), np.arange(n), logits[:n], np.arange(n) // 100) for n in counts)
+
+    winner, trials = search(first, list_rivals(first, job), job, try_out)
+    assert (trials[1].num_examples, winner == first) == (answered, separation < 2)
 
 
 def test_a_sample_takes_every_group_before_more_shots_of_one():

@@ -7,11 +7,12 @@ import pytest
 from PIL import Image
 
 import kerastrain
+from kerastrain.config.model import SIGLIP_WEIGHTS, TIMM_WEIGHTS
 from kerastrain.config.training import TrainConfig
 from kerastrain.models import hub
 from kerastrain.selection.candidates import Fit, Job
 from kerastrain.selection.settings import settings_for
-from kerastrain.selection.table import as_trained, first_candidate, list_rivals
+from kerastrain.selection.table import first_candidate, list_rivals
 
 pytestmark = pytest.mark.usefixtures("tiny_hub")
 
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("tiny_hub")
 def listed(data, gpu=False, **given):
     job = Job(data, given, gpu)
     first = first_candidate(job)
-    return [first, *list_rivals(first, job).values()]
+    return [first, *dict.fromkeys(list_rivals(first, job).values())]
 
 
 def with_size(data, height, width):
@@ -29,9 +30,7 @@ def with_size(data, height, width):
 @pytest.mark.parametrize(
     ("given", "on_cpu", "on_gpu"),
     [
-        ({}, Fit.HEAD, Fit.FINE_TUNE),
-        ({"effort": "low"}, Fit.HEAD, Fit.HEAD),
-        ({"effort": "high"}, Fit.FINE_TUNE, Fit.FINE_TUNE),
+        ({}, Fit.HEAD, Fit.HEAD),
         ({"effort": "high", "freeze": "backbone"}, Fit.HEAD, Fit.HEAD),
         ({"epochs": 0, "label_smoothing": 0.1}, Fit.HEAD, Fit.HEAD),
         ({"epochs": 3}, Fit.HEAD_BY_STEPS, Fit.FINE_TUNE),
@@ -47,7 +46,35 @@ def with_size(data, height, width):
 )
 def test_photos_are_fitted_in_the_cheapest_way_that_follows_the_flags(tiny_data, given, on_cpu, on_gpu):
     jobs = [Job(tiny_data, given, gpu) for gpu in (False, True)]
-    assert [as_trained(first_candidate(job), job).fit for job in jobs] == [on_cpu, on_gpu]
+    assert [first_candidate(job).fit for job in jobs] == [on_cpu, on_gpu]
+
+
+def test_high_effort_and_a_gpu_try_siglip_and_fine_tuning(tiny_data):
+    def costly(held_out=("validation",), **given):
+        manifest = dataclasses.replace(tiny_data.manifest, held_out=held_out, median_size=(70, 70))
+        data = dataclasses.replace(tiny_data, manifest=manifest)
+        tried = [one for one in listed(data, **given) if one.backbone.weights]
+        return [(one.backbone.weights, one.fit) for one in tried[1:]]
+
+    siglip, small = (SIGLIP_WEIGHTS, Fit.HEAD), (TIMM_WEIGHTS["mobilenet_v3_large"], Fit.REFIT)
+    assert costly() == costly(gpu=True, effort="low") == []
+    assert costly(effort="high") == [("facebook/dinov2-base", Fit.HEAD), siglip, small]
+    assert costly(gpu=True) == [siglip, (SIGLIP_WEIGHTS, Fit.REFIT), small]
+    assert costly(gpu=True, freeze="backbone") == [siglip]
+    assert costly(effort="high", pretrained="timm/other") == [("timm/other", Fit.REFIT)]
+    for needs_validation in ({"eval_split": "validation"}, {"checkpoint": "best"}, {"held_out": ()}):
+        assert costly(effort="high", **needs_validation)[-1] == (small[0], Fit.FINE_TUNE)
+
+
+def test_a_small_network_starts_from_published_weights_unless_told_otherwise(tiny_data, sample):
+    def first(data, **given):
+        candidate = first_candidate(Job(data, {"model": "mobilenet_v3_small", "image_size": 64, **given}))
+        return candidate.backbone.weights, candidate.fit
+
+    assert first(tiny_data) == (TIMM_WEIGHTS["mobilenet_v3_small"], Fit.FINE_TUNE)
+    assert first(tiny_data, learning_rate=0.1) == (TIMM_WEIGHTS["mobilenet_v3_small"], Fit.STEPS)
+    assert first(tiny_data, pretrained="none") == first(tiny_data, variant="keras") == (None, Fit.STEPS)
+    assert first(sample) == (None, Fit.STEPS)
 
 
 @pytest.mark.parametrize("given", [{"batch_norm_momentum": 0.9}, {"precision": "O3"}, {"image_size": 32}])

@@ -15,7 +15,7 @@ from kerastrain.config.model import HEADS
 from kerastrain.evaluation import examples
 from kerastrain.main import main
 from kerastrain.runs.folder import RunFolder
-from kerastrain.selection import presets
+from kerastrain.selection import presets, search
 from kerastrain.workflows.train import trials
 from tests.workflows.meddling import last_arrays
 from tests.workflows.test_embed import computed
@@ -102,7 +102,7 @@ def test_small_images_train_from_scratch_and_a_kill_in_the_search_changes_nothin
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trials, "_logits", killed)
+        patch.setattr(trials, "_answers", killed)
         kerastrain.train(tmp_path / "set.npz", tmp_path / "killed", **QUICK)
     assert kept(kerastrain.train(run_dir=tmp_path / "killed")) == kept(whole)
     assert_same_weights(whole.run_dir, tmp_path / "killed")
@@ -110,18 +110,45 @@ def test_small_images_train_from_scratch_and_a_kill_in_the_search_changes_nothin
 
 
 @pytest.mark.thorough
-def test_high_effort_fine_tunes_and_the_head_stands_unless_it_is_beaten(
-    tiny_hub, tiny_data, tmp_path, caplog
+def test_a_winner_of_fine_tuning_learns_the_validation_images_and_decides_by_its_trials(
+    tiny_hub, tiny_photos, tmp_path, monkeypatch
 ):
-    caplog.set_level(logging.INFO, "kerastrain")
-    run = kerastrain.train(tiny_data, tmp_path / "run", effort="high", **QUICK)
-    record = RunFolder(run.run_dir).read_record()
-    assert run.total_steps > 0
-    assert record.config.model.train_blocks == 4
-    assert any("dinov2-base" in one.name for one in record.candidates)
-    assert "did not beat it, so it stands" in caplog.text
-    assert kept(run) == ["frozen facebook/dinov2-small at 56 px"]
-    assert kerastrain.load(run.run_dir).provenance.step == 0
+    photos = shutil.copytree(tiny_photos, tmp_path / "photos", ignore=shutil.ignore_patterns("validation"))
+    data = kerastrain.convert(photos, tmp_path / "shards", val_fraction=0.25)
+    monkeypatch.setattr(search, "_beats", lambda challenger, best, job: "tuned" in challenger.trial.name)
+    monkeypatch.setattr(trials, "_ENOUGH_ANSWERS", 12)
+    flags = {"effort": "high", "pretrained": tiny_hub, "image_size": 28, "batch_size": 6, **QUICK}
+    run = kerastrain.train(data, tmp_path / "run", **flags)
+    folder, train = RunFolder(run.run_dir), data.manifest.splits["train"].num_examples
+    record, held_out = folder.read_record(), folder.read_held_out()
+    assert kept(run) == [f"fine-tuned {tiny_hub} at 28 px"]
+    assert record.data.trained_on == ("train", "validation")
+    assert record.progress.steps_per_epoch == len(data.catalog("train", "validation")) // 6 > train // 6
+    assert "val_loss" not in run.history
+    assert len(list(folder.trials.iterdir())) == len(set(held_out.folds)) == 2  # No trial ran twice.
+    loaded = kerastrain.load(run.run_dir)
+    assert loaded.provenance.step == run.total_steps
+    decisions = loaded.provenance.decisions
+    assert (decisions.fitted_on.method, decisions.fitted_on.num_examples) == (
+        "out of fold",
+        len(held_out.rows),
+    )
+    assert decisions.familiarity.held_out
+    np.testing.assert_array_equal(loaded.familiarity.ordinary, held_out.likeness)
+
+    again = {"flagfile": folder.flags, "run_dir": tmp_path / "again"}
+    assert main(["train", *(f"--{name}={value}" for name, value in again.items()), "--max_minutes=1e-9"]) == 0
+    assert RunFolder(tmp_path / "again").read_record().progress.state == "paused"
+    shutil.copytree(folder.trials, RunFolder(tmp_path / "again").trials)
+    kerastrain.train(run_dir=tmp_path / "again")
+    assert_same_weights(run.run_dir, tmp_path / "again")
+
+
+def test_flags_that_would_spoil_the_score_or_do_nothing_are_refused(tiny_data, tmp_path):
+    with pytest.raises(kerastrain.InputError, match="augmentation would have no effect"):
+        kerastrain.train(tiny_data, tmp_path, model="lenet5", freeze="backbone", flip="random")
+    with pytest.raises(kerastrain.InputError, match="would train on the images that give the score"):
+        kerastrain.train(tiny_data, tmp_path, model="lenet5", fit_validation=True, eval_split="validation")
 
 
 @pytest.mark.thorough

@@ -62,15 +62,18 @@ def test_run_flags_repeat_the_run(tiny_run, tmp_path):
     assert_identical(tiny_run, tmp_path)
 
 
-def test_a_finished_run_does_nothing(copy, caplog):
+def test_a_finished_run_does_nothing(copy):
     before = files(copy)
-    run = kerastrain.train(run_dir=copy, learning_rate=0.5)
+    with pytest.raises(
+        kerastrain.InputError, match=r"has finished, so changing --learning_rate .* no effect"
+    ):
+        kerastrain.train(run_dir=copy, learning_rate=0.5)
+    run = kerastrain.train(run_dir=copy, log_every_steps=7)
     assert (run.state, run.step, run.export_path.name) == ("finished", 18, "1")
     stored = json.loads((copy / "eval.json").read_text())
     assert (run.accuracy, run.scores.num_examples) == (stored["accuracy"], 15)
     assert (run.expected.score, run.expected.basis) == (stored["expected"]["score"], "test")
     assert files(copy) == before
-    assert "--learning_rate" in caplog.text and "no effect" in caplog.text
 
 
 def test_history_has_every_epoch_of_a_run_that_was_lengthened(copy):

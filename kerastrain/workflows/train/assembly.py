@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from kerastrain.config.pipeline import InputConfig
 from kerastrain.models.build import build_network
+from kerastrain.models.folding import fold_for_training
 from kerastrain.models.network import Network
 from kerastrain.pipeline.preprocess import normalise
 from kerastrain.pipeline.training import augmented_samples
@@ -98,6 +99,8 @@ def _build_step(network: Network, plan: Plan) -> TrainStep:
     # A watched twin may list the variables in another order, and checkpoints go by position.
     optimizer.build(trained.trainable_variables)
     debugging = debug.eager or debug.check_numerics or debug.print_tensors
+    if config.model.freeze_batch_norm and not debugging:
+        trained = fold_for_training(trained)
     return TrainStep(
         watched(trained, debug),
         loss,

@@ -1,11 +1,11 @@
 """The batches of a run: images, or features computed once when the backbone is frozen."""
 
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from kerastrain.inference.embeddings import Embedder
@@ -19,8 +19,6 @@ from kerastrain.pipeline.tuning import cache_bytes
 from kerastrain.records.dataset import DataSet
 from kerastrain.training.loop import Source
 from kerastrain.workflows.train.plan import Plan
-
-log = logging.getLogger(__name__)
 
 # Validation keeps no activations for a backward pass, so small images can go in larger batches.
 _VALIDATION_PIXELS = 250_000
@@ -36,10 +34,10 @@ class Feeds:
 
 def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds:
     """Training batches from `first_step` on, and validation batches if there is such a split."""
-    config, data = plan.config, plan.data
+    config, data = plan.config, plan.data.joined(*plan.stepped_splits)
     preprocessing, cache = config.input.preprocessing, cache_bytes(config.devices.cache_megabytes)
     size = max(config.length.batch_size // replicas, _VALIDATION_PIXELS // math.prod(preprocessing.shape[:2]))
-    validates, gpu = "validation" in data.manifest.splits, not on_cpu()
+    validates, gpu = plan.validates, not on_cpu()
 
     def order(context: tf.distribute.InputContext) -> Order:
         return Order(
@@ -61,11 +59,9 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
         prepare = (lambda batch: normalise_bytes(batch, preprocessing)) if gpu else None
         return Feeds(images, validation_images if validates else None, prepare)
 
-    if config.input != config.input_in_effect or plan.objects.augment is not None:
-        log.warning("--freeze=backbone computes features once, so the augmentation flags have no effect.")
     embedder = Embedder(network, config.model, preprocessing)
-    features, labels = _features(embedder, data, "train")
-    validation = _features(embedder, data, "validation") if validates else None
+    features, labels = _features(embedder, plan.data, *plan.stepped_splits)
+    validation = _features(embedder, plan.data, "validation") if validates else None
     return Feeds(
         lambda context: feature_batches(features, labels, order(context)),
         (lambda context: feature_validation_batches(*validation, 1024, Share.of(context)))
@@ -75,7 +71,8 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
     )
 
 
-def _features(embedder: Embedder, data: DataSet, split: str) -> tuple[tf.Tensor, tf.Tensor]:
-    features, targets = embedder.head_inputs(data, split), data.catalog(split).labels
+def _features(embedder: Embedder, data: DataSet, *splits: str) -> tuple[tf.Tensor, tf.Tensor]:
+    features = np.concatenate([embedder.head_inputs(data, split) for split in splits])
+    targets = data.catalog(*splits).labels
     with tf.device("CPU"):
         return tf.constant(features), tf.constant(targets, data.manifest.task.targets.dtype)

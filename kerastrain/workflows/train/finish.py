@@ -95,8 +95,6 @@ def finished_earlier(plan: Plan) -> Run:
     """The result of a run that has nothing left to do."""
     stored, path = plan.folder.read_record(), plan.folder.path
     log.info("The run in %s has finished. To train on, raise --epochs or --steps.", path)
-    if plan.changes:
-        log.warning("Changing %s has no effect on it. Use a new --run_dir.", "; ".join(plan.changes.values()))
     scores = read_evaluation(path) if plan.eval_split and (path / SCORES_NAME).exists() else None
     export_path = Location.of(stored.results.export) if stored.results.export else None
     return Run(path, "finished", stored.progress.step, plan.total_steps, scores, export_path)

@@ -27,7 +27,7 @@ from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import Objects
 from kerastrain.runs.record import Devices, Progress, RunData, RunRecord, Trial
 from kerastrain.runtime import cores
-from kerastrain.selection.candidates import Candidate, Job
+from kerastrain.selection.candidates import Candidate, Job, has_spare_validation
 from kerastrain.selection.settings import settings_for
 from kerastrain.storage import Location
 from kerastrain.tasks import Task
@@ -72,22 +72,24 @@ class Plan:
 
     @property
     def examples(self) -> int:
-        return self.data.manifest.splits["train"].num_examples if self.rows is None else len(self.rows)
+        counts = (self.data.manifest.splits[split].num_examples for split in self.stepped_splits)
+        return sum(counts) if self.rows is None else len(self.rows)
+
+    @property
+    def stepped_splits(self) -> tuple[str, ...]:
+        """The splits that steps learn from. `rows` count through them in this order."""
+        both = self.config.choice.fit_validation and "validation" in self.data.manifest.splits
+        return ("train", "validation") if both else ("train",)
+
+    @property
+    def validates(self) -> bool:
+        return "validation" in self.data.manifest.splits and not self.config.choice.fit_validation
 
     @property
     def fitted_splits(self) -> tuple[str, ...]:
-        """The splits that the weights learn from.
-
-        A head alone picks no checkpoint, so where a test split gives the score, it also learns from a
-        validation split that conversion cut out.
-        """
-        manifest = self.data.manifest
-        spare = (
-            "validation" in manifest.held_out
-            and self.eval_split != "validation"
-            and "test" in manifest.splits
-        )
-        return ("train", "validation") if spare and self.total_steps == 0 else ("train",)
+        """The splits that the weights learn from. A head alone picks no checkpoint, so it needs no others."""
+        spare = self.total_steps == 0 and has_spare_validation(self.data, self.config.eval_split)
+        return ("train", "validation") if spare else self.stepped_splits
 
     @property
     def steps_per_epoch(self) -> int:
@@ -122,6 +124,12 @@ def new_plan(request: resuming.Request, job: Job, candidate: Candidate, cluster:
     settings, replaced = settings_for(candidate, job), _replaced_flags(request.objects)
     reasons = {flag: reason for flag, reason in settings.reasons.items() if flag not in replaced}
     plan = Plan(_settled(settings.values, job.examples), job.data, reasons, {}, request.objects)
+    config = plan.config
+    if config.model.freeze == "backbone" and (config.input != config.input_in_effect or plan.objects.augment):
+        raise InputError(
+            "--freeze=backbone computes each image's features once, so augmentation would have no effect. "
+            "Drop the crop, flip and augmentation settings, or use --freeze=none."
+        )
     _check(plan, cluster)
     return plan
 
@@ -251,6 +259,8 @@ def _check(plan: Plan, cluster: Cluster) -> None:
         raise InputError(
             "--folds runs on one machine. Drop it, or add it to the finished run without TF_CONFIG."
         )
+    if config.choice.fit_validation and cluster.workers > 1:
+        raise InputError("--fit_validation needs trials, which run on one machine. Drop the flag.")
     if plan.steps_per_epoch == 0:
         raise InputError(
             f"--accumulation_steps={length.accumulation_steps} is more than the {plan.examples} training "
@@ -263,11 +273,13 @@ def _check(plan: Plan, cluster: Cluster) -> None:
         )
     plan.task.decision.require(config.decisions)
     metric = plan.task.objective.best_metric(config.checkpoints.best_metric)
-    picks = plan.total_steps and "validation" in plan.data.manifest.splits
+    picks = plan.total_steps and plan.validates
     if config.checkpoints.best_metric != "auto" and not picks and not plan.folder.holds_run():
         log.warning("--best_metric=%s has no effect: this run validates no checkpoints.", metric)
-    if "validation" not in plan.data.manifest.splits:
-        folded = config.choice.folds or plan.total_steps == 0
+    if config.choice.fit_validation and plan.eval_split == "validation":
+        raise InputError("--fit_validation would train on the images that give the score. Drop the flag.")
+    if not plan.validates:
+        folded = config.choice.folds or config.choice.fit_validation or plan.total_steps == 0
         needs = {
             "target_recall": config.decisions.target_recall and not folded,
             "target_precision": config.decisions.target_precision and not folded,
@@ -275,9 +287,12 @@ def _check(plan: Plan, cluster: Cluster) -> None:
             "checkpoint=best": config.serving.checkpoint == "best",
         }
         for flag in (flag for flag, used in needs.items() if used):
-            raise InputError(
-                f"--{flag} needs a validation split. {advice_for_validation(config.data)}, or drop the flag."
+            fix = (
+                "Use --nofit_validation"
+                if config.choice.fit_validation
+                else advice_for_validation(config.data)
             )
+            raise InputError(f"--{flag} needs a validation split. {fix}, or drop the flag.")
     if plan.eval_split:
         plan.data.require_split(plan.eval_split)
     if config.export:

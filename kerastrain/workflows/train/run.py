@@ -7,7 +7,7 @@ from typing import Any
 
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.serving import ServingConfig
-from kerastrain.config.training import TrainConfig
+from kerastrain.config.training import CheckpointConfig, MonitorConfig, TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.resuming import Request
@@ -22,6 +22,8 @@ from kerastrain.workflows.train.plan import Plan, resumed_plan
 from kerastrain.workflows.train.trials import cross_validate
 
 _FINISHING_FLAGS = {"eval_split", "export", "folds", *DecisionConfig().values(), *ServingConfig().values()}
+# These do not shape the weights. The length counts through the steps that it gives.
+_HARMLESS_FLAGS = {"epochs", "steps", *MonitorConfig().values(), *CheckpointConfig().values()}
 
 
 def run(request: Request) -> Run:
@@ -35,6 +37,7 @@ def run(request: Request) -> Run:
         plan, fitted = None, None
         if cluster.is_chief and folder.has_begun():
             plan = resumed_plan(request, data, cluster)
+            _refuse_idle_changes(plan)
             plan = dataclasses.replace(plan, data=_scaled_as(data, folder.read_record().task.targets.stored))
         elif cluster.is_chief:
             targets = data.manifest.task.targets.measured(data.catalog("train").labels)
@@ -53,6 +56,22 @@ def run(request: Request) -> Run:
         return finish(plan, result) if cluster.is_chief else result
 
 
+def _is_trained(plan: Plan) -> bool:
+    return plan.folder.has_finished() and plan.folder.read_record().progress.total_steps == plan.total_steps
+
+
+def _refuse_idle_changes(plan: Plan) -> None:
+    """A finished run would ignore them, and its model would be taken for one that they had shaped."""
+    idle = [
+        change for flag, change in plan.changes.items() if flag not in (*_FINISHING_FLAGS, *_HARMLESS_FLAGS)
+    ]
+    if idle and _is_trained(plan):
+        raise InputError(
+            f"The run in {plan.folder.path} has finished, so changing {'; '.join(idle)} would have no "
+            "effect. Use a new --run_dir, or raise --epochs or --steps too."
+        )
+
+
 def _scaled_as(data: DataSet, stored_task: dict[str, Any]) -> DataSet:
     """A run measures its targets itself and keeps those measures, whatever the shards' manifest says."""
     return dataclasses.replace(data, manifest=dataclasses.replace(data.manifest, stored_task=stored_task))
@@ -61,9 +80,7 @@ def _scaled_as(data: DataSet, stored_task: dict[str, Any]) -> DataSet:
 def _agree_on_plan(plan: Plan | None, request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, bool]:
     """The chief's plan, and whether nothing is left to do."""
     if plan is not None:
-        folder = plan.folder
-        trained = folder.has_finished() and folder.read_record().progress.total_steps == plan.total_steps
-        finished = trained and not _FINISHING_FLAGS & plan.changes.keys()
+        finished = _is_trained(plan) and not _FINISHING_FLAGS & plan.changes.keys()
         shared = [plan.config.values(), plan.data.manifest.stored_task, data.fingerprint, finished]
         cluster.from_chief(json.dumps(shared).encode())
         return plan, finished

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 import kerastrain
 from kerastrain.config.decisions import DecisionConfig
 
-PHOTOS_PER_CLASS = (90, 20, 5)
+PHOTOS_PER_CLASS = (90, 20)
 
 
 def trial(features: np.ndarray, labels: np.ndarray, others: np.ndarray, count: int, seed: int) -> list[float]:

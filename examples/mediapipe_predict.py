@@ -5,11 +5,21 @@ python examples/mediapipe_predict.py runs/flowers/export/mediapipe/1/model.tflit
 
 import argparse
 import json
+import re
 from pathlib import Path
 
 import mediapipe
 import numpy as np
 from PIL import Image, ImageOps
+
+
+def read_image(path: Path) -> Image.Image:
+    """Upright and over white, as in training."""
+    with Image.open(path) as image:
+        if image.mode.startswith(("I", "F")) or re.search(";16[BLN]", str(image.tile)):
+            raise SystemExit(f"{path} has more than 8 bits. Scale it to 0..255 as training did.")
+        upright = ImageOps.exif_transpose(image).convert("RGBA")
+    return Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")
 
 
 def main() -> None:
@@ -21,9 +31,10 @@ def main() -> None:
     size = np.broadcast_to(settings["image_size"], 2)[::-1].tolist()
     with mediapipe.tasks.vision.ImageClassifier.create_from_model_path(str(flags.model)) as classifier:
         for path in flags.images:
-            # MediaPipe would shrink the photo itself, but without the antialiasing that training had.
-            upright = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
-            pixels = np.array(upright.resize(size, Image.Resampling[settings["interpolation"].upper()]))
+            # Shrunk here, with the filter that training had.
+            pixels = np.array(
+                read_image(path).resize(size, Image.Resampling[settings["interpolation"].upper()])
+            )
             result = classifier.classify(mediapipe.Image(mediapipe.ImageFormat.SRGB, pixels))
             best = result.classifications[0].categories[0]
             print(

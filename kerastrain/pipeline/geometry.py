@@ -25,9 +25,16 @@ def placement(sides: Any, settings: Preprocessing, library: Any = np) -> tuple[A
         beside_a_full_side = _nearest_quotient(sides * size[::-1], sides[::-1])
         scaled = library.maximum(library.minimum(beside_a_full_side, size), 1)
         return scaled, -margin(size - scaled)
-    cover = (size / settings.crop_fraction).astype(np.int64)
+    cover = size_to_cover(settings)
     scaled = library.maximum(sides * cover[::-1] // sides[::-1], cover)
     return scaled, margin(scaled - size)
+
+
+def size_to_cover(settings: Preprocessing) -> np.ndarray:
+    """Returns the height and width of which the input is the centre. Only --resize=crop cuts any away."""
+    return np.divide(settings.size, settings.crop_fraction if settings.resize == "crop" else 1).astype(
+        np.int64
+    )
 
 
 def margin(room: Any) -> Any:

@@ -9,7 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from kerastrain.config.pipeline import Preprocessing
-from kerastrain.pipeline.geometry import LUMA, border_colour, margin, placement, scale_and_shift
+from kerastrain.pipeline.geometry import (
+    LUMA,
+    border_colour,
+    margin,
+    placement,
+    scale_and_shift,
+    size_to_cover,
+)
 
 
 def fit_to_input(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
@@ -86,8 +93,7 @@ def _shape_of(images: tf.Tensor) -> list[int]:
 
 def _resize_in_proportion(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     """Resizes until the image fits in the input, or until it covers the input and its centre can be taken."""
-    whole = settings.resize == "pad" or settings.crop_fraction == 1
-    if whole and images.shape[-3:-1] == settings.size:
+    if images.shape[-3:-1] == settings.size == tuple(size_to_cover(settings)):
         return images
     scaled, corner = placement(tf.shape(images, tf.int64)[-3:-1], settings, tf)
     if settings.resize == "pad":

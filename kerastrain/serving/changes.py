@@ -28,39 +28,34 @@ def replacing(paths: Iterable[Path], new: Predictor, *, force: bool) -> Iterator
 
     A server that watches the folder switches to a higher version, whatever that holds.
     """
-    changed: dict[tuple[str, str, bool], list[Path]] = {}  # The formats of one export mostly change alike.
+    changed: dict[tuple[int, str], list[Path]] = {}  # The formats of one export mostly change alike.
     for path in paths:
-        if (found := _predecessor(path)) is None:
+        old_path, old = _predecessor(path)
+        if old is None or not (words := "; it ".join(_differences(old, new))):
             continue
-        old_path, old = found
         loses = old.task.name != new.task.name or not {*old.task.classes} <= {*new.task.classes}
-        words = "; it ".join(_differences(old, new))
         if loses and not force:
             raise LosesAnswers(
                 f"Nothing was published, since the new version would replace {old_path}, and it {words}. "
                 "Repeat the command with --force to publish anyway, or give another --export_dir."
             )
-        if words:
-            serious = loses or bool(_moved_cuts(old.task, new.task))
-            changed.setdefault((old_path.name, words, serious), []).append(path)
+        level = logging.WARNING if loses or _moved_cuts(old.task, new.task) else logging.INFO
+        said = f"Compared with version {old_path.name}, version {path.name} {words}."
+        changed.setdefault((level, said), []).append(path)
     yield
-    for (old_number, words, serious), places in changed.items():
-        number = places[0].name
-        log.log(
-            logging.WARNING if serious else logging.INFO,
-            "Compared with version %s, version %s %s. To go back, rename %s to %s.",
-            *(old_number, number, words, some([f"{place}" for place in places]), number + versions.WITHDRAWN),
-        )
+    for (level, said), places in changed.items():
+        withdrawn = places[0].name + versions.WITHDRAWN
+        log.log(level, "%s To go back, rename %s to %s.", said, some([f"{x}" for x in places]), withdrawn)
 
 
-def _predecessor(path: Path) -> tuple[Path, Description] | None:
+def _predecessor(path: Path) -> tuple[Path, Description | None]:
     """Returns what a version at `path` would replace: the highest of ours, if `path` is higher still."""
     found = versions.list_versions(path.parent)
     if int(path.name) > max(found, default=0):
         for number in sorted(found, reverse=True):
             with contextlib.suppress(InputError):  # It is damaged, or somebody else's.
                 return found[number], Description.read(found[number])
-    return None
+    return path, None
 
 
 def _differences(old: Description, new: Predictor) -> list[str]:

@@ -13,6 +13,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from kerastrain.inference.predictor import Arrays, Predictor
+from kerastrain.pipeline.geometry import margin, size_to_cover
 from kerastrain.serving.formats.model_file import INPUT, ModelFile
 from kerastrain.serving.formats.onnx_resize import resizing_nodes
 from kerastrain.serving.formats.onnx_weights import to_float16, to_int8
@@ -67,30 +68,17 @@ class OnnxFile(ModelFile):
         return _run(self.session, pixels)
 
     def fit(self, pixels: np.ndarray) -> np.ndarray:
-        return _run(self._resizing, pixels)[_FITTED]
+        resizing = onnx.utils.Extractor(onnx.load_from_string(self.content)).extract_model([INPUT], [_FITTED])
+        return _run(_session(resizing.SerializeToString(), 1), pixels)[_FITTED]
 
     def run_fitted(self, pixels: np.ndarray) -> Arrays:
-        crops_again = self.settings.resize == "crop" and self.settings.crop_fraction < 1
-        return _run(self._network if crops_again else self.session, pixels)
+        room = size_to_cover(self.settings) - self.settings.size  # The file cuts this border away again.
+        border = np.column_stack([margin(room), room - margin(room)])
+        return self.run(np.pad(pixels, [(0, 0), *border, (0, 0)]))
 
     @functools.cached_property
     def session(self) -> Any:
         return _session(self.content, self.threads)
-
-    @functools.cached_property
-    def _resizing(self) -> Any:
-        return self._part(INPUT, [_FITTED])
-
-    @functools.cached_property
-    def _network(self) -> Any:
-        return self._part(_FITTED)
-
-    def _part(self, start: str, ends: list[str] | None = None) -> Any:
-        model = onnx.load_from_string(self.content)
-        part = onnx.utils.Extractor(model).extract_model(
-            [start], ends or [x.name for x in model.graph.output]
-        )
-        return _session(part.SerializeToString(), self.threads)
 
 
 def _runtime() -> Any:

@@ -25,6 +25,7 @@ _MOST_PATCH_OUTPUTS = 20  # With more, a patch head's time nears the backbone's.
 _MOST_LOGITS_KEPT, _MOST_LOGITS_WEIGHED = 20_000_000, 300_000
 _PENALTY = 1.0  # on the squared weights, against each group's loss. It spreads the weight over equal heads.
 _LEAST_SHARE = 0.05
+_FLOPS_PER_VALUE = {LOGISTIC: 5e4, "ridge": 6e3, "patches": 300}  # from the benchmark `head_fit`
 
 # Takes parts' names and a count to those parts of the first so many images.
 Reader = Callable[[Sequence[str], int], Mapping[str, np.ndarray]]
@@ -89,6 +90,19 @@ def fit_blend(
     if len(heads) == 1:
         return Blend(heads, {LOGISTIC: 1.0}, {LOGISTIC: 1.0}, np.zeros_like(head.bias), held_out)
     return weigh.blend(heads)
+
+
+def blend_flops(shapes: Mapping[str, tuple[int, ...]], images: int, task: Task) -> float:
+    """Roughly the arithmetic that a backbone would do in the time that `fit_blend` takes."""
+    outputs = len(task.classes)
+    total = _FLOPS_PER_VALUE[LOGISTIC] * images * shapes[POOLED][0] * outputs**0.5
+    for part, shape in shapes.items():
+        values = min(images, _most_images(part, shape, task)) * math.prod(shape)
+        if part not in PATCHES:
+            total += _FLOPS_PER_VALUE["ridge"] * values
+        elif outputs <= _MOST_PATCH_OUTPUTS:
+            total += _FLOPS_PER_VALUE["patches"] * values * outputs
+    return total
 
 
 def _most_images(part: str, shape: tuple[int, ...], task: Task) -> int:

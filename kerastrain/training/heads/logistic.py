@@ -19,11 +19,13 @@ from kerastrain.tasks import Task
 _STRENGTHS = tuple(3.0**power for power in range(-2, 12))
 # The search stops once the mean held-out loss falls by less. With separable classes it would never rise.
 _LEAST_GAIN = 5e-4
-# This many held-out examples are enough to pick a strength. Further folds are fitted at that strength only.
-_ENOUGH_TO_PICK = 5000
+# This many held-out logits are enough to pick a strength. Further folds are fitted at that strength only.
+_ENOUGH_TO_PICK = 10_000
 _VALUES_PER_CHUNK = 2_000_000
 _MOST_ITERATIONS = 300
-_TOLERANCE = 1e-7  # on the objective's relative fall in one iteration; float32 can tell no less
+# On the objective's relative fall in one iteration. Float32 can tell no less than the first. The second
+# leaves the held-out loss the same to two digits, and is approached as the products of an iteration grow.
+_TOLERANCES, _TOLERANCE_PER_PRODUCT = (1e-7, 1e-4), 1e-12
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ def _cross_validated(problem: "_Problem", folds: np.ndarray, pool: Executor) -> 
         penalty = problem.variance / 100
         return Head(problem.solve(everything, penalty, problem.zeros), penalty, folds, ())
 
-    pickers = range(min(count, 1 + int(np.searchsorted(np.cumsum(np.bincount(folds)), _ENOUGH_TO_PICK))))
+    logits = np.cumsum(np.bincount(folds)) * len(problem.curvatures)
+    pickers = range(min(count, 1 + int(np.searchsorted(logits, _ENOUGH_TO_PICK))))
     best_loss, penalty, solutions = np.inf, 0.0, [problem.zeros] * len(pickers)
     for trial in (problem.variance / strength for strength in _STRENGTHS):
         # A fold starts from its own last solution. Another fold's has seen its held-out examples.
@@ -89,6 +92,7 @@ def _cross_validated(problem: "_Problem", folds: np.ndarray, pool: Executor) -> 
         if loss >= best_loss - _LEAST_GAIN * np.isin(folds, pickers).sum():
             break
         best_loss, penalty, solutions = loss, trial, tried
+        problem.measure_curvatures(everything[folds != 0], tried[0])
     for fold in range(len(pickers), count):
         solutions.append(problem.solve(everything[folds != fold], penalty, problem.zeros))
     return Head(problem.solve(everything, penalty, np.mean(solutions, 0)), penalty, folds, tuple(solutions))
@@ -109,6 +113,14 @@ class _Problem:
         # With fewer examples than features, the best kernel has no part along the other axes.
         self.variances, self.axes = np.maximum(variances[-count:], 0), np.ascontiguousarray(axes[:, -count:])
         self.variance = float(variances.sum()) or 1.0
+        self.measure_curvatures(np.arange(count), self.zeros)
+
+    def measure_curvatures(self, rows: np.ndarray, weights: np.ndarray) -> None:
+        """Estimates an example's curvature along each output. It is about half of the slope's size."""
+        rows = next(_chunks(rows, max(weights.shape)))
+        logits = self.features[rows] @ weights[:-1] + weights[-1]
+        sizes = np.abs(self.task.objective.head_loss(logits, self.targets[rows])[1]).mean(0)
+        self.curvatures = (sizes + sizes.mean()) / 4 + 1e-6
 
     def loss(self, rows: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """The summed loss of these rows, and its gradient."""
@@ -124,10 +136,9 @@ class _Problem:
 
     def solve(self, rows: np.ndarray, penalty: float, start: np.ndarray) -> np.ndarray:
         """Runs L-BFGS along the features' principal axes, scaled so that all are about equally steep."""
-        # The loss's curvature is near 0.1 for each example, shared among the outputs.
-        steepness = 0.1 * len(rows) / start.shape[1]
-        scales = np.append((steepness * self.variances + penalty) ** -0.5, self.bias * steepness**-0.5)
-        scales = scales.astype(np.float32)[:, None]
+        steepness = len(rows) * self.curvatures
+        of_kernel = (np.outer(self.variances, steepness) + penalty) ** -0.5
+        scales = np.vstack([of_kernel, self.bias * steepness**-0.5]).astype(np.float32)
 
         def weights_at(point: np.ndarray) -> np.ndarray:
             step = point.reshape(len(scales), -1).astype(np.float32) * scales
@@ -143,7 +154,8 @@ class _Problem:
             slopes = np.vstack([self.axes.T @ of_kernel, gradient[-1]]) * scales
             return value / unit, slopes.ravel().astype(float) / unit
 
-        options = {"maxiter": _MOST_ITERATIONS, "ftol": _TOLERANCE, "maxcor": 5}
+        tolerance = np.clip(_TOLERANCE_PER_PRODUCT * len(rows) * start.size, *_TOLERANCES)
+        options = {"maxiter": _MOST_ITERATIONS, "ftol": tolerance, "maxcor": 5}
         origin = np.zeros(len(scales) * start.shape[1])
         # Below 1 SciPy's tolerances are absolute, and separable classes have losses far below it.
         unit = float(np.clip(objective(origin, 1)[0], 1e-9, 1))

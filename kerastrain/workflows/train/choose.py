@@ -15,6 +15,7 @@ from kerastrain.selection.candidates import Candidate, Fit
 from kerastrain.selection.features import estimate
 from kerastrain.selection.search import sample_rows, search
 from kerastrain.selection.table import first_candidate, list_rivals
+from kerastrain.training.heads.blend import blend_flops
 from kerastrain.training.strategy import Cluster
 from kerastrain.workflows.train.frozen import FittedHead, embedder_for, fit_frozen
 from kerastrain.workflows.train.plan import Plan, job_for, new_plan, record_request
@@ -42,7 +43,7 @@ def choose(request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, Fit
         return plan, None
     costs = np.array([1, *(rival.cost for rival in rivals)])
     log.info(
-        "--effort=%s tries up to %d candidates. Uncached, their features cost up to %s.",
+        "--effort=%s tries up to %d candidates. Uncached, their features and heads cost up to %s.",
         *(job.effort, 1 + len(set(rivals.values())), estimate(tryouts.flops(costs))),
     )
     winner, trials = search(first, rivals, job, tryouts.try_out)
@@ -75,4 +76,6 @@ class _Tryouts:
     def flops(self, costs: np.ndarray) -> float:
         """Every head's features are computed for the sample, and the winner's for the other images too."""
         others = self.plan.data.manifest.num_examples - self.count
-        return self.embedder.flops * (self.count * costs.sum() + others * costs.max())
+        heads = blend_flops(self.embedder.shapes, self.count + others, self.plan.task)
+        features = self.embedder.flops * (self.count * costs.sum() + others * costs.max())
+        return features + heads * costs.sum()

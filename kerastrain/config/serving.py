@@ -21,12 +21,12 @@ class FileFormat:
     file_name: str
     implementation: str  # "module:Class" under kerastrain.serving.formats
     extra: str
-    modules: tuple[str, ...]  # those that the extra installs
+    modules: tuple[str, ...]  # those that the extra installs, the runtime first
 
 
 SAVED_MODEL = "saved_model"
 FILE_FORMATS = {
-    "onnx": FileFormat("model.onnx", "onnx_file:OnnxFile", "onnx", ("onnx", "onnxruntime", "tf2onnx")),
+    "onnx": FileFormat("model.onnx", "onnx_file:OnnxFile", "onnx", ("onnxruntime", "onnx", "tf2onnx")),
     "litert": FileFormat("model.tflite", "litert_file:LiteRtFile", "litert", ("ai_edge_litert",)),
     "mediapipe": FileFormat("model.tflite", "mediapipe_file:MediaPipeFile", "litert", ("ai_edge_litert",)),
 }

@@ -36,9 +36,8 @@ def measure(
     `network` is in float32, and no kernel of it is all zeros, since converters drop those.
     """
     random = np.random.default_rng(0)
-    centres = random.random(
-        (min(num_images, MOST_IMAGES) // IMAGES_PER_CENTRE, network.feature_size), np.float32
-    )
+    width = network.embedding(np.zeros((1, network.feature_size))).shape[1]
+    centres = random.random((min(num_images, MOST_IMAGES) // IMAGES_PER_CENTRE, width), np.float32)
     familiarity = Familiarity(centres, random.random(100), 0.05) if len(centres) else None
     model = Predictor(Network(fold_batch_norm(network.model)), settings, task, familiarity=familiarity)
     pixels = random.integers(0, 256, (1, *settings.shape), np.uint8)

@@ -103,7 +103,7 @@ def test_a_loaded_file_answers_as_its_run(name, exported, decided, photos):
 @each_format
 def test_predict_runs_a_file_without_tensorflow(name, exported, decided, photos, tmp_path):
     program = (
-        "import sys; sys.modules.update(tensorflow=None, keras=None, scipy=None, sklearn=None); "
+        "import sys; sys.modules.update(tensorflow=None, keras=None, scipy=None, onnx=None); "
         "import kerastrain.main; kerastrain.load(sys.argv[1]).predict(sys.argv[2])['class_name']; "
         "sys.exit(kerastrain.main.main(['predict', '--export_dir', *sys.argv[1:]]))"
     )

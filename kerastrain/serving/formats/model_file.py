@@ -119,7 +119,7 @@ def open_model_file(name: str, path: Path) -> Predictor:
     """Loads a file into its runtime. Its description lies beside it, and may correct the format's `name`."""
     description = Description.read(path.parent)
     name = description.signatures.get("export_format", name)
-    require_extra(str(path), FILE_FORMATS[name].extra, *FILE_FORMATS[name].modules)
+    require_extra(str(path), FILE_FORMATS[name].extra, FILE_FORMATS[name].modules[0])
     try:
         file = file_type(name)(path.read_bytes(), description.preprocessing)
         file.session  # noqa: B018 (it loads the file)

@@ -4,17 +4,21 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime import quantization
+
+from kerastrain.serving.formats.model_file import INPUT
+from kerastrain.serving.formats.onnx_graph import quietly
 
 _LEAST_WEIGHTS = 1024  # Smaller tensors save nothing. LiteRT's converter has the same limit.
 
 
-def to_float16(model: onnx.ModelProto) -> bytes:
+def to_float16(content: bytes) -> bytes:
     """Runtimes widen the weights as they load, and then compute in float32."""
+    model = onnx.load_from_string(content)
     for weight in _large_weights(model).values():
         name, values = weight.name, numpy_helper.to_array(weight)
         if np.abs(values).max() <= np.finfo(np.float16).max:
@@ -23,8 +27,10 @@ def to_float16(model: onnx.ModelProto) -> bytes:
     return model.SerializeToString()
 
 
-def to_int8(model: onnx.ModelProto, samples: Iterable[dict[str, np.ndarray]], quantization: Any) -> bytes:
-    """`quantization` is ONNX Runtime's module of that name. `samples` are inputs that set the ranges."""
+@quietly()
+def to_int8(content: bytes, samples: Iterable[np.ndarray]) -> bytes:
+    """`samples` are batches of pixels that set the activations' ranges."""
+    model = onnx.load_from_string(content)
     weights = _large_weights(model)
     convolutions, products = (
         [node for node in model.graph.node if node.op_type == kind and node.input[1] in weights]
@@ -42,7 +48,7 @@ def to_int8(model: onnx.ModelProto, samples: Iterable[dict[str, np.ndarray]], qu
         path = Path(scratch, "model.onnx")
         onnx.save(model, path)
         if convolutions:
-            inputs = iter(samples)
+            inputs = ({INPUT: pixels} for pixels in samples)
             others = [node for node in model.graph.node if node.op_type in ("Relu", "MaxPool")]
             quantization.quantize_static(
                 path,

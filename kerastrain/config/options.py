@@ -180,6 +180,11 @@ class Options:
             values.update({name: _plain(value)} if isinstance(member, Flag) else value.values())
         return values
 
+    def changes(self) -> dict[str, Any]:
+        """Returns those of `values` that differ from their defaults."""
+        defaults = type(self)().values()
+        return {name: value for name, value in self.values().items() if value != defaults[name]}
+
 
 def _plain(value: Any) -> Any:
     if isinstance(value, tuple):

@@ -27,7 +27,8 @@ def match_outputs(data: Targets, counts: Sequence[int], model: Targets, *, skip_
     if model.takes_any_name and labels.tolist() == [UNKNOWN]:
         log.warning("Taking the data's %r for the model's %r.", *data.classes, *model.classes)
         return np.zeros(1, np.int64)
-    unknown = {data.classes[row]: counts[row] for row in np.flatnonzero(labels == UNKNOWN) if counts[row]}
+    lacking = np.flatnonzero(labels == UNKNOWN).tolist()
+    unknown = {data.classes[row]: counts[row] for row in lacking if counts[row]}
     if not unknown:
         return labels
     (noun, nouns), others = model.nouns, len(unknown) < np.count_nonzero(counts)

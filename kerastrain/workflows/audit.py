@@ -4,13 +4,11 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from kerastrain import storage
 from kerastrain.config.audit import AuditConfig
-from kerastrain.config.data import ConversionConfig
 from kerastrain.config.model import DEFAULT_WEIGHTS
 from kerastrain.errors import InputError
 from kerastrain.evaluation.audit import AuditRow, examine
@@ -56,7 +54,8 @@ def run(config: AuditConfig, given: Collection[str]) -> Audit:
     )
     earlier = read_corrections(config.conversion.relabel) if config.conversion.relabel else []
     found = examine(data, embedder.of_data(data, *data.manifest.splits), config.seed, earlier)
-    flags = _data_flags(config.data, config.conversion) | {"relabel": "relabel.csv", "run_dir": "runs/mended"}
+    flags = {"data": config.data, **config.conversion.changes()}
+    flags |= {"relabel": "relabel.csv", "run_dir": "runs/mended"}
     rows = [found.row(index) for index in found.order]
     notes = audit_page.summary(found, _count_remembered(config.pretrained, data))
     title, shareable = Location.of(config.data).resolve().name, command("train", flags, shareable=True)
@@ -79,7 +78,7 @@ def note_suspects(folder: RunFolder, data: DataSet) -> None:
     if not doubts.suspect.any():
         return
     worst = int(np.where(doubts.suspect, doubts.doubt, -np.inf).argmax())
-    flags = _data_flags(config.data, config.conversion)
+    flags = {"data": config.data, **config.conversion.changes()}
     if config.choice.fit_head and config.model.pretrained not in (None, DEFAULT_WEIGHTS):
         flags |= {"pretrained": config.model.pretrained, "model": config.model.model}
     log.info(
@@ -98,10 +97,3 @@ def _count_remembered(pretrained: str | None, data: DataSet) -> int:
         return 0
     learnt = trained_images(folder)
     return 0 if learnt is None else int(data.catalog(*data.manifest.splits).among(learnt).sum())
-
-
-def _data_flags(data: str, conversion: ConversionConfig) -> dict[str, Any]:
-    """The flags that read the same data again."""
-    plain, given = ConversionConfig().values(), conversion.values()
-    changed = {flag: value for flag, value in given.items() if value != plain[flag]}
-    return {"data": data, **changed}

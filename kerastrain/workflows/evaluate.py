@@ -89,7 +89,7 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
         source = _absolute(config.data)
         if folder is not None and source == _run_source(folder):
             # Split it as training did, or training images would be scored.
-            conversion = ConversionConfig.pick(folder.read_record().settings | _changes(config.conversion))
+            conversion = ConversionConfig.pick(folder.read_record().settings | config.conversion.changes())
             data = split_as_run(folder, config.data, conversion)
         else:
             conversion = _for_new_images(config, predictor)
@@ -125,7 +125,7 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
 
 
 def _own_data(folder: RunFolder, conversion: ConversionConfig) -> DataSet:
-    data, changes = run_data(folder), _changes(conversion)
+    data, changes = run_data(folder), conversion.changes()
     if others := sorted(changes.keys() - {"exclude", "relabel", "max_side"}):
         raise InputError(f"--{others[0]} cannot apply to the run's own shards. Drop it, or give --data.")
     return open_data(str(data.folder), conversion) if changes else data
@@ -135,12 +135,7 @@ def _for_new_images(config: EvalConfig, predictor: Predictor) -> ConversionConfi
     """New images are read as the export reads them, and need no validation split unless one is asked for."""
     whole = {"val_fraction": 0} if config.split in ("auto", "all") else {}
     as_trained = {"pixel_range": predictor.pixel_range, "task": predictor.task.name}
-    return ConversionConfig.pick(as_trained | whole | _changes(config.conversion))
-
-
-def _changes(conversion: ConversionConfig) -> dict[str, Any]:
-    defaults = ConversionConfig().values()
-    return {name: value for name, value in conversion.values().items() if value != defaults[name]}
+    return ConversionConfig.pick(as_trained | whole | config.conversion.changes())
 
 
 def _evaluate(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from scipy import stats
 from scipy.special import softmax
 from sklearn import metrics
 
@@ -121,7 +122,8 @@ def test_cross_validation_and_new_flags_need_no_training(head_run, tmp_path, cap
     found, answers = stored["cross_validation"], held.logits.argmax(1)
     assert found["accuracy"] == found["score"] == pytest.approx(metrics.accuracy_score(labels, answers))
     assert found["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(labels, answers))
-    assert found["interval"][0] < found["score"] < found["interval"][1] < found["score"] + 0.06 * 2**0.5
+    plain = stats.binomtest(int((labels == answers).sum()), len(labels)).proportion_ci(method="wilson")
+    assert np.ptp(found["interval"]) == pytest.approx(2**0.5 * np.ptp(plain))
     assert "ross-validation" not in capsys.readouterr().out  # The test split is the one score to quote.
     rows = read_csv(folder.path / "predictions.csv")
     accepted, right = column(rows, "accepted") == 1, column(rows, "correct")

@@ -121,5 +121,5 @@ class Quantizer:
         moved = gaps.max(1)
         if not decided:
             return moved > _SAME_VALUE, moved, (gaps**2).mean(1)  # which is what R2 loses
-        changed = np.hstack([exact[key] != rough[key] for key in decided]).any(1)
+        changed = np.hstack([exact[key] != rough[key] for key in decided]).max(1)
         return changed, moved, changed * np.minimum(moved, 1)

@@ -26,7 +26,7 @@ from PIL import Image
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from examples import grpc_client, rest_client
-from kerastrain.cli.export import show
+from kerastrain.cli import export as cli
 from kerastrain.config.serving import ServingConfig
 from kerastrain.inference.provenance import Provenance
 from kerastrain.pipeline.preprocess import fit_to_input, normalise
@@ -196,8 +196,11 @@ def test_the_curl_line_against_a_mock(mocks, export, photo, expected):
     assert curl(export.name, photo, mocks[rest_client]) == expected
 
 
-def test_printed_commands_survive_a_shell(export, capsys):
-    show(export)
+def test_printed_commands_survive_a_shell(export, capsys, monkeypatch):
+    cli.show(export)
+    assert "docker" not in capsys.readouterr().out  # This is all that `train` prints of it.
+    monkeypatch.setattr(cli.api, "export", lambda: export)
+    cli.run({})
     docker, server, request = (line for line in capsys.readouterr().out.splitlines() if line.startswith("  "))
 
     def words(line):

@@ -203,10 +203,10 @@ def test_other_weights_get_their_own_calibration_while_the_data_is_there(tiny_ru
     assert (
         kerastrain.load(folder.path).task.decision.temperature == 1 and "is not calibrated yet" in caplog.text
     )
-    record["settings"]["target_precision"] = 0.9
-    folder.record.write_text(json.dumps(record))
-    with pytest.raises(InputError, match="Its threshold cannot be set"):
-        kerastrain.load(folder.path)
+    for gate in ({"target_precision": 0.9}, {"threshold": 0.8}, {"good_class": best.classes[0]}):
+        folder.record.write_text(json.dumps(record | {"settings": record["settings"] | gate}))
+        with pytest.raises(InputError, match="Its threshold cannot be set"):
+            kerastrain.load(folder.path)
 
 
 @pytest.mark.parametrize(

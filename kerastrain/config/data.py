@@ -49,8 +49,9 @@ class SourceConfig(Options):
     )
     task: str = option(
         "auto",
-        "What each image has: one class, any number of tags, or numbers. `auto` tells from a table's cells.",
-        choices=("auto", "single_label", "multi_label", "regression"),
+        "What each image has: one class, any number of tags, or numbers. `anomaly` learns from good parts "
+        "alone. `auto` tells from the labels.",
+        choices=("auto", "single_label", "multi_label", "regression", "anomaly"),
     )
     image_dir: Path | None = option(None, "Tables: the folder that holds the images.", exists=True)
     path_column: str | None = option(None, "Tables: the column of paths or ids, by name or number from 1.")

@@ -30,6 +30,7 @@ SMALL_IMAGE_MODEL, PHOTO_MODEL = "fastnet", "resnet18"
 # What a head can read. `models.readout` says what each part is.
 POOLED, SUMMARIES, PATCHES = "pooled", ("statistics", "grid"), ("middle_patches", "last_patches")
 HEADS = (POOLED, *SUMMARIES, *PATCHES)
+GOOD_PATCHES = "good_patches"  # the head of an anomaly detector, which stands alone
 # These flags change how a network trains, and not what its weights compute.
 TRAINING_ONLY = (
     *("pretrained", "freeze", "train_blocks"),
@@ -185,7 +186,7 @@ class ModelConfig(Options):
     heads: tuple[str, ...] = option(
         (),
         "With --fit_head: what further heads read, whose logits are blended with the linear head's.",
-        choices=HEADS,
+        choices=(*HEADS, GOOD_PATCHES),
         auto=True,
     )
     dropout: float | None = option(

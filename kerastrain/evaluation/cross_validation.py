@@ -49,9 +49,13 @@ class FoldedLogits:
         groups = self.groups[np.argsort(self.folds, kind="stable")]
         return replace(task.decision.collect(batches()), groups=groups)
 
-    def cross_validation(self, task: Task, config: DecisionConfig, *, twins_grouped: bool) -> CrossValidation:
-        """Scores what `cross_fitted` gives."""
+    def cross_validation(
+        self, task: Task, config: DecisionConfig, *, twins_grouped: bool
+    ) -> CrossValidation | None:
+        """Scores what `cross_fitted` gives, if these images have a score."""
         scores = self.cross_fitted(task, config).scores("train")
+        if np.isnan(scores.score):
+            return None
         return CrossValidation(
             folds=self.num_folds,
             splits=self.splits,

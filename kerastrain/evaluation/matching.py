@@ -18,6 +18,8 @@ UNKNOWN = -1
 
 def match_outputs(data: Targets, counts: Sequence[int], model: Targets, *, skip_unknown: bool) -> np.ndarray:
     """For each of the data's classes, tags or targets, its number among the model's, or `UNKNOWN`."""
+    if (numbers := model.numbers_for(data)) is not None:
+        return numbers
     if data.task != model.task:
         raise InputError(f"--task={data.task}, but this is a {model.task} model. Drop the flag.")
     uses = Counter(map(_plain, model.classes))

@@ -143,7 +143,7 @@ def read_evaluation(folder: Path) -> StoredEvaluation:
         fields = upgrade.evaluation(fields)
         stored, kind = msgspec.convert(fields, StoredEvaluation), scores_type(fields["task"])
         for metric in (kind.metrics[0], kind.per_image):
-            msgspec.convert(fields[metric.key], float)
+            msgspec.convert(fields[metric.key], float | None)
         return dataclasses.replace(stored, values=fields)
 
     return storage.read_versioned(folder / SCORES_NAME, _FORMAT, parse, "Repeat the evaluation.")

@@ -208,7 +208,8 @@ class Predictor:
     def _from_features(self, head: keras.Model, features: tf.Tensor) -> Outputs:
         logits = head(features, training=False)
         embedding = self.network.embedding(features)
-        return self.outputs(logits, embedding) | {"logits": logits, "embedding": embedding}
+        own = {"logits": logits, "embedding": embedding, **self.network.maps(features)}
+        return self.outputs(logits, embedding) | own
 
     def _gathered(self, given: Any, pick: Callable[[Arrays], Arrays]) -> Arrays:
         images, rows = as_images(given, self.pixel_range, self.preprocessing.channels), []

@@ -1,5 +1,6 @@
 """A Keras model together with its parts: blocks, features and head."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,9 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerastrain.config.model import POOLED
+from kerastrain.config.model import GOOD_PATCHES, PATCHES, POOLED
 from kerastrain.errors import InputError
 from kerastrain.models import graph
+from kerastrain.models.good_patches import GoodPatches, Highest
 from kerastrain.models.heads import VotedDense, Votes
 from kerastrain.models.layers import Dense, Whitening
 from kerastrain.models.readout import Readout, spaced
@@ -119,10 +121,16 @@ class Network:
                 f"--heads: {self.model.name} gives only its pooled features. Use --heads=pooled."
             )
         old: Dense = self.head_layer
-        votes, *scores = Votes(old.units, name="votes")(self.readout(parts))
+        read = self.readout(PATCHES if GOOD_PATCHES in parts else parts)
+        if GOOD_PATCHES in parts:
+            voter: Votes = GoodPatches(count := math.prod(read[PATCHES[0]].shape[1:3]), name="votes")
+            head = Highest(count, name="highest")
+        else:
+            voter, head = Votes(old.units, name="votes"), VotedDense.from_config(old.get_config())
+        votes, *scores = voter(read)
         features = keras.layers.Concatenate(dtype="float32", name="with_votes")([old.input, votes])
-        logits = (head := VotedDense.from_config(old.get_config()))(features)
-        head.set_weights(old.get_weights())
+        logits = head(features)
+        head.set_weights(old.get_weights()[: len(head.weights)])
         model = keras.Model(self.parts.images, logits, name=self.model.name)
         known = replace(self.parts, features=features, logits=logits)
         return replace(self, model=model, known_parts=known, plain=self, patch_scores=scores)
@@ -134,6 +142,14 @@ class Network:
     def embedding(self, features: tf.Tensor) -> tf.Tensor:
         """The pooled features among those that `backbone` gives."""
         return features if self.votes is None else features[:, : -self.votes.outputs]
+
+    def maps(self, features: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The `heat_map` among what `backbone` gives, if the votes are the patches' own scores."""
+        if not isinstance(self.votes, GoodPatches):
+            return {}
+        return {
+            "heat_map": tf.reshape(features[:, -self.votes.outputs :], (-1, *self.patch_scores[0].shape[1:3]))
+        }
 
     @cached_property
     def head(self) -> keras.Model:

@@ -91,7 +91,7 @@ class DataSet:
         shards = {
             name: [shard.sha256 for shard in split.shards] for name, split in self.manifest.splits.items()
         }
-        task = [self.manifest.task.name] if self.manifest.stored_task else []
+        task = [self.manifest.task.name] if self.manifest.task.targets.shape else []
         return hashlib.sha256(
             json.dumps([self.manifest.classes, shards, *task], sort_keys=True).encode()
         ).hexdigest()

@@ -36,7 +36,7 @@ from kerastrain.records.manifest import (
 )
 from kerastrain.records.source import Source
 from kerastrain.records.spool import FORMATS, Spool
-from kerastrain.tasks import Task, task_for
+from kerastrain.tasks import Task, task_for, to_learn
 from kerastrain.text import some
 
 SHARD_BYTES = 128 << 20
@@ -68,6 +68,10 @@ def write_data_set(
         task, distinct = source.targets_of(list(spool.labels))
         targets = distinct[rows["label"]]
         held_out = converter.place(spool, targets, task, source, config)
+        if held_out:  # Images that will teach nothing are of more use where they are scored.
+            training = rows["split"] == splitting.TRAIN
+            spare = to_learn(task.targets, targets[training], config.source.task).only_scored(targets)
+            rows["split"][training & spare] = SPLITS.index(held_out[-1])
         measured = np.flatnonzero(rows["split"] == rows["split"].min())  # training, when there is any
         task = task_for(task.targets.measured(targets[measured]))
         _warn_of_wild_targets(source, spool, targets, task)

@@ -70,7 +70,7 @@ def _figures(own: Sequence[Figure], shown: Scores, evaluation: Evaluation) -> li
     """The score to quote comes first. A figure of other images than that one says which."""
     scores, expected, metric = evaluation.scores, evaluation.expected, shown.metrics[0]
     main = [_expected_figure(metric, expected)] if expected else []
-    if count := evaluation.seen_in_training:
+    if (count := evaluation.seen_in_training) and not math.isnan(scores.score):
         reason = f"not to be quoted: {count:,} of them are not new to the model"
         main.append(Figure(f"{metric.title} on all {scores.images}", metric.text(scores.score), reason))
     if expected and expected.basis == "cross_validation" and count != scores.num_examples:

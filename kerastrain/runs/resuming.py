@@ -94,6 +94,8 @@ def require_same_run(folder: RunFolder, config: TrainConfig, data: DataSet) -> d
     refused += [changes[name] for name in _SWITCHES if bool(old[name]) != bool(new[name])]
     if (old["swa_start"] is None) != (new["swa_start"] is None):
         refused.append(changes["swa_start"])
+    if "task" in changes and new["task"] not in ("auto", record.task.name):
+        refused.append(changes["task"])
     if "pretrained" in changes and not _same_name(old["pretrained"], new["pretrained"]):
         refused.append(changes["pretrained"])
     if before.length.step_size != config.length.step_size:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kerastrain.config.model import TIMM_WEIGHTS
+from kerastrain.config.model import GOOD_PATCHES, TIMM_WEIGHTS
 from kerastrain.config.optimization import AveragingConfig, LossConfig, OptimizerConfig, ScheduleConfig
 from kerastrain.config.pipeline import AugmentConfig, CropConfig
 from kerastrain.config.training import LEVELS, ChoiceConfig, DebugConfig
@@ -87,6 +87,7 @@ class Fit(enum.Enum):
     HEAD_BY_STEPS = {"freeze": "backbone"}, _BY_STEPS, _FOR_SPEED
     FINE_TUNE = {"freeze": "none", "fit_head": True}, Need.STEPS | Need.BACKBONE, "to tune from a fitted head"
     REFIT = FINE_TUNE[0] | {"fit_validation": True}, FINE_TUNE[1], "to tune on every image"
+    GOOD_PARTS = {**HEAD[0], "heads": (GOOD_PATCHES,), "familiarity": False}, Need.NOTHING, "for good parts"
     STEPS = {"freeze": "none"}, _BY_STEPS | Need.BACKBONE, ""
 
     def __init__(self, flags: Mapping[str, Any], offers: Need, reason: str) -> None:

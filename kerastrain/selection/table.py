@@ -8,6 +8,7 @@ from typing import Any
 
 from kerastrain.config.model import (
     DEFAULT_WEIGHTS,
+    GOOD_PATCHES,
     MODELS,
     PHOTO_MODEL,
     SIGLIP_WEIGHTS,
@@ -16,6 +17,7 @@ from kerastrain.config.model import (
     ModelConfig,
 )
 from kerastrain.config.pipeline import InputConfig, Preprocessing
+from kerastrain.errors import InputError
 from kerastrain.models.hub import HubBusy, WeightsUnavailable
 from kerastrain.models.pretrained import describe_pretrained
 from kerastrain.records.dataset import DataSet
@@ -38,8 +40,28 @@ _BACKBONE, _VIEW = ("model", "pretrained"), ("image_size", "resize", "crop_fract
 def first_candidate(job: Job) -> Candidate:
     """The candidate that conflicts least with the user's flags. Among equals, the first listed."""
     reason = "for small images" if job.is_small else "for photos"
+    if not job.data.manifest.task.objective.learns_labels:
+        return _for_good_parts(job, reason)
+    if GOOD_PATCHES in job.given.get("heads", ()):
+        raise InputError(f"--heads={GOOD_PATCHES} is for --task=anomaly. Add that, or drop --heads.")
     listed = [Candidate(one, view, fit, reason) for one, view in _backbones(job) for fit in _fits(one, job)]
     return _in_own_shape(min(listed, key=job.conflicts), job)
+
+
+def _for_good_parts(job: Job, reason: str) -> Candidate:
+    """No labels can judge a rival. Flaws are small, so a long shape or high effort doubles the pixels."""
+    listed = [Candidate(one, view, Fit.GOOD_PARTS, reason) for one, view in _backbones(job) if one.weights]
+    best = min(listed, key=job.conflicts, default=None)
+    if best is None or job.conflicts(best)[0] or Need.STEPS in job.needs:
+        raise InputError(
+            "Good parts are learnt in one pass of frozen, pretrained weights. Drop the flags that ask for "
+            "training steps, for --heads or --familiarity, or for a network from scratch."
+        )
+    best = _in_own_shape(replace(best, fit=Fit.HEAD), job)
+    doublings = (job.aspect != 1 and job.effort != "low") + (job.effort == "high")
+    for _ in range(0 if job.given.keys() & _VIEW else doublings):
+        best = _more_pixels(best, job) or best
+    return replace(best, fit=Fit.GOOD_PARTS, reason=reason)
 
 
 def input_for(data: DataSet, given: Mapping[str, Any]) -> InputConfig:

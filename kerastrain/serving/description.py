@@ -30,7 +30,7 @@ class Measured:
 
     size: int  # in bytes
     seconds: float  # for one image, on one thread
-    score: float  # `Scores.score`
+    score: float | None  # `Scores.score`
     headline: str
 
     def describe(self) -> str:

@@ -138,7 +138,8 @@ class Survey:
             )
         causes.append(
             "Put each class in a folder of its own and give the folder above them, or add a table of paths "
-            "and labels. `kerastrain label --input=FOLDER` helps to make one."
+            "and labels. `kerastrain label --input=FOLDER` helps to make one. If all are good parts, "
+            "pass --task=anomaly."
         )
         answers: list[Flags] = []
         sample = self.images[:: 1 + len(self.images) // 2000]

@@ -6,14 +6,21 @@ from typing import Any
 import msgspec
 
 from kerastrain.errors import InputError
-from kerastrain.tasks import multi_label, regression, single_label
+from kerastrain.tasks import anomaly, multi_label, regression, single_label
+from kerastrain.tasks.anomaly.targets import Parts
+from kerastrain.tasks.anomaly.targets import to_learn as to_learn
 from kerastrain.tasks.multi_label.targets import Tags
 from kerastrain.tasks.regression.targets import Numbers
 from kerastrain.tasks.results import Scores
 from kerastrain.tasks.single_label.targets import Classes
 from kerastrain.tasks.task import Kind, Targets, Task
 
-TASKS = {Classes.task: single_label.KIND, Tags.task: multi_label.KIND, Numbers.task: regression.KIND}
+TASKS = {
+    Classes.task: single_label.KIND,
+    Tags.task: multi_label.KIND,
+    Numbers.task: regression.KIND,
+    Parts.task: anomaly.KIND,
+}
 
 
 def task_for(targets: Targets) -> Task:

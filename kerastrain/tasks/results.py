@@ -33,8 +33,8 @@ class Metric:
     column: str = ""  # of predictions.csv, where the figure is that column's mean
     least: float = 0.0  # that it can be
 
-    def text(self, value: float) -> str:
-        return format(value, self.style)
+    def text(self, value: float | None) -> str:
+        return "not measured" if value is None or np.isnan(value) else format(value, self.style)
 
     def span(self, interval: Sequence[float]) -> str:
         return " to ".join(map(self.text, interval))
@@ -136,6 +136,10 @@ class Outcomes(abc.ABC):
 
     @abc.abstractmethod
     def scores(self, split: str) -> Scores: ...
+
+    def with_masks(self, mask_of: Callable[[str], np.ndarray | None]) -> Self:
+        """Adds what can be scored against the masks of some files, as the network would see those."""
+        return self
 
     def rates(self) -> dict[str, Rate]:
         """What a gate or a target achieved, as in `Gate.rates`. The key "target" is the one aimed at."""

@@ -78,6 +78,14 @@ class Targets(abc.ABC):
         """Marks the images with a target so far from the measured ones that nothing learns from it."""
         return np.zeros(len(values), bool)
 
+    def only_scored(self, values: np.ndarray) -> np.ndarray:
+        """Marks the images that no model of this task learns from, in whichever split they are."""
+        return np.zeros(len(values), bool)
+
+    def numbers_for(self, other: Targets) -> np.ndarray | None:
+        """A model's number for each class of other data, where that is not a matter of equal names."""
+        return None
+
     @abc.abstractmethod
     def counts(self, values: np.ndarray) -> np.ndarray:
         """How many of the images are examples of each of the `classes`."""
@@ -137,6 +145,7 @@ class Objective(abc.ABC):
     # The choices of --best_metric, the default first: 1 where higher is better, and -1 where lower is.
     best_metrics: ClassVar[Mapping[str, int]] = {"loss": -1}
     merit_name: ClassVar[str]  # what the mean of `merit` is called
+    learns_labels: ClassVar[bool] = True  # If not, the model is a record of what good patches are like.
     mirrors: ClassVar[bool] = True  # whether a mirrored image usually keeps its target
     unused_flags: ClassVar[tuple[str, ...]] = ()
     flag_defaults: ClassVar[Mapping[str, Any]] = {}  # these replace the single-label defaults

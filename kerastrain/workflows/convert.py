@@ -62,7 +62,7 @@ def open_data(
         path = path.parent
     if holds_data_set(path):
         data = DataSet.open(path)
-        if conversion.source.task not in ("auto", stored := data.manifest.task.name):
+        if conversion.source.label_kind not in ("auto", stored := data.manifest.task.name):
             raise InputError(
                 f"{path} holds shards for --task={stored}, not {conversion.source.task}. Give the images and "
                 "labels that they were made from."

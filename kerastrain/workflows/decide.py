@@ -89,7 +89,7 @@ class _Fitting:
         else:
             task = held_out.fit(self.predictor.task, config)
         rates = {}
-        if held_out and held_out.num_folds > 1 and any(getattr(config, flag) for flag in config.AIMS):
+        if held_out and held_out.num_folds > 1 and (task.decision.cuts or config.target):
             rates = held_out.cross_fitted(task, config).rates()
         familiarity, bar = self.familiarity() or (None, None)
         sure = "sure" in task.decision.outputs(tf.zeros((1, len(classes))))

@@ -21,6 +21,7 @@ from kerastrain.evaluation import results
 from kerastrain.evaluation.achieved import Accepted, Achieved, Unfamiliar
 from kerastrain.evaluation.examples import Examples, splits_of
 from kerastrain.evaluation.expected import Expected, best_founded
+from kerastrain.evaluation.masks import Masks
 from kerastrain.evaluation.matching import match_outputs
 from kerastrain.evaluation.results import Evaluation, ScoredData
 from kerastrain.inference.decisions import Decisions
@@ -147,6 +148,7 @@ def _evaluate(
     embedder: Embedder | None = None,
 ) -> Evaluation:
     outcomes, positions = examples.answer(predictor, batch_size, embedder)
+    outcomes = outcomes.with_masks(Masks(examples.source, predictor.preprocessing).read)
     marked, scores = _seen(folder, predictor, examples), outcomes.scores(examples.split)
     seen = np.zeros(len(outcomes), bool) if marked is None else marked[positions]
     # The report is about the images that are new to the model, if there are any.

@@ -71,8 +71,7 @@ def test_classes_that_may_be_splits_are_asked_about(s, classes, below):
 
 def test_good_parts_need_no_class_folder(s):
     s.images("{n}.png", labels=["good"])
-    config = SourceConfig()
-    object.__setattr__(config, "task", "anomaly")
+    config = SourceConfig(task="anomaly")
     assert {item.label for item in open_source(Tree.at(s.folder), config).items} == {"good"}
 
 

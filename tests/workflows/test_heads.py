@@ -14,7 +14,8 @@ from kerastrain.models.packing import unpack
 from kerastrain.runs.checkpoints import CheckpointFolder
 from kerastrain.runs.folder import RunFolder
 from kerastrain.training.heads.patches import SHARPNESS
-from kerastrain.workflows.train.frozen import FittedHead
+from kerastrain.workflows.decide import cached_features
+from kerastrain.workflows.train import frozen
 from tests.stand_ins import tiny_weights
 from tests.workflows.test_choose import assert_same_weights
 from tests.workflows.test_embed import computed
@@ -76,13 +77,14 @@ def test_a_kill_after_the_heads_were_chosen_and_a_repeat_from_the_flagfile_chang
 
 @pytest.mark.thorough
 def test_every_format_and_the_scores_give_the_blend_that_was_fitted(specks, tmp_path, monkeypatch):
-    (photos, flags), fits, network = specks, [], FittedHead.network
-    monkeypatch.setattr(FittedHead, "network", lambda self: fits.append(self) or network(self))
+    (photos, flags), blends, blended = specks, [], frozen._blended
+    monkeypatch.setattr(frozen, "_blended", lambda *given: blends.append(given[1]) or blended(*given))
     flags = flags | {"heads": HEADS, "export": True, "export_format": ("saved_model", "onnx", "litert")}
     data = kerastrain.convert(photos, tmp_path / "shards")
     run = kerastrain.train(data, tmp_path / "run", **flags)
 
-    blend, parts = fits[0].blend, fits[0].embedder.read(data, "test", parts=HEADS, exact=True)
+    embedder = cached_features(RunFolder(run.run_dir).read_record(), kerastrain.load(run.run_dir))
+    blend, parts = blends[0], embedder.read(data, "test", parts=HEADS, exact=True)
     expected = blend.bias
     for name, head in blend.heads.items():
         values = parts.get(name, parts["pooled"])

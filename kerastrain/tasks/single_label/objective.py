@@ -31,7 +31,7 @@ class ClassObjective(Objective):
         if len(self.targets.classes) < 2:
             raise InputError(
                 f"--data has only one class, {self.targets.classes[0]!r}, so there is nothing to tell apart. "
-                "Name the folder that holds one folder for each class."
+                "Name the folder that holds one folder for each class, or for good parts use --task=anomaly."
             )
 
     def loss(self, config: LossConfig, counts: Sequence[int]) -> PerExample:

@@ -97,7 +97,7 @@ def _fit_head(plan: Plan, cluster: Cluster, fitted: FittedHead | None) -> tuple[
         fitted = fit_frozen(plan, embedder_for(plan, [fitted.embedder] if fitted else []))
     plan, network = with_heads(plan, fitted.heads), fitted.network()
     record(plan, cluster, 0)
-    if len(shares := fitted.blend.shares) > 1:
+    if len(shares := fitted.shares) > 1:
         log.info("Heads, by weight: %s.", ", ".join(f"{name} {share:.0%}" for name, share in shares.items()))
     if len(fitted.held_out.rows):
         fitted.held_out.write(plan.folder.held_out)

@@ -1,6 +1,6 @@
 """Fits a run's heads to the readout of its frozen backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from kerastrain.runs.held_out import HeldOut
 from kerastrain.training.heads.blend import LOGISTIC, Blend, fit_blend
 from kerastrain.training.heads.patches import SHARPNESS
 from kerastrain.workflows.train.assembly import first_network
+from kerastrain.workflows.train.good_parts import fit_good_parts
 from kerastrain.workflows.train.plan import Plan
 
 HEAD_FOLDS = 5
@@ -21,30 +22,31 @@ HEAD_FOLDS = 5
 @dataclass(frozen=True)
 class FittedHead:
     embedder: Embedder
-    blend: Blend
+    network: Callable[[], Network]  # It is built only for the one that is kept.
     heads: tuple[str, ...]  # the value of --heads that it needs
     held_out: HeldOut  # It has no rows when the images are too few to fold.
+    shares: Mapping[str, float]  # of each head in the blend
 
-    def network(self) -> Network:
-        """The embedder's backbone under the blend. The heads on the pooled features become one."""
-        blend, plain = self.blend, self.embedder.network
-        kernel, bias, voting = 0.0, blend.bias, {}
-        for part, head in blend.heads.items():
-            weight = blend.weights[part]
-            bias = bias + weight * head.bias
-            if part in (LOGISTIC, POOLED):
-                kernel = kernel + weight * head.kernel
-            elif part in PATCHES:
-                voting[part] = SHARPNESS * head.kernel, np.full(len(bias), weight / SHARPNESS)
-            else:
-                voting[part] = weight * head.kernel, head.centre
-                bias = bias + weight * head.centre @ head.kernel
-        plain.set_head(np.asarray(kernel), bias)
-        network = plain.with_heads(self.heads)
-        for part, values in voting.items():
-            for variable, value in zip(network.votes.heads[part], values, strict=True):
-                variable.assign(value)
-        return network
+
+def _blended(plain: Network, blend: Blend, heads: tuple[str, ...]) -> Network:
+    """The backbone under the blend. The heads on the pooled features become one."""
+    kernel, bias, voting = 0.0, blend.bias, {}
+    for part, head in blend.heads.items():
+        weight = blend.weights[part]
+        bias = bias + weight * head.bias
+        if part in (LOGISTIC, POOLED):
+            kernel = kernel + weight * head.kernel
+        elif part in PATCHES:
+            voting[part] = SHARPNESS * head.kernel, np.full(len(bias), weight / SHARPNESS)
+        else:
+            voting[part] = weight * head.kernel, head.centre
+            bias = bias + weight * head.centre @ head.kernel
+    plain.set_head(np.asarray(kernel), bias)
+    network = plain.with_heads(heads)
+    for part, values in voting.items():
+        for variable, value in zip(network.votes.heads[part], values, strict=True):
+            variable.assign(value)
+    return network
 
 
 def embedder_for(plan: Plan, built: Sequence[Embedder] = ()) -> Embedder:
@@ -65,6 +67,9 @@ def with_heads(plan: Plan, heads: tuple[str, ...]) -> Plan:
 def fit_frozen(plan: Plan, embedder: Embedder, fold_count: int = HEAD_FOLDS) -> FittedHead:
     """Fits to `plan.rows` of `plan.fitted_splits`, or to all of them. Heads that the user named all stay."""
     splits, task, network = plan.fitted_splits, plan.task, embedder.network
+    if not task.objective.learns_labels:
+        detector, scores = fit_good_parts(plan, embedder, fold_count)
+        return FittedHead(embedder, lambda: detector, plan.config.model.heads, scores, {})
     catalog = plan.data.catalog(*splits)
     rows = np.arange(len(catalog)) if plan.rows is None else plan.rows
     targets, groups = catalog.labels[rows], catalog.groups[rows]
@@ -81,4 +86,4 @@ def fit_frozen(plan: Plan, embedder: Embedder, fold_count: int = HEAD_FOLDS) -> 
     kept, count = tuple(part for part in asked if part in blend.heads or not picked), len(blend.held_out)
     patch_share = sum(blend.shares.get(part, 0) for part in PATCHES)
     held_out = HeldOut(0, splits, rows[:count], blend.held_out, dealt[:count], patch_share)
-    return FittedHead(embedder, blend, kept, held_out)
+    return FittedHead(embedder, lambda: _blended(network, blend, kept), kept, held_out, blend.shares)

@@ -255,6 +255,8 @@ def _check(plan: Plan, cluster: Cluster) -> None:
     config, length, replicas = plan.config, plan.config.length, cluster.replicas
     if plan.total_steps == 0 and not config.choice.fit_head:
         raise InputError("--epochs=0 trains nothing. Raise it, or add --fit_head to fit only the head.")
+    if plan.total_steps and not plan.task.objective.learns_labels:
+        raise InputError("Good parts are learnt in one pass. Drop --epochs and --steps.")
     if config.choice.folds and cluster.workers > 1:
         raise InputError(
             "--folds runs on one machine. Drop it, or add it to the finished run without TF_CONFIG."

@@ -12,6 +12,7 @@ from kerastrain.errors import InputError
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.resuming import Request
 from kerastrain.serving import versions
+from kerastrain.tasks import to_learn
 from kerastrain.training.strategy import Cluster, open_cluster
 from kerastrain.workflows import lineage
 from kerastrain.workflows.audit import note_suspects
@@ -36,11 +37,11 @@ def run(request: Request) -> Run:
     with cluster.noticing_lost_peers(), folder.locked() if cluster.is_chief else contextlib.nullcontext():
         plan, fitted = None, None
         if cluster.is_chief and folder.has_begun():
-            plan = resumed_plan(request, data, cluster)
+            plan = resumed_plan(request, _scaled_as(data, folder.read_record().task.targets.stored), cluster)
             _refuse_idle_changes(plan)
-            plan = dataclasses.replace(plan, data=_scaled_as(data, folder.read_record().task.targets.stored))
         elif cluster.is_chief:
-            targets = data.manifest.task.targets.measured(data.catalog("train").labels)
+            wanted = config.conversion.source.task, config.decisions.good_class
+            targets = to_learn(data.manifest.task.targets, data.catalog("train").labels, *wanted)
             plan, fitted = choose(request, _scaled_as(data, targets.stored), cluster)
         plan, finished = _agree_on_plan(plan, request, data, cluster)
         if finished and cluster.is_chief:

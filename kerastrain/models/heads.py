@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from kerastrain.config.model import PATCHES
@@ -39,6 +40,12 @@ class Votes(keras.Layer):
             ]
             for part, shape in sorted(shapes.items())
         }
+
+    def assign(self, values: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> None:
+        """Gives each named head its kernel, and its weight or centre."""
+        for part, arrays in values.items():
+            for variable, value in zip(self.heads[part], arrays, strict=True):
+                variable.assign(value)
 
     def call(self, parts: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
         votes, maps = [], []

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -120,7 +120,7 @@ class Network:
             raise InputError(
                 f"--heads: {self.model.name} gives only its pooled features. Use --heads=pooled."
             )
-        old: Dense = self.head_layer
+        old: Any = self.head_layer
         read = self.readout(PATCHES if GOOD_PATCHES in parts else parts)
         if GOOD_PATCHES in parts:
             voter: Votes = GoodPatches(count := math.prod(read[PATCHES[0]].shape[1:3]), name="votes")

@@ -28,4 +28,5 @@ class HeldOut:
     @classmethod
     def read(cls, path: Path) -> "HeldOut":
         stored = Checkpoint.read(path)
-        return cls(stored.state["step"], tuple(stored.state["splits"]), **stored.arrays)
+        rows, logits, folds = (stored.arrays[name] for name in ("rows", "logits", "folds"))
+        return cls(stored.state["step"], tuple(stored.state["splits"]), rows, logits, folds)

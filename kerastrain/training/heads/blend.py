@@ -23,7 +23,9 @@ _MOST_IMAGES, _MOST_PATCHES, _MOST_PATCH_SCORES = 8000, 800_000, 8_000_000
 _MOST_PATCH_OUTPUTS = 20  # With more, a patch head's time nears the backbone's.
 # Calibration and a score need no more logits than the first, which take 80 MB. The weights need far fewer.
 _MOST_LOGITS_KEPT, _MOST_LOGITS_WEIGHED = 20_000_000, 300_000
-_PENALTY = 1.0  # on the squared weights, against each group's loss. It spreads the weight over equal heads.
+# On the squared weights, against each group's loss: the logistic head's, another's, and a bias. They spread
+# the weight over equal heads, and favour the first where there is little evidence.
+_PENALTIES = 0.25, 1.0, 10.0
 _LEAST_SHARE = 0.05
 _FLOPS_PER_VALUE = {LOGISTIC: 5e4, "ridge": 6e3, "patches": 300}  # from the benchmark `head_fit`
 
@@ -154,15 +156,16 @@ class _Weighing:
         rows = rows[: _MOST_LOGITS_WEIGHED // outputs]
         departures, targets = departures[:, rows].astype(float), self.targets[rows]
         # More shots of one object add little evidence, so they do not weaken the penalty.
-        penalty = _PENALTY * len(rows) / len(np.unique(self.groups[rows]))
+        shots = len(rows) / len(np.unique(self.groups[rows]))
+        penalties = shots * np.repeat(_PENALTIES, (1, heads - 1, outputs))
         scales = np.append(np.full(heads, outputs**-0.5), np.ones(outputs))  # so that all are about as steep
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             values = point * scales
             logits = self.constant + values[heads:] + np.tensordot(values[:heads], departures, 1)
             losses, slopes = self.task.objective.head_loss(logits, targets)
-            gradient = np.append(np.tensordot(departures, slopes, 2), slopes.sum(0)) + 2 * penalty * values
-            return losses.sum() + penalty * values @ values, gradient * scales
+            gradient = np.append(np.tensordot(departures, slopes, 2), slopes.sum(0)) + 2 * penalties * values
+            return losses.sum() + penalties @ values**2, gradient * scales
 
         bounds = [(0, None)] * heads + [(None, None)] * outputs
         found = minimize(objective, 0 * scales, method="L-BFGS-B", jac=True, bounds=bounds, tol=1e-6)

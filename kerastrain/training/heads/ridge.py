@@ -1,7 +1,7 @@
 """A linear head in closed form: ridge regression on the features' principal axes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigh
@@ -19,7 +19,7 @@ class Fitted:
     kernel: np.ndarray
     bias: np.ndarray
     held_out: np.ndarray
-    centre: np.ndarray | None = None  # the mean of the features, where the kernel reads far more than varies
+    centre: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the features' mean, for a ridge head
 
 
 def fit_ridge(

@@ -30,7 +30,8 @@ class FittedHead:
 
 def _blended(plain: Network, blend: Blend, heads: tuple[str, ...]) -> Network:
     """The backbone under the blend. The heads on the pooled features become one."""
-    kernel, bias, voting = 0.0, blend.bias, {}
+    kernel, bias = 0.0, blend.bias
+    voting: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for part, head in blend.heads.items():
         weight = blend.weights[part]
         bias = bias + weight * head.bias
@@ -43,9 +44,8 @@ def _blended(plain: Network, blend: Blend, heads: tuple[str, ...]) -> Network:
             bias = bias + weight * head.centre @ head.kernel
     plain.set_head(np.asarray(kernel), bias)
     network = plain.with_heads(heads)
-    for part, values in voting.items():
-        for variable, value in zip(network.votes.heads[part], values, strict=True):
-            variable.assign(value)
+    if network.votes is not None:
+        network.votes.assign(voting)
     return network
 
 

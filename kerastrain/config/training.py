@@ -27,6 +27,14 @@ class ChoiceConfig(Options):
         "adds larger backbones, more pixels and a fine-tuned small network.",
         choices=("low", "medium", "high"),
     )
+    max_megabytes: float | None = option(
+        None,
+        "Take only models whose file in --export_format is no larger. It stores 16-bit weights.",
+        above=0,
+    )
+    max_milliseconds: float | None = option(
+        None, "Take only models that need no more processor time for one image, on this machine.", above=0
+    )
     fit_head: bool = option(
         False,
         "Fit the head to the backbone's features before any step. With --epochs=0, that is all.",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,5 +29,5 @@ class HeldOut:
     @classmethod
     def read(cls, path: Path) -> "HeldOut":
         stored = Checkpoint.read(path)
-        rows, logits, folds = (stored.arrays[name] for name in ("rows", "logits", "folds"))
-        return cls(stored.state["step"], tuple(stored.state["splits"]), rows, logits, folds)
+        arrays: dict[str, Any] = stored.arrays
+        return cls(stored.state["step"], tuple(stored.state["splits"]), **arrays)

@@ -45,6 +45,7 @@ class Trial:
     method: str
     kept: bool = False
     relative_loss: float | None = None  # its loss over that of a constant answer; the search compares these
+    footprint: dict[str, float] = field(default_factory=dict)  # under a budget: megabytes and milliseconds
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ _FIXED = (
         "lookahead_ramp",
         "fit_head",
         "fit_validation",
+        "max_megabytes",
+        "max_milliseconds",
         "best_metric",
     ),
 )

@@ -116,6 +116,12 @@ class Job:
         return ChoiceConfig.pick(self.given).effort
 
     @property
+    def limits(self) -> dict[str, float]:
+        """The most megabytes and milliseconds that the published model may take, as far as they are given."""
+        units = ("megabytes", "milliseconds")
+        return {unit: self.given[f"max_{unit}"] for unit in units if self.given.get(f"max_{unit}")}
+
+    @property
     def examples(self) -> int:
         return self.data.require_split("train").num_examples
 

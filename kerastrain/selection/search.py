@@ -37,27 +37,34 @@ class _Answers:
 
 
 def search(
-    first: Candidate, rivals: Iterable[Rival], job: Job, try_out: Callable[[Candidate], Iterable[HeldOut]]
+    first: Candidate,
+    rivals: Iterable[Rival],
+    job: Job,
+    try_out: Callable[[Candidate], Iterable[HeldOut]],
+    allows: Callable[[Candidate], bool] = lambda _: True,
 ) -> tuple[Candidate, tuple[Trial, ...]]:
     """Returns the winner, and the scores of all that were tried.
 
     `try_out` fits one candidate. It may go on to give more answers, unless those so far have clearly lost.
+    A rival that `allows` refuses is not tried.
     """
     tried: dict[Candidate, _Answers] = {}
     best = first
 
     def answers(candidate: Candidate) -> _Answers:
         for held in () if candidate in tried else try_out(candidate):
-            tried[candidate] = _scored(candidate, held, job)
+            tried[candidate] = scored(candidate, held, job)
             if candidate != best and _beats(tried[best], tried[candidate], job):
                 break
         return tried[candidate]
 
     for rival in rivals:
         challenger = rival.against(best, job)
-        if challenger and rival.is_due(
+        if not challenger or not rival.is_due(
             job, answers(best).trial.relative_loss or 0, answers(best).patch_share
         ):
+            continue
+        if allows(challenger):
             best = challenger if _beats(answers(challenger), answers(best), job) else best
     if len(tried) > 1:
         log.info("Keeping %s.", tried[best].trial.name)
@@ -74,7 +81,7 @@ def sample_rows(groups: np.ndarray, num_outputs: int) -> np.ndarray | None:
     return None if len(groups) <= size else taking_turns(groups, size)
 
 
-def _scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
+def scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
     objective, catalog = job.data.manifest.task.objective, job.data.catalog(*held.splits)
     targets = catalog.labels[held.rows]
 
@@ -83,7 +90,7 @@ def _scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
 
     # The model that is kept will be calibrated, so none should lose for being too modest or too sure.
     fitted = minimize_scalar(relative_loss, bounds=_LOGIT_FACTORS, method="bounded")
-    name, method = _name(candidate, job), "cross-validation" if candidate.fit == Fit.HEAD else "a trial"
+    name, method = name_of(candidate, job), "cross-validation" if candidate.fit == Fit.HEAD else "a trial"
     log.info(
         "Tried %s: %.1f%% of a constant answer's loss, in %s on %s images.",
         *(name, 100 * fitted.fun, method, f"{len(targets):,}"),
@@ -102,7 +109,7 @@ def _beats(challenger: _Answers, best: _Answers, job: Job) -> bool:
     return Evidence(gains - _LEAST_GAIN, best.groups[other]).clearly_positive()
 
 
-def _name(candidate: Candidate, job: Job) -> str:
+def name_of(candidate: Candidate, job: Job) -> str:
     settings = settings_for(candidate, job)
     model, preprocessing = settings.model, settings.preprocessing
     size = "x".join(map(str, dict.fromkeys(preprocessing.size)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from kerastrain.config.model import HEADS, MODELS, TRAINING_ONLY, ModelConfig
 from kerastrain.config.pipeline import Preprocessing
+from kerastrain.config.serving import FILE_FORMATS
 from kerastrain.errors import InputError
 from kerastrain.models.hardware import cpu_has_bfloat16
 from kerastrain.models.pretrained import describe_pretrained
@@ -48,6 +49,8 @@ def settings_for(candidate: Candidate, job: Job) -> Settings:
     if model.freeze != "backbone" and job.given.get("presets", True):
         picks |= _augmentation(job, preset.least_crop)
     picks |= _precision(model, _settled(picks, job).preprocessing, job)
+    if "megabytes" in job.limits and FILE_FORMATS.keys() & job.given.get("export_format", ()):
+        picks |= _because("for --max_megabytes", quantize="float16")
     if "train" in job.data.manifest.splits:
         picks = _steps(preset, job, job.given.get("epochs", candidate.fit.flags.get("epochs"))) | picks
     return _settled(picks, job)

@@ -1,8 +1,9 @@
 """The candidates that suit the data and the effort: the one to start with, and its rivals."""
 
+import itertools
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +33,7 @@ _MOBILENET = Backbone(TIMM_WEIGHTS["mobilenet_v3_large"])
 _RESNET = Backbone("timm/resnet18.a1_in1k")
 _FASTNET = Backbone(None, SMALL_IMAGE_MODEL)
 _LOW_EFFORT_SIZE = 126  # a third of the cost of 224
+_LEAST_PHOTO_SIZE = 160  # half the cost of 224
 # With more images, a network from scratch is good if they are small, and too slow to try if they are not.
 _MANY_IMAGES = 10_000
 _BACKBONE, _VIEW = ("model", "pretrained"), ("image_size", "resize", "crop_fraction")
@@ -57,11 +59,29 @@ def _for_good_parts(job: Job, reason: str) -> Candidate:
             "Good parts are learnt in one pass of frozen, pretrained weights. Drop the flags that ask for "
             "training steps, for --heads or --familiarity, or for a network from scratch."
         )
+    if job.limits:
+        raise InputError("--task=anomaly has one model. Drop --max_megabytes and --max_milliseconds.")
     best = _in_own_shape(replace(best, fit=Fit.HEAD), job)
     doublings = (job.aspect != 1 and job.effort != "low") + (job.effort == "high")
     for _ in range(0 if job.given.keys() & _VIEW else doublings):
         best = _more_pixels(best, job) or best
     return replace(best, fit=Fit.GOOD_PARTS, reason=reason)
+
+
+def smaller_candidates(job: Job) -> Iterator[Candidate]:
+    """What may start the search when the first candidate is over a budget, the most accurate first."""
+    if job.given.keys() & _BACKBONE:
+        return
+    large, small = (Backbone(TIMM_WEIGHTS[f"mobilenet_v3_{name}"]) for name in ("large", "small"))
+    sizes = [None] if job.is_small or "milliseconds" not in job.limits else [None, _LEAST_PHOTO_SIZE]
+    for backbone, size in itertools.product((large, small), sizes):
+        # Heads may not fit where the same network, fine-tuned, does.
+        for fit in (Fit.HEAD, job.tuning, Fit.STEPS, Fit.HEAD_BY_STEPS):
+            candidate = _with_backbone(backbone, fit, job, size)
+            if not any(job.conflicts(candidate)):
+                yield replace(candidate, reason="for the budget")
+                if fit != Fit.HEAD:
+                    break
 
 
 def input_for(data: DataSet, given: Mapping[str, Any]) -> InputConfig:
@@ -141,8 +161,8 @@ def _larger_backbone(best: Candidate, job: Job) -> Candidate | None:
     return Candidate(larger, best.view, Fit.HEAD) if best.backbone.weights == DEFAULT_WEIGHTS else None
 
 
-def _with_backbone(backbone: Backbone, fit: Fit, job: Job) -> Candidate:
-    return _in_own_shape(Candidate(backbone, _enlarged(job) if job.is_small else View(), fit), job)
+def _with_backbone(backbone: Backbone, fit: Fit, job: Job, size: int | None = None) -> Candidate:
+    return _in_own_shape(Candidate(backbone, _enlarged(job) if job.is_small else View(size), fit), job)
 
 
 def _siglip(best: Candidate, job: Job) -> Candidate | None:

@@ -78,7 +78,10 @@ def test_every_family_runs_in_onnx_runtime_and_litert(model, tmp_path):
     ("model", "flags"),
     [
         ("dinov2", {"patch_size": 4, "transformer_size": (2, 16, 2, 32), "pooled_blocks": (1,)}),
+        ("siglip", {"patch_size": 4, "transformer_size": (1, 16, 2, 32)}),
         ("fastnet", {"widths": (8, 16), "activation": "gelu"}),
+        pytest.param("mobilenet_v3_small", {"variant": "timm"}, marks=pytest.mark.slow),
+        pytest.param("efficientnet_b0", {"variant": "timm"}, marks=pytest.mark.slow),
     ],
 )
 def test_tiny_networks_run_in_onnx_runtime_and_litert(model, flags, tmp_path):

@@ -1,6 +1,7 @@
 """Default runs, with a tiny DINOv2 in place of the real one."""
 
 import dataclasses
+import json
 import logging
 import re
 import shlex
@@ -16,7 +17,8 @@ from kerastrain.evaluation import examples
 from kerastrain.main import main
 from kerastrain.runs.folder import RunFolder
 from kerastrain.selection import presets, search
-from kerastrain.workflows.train import trials
+from kerastrain.serving.footprint import Footprint
+from kerastrain.workflows.train import budget, trials
 from tests.workflows.meddling import last_arrays
 from tests.workflows.test_embed import computed
 
@@ -142,6 +144,36 @@ def test_a_winner_of_fine_tuning_learns_the_validation_images_and_decides_by_its
     shutil.copytree(folder.trials, RunFolder(tmp_path / "again").trials)
     kerastrain.train(run_dir=tmp_path / "again")
     assert_same_weights(run.run_dir, tmp_path / "again")
+
+
+def test_a_budget_that_nothing_meets_is_refused_before_training_with_the_nearest(tiny_data, tmp_path):
+    with pytest.raises(
+        kerastrain.InputError, match=r"--max_megabytes=0.1. The nearest is lenet5 .* 0.24\d meg"
+    ):
+        kerastrain.train(tiny_data, tmp_path, model="lenet5", max_megabytes=0.1)
+    assert not RunFolder(tmp_path).has_begun()
+
+
+@pytest.mark.thorough
+def test_a_budget_takes_the_first_model_that_meets_it_and_shows_its_price(
+    tiny_hub, tiny_data, tmp_path, monkeypatch
+):
+    times = iter([30, 20, 5])
+    monkeypatch.setattr(budget, "measure", lambda *_: Footprint(1, next(times, 99)))
+    run = kerastrain.train(tiny_data, tmp_path, max_milliseconds=25, **QUICK)
+    tried = RunFolder(tmp_path).read_record().candidates
+    assert kept(run) == ["frozen timm/mobilenetv3_large_100.ra_in1k at 56 px"]
+    assert [one.footprint["milliseconds"] for one in tried] == [20, 30]
+    assert "1 megabytes; 30 milliseconds" in (tmp_path / "report.html").read_text().replace(".0 m", " m")
+
+
+@pytest.mark.thorough
+def test_the_published_file_is_no_larger_than_it_was_measured(tiny_data, tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    flags = {"model": "lenet5", "steps": 20, "export_format": "litert", "max_megabytes": 0.2}
+    kerastrain.train(tiny_data, tmp_path, max_accuracy_drop=100, **flags)
+    (measured,), (file,) = RunFolder(tmp_path).trials.iterdir(), tmp_path.rglob("*.tflite")
+    assert 0.9 < file.stat().st_size / 1e6 / json.loads(measured.read_text())["megabytes"] <= 1
 
 
 def test_flags_that_would_spoil_the_score_or_do_nothing_are_refused(tiny_data, tmp_path):

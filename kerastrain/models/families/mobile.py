@@ -72,7 +72,8 @@ def mobile(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Netw
         x = _convolve(x, 6 * x.shape[-1], 1, 1, activation, f"{name}_conv", f"{name}_bn1")
         pooled = layers.GlobalAveragePooling2D(name="pool")(x)
         features = layers.Dense(width, activation, name="conv_head")(pooled)
-    logits = layers.head(outputs, kernel_initializer="zeros")(layers.dropout(features, config.dropout, 0))
+    dropped = layers.dropout(features, config.dropout, 0)
+    logits = layers.head(outputs, kernel_initializer=keras.initializers.TruncatedNormal(stddev=0.01))(dropped)
     return Network.of(
         images,
         logits,

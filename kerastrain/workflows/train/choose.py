@@ -13,10 +13,11 @@ from kerastrain.runs.held_out import HeldOut
 from kerastrain.runs.resuming import Request
 from kerastrain.selection.candidates import Candidate, Fit
 from kerastrain.selection.features import estimate
-from kerastrain.selection.search import sample_rows, search
-from kerastrain.selection.table import first_candidate, list_rivals
+from kerastrain.selection.search import sample_rows, scored, search
+from kerastrain.selection.table import first_candidate, list_rivals, smaller_candidates
 from kerastrain.training.heads.blend import blend_flops
 from kerastrain.training.strategy import Cluster
+from kerastrain.workflows.train.budget import Budget
 from kerastrain.workflows.train.frozen import FittedHead, embedder_for, fit_frozen
 from kerastrain.workflows.train.plan import Plan, job_for, new_plan, record_request
 from kerastrain.workflows.train.trials import enough_trials, trial_folds
@@ -31,8 +32,12 @@ def choose(request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, Fit
     def plan_of(candidate: Candidate) -> Plan:
         return new_plan(request, job, candidate, cluster)
 
-    first = first_candidate(job)
-    plan = plan_of(first)  # This refuses bad flags before any work.
+    first = unbounded = first_candidate(job)
+    plan, budget = plan_of(first), Budget(job, plan_of)  # This refuses bad flags before any work.
+    if job.limits:
+        record_request(request, plan)
+        first = budget.first_allowed(itertools.chain([first], smaller_candidates(job)))
+        plan = plan_of(first)
     rivals = {} if cluster.workers > 1 or request.objects.steer else list_rivals(first, job)
     if not rivals:
         return plan, None
@@ -46,10 +51,12 @@ def choose(request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, Fit
         "--effort=%s tries up to %d candidates. Uncached, their features and heads cost up to %s.",
         *(job.effort, 1 + len(set(rivals.values())), estimate(tryouts.flops(costs))),
     )
-    winner, trials = search(first, rivals, job, tryouts.try_out)
+    winner, trials = search(first, rivals, job, tryouts.try_out, budget.allows)
+    if first != unbounded and unbounded.fit == Fit.HEAD:  # Its score shows the price of the budget.
+        trials += tuple(scored(unbounded, held, job).trial for held in tryouts.try_out(unbounded))
     plan, seconds = plan_of(winner), time.perf_counter() - started
     fitted = tryouts.heads.get(winner) if tryouts.sample is None else None
-    return dataclasses.replace(plan, trials=trials, search_seconds=seconds), fitted
+    return dataclasses.replace(plan, trials=budget.with_figures(trials), search_seconds=seconds), fitted
 
 
 class _Tryouts:

@@ -59,7 +59,7 @@ def enough_trials(plan: Plan, cluster: Cluster) -> Iterator[HeldOut]:
 
 def _trials(plan: Plan, cluster: Cluster, dealt: np.ndarray) -> Iterator[HeldOut]:
     """Trains without one fold of the training split after another. Yields all answers so far after each."""
-    rows, logits, likeness = [], [], []
+    rows, logits, likeness = [], [], list[float]()
     for fold in range(dealt.max() + 1):
         log.info("Training %s without fold %d of %d.", plan.config.model.model, fold + 1, dealt.max() + 1)
         answers = _trial(plan, cluster, dealt == fold)
@@ -75,7 +75,16 @@ def _trial(plan: Plan, cluster: Cluster, held: np.ndarray) -> dict[str, np.ndarr
     """Trains without the training images that the booleans `held` mark, and returns `_answers` for them."""
     values = plan.config.values() | _QUIET
     idle = (*NOT_INHERITED, *plan.config.decisions.values(), *ServingConfig().values())
-    idle += ("run_dir", "data", "export", "eval_split", "folds", "effort")
+    idle += (
+        "run_dir",
+        "data",
+        "export",
+        "eval_split",
+        "folds",
+        "effort",
+        "max_megabytes",
+        "max_milliseconds",
+    )
     recipe = {name: value for name, value in values.items() if name not in idle}
     key = json.dumps([recipe, plan.data.fingerprint]).encode() + held.tobytes()
     folder = plan.folder.trials / hashlib.sha256(key).hexdigest()[:16]

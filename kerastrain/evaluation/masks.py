@@ -27,7 +27,7 @@ class Masks:
             with contextlib.suppress(InputError):
                 mask = decode_pixels(read_image_file(Path(self.source, self._names[photo])))
                 marked = np.uint8(255) * (mask.max(2, keepdims=True) > mask.max() / 2)
-                return np.asarray(fit_to_input(marked, self.preprocessing)).any(2) if marked.any() else None
+                return np.max(fit_to_input(marked, self.preprocessing), 2) > 0 if marked.any() else None
         return None
 
     @cached_property

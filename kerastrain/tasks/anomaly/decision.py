@@ -77,7 +77,8 @@ class AnomalyDecision(Decision):
 
     @property
     def gate(self) -> Gate:
-        return Gate(threshold=self.bar and self.bar.threshold, tried=[x.threshold for x in self.other_bars])
+        others = [bar.threshold for bar in self.other_bars]
+        return Gate(threshold=self.bar.threshold if self.bar else None, tried=others)
 
     def require(self, config: DecisionConfig) -> None:
         super().require(config)

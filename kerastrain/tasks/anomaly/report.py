@@ -52,7 +52,8 @@ def _findings(
         yield Finding(
             f"With {defects:,} defects there are enough to train a classifier, which often catches more "
             "of the kinds it has seen. Put some among the training images, and use --task=single_label "
-            "with --good_class."
+            "with --good_class.",
+            True,
         )
     rejected = rates.get("rejected")
     if rejected and rejected.interval[0] > bar.false_alarm_rate:

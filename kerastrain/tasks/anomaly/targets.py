@@ -39,7 +39,7 @@ class Parts(Classes):
 
 def to_learn(targets: Targets, training: np.ndarray, task: str, good_class: str | None = None) -> Targets:
     """The measured targets for a --task. Under `auto`, training images of one class are good parts."""
-    if isinstance(targets, Classes):
+    if targets.task in (Classes.task, Parts.task):
         present = [targets.classes[label] for label in np.unique(training)]
         if task == Parts.task or (task == "auto" and len(present) == 1):
             found = [name for name in present if len(present) == 1 or name.casefold() in _GOOD_NAMES]

@@ -89,7 +89,9 @@ def test_every_format_and_the_scores_give_the_blend_that_was_fitted(specks, tmp_
     for name, head in blend.heads.items():
         values = parts.get(name, parts["pooled"])
         if "patches" in name:
-            logits = np.log(np.exp(SHARPNESS * unpack(values) @ head.kernel).sum((1, 2))) / SHARPNESS
+            logits = (
+                np.log(np.exp(SHARPNESS[name] * unpack(values) @ head.kernel).sum((1, 2))) / SHARPNESS[name]
+            )
         else:
             logits = values @ head.kernel
         expected = expected + blend.weights[name] * (logits + head.bias)

@@ -14,7 +14,7 @@ from kerastrain.config.model import PATCHES, POOLED
 from kerastrain.progress import progress
 from kerastrain.tasks import Task
 from kerastrain.training.heads.logistic import fit_head
-from kerastrain.training.heads.patches import fit_patches
+from kerastrain.training.heads.patches import SHARPNESS, fit_patches
 from kerastrain.training.heads.ridge import Fitted, fit_ridge
 
 LOGISTIC = "logistic"  # the head that every network has, and the only one that always learns from all images
@@ -80,8 +80,8 @@ def fit_blend(
         del found
         for part, count in counts.items():
             advance(note=part)
-            fit = fit_patches if part in PATCHES else fit_ridge
-            heads[part] = fit(parts.pop(part), targets[:count], task, folds[:count], constant, alive)
+            given = parts.pop(part), targets[:count], task, folds[:count], constant, alive
+            heads[part] = fit_patches(*given, SHARPNESS[part]) if part in PATCHES else fit_ridge(*given)
 
     weigh = _Weighing(targets, task, folds, groups, constant)
     while prune and len(heads) > 1:
@@ -155,9 +155,9 @@ class _Weighing:
         heads, _, outputs = departures.shape
         rows = rows[: _MOST_LOGITS_WEIGHED // outputs]
         departures, targets = departures[:, rows].astype(float), self.targets[rows]
-        # More shots of one object add little evidence, so they do not weaken the penalty.
+        # More shots of one object add less evidence than more objects do.
         shots = len(rows) / len(np.unique(self.groups[rows]))
-        penalties = shots * np.repeat(_PENALTIES, (1, heads - 1, outputs))
+        penalties = math.sqrt(shots) * np.repeat(_PENALTIES, (1, heads - 1, outputs))
         scales = np.append(np.full(heads, outputs**-0.5), np.ones(outputs))  # so that all are about as steep
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:

@@ -17,7 +17,8 @@ from kerastrain.training.heads.ridge import Fitted
 _AXES, _PATCHES_FOR_AXES = 128, 25_000
 _SHRINKAGE = 1.0  # times the mean variance, added in every direction before whitening
 _PENALTY, _ITERATIONS = 4.0, 20  # The penalty is on the squared weights, against the summed loss.
-SHARPNESS = 2  # With more, small weights suffice for one patch to outweigh the others.
+# The higher, the less it takes for one patch to outweigh the rest. The blend gets a head of each kind.
+SHARPNESS = {"middle_patches": 1, "last_patches": 2}
 _PATCHES_PER_CHUNK = 4096
 
 
@@ -28,8 +29,9 @@ def fit_patches(
     folds: np.ndarray,
     constant: np.ndarray,
     on_step: Callable[[], None],
+    sharpness: float,
 ) -> Fitted:
-    """The head's logits are `bias + logsumexp(SHARPNESS * patches @ kernel) / SHARPNESS`.
+    """The head's logits are `bias + logsumexp(sharpness * patches @ kernel) / sharpness`.
 
     The fits without each fold and the one to all images run side by side, as one wide product.
     """
@@ -46,7 +48,7 @@ def fit_patches(
 
     def forward(weights: np.ndarray, chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the logits `[fits, images, outputs]`, and each patch's share in them."""
-        scores = (SHARPNESS * weights[..., :-1].reshape(-1, chunk.shape[1]) @ chunk.T).reshape(
+        scores = (sharpness * weights[..., :-1].reshape(-1, chunk.shape[1]) @ chunk.T).reshape(
             *shape[:2], -1, patches
         )
         peaks = scores.max(-1, keepdims=True)
@@ -54,7 +56,7 @@ def fit_patches(
         np.exp(np.maximum(scores, -30, out=scores), out=scores)  # Far smaller numbers would be slow.
         totals = scores.sum(-1, keepdims=True)
         scores /= totals
-        logits = (peaks + np.log(totals / patches))[..., 0] / SHARPNESS + weights[..., -1:]
+        logits = (peaks + np.log(totals / patches))[..., 0] / sharpness + weights[..., -1:]
         return logits.transpose(0, 2, 1) + constant, scores
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -79,7 +81,7 @@ def fit_patches(
     weights = found.x.reshape(shape).astype(np.float32)
     logits = np.concatenate([forward(weights, chunk)[0] for chunk in whitened], 1)
     kernel = basis @ weights[-1, :, :-1].T
-    bias = weights[-1, :, -1] + constant - mean @ kernel - math.log(patches) / SHARPNESS
+    bias = weights[-1, :, -1] + constant - mean @ kernel - math.log(patches) / sharpness
     return Fitted(kernel, bias, logits[folds, np.arange(count)])
 
 

@@ -38,7 +38,7 @@ def _blended(plain: Network, blend: Blend, heads: tuple[str, ...]) -> Network:
         if part in (LOGISTIC, POOLED):
             kernel = kernel + weight * head.kernel
         elif part in PATCHES:
-            voting[part] = SHARPNESS * head.kernel, np.full(len(bias), weight / SHARPNESS)
+            voting[part] = SHARPNESS[part] * head.kernel, np.full(len(bias), weight / SHARPNESS[part])
         else:
             voting[part] = weight * head.kernel, head.centre
             bias = bias + weight * head.centre @ head.kernel

@@ -54,10 +54,10 @@ def _spoilt(target: np.ndarray, targets: Targets, random: np.random.Generator) -
     if targets.label_form == "name":
         return (target + random.integers(1, len(targets.classes))) % len(targets.classes)
     column, target = random.integers(len(targets.classes)), target.copy()
-    if targets.label_form == "names":
-        target[column] = 1 - target[column]
+    if scaling := targets.scaling:
+        target[column] += random.choice([-3, 3]) * scaling[0][column]
     else:
-        target[column] += random.choice([-3, 3]) * targets.scaling[0][column]
+        target[column] = 1 - target[column]
     return target
 
 

@@ -173,7 +173,7 @@ class SingleLabelOutcomes(Outcomes):
 
         size, correct = len(self.classes), self.evidence(self.correct)
         *rates, _ = precision_recall_fscore_support(
-            self.labels, self.predicted, labels=range(size), zero_division=0
+            self.labels, self.predicted, labels=range(size), average=None, zero_division=0
         )
         counts = (np.bincount(labels, minlength=size) for labels in (self.labels, self.predicted))
         intervals = (correct.only(own).share().interval for own in members(self.labels, size))

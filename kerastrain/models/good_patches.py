@@ -79,8 +79,11 @@ class Highest(keras.Layer):
 def joined(parts: Mapping[str, Any]) -> tf.Tensor:
     """Each place's features at both depths. A convolutional network's later map is the coarser one."""
     middle, last = (parts[part] for part in PATCHES)
-    same = middle.shape[1:3] == last.shape[1:3]
-    return tf.concat([middle, last if same else tf.image.resize(last, middle.shape[1:3], "nearest")], 3)
+    for axis in (1, 2):
+        wanted, own = middle.shape[axis], last.shape[axis]
+        if wanted != own:  # Resizing would round the size otherwise in ONNX.
+            last = tf.gather(last, np.arange(wanted) * own // wanted, axis=axis)
+    return tf.concat([middle, last], 3)
 
 
 def _means_by_group(

@@ -116,7 +116,9 @@ class Network:
         """The same backbone and linear head, and further `heads` that as yet vote for nothing."""
         if not (parts := [part for part in heads if part != POOLED]):
             return self
-        if not self.takes_heads:
+        if GOOD_PATCHES in parts and not self.stages:
+            raise InputError(f"{self.model.name} gives no patches to learn good parts from. Drop --model.")
+        if GOOD_PATCHES not in parts and not self.takes_heads:
             raise InputError(
                 f"--heads: {self.model.name} gives only its pooled features. Use --heads=pooled."
             )

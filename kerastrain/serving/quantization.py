@@ -56,8 +56,8 @@ class Quantizer:
         trial = Quantization(
             precision,
             before.images,
-            Measured(len(file.content), file.seconds_for_one(), before.score, before.headline),
-            Measured(len(small.content), small.seconds_for_one(), after.score, after.headline),
+            Measured(len(file.content), file.seconds_for_one(), _known(before.score), before.headline),
+            Measured(len(small.content), small.seconds_for_one(), _known(after.score), after.headline),
             num_compared=len(changed),
             agreement=1 - float(changed.mean()),
             shift=float(moved.mean()),
@@ -123,3 +123,8 @@ class Quantizer:
             return moved > _SAME_VALUE, moved, (gaps**2).mean(1)  # which is what R2 loses
         changed = np.hstack([exact[key] != rough[key] for key in decided]).max(1)
         return changed, moved, changed * np.minimum(moved, 1)
+
+
+def _known(score: float) -> float | None:
+    """Good parts alone give no score, and JSON has no NaN."""
+    return None if np.isnan(score) else score

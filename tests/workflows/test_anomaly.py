@@ -141,3 +141,13 @@ def test_every_format_gives_the_score_the_verdict_and_the_map(run, parts, tmp_pa
     assert first["anomalous"] is True and np.shape(first["heat_map"]) == (CELLS, CELLS)
     scores = kerastrain.evaluate(export_dir=places[1], data=parts, output=tmp_path / "scores")
     assert (scores.roc_auc, scores.located.hits) == (1, 30)
+
+
+@pytest.mark.thorough
+def test_a_convolutional_run_can_be_the_backbone_and_a_smaller_file_needs_no_defect(tiny_run, tmp_path):
+    photos = paint(tmp_path / "photos/good", 20, 9)
+    smaller = {"export_format": "onnx", "quantize": "float16", "max_accuracy_drop": 20}
+    run = kerastrain.train(photos.parent, tmp_path / "run", pretrained=tiny_run, **smaller)
+    files, (exported,) = sorted(photos.iterdir()), run.run_dir.glob("export/**/*.onnx")
+    own, served = (kerastrain.load(place).predict(files) for place in (run.run_dir, exported))
+    np.testing.assert_allclose(served["heat_map"], own["heat_map"], rtol=0.05)

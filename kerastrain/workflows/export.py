@@ -145,7 +145,8 @@ class _Writer:
     def __init__(self, predictor: Predictor, config: ServingConfig, quantizer: Quantizer | None) -> None:
         self.predictor, self.config, self.quantizer = predictor, config, quantizer
         folded = fold_batch_norm(predictor.network.model)
-        same = folded is predictor.network.model
+        # A folded copy finds its parts by its last layer with weights, and a detector's is not its head.
+        same = folded is predictor.network.model or predictor.network.head_layer is predictor.network.votes
         self.folded = None if same else dataclasses.replace(predictor, model=Network(folded))
 
     def write(self, paths: Mapping[str, Path]) -> None:

@@ -143,7 +143,8 @@ def test_other_images_or_classes_are_refused(copy, tiny_photos, tmp_path):
     (photos / "train/red/0.jpg").unlink()
     with pytest.raises(InputError, match="the images in --data"):
         kerastrain.train(photos, copy)
-    (photos / "train/red").rename(photos / "train/rose")
+    for folder in photos.glob("*/red"):
+        folder.rename(folder.with_name("rose"))
     with pytest.raises(InputError, match="new: rose"):
         kerastrain.train(photos, copy)
 

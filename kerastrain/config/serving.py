@@ -60,7 +60,9 @@ class ServingConfig(Options):
     model_version: int | None = option(
         None, "Version number, which must be unused. By default, the next.", minimum=1, maximum=_LAST_VERSION
     )
-    force: bool = option(False, "Publish even over a version whose classes or task would be lost.")
+    force: bool = option(
+        False, "Publish even over a version whose classes or task would be lost, or beyond the run's budget."
+    )
     checkpoint: str = option(
         "auto", "Weights to export: best, last, a step, a path, or auto (best if validated, else last)."
     )

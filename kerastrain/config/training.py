@@ -35,6 +35,15 @@ class ChoiceConfig(Options):
     max_milliseconds: float | None = option(
         None, "Take only models that need no more processor time for one image, on this machine.", above=0
     )
+    teacher: Path | None = option(
+        None,
+        "A run whose answers a small network learns too. Unset: under a budget, the default model.",
+        exists=True,
+    )
+    unlabelled: Path | None = option(None, "A folder of pictures that only the teacher labels.", exists=True)
+    distil: bool = option(
+        False, "Learn from the teacher. Unset: only where that beats the labels alone, in trials.", auto=True
+    )
     fit_head: bool = option(
         False,
         "Fit the head to the backbone's features before any step. With --epochs=0, that is all.",

@@ -41,11 +41,13 @@ def training_batches(
     augment: augmenting.UserAugment | None = None,
     *,
     as_bytes: bool = False,
+    targets: np.ndarray | None = None,
 ) -> tf.data.Dataset:
     """Yields one replica's `(float32 images, labels)` at a time. Mixed labels are `[N, classes]`.
 
     `augment` gets each step's images as float32 on 0..255, after the flags' augmentation and before mixing.
     With `as_bytes`, images that are whole numbers to the end stay uint8, for `preprocess.normalise_bytes`.
+    `targets` has a row for each record, to take the place of its label.
     """
     augmenting.warn_if_too_strong(config)
     objective, shape = data.manifest.task.objective, data.manifest.raw_shape
@@ -58,13 +60,14 @@ def training_batches(
     own = None if augment is None else augmenting.seeded(augment, config.preprocessing.shape)
 
     def finish(span: Span, images: tf.Tensor, labels: tf.Tensor) -> Batch:
+        labels = labels if targets is None else tf.gather(targets, span.indices)
         if own:
             images = normalise(own(images, order.draws(span)), config.preprocessing)
         elif images.dtype == tf.uint8 and (config.augment.mixes or not as_bytes):
             images = normalise(images, config.preprocessing)
         if config.augment.mixes:
-            targets = objective.dense(labels, tf.constant(math.nan))  # What is not known stays so.
-            return augmenting.mix(images, targets, config.augment, order.draws(span))
+            dense = objective.dense(labels, tf.constant(math.nan))  # What is not known stays so.
+            return augmenting.mix(images, dense, config.augment, order.draws(span))
         return images, labels
 
     spans = _augmented(data, config, order, held, may_normalise=augment is None)

@@ -189,6 +189,23 @@ class DataSet:
         starts = [starts for split in splits for starts in self.offsets(split)]
         return DataSet(self.folder, replace(self.manifest, splits=whole), _offsets={splits[0]: starts})
 
+    def followed_by(self, other: "DataSet") -> "DataSet":
+        """For reading: the training images of this data set and then of another, of the same task."""
+        own, theirs = self.require_split("train"), other.require_split("train")
+        far = (replace(shard, file=str(other.folder / shard.file)) for shard in theirs.shards)
+        split = replace(own, num_examples=own.num_examples + theirs.num_examples, shards=(*own.shards, *far))
+        manifest = replace(
+            self.manifest,
+            splits={"train": split},
+            channels=max(self.manifest.channels, other.manifest.channels),
+            raw_shape=self.manifest.raw_shape
+            if self.manifest.raw_shape == other.manifest.raw_shape
+            else None,
+        )
+        return DataSet(
+            self.folder, manifest, _offsets={"train": self.offsets("train") + other.offsets("train")}
+        )
+
     def verify(self) -> None:
         """Reads every shard, and raises an `InputError` that names each damaged one."""
         self._require_intact(read=True)

@@ -83,6 +83,11 @@ class RunFolder:
         return self.path / "held_out.safetensors"
 
     @property
+    def lessons(self) -> Path:
+        """Holds the targets that a student learns, so that it resumes without its teacher."""
+        return self.path / "lessons.safetensors"
+
+    @property
     def decisions(self) -> Path:
         """Holds the calibration, thresholds and familiarity of each set of weights that has been used."""
         return self.path / "decisions"

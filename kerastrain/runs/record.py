@@ -22,6 +22,14 @@ State = Literal["training", "paused", "trained", "finished"]
 
 
 @dataclass(frozen=True)
+class Unlabelled:
+    """The shards of the pictures that only a teacher labels."""
+
+    count: int = 0
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True)
 class RunData:
     """The shards that the run trains on."""
 
@@ -33,6 +41,7 @@ class RunData:
     pixel_range: tuple[int, int] = FULL_RANGE  # the manifest's, which prediction and the export apply too
     basic_dicom: bool = False  # likewise
     converter: int = CONVERTER_REVISION  # the rules by which a source became these shards
+    unlabelled: Unlabelled = Unlabelled()
 
 
 @dataclass(frozen=True)
@@ -40,9 +49,9 @@ class Trial:
     """A model that the run tried, with its mean `Task.merit` on images that it was not fitted to."""
 
     name: str
-    score: float
-    num_examples: int
-    method: str
+    score: float | None = None  # None where a budget ruled it out before it was fitted
+    num_examples: int = 0
+    method: str = ""
     kept: bool = False
     relative_loss: float | None = None  # its loss over that of a constant answer; the search compares these
     footprint: dict[str, float] = field(default_factory=dict)  # under a budget: megabytes and milliseconds

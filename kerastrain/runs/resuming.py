@@ -32,6 +32,9 @@ _FIXED = (
         "fit_validation",
         "max_megabytes",
         "max_milliseconds",
+        "teacher",
+        "unlabelled",
+        "distil",
         "best_metric",
     ),
 )

@@ -16,6 +16,7 @@ from kerastrain.config.training import LEVELS, ChoiceConfig, DebugConfig
 from kerastrain.records.dataset import DataSet
 from kerastrain.records.mirroring import mirror_changes_labels
 from kerastrain.runs.folder import RunFolder
+from kerastrain.runs.record import Unlabelled
 from kerastrain.storage import Location
 
 SMALL_SIDE = 64
@@ -100,6 +101,7 @@ class Candidate:
     view: View
     fit: Fit
     reason: str = field(default="by the candidates' scores", compare=False)  # for the backbone and the view
+    taught: bool = False  # whether it learns from a teacher too
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,11 @@ class Job:
     given: Mapping[str, Any]  # the user's flags, which always stand
     gpu: bool = False
     replicas: int = 1
+    unlabelled: Unlabelled = Unlabelled()
+
+    @property
+    def asks_for_student(self) -> bool:
+        return self.given.get("distil", bool(self.given.get("teacher") or self.given.get("unlabelled")))
 
     @property
     def effort(self) -> str:
@@ -149,6 +156,8 @@ class Job:
         for need, flags in _FLAGS_THAT_NEED.items():
             if any(given.get(flag) not in (None, (), []) for flag in flags):
                 needs |= need
+        if given.get("distil"):
+            needs |= Need.STEPS | Need.BACKBONE
         precision = given.get("precision", "auto")
         if LEVELS.get(precision, precision) == "mixed_float16":  # Only steps scale the loss.
             needs |= Need.STEPS

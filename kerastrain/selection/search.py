@@ -16,12 +16,13 @@ from kerastrain.runs.held_out import HeldOut
 from kerastrain.runs.record import Trial
 from kerastrain.selection.candidates import Candidate, Fit, Job
 from kerastrain.selection.settings import settings_for
-from kerastrain.selection.table import Rival
+from kerastrain.selection.table import Rival, student_of
 
 log = logging.getLogger(__name__)
 
 # Candidates are compared on this many images, or on this many of each class if that is more.
 _SAMPLE, _SAMPLE_PER_CLASS = 1500, 10
+_ANSWERS_TO_LEAD = 100
 _LOGIT_FACTORS = (0.25, 4)
 _LEAST_GAIN = 1e-3  # of a constant answer's loss; less is no reason to change, however steady
 
@@ -42,19 +43,23 @@ def search(
     job: Job,
     try_out: Callable[[Candidate], Iterable[HeldOut]],
     allows: Callable[[Candidate], bool] = lambda _: True,
+    default: Candidate | None = None,
 ) -> tuple[Candidate, tuple[Trial, ...]]:
     """Returns the winner, and the scores of all that were tried.
 
-    `try_out` fits one candidate. It may go on to give more answers, unless those so far have clearly lost.
-    A rival that `allows` refuses is not tried.
+    `try_out` fits one candidate. It may go on to give more answers, unless those so far leave little hope.
+    A rival that `allows` refuses is not tried. `default` is the model that a budget ruled out: its score
+    shows the price, and where it is better than the best, it teaches a student.
     """
     tried: dict[Candidate, _Answers] = {}
     best = first
 
     def answers(candidate: Candidate) -> _Answers:
+        if candidate != best:
+            answers(best)
         for held in () if candidate in tried else try_out(candidate):
-            tried[candidate] = scored(candidate, held, job)
-            if candidate != best and _beats(tried[best], tried[candidate], job):
+            tried[candidate] = _scored(candidate, held, job)
+            if candidate != best and _is_hopeless(tried[candidate], tried[best], job):
                 break
         return tried[candidate]
 
@@ -66,6 +71,10 @@ def search(
             continue
         if allows(challenger):
             best = challenger if _beats(answers(challenger), answers(best), job) else best
+    outclassed = default and _beats(answers(default), answers(best), job)
+    wanted = (job.asks_for_student or outclassed) and not job.given.keys() & {"distil", "max_minutes"}
+    if wanted and (student := student_of(best, job)) and allows(student):
+        best = student if _beats(answers(student), answers(best), job) else best
     if len(tried) > 1:
         log.info("Keeping %s.", tried[best].trial.name)
     return best, tuple(replace(one.trial, kept=candidate == best) for candidate, one in tried.items())
@@ -81,7 +90,7 @@ def sample_rows(groups: np.ndarray, num_outputs: int) -> np.ndarray | None:
     return None if len(groups) <= size else taking_turns(groups, size)
 
 
-def scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
+def _scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
     objective, catalog = job.data.manifest.task.objective, job.data.catalog(*held.splits)
     targets = catalog.labels[held.rows]
 
@@ -103,16 +112,27 @@ def scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
 
 
 def _beats(challenger: _Answers, best: _Answers, job: Job) -> bool:
+    return _gains(challenger, best, job).clearly_positive()
+
+
+def _is_hopeless(challenger: _Answers, best: _Answers, job: Job) -> bool:
+    """Whether it has clearly lost, or is behind after so many answers that a clear win is unlikely."""
+    gains = _gains(challenger, best, job)
+    return _beats(best, challenger, job) or (len(gains) >= _ANSWERS_TO_LEAD and gains.values.mean() < 0)
+
+
+def _gains(challenger: _Answers, best: _Answers, job: Job) -> Evidence:
     _, own, other = np.intersect1d(challenger.rows, best.rows, return_indices=True)
     skill, targets = job.data.manifest.task.objective.skill, best.targets[other]
     gains = skill(challenger.logits[own], targets) - skill(best.logits[other], targets)
-    return Evidence(gains - _LEAST_GAIN, best.groups[other]).clearly_positive()
+    return Evidence(gains - _LEAST_GAIN, best.groups[other])
 
 
 def name_of(candidate: Candidate, job: Job) -> str:
     settings = settings_for(candidate, job)
     model, preprocessing = settings.model, settings.preprocessing
     size = "x".join(map(str, dict.fromkeys(preprocessing.size)))
+    how = f"at {size} px" + ", with a teacher" * settings.values.get("distil", False)
     if model.pretrained is None:
-        return f"{model.model} from scratch at {size} px"
-    return f"{'frozen' if model.freeze == 'backbone' else 'fine-tuned'} {model.pretrained} at {size} px"
+        return f"{model.model} from scratch {how}"
+    return f"{'frozen' if model.freeze == 'backbone' else 'fine-tuned'} {model.pretrained} {how}"

@@ -52,7 +52,9 @@ def settings_for(candidate: Candidate, job: Job) -> Settings:
     if "megabytes" in job.limits and FILE_FORMATS.keys() & job.given.get("export_format", ()):
         picks |= _because("for --max_megabytes", quantize="float16")
     if "train" in job.data.manifest.splits:
-        picks = _steps(preset, job, job.given.get("epochs", candidate.fit.flags.get("epochs"))) | picks
+        examples = job.examples + job.unlabelled.count * job.given.get("distil", candidate.taught)
+        epochs = job.given.get("epochs", candidate.fit.flags.get("epochs"))
+        picks = _steps(preset, job, examples, epochs) | picks
     return _settled(picks, job)
 
 
@@ -80,6 +82,8 @@ def _network(candidate: Candidate, job: Job) -> Picks:
     own = {"pretrained": backbone.weights, "image_size": view.size}
     picks |= _because(candidate.reason, **{flag: value for flag, value in own.items() if value})
     picks |= _because(fit.reason, **fit.flags)
+    if candidate.taught:
+        picks |= _because(candidate.reason, distil=True)
     if fit == Fit.HEAD:
         picks |= _because("by their out-of-fold loss", heads=HEADS)
     model = _settled(picks, job).model
@@ -177,16 +181,16 @@ def _precision(model: ModelConfig, preprocessing: Preprocessing, job: Job) -> Pi
     return _because("for the hardware", precision=fastest)
 
 
-def _steps(preset: Preset, job: Job, epochs: float | None) -> Picks:
+def _steps(preset: Preset, job: Job, examples: int, epochs: float | None) -> Picks:
     """A run of no steps gets these too, without reasons, for a later command that raises --epochs."""
     given = job.given
     reason, accumulated = "" if epochs == 0 else preset.purpose, given.get("accumulation_steps", 1)
-    batch = given.get("batch_size") or preset.batch_for(job.examples // accumulated, job.replicas, job.gpu)
+    batch = given.get("batch_size") or preset.batch_for(examples // accumulated, job.replicas, job.gpu)
     picks = _because(reason, batch_size=batch)
     steps = given.get("steps")
     if steps is None:
-        epochs = preset.epochs_for(job.examples) if epochs is None else epochs
-        picks, steps = picks | _because(reason, epochs=epochs), epochs * job.examples / (batch * accumulated)
+        epochs = preset.epochs_for(examples) if epochs is None else epochs
+        picks, steps = picks | _because(reason, epochs=epochs), epochs * examples / (batch * accumulated)
     picks |= _because("", log_every_steps=min(100, max(1, round(steps / _ROWS_LOGGED))))
     if not given.get("presets", True):
         return picks

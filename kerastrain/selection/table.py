@@ -68,8 +68,15 @@ def _for_good_parts(job: Job, reason: str) -> Candidate:
     return replace(best, fit=Fit.GOOD_PARTS, reason=reason)
 
 
-def smaller_candidates(job: Job) -> Iterator[Candidate]:
-    """What may start the search when the first candidate is over a budget, the most accurate first."""
+def starting_candidates(job: Job) -> Iterator[Candidate]:
+    """What may start the search, the most accurate first. A budget takes the first that meets it."""
+    first = [first_candidate(job)]
+    if job.given.get("teacher") or job.given.get("distil"):  # These ask for a small network.
+        return itertools.chain(_smaller_candidates(job), first)
+    return itertools.chain(first, _smaller_candidates(job))
+
+
+def _smaller_candidates(job: Job) -> Iterator[Candidate]:
     if job.given.keys() & _BACKBONE:
         return
     large, small = (Backbone(TIMM_WEIGHTS[f"mobilenet_v3_{name}"]) for name in ("large", "small"))
@@ -79,7 +86,7 @@ def smaller_candidates(job: Job) -> Iterator[Candidate]:
         for fit in (Fit.HEAD, job.tuning, Fit.STEPS, Fit.HEAD_BY_STEPS):
             candidate = _with_backbone(backbone, fit, job, size)
             if not any(job.conflicts(candidate)):
-                yield replace(candidate, reason="for the budget")
+                yield replace(candidate, reason="for the budget" if job.limits else "for a small student")
                 if fit != Fit.HEAD:
                     break
 
@@ -131,6 +138,10 @@ def _pretrained_head(best: Candidate, job: Job) -> Candidate | None:
         if job.is_small and job.examples <= _MANY_IMAGES
         else None
     )
+
+
+def _small_pretrained_head(best: Candidate, job: Job) -> Candidate | None:
+    return _with_backbone(_MOBILENET, Fit.HEAD, job) if job.limits and _pretrained_head(best, job) else None
 
 
 def _in_own_shape(candidate: Candidate, job: Job) -> Candidate:
@@ -190,6 +201,18 @@ def _symbols_from_scratch(best: Candidate, job: Job) -> Candidate | None:
     return _from_scratch(best, job) if max(job.data.manifest.median_size) <= 2 * SMALL_SIDE else None
 
 
+def student_of(best: Candidate, job: Job) -> Candidate | None:
+    """The best's network, or a small one in place of a default that is too large to tune, with a teacher."""
+    if not job.data.manifest.task.objective.learns_labels:
+        return None
+    if Need.BACKBONE in best.fit.offers:
+        return Candidate(best.backbone, best.view, best.fit, taught=True)
+    small = best.backbone.is_small or job.given.keys() & _BACKBONE
+    network = best if small else _with_backbone(_MOBILENET, Fit.HEAD, job)
+    student = Candidate(network.backbone, network.view, job.tuning, taught=True)
+    return None if any(job.conflicts(student)) else student
+
+
 @dataclass(frozen=True, eq=False)
 class Rival:
     """One way to challenge the best candidate so far."""
@@ -221,6 +244,7 @@ class Rival:
         return "gpu" if job.gpu and job.effort == "medium" and "gpu" in self.tried_from else job.effort
 
 
+_ALWAYS = {"medium": 0.0, "high": 0.0}
 # With less of the loss left than this, a sample can hardly show that another candidate is better.
 _UNSETTLED = {"medium": 0.05, "high": 0.0}
 _COSTLY = {"gpu": 0.05, "high": 0.0}
@@ -231,7 +255,8 @@ _MEANT_FOR_FASTNET = (
     *("epochs", "batch_size", "accumulation_steps", "max_minutes"),
 )
 RIVALS = (
-    Rival(Fit.STEPS, _pretrained_head, {"medium": 0.0, "high": 0.0}, (*_BACKBONE, *_MEANT_FOR_FASTNET)),
+    Rival(Fit.STEPS, _pretrained_head, _ALWAYS, (*_BACKBONE, *_MEANT_FOR_FASTNET)),
+    Rival(Fit.STEPS, _small_pretrained_head, _ALWAYS, (*_BACKBONE, *_MEANT_FOR_FASTNET)),
     Rival(Fit.HEAD, _more_pixels, _UNSETTLED, _VIEW, cost=2.2, patch_share=0.5),
     Rival(Fit.HEAD, _larger_backbone, {"high": 0.0}, _BACKBONE, cost=8.4),
     Rival(Fit.HEAD, _siglip, _COSTLY, _BACKBONE, cost=2.9),

@@ -15,6 +15,7 @@ from kerastrain import storage
 from kerastrain.config.model import MODELS
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import FILE_FORMATS, SAVED_MODEL, ExportConfig, ServingConfig
+from kerastrain.config.training import ChoiceConfig
 from kerastrain.errors import InputError, KerastrainError
 from kerastrain.inference.predictor import Predictor
 from kerastrain.inference.provenance import Provenance
@@ -41,6 +42,8 @@ from kerastrain.workflows.run_data import run_data
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+
+_NO_BUDGET = ChoiceConfig()
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,8 @@ def run(config: ExportConfig, model: Any = None) -> Export:
     folder, serving = RunFolder(config.run_dir), config.serving
     versions.require_usable(serving.export_dir or folder.export)
     predictor = open_run(folder, serving.checkpoint, model)
-    return publish(predictor, serving, folder.export, quantizer=quantizer_for(folder, predictor, serving))
+    quantizer, budget = quantizer_for(folder, predictor, serving), folder.read_record().config.choice
+    return publish(predictor, serving, folder.export, quantizer=quantizer, budget=budget)
 
 
 def publish(
@@ -101,10 +105,11 @@ def publish(
     *,
     reuse: bool = False,
     quantizer: Quantizer | None = None,
+    budget: ChoiceConfig = _NO_BUDGET,
 ) -> Export:
     """Adds a version. With `reuse`, the newest (or the one asked for) stands if it is this very model.
 
-    With a `quantizer`, the model files are quantised.
+    With a `quantizer`, the model files are quantised. They are held to the run's `budget`.
     """
     require_exportable(predictor.task, predictor.preprocessing, config)
     base = (config.export_dir or default_dir).resolve()
@@ -117,7 +122,7 @@ def publish(
         missing = {name: path for name, path in paths.items() if not path.exists()}
         if missing:
             with replacing(missing.values(), predictor, force=config.force):
-                _Writer(predictor, config, quantizer).write(missing)
+                _Writer(predictor, config, quantizer, budget).write(missing)
         name = config.model_name or server_config.configured_name(base) or _name_of_run(default_dir)
         if SAVED_MODEL in paths:
             server_config.write_config(base, name)
@@ -142,8 +147,10 @@ def publish(
 class _Writer:
     """Writes one model in several formats."""
 
-    def __init__(self, predictor: Predictor, config: ServingConfig, quantizer: Quantizer | None) -> None:
-        self.predictor, self.config, self.quantizer = predictor, config, quantizer
+    def __init__(
+        self, predictor: Predictor, config: ServingConfig, quantizer: Quantizer | None, budget: ChoiceConfig
+    ) -> None:
+        self.predictor, self.config, self.quantizer, self.budget = predictor, config, quantizer, budget
         folded = fold_batch_norm(predictor.network.model)
         # A folded copy finds its parts by its last layer with weights, and a detector's is not its head.
         same = folded is predictor.network.model or predictor.network.head_layer is predictor.network.votes
@@ -153,6 +160,8 @@ class _Writer:
         """The files wait in memory until the SavedModel has passed too, so a refusal publishes nothing."""
         log.info("Exporting and checking version %s.", next(iter(paths.values())).name)
         files = {name: self._either(partial(self._file, name)) for name in paths if name != SAVED_MODEL}
+        for name, (file, _) in files.items():
+            self._hold_to_budget(name, len(file.content), file.seconds_for_one)
         if SAVED_MODEL in paths:
             probes = make_probes(self.predictor, self.config)
             self._either(partial(self._saved_model, paths[SAVED_MODEL], probes))
@@ -161,6 +170,19 @@ class _Writer:
                 folder.mkdir()
                 (folder / FILE_FORMATS[name].file_name).write_bytes(file.content)
                 _description(self.predictor, self.config, name, check).write(folder)
+
+    def _hold_to_budget(self, name: str, size: int, seconds: Callable[[], float] | None = None) -> None:
+        """The search measured another file if the flags have changed. A time depends on the machine too."""
+        megabytes, milliseconds = self.budget.max_megabytes, self.budget.max_milliseconds
+        if megabytes and size > 1e6 * megabytes and not self.config.force:
+            raise InputError(
+                f"The {name} export has {size / 1e6:.3g} MB, and the run has --max_megabytes={megabytes:g}, "
+                "so nothing was published. Use the run's own --export_format and --quantize, or add --force."
+            )
+        if milliseconds and seconds and (taken := 1000 * seconds()) > milliseconds:
+            log.warning(
+                "The %s file takes %.3g ms here, above --max_milliseconds=%g.", name, taken, milliseconds
+            )
 
     def _either(self, export: Callable[[Predictor], Result]) -> Result:
         """Exports with BatchNorm folded, or else as it is: a tiny variance can magnify rounding."""
@@ -192,6 +214,9 @@ class _Writer:
                     f"Cannot write {path}: {error.message}. Earlier versions are intact. "
                     "Free some space, or choose another --export_dir."
                 ) from error
+            if self.config.export_format == (SAVED_MODEL,):  # Beside a model file, it is for a server.
+                model_files = [folder / "saved_model.pb", *(folder / "variables").iterdir()]
+                self._hold_to_budget(SAVED_MODEL, sum(file.stat().st_size for file in model_files))
             Description.of(self.predictor, self.config, SAVED_MODEL, verify(folder, probes)).write(unfinished)
 
 

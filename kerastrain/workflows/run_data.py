@@ -78,7 +78,7 @@ def with_unseen_held_out(data: DataSet, seen: np.ndarray) -> DataSet:
     resplit = cache.cached(f"resplit-{key}", write)
     lost = [name for name in data.manifest.splits if name not in resplit.manifest.splits]
     log.warning(
-        "The starting weights know %d held-out image(s) or their groups, so those are trained on instead. %s",
+        "An earlier run has learnt %d held-out image(s) or their groups, so those are trained on instead. %s",
         ((before != TRAIN) & (sides == TRAIN)).sum(),
         f"That leaves no {' or '.join(lost)} split: add new images for a score that holds."
         if lost

@@ -101,8 +101,8 @@ def test_a_gain_on_many_shots_of_one_object_is_one_gain(searched):
     assert not searched(BALANCED, log_odds, groups)[0].view.size
 
 
-@pytest.mark.parametrize(("separation", "answered"), [(0.5, 100), (4, 300)])
-def test_a_rival_that_has_clearly_lost_is_trained_no_more(searched, two_classes, separation, answered):
+@pytest.mark.parametrize(("separation", "answered"), [(0.5, 100), (2, 100), (4, 300)])
+def test_a_rival_that_is_not_ahead_is_trained_no_more(searched, two_classes, separation, answered):
     searched(BALANCED, lambda _: noisy(BALANCED, 8))  # This gives the data its labels.
     job = Job(two_classes, {"effort": "high", "pretrained": "timm/other", "image_size": 56})
     first = first_candidate(job)
@@ -113,7 +113,7 @@ def test_a_rival_that_has_clearly_lost_is_trained_no_more(searched, two_classes,
         return (HeldOut(None, ("train",), np.arange(n), logits[:n], np.arange(n) // 100) for n in counts)
 
     winner, trials = search(first, list_rivals(first, job), job, try_out)
-    assert (trials[1].num_examples, winner == first) == (answered, separation < 2)
+    assert (trials[1].num_examples, winner == first) == (answered, separation <= 2)
 
 
 def test_a_sample_takes_every_group_before_more_shots_of_one():

@@ -175,6 +175,13 @@ def test_the_published_file_is_no_larger_than_it_was_measured(tiny_data, tmp_pat
     (measured,), (file,) = RunFolder(tmp_path).trials.iterdir(), tmp_path.rglob("*.tflite")
     assert 0.9 < file.stat().st_size / 1e6 / json.loads(measured.read_text())["megabytes"] <= 1
 
+    with pytest.raises(kerastrain.InputError, match=r"litert export has 0.2\d+ MB.*--max_megabytes=0.2,"):
+        kerastrain.export(tmp_path, export_format="litert")
+    with pytest.raises(kerastrain.InputError, match="saved_model export has"):
+        kerastrain.train(run_dir=tmp_path, export_format="saved_model", quantize="none")
+    assert [path.name for path in RunFolder(tmp_path).export.rglob("model*")] == [file.name]
+    assert kerastrain.export(tmp_path, export_format="litert", force=True).version == 2
+
 
 def test_flags_that_would_spoil_the_score_or_do_nothing_are_refused(tiny_data, tmp_path):
     with pytest.raises(kerastrain.InputError, match="augmentation would have no effect"):

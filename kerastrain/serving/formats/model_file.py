@@ -21,7 +21,7 @@ from kerastrain.runtime import cores
 from kerastrain.serving.description import Description
 
 INPUT = "pixels"
-_TIMED_RUNS, _TIMED_SECONDS = 3, 0.1  # at least
+_TIMED_RUNS, _TIMED_SECONDS = 5, 0.2  # at least
 
 
 class ModelFile(abc.ABC):
@@ -95,13 +95,13 @@ class ModelFile(abc.ABC):
 
 
 def processor_seconds(function: Callable[[], object]) -> float:
-    """Returns the mean processor time of a call, after a first one."""
-    function()
-    runs, started = 0, time.process_time()
-    while runs < _TIMED_RUNS or time.process_time() - started < _TIMED_SECONDS:
+    """Returns the least processor time of a call, since other work on the machine can only add to it."""
+    times: list[float] = []
+    while len(times) < _TIMED_RUNS or sum(times) < _TIMED_SECONDS:
+        started = time.process_time()
         function()
-        runs += 1
-    return (time.process_time() - started) / runs
+        times.append(time.process_time() - started)
+    return min(times)
 
 
 def to_pixels(images: Any, settings: Preprocessing) -> np.ndarray:

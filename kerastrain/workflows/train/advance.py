@@ -15,6 +15,7 @@ from kerastrain.workflows.train.cost import features_cost, report_cost
 from kerastrain.workflows.train.fit import fit
 from kerastrain.workflows.train.frozen import FittedHead, embedder_for, fit_frozen, with_heads
 from kerastrain.workflows.train.plan import Plan, announce, record
+from kerastrain.workflows.train.teaching import write_lessons
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,8 @@ def advance(plan: Plan, cluster: Cluster, fitted: FittedHead | None = None) -> t
             plan = dataclasses.replace(plan, objects=plan.objects.completed_from(plan.folder))
         announce(plan, cluster)
         record(plan, cluster, position.step)
+        if checkpoint is None and plan.config.choice.distil:
+            write_lessons(plan)
         if checkpoint is not None:
             checkpoint = Checkpoint(checkpoint.arrays, dataclasses.asdict(position))
         elif plan.config.choice.fit_head:

@@ -31,8 +31,9 @@ class Budget:
         self.job, self.plan_of = job, plan_of
         self.measured: dict[str, Figures] = {}  # by the candidate's name
 
-    def allows(self, candidate: Candidate) -> bool:
-        return not self.job.limits or self._excess(self._figures(candidate)) <= 1
+    def allows(self, candidate: Candidate, *, timed: bool = False) -> bool:
+        """Unless `timed`, a network whose weights alone are too large is not converted."""
+        return not self.job.limits or self._excess(self._figures(candidate, timed)) <= 1
 
     def first_allowed(self, candidates: Iterable[Candidate]) -> Candidate:
         if found := next(filter(self.allows, candidates), None):
@@ -45,33 +46,40 @@ class Budget:
         )
 
     def with_figures(self, trials: Iterable[Trial]) -> tuple[Trial, ...]:
-        return tuple(dataclasses.replace(one, footprint=self.measured.get(one.name, {})) for one in trials)
+        """The trials with their sizes and times, and after them the candidates that were only measured."""
+        scored = {
+            one.name: dataclasses.replace(one, footprint=self.measured.get(one.name, {})) for one in trials
+        }
+        over = {name: found for name, found in self.measured.items() if self._excess(found) > 1}
+        return *scored.values(), *(Trial(name, footprint=over[name]) for name in over if name not in scored)
 
     def _excess(self, figures: Figures) -> float:
         return max(figures.get(unit, 0) / limit for unit, limit in self.job.limits.items())
 
-    def _figures(self, candidate: Candidate) -> Figures:
+    def _figures(self, candidate: Candidate, timed: bool) -> Figures:
         """They are stored, since another timing could make a resumed search choose another model."""
         name, plan = name_of(candidate, self.job), self.plan_of(candidate)
-        key = json.dumps([plan.config.values(), plan.data.fingerprint], default=str)
+        config = plan.config  # Candidates that would publish the same network share one measurement.
+        parts = (config.model.for_inference(), config.input.preprocessing, config.serving)
+        others = (config.model.pretrained, self.job.limits, plan.fitted_splits, plan.data.fingerprint)
+        key = json.dumps([*(part.values() for part in parts), *others])
         path = plan.folder.trials / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
-        if not path.exists():
-            figures = self._measure(plan)
+        if not path.exists() or (timed and "milliseconds" not in json.loads(path.read_text())):
+            figures = self._measure(plan, timed)
             log.info("Measured %s: %s.", name, _in_words(figures))
             storage.write_json(path, figures)
         self.measured[name] = json.loads(path.read_text())
         return self.measured[name]
 
-    def _measure(self, plan: Plan) -> Figures:
+    def _measure(self, plan: Plan, timed: bool) -> Figures:
         """Counts every head that the fit may keep."""
         config = plan.config
         exact = dataclasses.replace(config, step=dataclasses.replace(config.step, precision="float32"))
         network = embedder_for(dataclasses.replace(plan, config=exact)).network
         network = network.with_heads(config.model.heads) if network.takes_heads else network
         least = network.model.count_params() * _BYTES_PER_WEIGHT[config.serving.quantize] / 1e6
-        if least > 1.1 * self.job.limits.get(
-            "megabytes", math.inf
-        ):  # Folding BatchNorm saves less than that.
+        # Folding BatchNorm saves less than a tenth.
+        if not timed and least > 1.1 * self.job.limits.get("megabytes", math.inf):
             return {"megabytes": least}
         kept, random = network.model.get_weights(), np.random.default_rng(0)
         try:  # A converter drops zeros, and stores equal weights once.

@@ -17,6 +17,7 @@ from kerastrain.pipeline.preprocess import normalise_bytes
 from kerastrain.pipeline.training import feature_batches, training_batches
 from kerastrain.pipeline.tuning import cache_bytes
 from kerastrain.records.dataset import DataSet
+from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.training.loop import Source
 from kerastrain.workflows.train.plan import Plan
 
@@ -38,11 +39,17 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
     preprocessing, cache = config.input.preprocessing, cache_bytes(config.devices.cache_megabytes)
     size = max(config.length.batch_size // replicas, _VALIDATION_PIXELS // math.prod(preprocessing.shape[:2]))
     validates, gpu = plan.validates, not on_cpu()
+    lessons = Checkpoint.read(plan.folder.lessons).arrays["targets"] if config.choice.distil else None
+    stepped, rows = data, plan.rows
+    if plan.unlabelled.count:
+        stepped = data.followed_by(plan.open_unlabelled())
+        labelled = data.manifest.splits["train"].num_examples
+        rows = np.append(plan.labelled_rows, labelled + np.arange(plan.unlabelled.count))
 
     def order(context: tf.distribute.InputContext) -> Order:
         return Order(
-            num_examples=data.manifest.splits["train"].num_examples,
-            rows=plan.rows,
+            num_examples=stepped.manifest.splits["train"].num_examples,
+            rows=rows,
             step_size=config.length.step_size,
             seed=config.seed,
             first_step=first_step,
@@ -50,7 +57,9 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
         )
 
     def images(context: tf.distribute.InputContext) -> tf.data.Dataset:
-        return training_batches(data, config.input, order(context), cache, plan.objects.augment, as_bytes=gpu)
+        return training_batches(
+            stepped, config.input, order(context), cache, plan.objects.augment, as_bytes=gpu, targets=lessons
+        )
 
     def validation_images(context: tf.distribute.InputContext) -> tf.data.Dataset:
         return validation_batches(data, preprocessing, size, Share.of(context), cache, as_bytes=gpu)

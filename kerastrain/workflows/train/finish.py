@@ -1,6 +1,7 @@
 """Evaluates and exports a trained run. Every part can be repeated, so a killed run just does them again."""
 
 import dataclasses
+import functools
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -115,9 +116,10 @@ def _decided(plan: Plan, predictor: Predictor, embedder: Embedder | None) -> Pre
 def _export(plan: Plan, predictor: Predictor) -> Export:
     serving, default_dir = plan.config.serving, plan.folder.export
     quantizer = quantizer_for(plan.folder, predictor, serving)
+    published = functools.partial(publish, reuse=True, quantizer=quantizer, budget=plan.config.choice)
     try:
-        return publish(predictor, serving, default_dir, reuse=True, quantizer=quantizer)
+        return published(predictor, serving, default_dir)
     except VersionTaken:
         log.warning("Version %d holds other weights, so these get the next number.", serving.model_version)
     serving = dataclasses.replace(serving, model_version=None)
-    return publish(predictor, serving, default_dir, reuse=True, quantizer=quantizer)
+    return published(predictor, serving, default_dir)

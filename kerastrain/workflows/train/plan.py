@@ -25,7 +25,7 @@ from kerastrain.records.dataset import DataSet
 from kerastrain.runs import resuming
 from kerastrain.runs.folder import RunFolder
 from kerastrain.runs.objects import Objects
-from kerastrain.runs.record import Devices, Progress, RunData, RunRecord, Trial
+from kerastrain.runs.record import Devices, Progress, RunData, RunRecord, Trial, Unlabelled
 from kerastrain.runtime import cores
 from kerastrain.selection.candidates import Candidate, Job, has_spare_validation
 from kerastrain.selection.settings import settings_for
@@ -36,6 +36,7 @@ from kerastrain.version import VERSION
 from kerastrain.workflows import lineage
 from kerastrain.workflows.convert import advice_for_validation
 from kerastrain.workflows.export import require_exportable
+from kerastrain.workflows.unlabelled import open_unlabelled
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ _REPLACED = {
 }
 # The picks that a person may want to overrule. The report gives the others.
 _ANNOUNCED = (
-    *("pretrained", "model", "freeze", "train_blocks", "precision"),
+    *("pretrained", "model", "freeze", "train_blocks", "distil", "precision"),
     *("image_size", "resize", "crop", "flip", "epochs", "batch_size", "optimizer", "learning_rate"),
 )
 
@@ -61,6 +62,7 @@ class Plan:
     rows: np.ndarray | None = None  # the only training images to learn from, in a trial
     trials: tuple[Trial, ...] = ()  # what the search tried
     search_seconds: float = 0.0
+    unlabelled: Unlabelled = Unlabelled()  # none, unless it is a student's plan
 
     @property
     def task(self) -> Task:
@@ -71,9 +73,13 @@ class Plan:
         return RunFolder(self.config.run_dir)
 
     @property
-    def examples(self) -> int:
+    def labelled_rows(self) -> np.ndarray:
         counts = (self.data.manifest.splits[split].num_examples for split in self.stepped_splits)
-        return sum(counts) if self.rows is None else len(self.rows)
+        return np.arange(sum(counts)) if self.rows is None else self.rows
+
+    @property
+    def examples(self) -> int:
+        return len(self.labelled_rows) + self.unlabelled.count
 
     @property
     def stepped_splits(self) -> tuple[str, ...]:
@@ -109,6 +115,17 @@ class Plan:
             return next(name for name in ("test", "validation", "train") if name in self.data.manifest.splits)
         return None if wanted == "none" else wanted
 
+    def open_unlabelled(self) -> DataSet:
+        folder = self.config.choice.unlabelled
+        assert folder is not None
+        pictures = open_unlabelled(folder, self.data, self.config.conversion)
+        if pictures.fingerprint != self.unlabelled.fingerprint:
+            raise InputError(
+                f"The pictures in {folder} have changed since the run began. Put them back, or use a new "
+                "--run_dir."
+            )
+        return pictures
+
 
 def job_for(request: resuming.Request, data: DataSet, cluster: Cluster) -> Job:
     """What a new run's model is chosen for. Objects count as the flags that they imply."""
@@ -123,8 +140,9 @@ def job_for(request: resuming.Request, data: DataSet, cluster: Cluster) -> Job:
 def new_plan(request: resuming.Request, job: Job, candidate: Candidate, cluster: Cluster) -> Plan:
     settings, replaced = settings_for(candidate, job), _replaced_flags(request.objects)
     reasons = {flag: reason for flag, reason in settings.reasons.items() if flag not in replaced}
-    plan = Plan(_settled(settings.values, job.examples), job.data, reasons, {}, request.objects)
-    config = plan.config
+    config = _settled(settings.values, job.examples)
+    unlabelled = job.unlabelled if config.choice.distil else Unlabelled()
+    plan = Plan(config, job.data, reasons, {}, request.objects, unlabelled=unlabelled)
     if config.model.freeze == "backbone" and (config.input != config.input_in_effect or plan.objects.augment):
         raise InputError(
             "--freeze=backbone computes each image's features once, so augmentation would have no effect. "
@@ -139,7 +157,8 @@ def resumed_plan(request: resuming.Request, data: DataSet, cluster: Cluster) -> 
     config = _settled(_flags(request, data), data.require_split("train").num_examples)
     changes = resuming.require_same_run(folder, config, data)
     request.objects.require_same(folder)
-    plan = Plan(config, data, folder.read_record().choices, changes, request.objects)
+    stored = folder.read_record()
+    plan = Plan(config, data, stored.choices, changes, request.objects, unlabelled=stored.data.unlabelled)
     _check(plan, cluster)
     return plan
 
@@ -200,6 +219,7 @@ def _run_data(plan: Plan) -> RunData:
         plan.fitted_splits,
         manifest.pixel_range,
         basic_dicom=manifest.basic_dicom,
+        unlabelled=plan.unlabelled,
     )
 
 
@@ -220,7 +240,11 @@ def record(plan: Plan, cluster: Cluster, step: int) -> None:
             object_digests=plan.objects.digests(),
             candidates=plan.trials,
         )
-        lineage.remember(plan.folder, data, plan.config.model.pretrained, plan.fitted_splits)
+        pictures = plan.open_unlabelled() if plan.unlabelled.count else None
+        teacher = plan.config.choice.teacher if plan.rows is None else None  # A trial's list is never read.
+        lineage.remember(
+            plan.folder, data, plan.config.model.pretrained, plan.fitted_splits, teacher, pictures
+        )
     dataclasses.replace(
         earlier,
         versions=versions | libraries,
@@ -253,6 +277,13 @@ def _settled(values: Mapping[str, Any], examples: int) -> TrainConfig:
 
 def _check(plan: Plan, cluster: Cluster) -> None:
     config, length, replicas = plan.config, plan.config.length, cluster.replicas
+    if config.choice.distil and (config.model.freeze == "backbone" or not plan.total_steps):
+        raise InputError(
+            "A teacher is for steps that train the backbone, and this run takes none. Drop --teacher, "
+            "--unlabelled and --distil, or the flags that rule such steps out."
+        )
+    if config.choice.distil and cluster.workers > 1:
+        raise InputError("A student learns on one machine. Drop TF_CONFIG, or --teacher and --unlabelled.")
     if plan.total_steps == 0 and not config.choice.fit_head:
         raise InputError("--epochs=0 trains nothing. Raise it, or add --fit_head to fit only the head.")
     if plan.total_steps and not plan.task.objective.learns_labels:

@@ -26,6 +26,7 @@ from kerastrain.runs.objects import builder_for
 from kerastrain.runs.resuming import NOT_INHERITED
 from kerastrain.selection.search import sample_rows
 from kerastrain.training.strategy import Cluster
+from kerastrain.workflows import lineage
 from kerastrain.workflows.train.advance import advance
 from kerastrain.workflows.train.frozen import HEAD_FOLDS, embedder_for, fit_frozen
 from kerastrain.workflows.train.plan import Plan
@@ -40,8 +41,10 @@ _ENOUGH_ANSWERS = 200
 def trial_folds(plan: Plan) -> np.ndarray:
     """Each training image's fold, or -1. Folds hold the search's sample, and the first its rarest class."""
     catalog = plan.data.catalog("train")
-    rows = sample_rows(catalog.groups, len(plan.task.classes))
-    rows = np.arange(len(catalog)) if rows is None else rows
+    if not len(rows := lineage.new_to_teacher(plan.folder, plan.config, plan.data)):
+        return np.zeros(len(catalog), int)
+    sample = sample_rows(catalog.groups[rows], len(plan.task.classes))
+    rows = rows if sample is None else rows[sample]
     strata = plan.task.targets.strata(catalog.labels[rows])
     dealt = folds(strata, catalog.groups[rows], HEAD_FOLDS, plan.config.seed)
     by_group = np.full(catalog.groups.max() + 1, -1)
@@ -85,8 +88,9 @@ def _trial(plan: Plan, cluster: Cluster, held: np.ndarray) -> dict[str, np.ndarr
         "max_megabytes",
         "max_milliseconds",
     )
+    idle += () if plan.config.choice.distil else ("teacher", "unlabelled", "distil")
     recipe = {name: value for name, value in values.items() if name not in idle}
-    key = json.dumps([recipe, plan.data.fingerprint]).encode() + held.tobytes()
+    key = json.dumps([recipe, plan.data.fingerprint + plan.unlabelled.fingerprint]).encode() + held.tobytes()
     folder = plan.folder.trials / hashlib.sha256(key).hexdigest()[:16]
     result = folder.with_suffix(".safetensors")
     if not result.exists():
@@ -100,7 +104,7 @@ def _trial(plan: Plan, cluster: Cluster, held: np.ndarray) -> dict[str, np.ndarr
             objects = dataclasses.replace(
                 objects, model=builder_for(plan.folder, config.model.model, objects.model)
             )
-        trial = Plan(config, plan.data, {}, {}, objects, rows=rows)
+        trial = Plan(config, plan.data, {}, {}, objects, rows=rows, unlabelled=plan.unlabelled)
         with trial.folder.locked():
             advance(trial, cluster)
             predictor = Predictor.of_run(trial.folder, model=objects.model)

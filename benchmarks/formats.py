@@ -1,10 +1,13 @@
-"""One image through the same network in each export format. All are given the same 224 px of pixels."""
+"""One image of 224 px through one network in each export format, and through each small network."""
 
 import statistics
+import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+import kerastrain
 from benchmarks.timing import Figures
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.pipeline import Preprocessing
@@ -34,6 +37,21 @@ def write_all(folder: str, model: str) -> Figures:
         Path(folder, f"{name}.float32").write_bytes(exact.content)
         Path(folder, f"{name}.int8").write_bytes(exact.quantized(predictor, "int8", [_PIXELS]).content)
     return {}
+
+
+def small_model(data: str, weights: str) -> Figures:
+    """Heads on these frozen weights, as a LiteRT file of 16-bit weights, scored on 30% of the photos."""
+    flags: dict[str, Any] = {"export_format": "litert", "quantize": "float16", "test_fraction": 0.3}
+    flags |= {"image_size": 224, "freeze": "backbone", "epochs": 0}
+    with tempfile.TemporaryDirectory() as run_dir:
+        run = kerastrain.train(data, run_dir, pretrained=weights, **flags)
+        assert run.export and run.accuracy is not None
+        file = file_type("litert")(run.export.files["litert"].path.read_bytes(), _SETTINGS)
+    return {
+        "ms": 1000 * file.seconds_for_one(),
+        "megabytes": len(file.content) / 1e6,
+        "accuracy": 100 * run.accuracy,
+    }
 
 
 def saved_model(folder: str) -> Figures:

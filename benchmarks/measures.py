@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.timing import Figures, in_fresh_process
 from benchmarks.workloads import Workloads
-from kerastrain.config.model import DEFAULT_WEIGHTS
+from kerastrain.config.model import DEFAULT_WEIGHTS, TIMM_WEIGHTS
 from kerastrain.models.hardware import cpu_has_bfloat16
 from kerastrain.models.pretrained import describe_pretrained
 from kerastrain.records.dataset import DataSet
@@ -89,6 +89,31 @@ def _resnet_step(data: Workloads, **settings: Any) -> Round:
             bfloat16=cpu_has_bfloat16(),
             **settings,
         ),
+    }
+
+
+def mobilenet_step(data: Workloads) -> Round:
+    """Every layer trains, in all but the row that freezes BatchNorm as our fine-tuning does."""
+    sizes = {"size": 224, "batch": 16, "steps": 8}
+    ours = {"data": data.photos, "model": "mobilenet_v3_large", "variant": "timm", **sizes}
+    theirs = {"data": data.photo_folder, "model": "mobilenetv3_large_100", **sizes}
+    figures = {
+        OURS: _ours("resnet_step", **ours),
+        "ours, frozen BatchNorm": _ours("resnet_step", freeze_batch_norm=True, **ours),
+        **_torch("PyTorch", "torch_peers:resnet_step", bfloat16=False, **theirs),
+    }
+    if cpu_has_bfloat16():
+        figures |= _torch("PyTorch, bfloat16", "torch_peers:resnet_step", bfloat16=True, **theirs)
+    return figures
+
+
+def small_models(data: Workloads) -> Round:
+    """The default model stands as ours, so a ratio is a small model's time over its time."""
+    return {
+        name: in_fresh_process(
+            "formats:small_model", {"data": data.photo_folder, "weights": weights}, TF_ENABLE_ONEDNN_OPTS="1"
+        )
+        for name, weights in {OURS: DEFAULT_WEIGHTS, **TIMM_WEIGHTS}.items()
     }
 
 
@@ -291,6 +316,12 @@ MEASURES = {
         lambda data: _resnet_step(data, model="resnet50", size=224, batch=16, steps=2),
         "seconds",
         _STEP_TARGETS,
+    ),
+    "mobilenet": Measure(
+        "MobileNet v3, large: a step of 16 at 224 px", mobilenet_step, "seconds", {"PyTorch": "at least 1.15"}
+    ),
+    "small_models": Measure(
+        "One image through each small model in LiteRT, and the default", small_models, "ms"
     ),
     "conversion": Measure(
         "Conversion of a JPEG folder",

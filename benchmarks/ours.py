@@ -56,15 +56,11 @@ def lenet5_epoch(data: str, precision: str = "float32") -> Figures:
     return laps.figures()
 
 
-def resnet_step(data: str, model: str, size: int, batch: int, steps: int, precision: str = "auto") -> Figures:
+def resnet_step(data: str, model: str, size: int, batch: int, steps: int, **flags: Any) -> Figures:
     laps = Laps(warm_up=2)
     settings = {"presets": False, "optimizer": "momentum", "learning_rate": 0.01, "schedule": "constant"}
     # A scale this low never overflows, and a skipped step would be cheaper than a real one.
-    settings |= {
-        "precision": precision,
-        "initial_loss_scale": 16,
-        "callbacks": [_Every(1, lambda _: laps.lap())],
-    }
+    settings |= {"initial_loss_scale": 16, "callbacks": [_Every(1, lambda _: laps.lap())], **flags}
     cost = _train(
         data, model=model, image_size=size, batch_size=batch, steps=steps + 2, **_PHOTOS, **settings
     )

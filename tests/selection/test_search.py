@@ -13,7 +13,7 @@ from kerastrain.records.dataset import DataSet
 from kerastrain.runs.held_out import HeldOut
 from kerastrain.selection.candidates import Fit, Job
 from kerastrain.selection.search import sample_rows, search
-from kerastrain.selection.table import first_candidate, list_rivals
+from kerastrain.selection.table import first_candidate, list_rivals, starting_candidates
 
 COUNT = 500
 DEFECTS = (np.arange(COUNT) % 25 == 0).astype(int)  # 4% of the parts
@@ -114,6 +114,28 @@ def test_a_rival_that_is_not_ahead_is_trained_no_more(searched, two_classes, sep
 
     winner, trials = search(first, list_rivals(first, job), job, try_out)
     assert (trials[1].num_examples, winner == first) == (answered, separation <= 2)
+
+
+@pytest.mark.parametrize(
+    ("teacher", "student", "kept"),
+    [(2, 4, [True, False]), (4, 2, [True, False, False]), (4, 3, [False, False, True])],
+)
+def test_under_a_budget_a_better_default_teaches_a_student_that_must_win(
+    searched, two_classes, teacher, student, kept
+):
+    searched(BALANCED, lambda _: noisy(BALANCED, 8))  # This gives the data its labels.
+    job, rows = Job(two_classes, {"max_megabytes": 10}), np.arange(COUNT)
+    default, small, *_ = starting_candidates(job)
+
+    def try_out(candidate):
+        separation = teacher if candidate == default else student if candidate.taught else 2
+        return [
+            HeldOut(None, ("train",), rows, np.stack([0 * rows, noisy(BALANCED, separation)], 1), rows % 5)
+        ]
+
+    winner, trials = search(small, (), job, try_out, default=default)
+    assert ([trial.kept for trial in trials], winner.taught) == (kept, kept[-1])
+    assert winner.backbone == small.backbone
 
 
 def test_a_sample_takes_every_group_before_more_shots_of_one():

@@ -8,6 +8,9 @@ from PIL import Image
 
 import kerastrain
 from kerastrain.config.data import ConversionConfig
+from kerastrain.config.pipeline import InputConfig
+from kerastrain.pipeline.order import Order
+from kerastrain.pipeline.training import training_batches
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.runs.folder import RunFolder
@@ -58,6 +61,19 @@ def test_copies_twins_and_group_mates_of_the_data_are_left_out(tmp_path):
     assert sorted(pictures.catalog("train").filenames) == ["new.png", "part77_new.png"]
     with pytest.raises(kerastrain.InputError, match=r"every picture in .* is in --data"):
         open_unlabelled(tmp_path / "photos", data, ConversionConfig())
+
+
+def test_colour_photos_follow_small_grey_images_each_with_its_own_target(pile, tmp_path):
+    levels = np.arange(0, 40, 2, dtype=np.uint8)
+    np.savez(tmp_path / "grey.npz", images=np.tile(levels[:, None, None], (1, 12, 12)), labels=levels % 4)
+    data = kerastrain.convert(tmp_path / "grey.npz", tmp_path / "shards", val_fraction=0)
+    both = data.followed_by(open_unlabelled(pile, data, ConversionConfig()))
+    config = InputConfig.of({"image_size": 8, "channels": 1, "mean": 0, "std": 1})
+    for cache_bytes in (0, 10**9):
+        order = Order(num_examples=50, step_size=50, seed=0)
+        images, rows = next(iter(training_batches(both, config, order, cache_bytes, targets=np.arange(50))))
+        assert sorted(rows.numpy()) == list(range(50))
+        np.testing.assert_array_equal(images.numpy().mean((1, 2, 3)) > 40 / 255, rows >= 20)
 
 
 @pytest.mark.thorough

@@ -144,6 +144,10 @@ class _Reader:
     def _split_folders(self, children: dict[str, Level]) -> dict[str, str]:
         """Which of these folders are splits. `valid` beside `expired` is a class: nothing shows otherwise."""
         splits = splits_of(children) if self._with_splits else {}
+        if len(splits) < len(children):  # `seg_train` goes with `seg_test`, and `bullet train` with `bus`.
+            stems = collections.Counter(map(known.without_split, splits))
+            alone = [x for x in splits if split_in(x) and stems[known.without_split(x)] == 1]
+            splits = {x: splits[x] for x in splits if is_bare_split(x) or x not in alone}
         others, kinds = children.keys() - splits.keys(), set(splits.values())
         with_classes = [name for name in splits if _inner_names(children[name])]
         if not others:

@@ -16,7 +16,7 @@ _HINT = re.compile("mask|seg|trimap|annot|truth|gt|label")
 _AFFIX = re.compile(rf"[ _.-](?:{MASK.pattern})(?:[_-]\d)?$|^(?:{MASK.pattern})[ _.-]", re.IGNORECASE)
 _PHOTO_AFFIX = re.compile("^(image|img|photo)[ _.-]|[ _.-](image|img|photo)$", re.IGNORECASE)
 _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
-_LEAST_PAIRS, _PAIRS_OPENED = 4, 8
+_LEAST_PHOTOS, _PAIRS_OPENED = 4, 8
 
 
 def find_masks(images: Sequence[str]) -> dict[str, list[str]]:
@@ -84,7 +84,7 @@ def doubtful_masks(root: Path, images: list[str], classes: dict[str, str | None]
     pairs = []
     for (_, _, photo), *others in map(sorted, files.values()):
         pairs += [(name, photo) for is_suspect, _, name in others if is_suspect]
-    if len(pairs) < max(_LEAST_PAIRS, len(images) / 5):
+    if len({photo for _, photo in pairs}) < _LEAST_PHOTOS or len(pairs) < len(images) / 5:
         return []
     sample = pairs[:: max(1, len(pairs) // _PAIRS_OPENED)]
     differing = sum(_kind(root / name) != _kind(root / photo) for name, photo in sample)

@@ -67,9 +67,13 @@ def has_digit(name: str) -> bool:
     return any(map(str.isdigit, name))
 
 
+def without_split(name: str) -> str:
+    return "".join(word for word in words(name) if not split_in(word))
+
+
 def stores_files(name: str) -> bool:
     """Whether a folder's name says nothing of what its images show: `images`, `part_2`, `train_data`."""
-    rest = "".join(word for word in words(name) if not split_in(word))
+    rest = without_split(name)
     if not rest:
         return bool(split_in(name))
     return bool(STORAGE.fullmatch(rest) or (has_digit(name) and NUMBERED_STORAGE.fullmatch(rest)))
@@ -86,7 +90,7 @@ def says_unlabelled(name: str) -> bool:
 
 def is_bare_split(name: str) -> bool:
     """Whether a name is a split's and nothing else: `val` and `Training Set`, but not `freight_train`."""
-    rest = "".join(word for word in words(name) if not split_in(word))
+    rest = without_split(name)
     return bool(split_in(name)) and (rest == "set" or stores_files(name))
 
 

@@ -5,13 +5,16 @@ No one head suits every data set: early stages hold the textures that decide som
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from kerastrain.config.model import PATCHES, POOLED
 from kerastrain.progress import progress
+from kerastrain.runtime import cores
 from kerastrain.tasks import Task
 from kerastrain.training.heads.logistic import fit_head
 from kerastrain.training.heads.patches import SHARPNESS, fit_patches
@@ -78,20 +81,20 @@ def fit_blend(
         held_out = head.held_out(found[POOLED][: _MOST_LOGITS_KEPT // len(constant)])
         heads[LOGISTIC] = Fitted(head.kernel, head.bias, held_out)
         del found
-        for part, count in counts.items():
-            advance(note=part)
-            given = parts.pop(part), targets[:count], task, folds[:count], constant, alive
-            heads[part] = fit_patches(*given, SHARPNESS[part]) if part in PATCHES else fit_ridge(*given)
+        # BLAS's own threads spin between these small products, and take far longer on a busy machine.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores()) as pool:
 
-    weigh = _Weighing(targets, task, folds, groups, constant)
-    while prune and len(heads) > 1:
-        shares = weigh.shares(heads)
-        if shares[least := min(list(heads)[1:], key=shares.__getitem__)] >= _LEAST_SHARE:
-            break
-        del heads[least]
-    if len(heads) == 1:
-        return Blend(heads, {LOGISTIC: 1.0}, {LOGISTIC: 1.0}, np.zeros_like(head.bias), held_out)
-    return weigh.blend(heads)
+            def given(part: str) -> tuple[np.ndarray, np.ndarray, Task, np.ndarray, np.ndarray, Callable]:
+                return parts.pop(part), targets[: counts[part]], task, folds[: counts[part]], constant, alive
+
+            ridges = {part: pool.submit(fit_ridge, *given(part)) for part in counts if part not in PATCHES}
+            for part in counts:
+                advance(note=part)
+                if part in ridges:
+                    heads[part] = ridges[part].result()
+                else:
+                    heads[part] = fit_patches(*given(part), SHARPNESS[part], pool)
+            return _Weighing(targets, task, folds, groups, constant).best(heads, prune=prune)
 
 
 def blend_flops(shapes: Mapping[str, tuple[int, ...]], images: int, task: Task) -> float:
@@ -121,6 +124,17 @@ class _Weighing:
     folds: np.ndarray
     groups: np.ndarray
     constant: np.ndarray
+
+    def best(self, heads: dict[str, Fitted], *, prune: bool) -> Blend:
+        while prune and len(heads) > 1:
+            shares = self.shares(heads)
+            if shares[least := min(list(heads)[1:], key=shares.__getitem__)] >= _LEAST_SHARE:
+                break
+            del heads[least]
+        if len(heads) > 1:
+            return self.blend(heads)
+        only = heads[LOGISTIC]
+        return Blend(heads, {LOGISTIC: 1.0}, {LOGISTIC: 1.0}, np.zeros_like(only.bias), only.held_out)
 
     def shares(self, heads: Mapping[str, Fitted]) -> dict[str, float]:
         departures, _ = self._departures(heads)

@@ -4,8 +4,10 @@ Only the images have labels. The patches that speak for one get most of the grad
 mark them (multiple-instance learning).
 """
 
+import functools
 import math
 from collections.abc import Callable
+from concurrent.futures import Executor
 
 import numpy as np
 from scipy.optimize import minimize
@@ -30,6 +32,7 @@ def fit_patches(
     constant: np.ndarray,
     on_step: Callable[[], None],
     sharpness: float,
+    pool: Executor,
 ) -> Fitted:
     """The head's logits are `bias + logsumexp(sharpness * patches @ kernel) / sharpness`.
 
@@ -39,7 +42,9 @@ def fit_patches(
     mean, basis = _whitening(unpack(packed[: max(1, _PATCHES_FOR_AXES // patches)]))
     size = max(1, _PATCHES_PER_CHUNK // patches)
     chunks = [slice(first, first + size) for first in range(0, count, size)]
-    whitened = [(unpack(packed[rows]).reshape(-1, len(mean)) - mean) @ basis for rows in chunks]
+    whitened = list(
+        pool.map(lambda rows: (unpack(packed[rows]).reshape(-1, len(mean)) - mean) @ basis, chunks)
+    )
 
     penalty = _PENALTY / count
     learns = np.arange(folds.max() + 2)[:, None] != folds  # The last fit leaves nothing out.
@@ -59,19 +64,23 @@ def fit_patches(
         logits = (peaks + np.log(totals / patches))[..., 0] / sharpness + weights[..., -1:]
         return logits.transpose(0, 2, 1) + constant, scores
 
+    def loss(weights: np.ndarray, rows: slice, chunk: np.ndarray) -> tuple[float, np.ndarray]:
+        """The chunk's share of the loss, and its gradient."""
+        logits, attention = forward(weights, chunk)
+        repeated = np.concatenate([targets[rows]] * len(learns))
+        losses, slopes = task.objective.head_loss(logits.reshape(-1, shape[1]), repeated)
+        slopes = (slopes.reshape(logits.shape) * shares[:, rows, None]).transpose(0, 2, 1)
+        attention *= slopes[..., None].astype(np.float32)
+        of_kernel = (attention.reshape(-1, len(chunk)) @ chunk).reshape(*shape[:2], -1)
+        return losses @ shares[:, rows].ravel(), np.dstack([of_kernel, slopes.sum(-1)])
+
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         weights = point.reshape(shape).astype(np.float32)
         value, gradient = penalty * np.square(weights[..., :-1]).sum(dtype=float), 2 * penalty * weights
         gradient[..., -1] = 0
-        for rows, chunk in zip(chunks, whitened, strict=True):
-            logits, attention = forward(weights, chunk)
-            repeated = np.concatenate([targets[rows]] * len(learns))
-            losses, slopes = task.objective.head_loss(logits.reshape(-1, shape[1]), repeated)
-            value += losses @ shares[:, rows].ravel()
-            slopes = (slopes.reshape(logits.shape) * shares[:, rows, None]).transpose(0, 2, 1)
-            attention *= slopes[..., None].astype(np.float32)
-            gradient[..., :-1] += (attention.reshape(-1, len(chunk)) @ chunk).reshape(*shape[:2], -1)
-            gradient[..., -1] += slopes.sum(-1)
+        for own_value, own_gradient in pool.map(functools.partial(loss, weights), chunks, whitened):
+            value += own_value
+            gradient += own_gradient
         return value, gradient.ravel().astype(float)
 
     start, options = np.zeros(math.prod(shape)), {"maxiter": _ITERATIONS}

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import functools
 import hashlib
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -71,6 +72,13 @@ def setting_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def without_place(filenames: Sequence[str]) -> list[str]:
+    """Cuts a table's full paths at the last folder that they share. --exclude finds them by their endings."""
+    full = {name: name.lstrip("/") for name in filenames if re.match("/|[A-Za-z]:/", name)}
+    place = posixpath.dirname(posixpath.commonpath([*map(posixpath.dirname, full.values())] or [""]))
+    return [full[name].removeprefix(place).lstrip("/") if name in full else name for name in filenames]
 
 
 def _without_folders(value: object) -> object:

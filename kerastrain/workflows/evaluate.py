@@ -153,7 +153,7 @@ def _evaluate(
     seen = np.zeros(len(outcomes), bool) if marked is None else marked[positions]
     # The report is about the images that are new to the model, if there are any.
     kept = seen if seen.all() else ~seen
-    shown = outcomes.only(kept)
+    shown = dataclasses.replace(outcomes, filenames=page.without_place(outcomes.filenames)).only(kept)
     shown_scores = scores if kept.all() else shown.scores(examples.split)
     fitted, stored = _decisions(folder, predictor, examples)
     folded = stored.cross_validation if stored else None

@@ -11,7 +11,9 @@ from scipy.special import expit
 from kerastrain.cli.evaluate import draw
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.report import Gallery, Mistake
+from kerastrain.reports import page
 from kerastrain.sources.corrections import as_line
+from kerastrain.sources.finder import Names
 from kerastrain.tasks import Classes, Numbers, Tags, read_task, task_for
 from kerastrain.text import printable
 from tests.browser import Browser
@@ -213,3 +215,10 @@ def test_a_thousand_classes_can_be_sorted_searched_and_pointed_at(show):
     assert re.match(r"class (49|50)\d → class (49|50)\d: \d", tab.texts("#map-note")[0])
     tab.resize(360)
     assert tab.overflow() == 0
+
+
+def test_full_paths_lose_their_place_and_still_name_their_images():
+    names = ["/home/ann/parts/ok/1.jpg", "/home/ann/parts/bad/1.jpg", "near/2.jpg"]
+    cut = page.without_place(names)
+    assert cut == ["parts/ok/1.jpg", "parts/bad/1.jpg", "near/2.jpg"]
+    assert [list(Names(lambda: names).matches(one)) for one in cut] == [[name] for name in names]

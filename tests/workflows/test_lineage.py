@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shutil
 
@@ -108,11 +107,12 @@ def test_eval_counts_training_images_in_a_renamed_copy_and_says_so_first(tmp_pat
     source = put(tmp_path / "1", {f"{CLASSES[n % 2]}/{n}.jpg": files[n] for n in range(10)})
     begin(tmp_path / "run", source, val_fraction=0, max_side=70)
     copy = put(tmp_path / "2", {f"{CLASSES[n % 2]}/#{n}.jpg": files[n] for n in range(4, 16)})
-    model = dataclasses.replace(colour_model(), provenance={"run_dir": str(tmp_path / "run")})
-    monkeypatch.setattr(evaluate, "open_predictor", lambda *_: model)
+    monkeypatch.setattr(evaluate, "open_predictor", lambda *_: colour_model())
     output = tmp_path / "out"
     assert not dispatch(["eval", f"--run_dir={tmp_path / 'run'}", f"--data={copy}", f"--output={output}"])
-    assert "6 of these 12" in capsys.readouterr().out.splitlines()[0]
+    lead, *rest = capsys.readouterr().out.splitlines()
+    assert "Scored on 6 images" in lead and "leaves out 6 that are not new" in lead
+    assert any("6 of these 12" in line for line in rest)
     scores = json.loads((output / "eval.json").read_text())
     assert (scores["seen_in_training"], scores["num_examples"]) == (6, 12)
 

@@ -124,7 +124,7 @@ def test_a_flag_that_does_not_apply_is_refused_by_name(run, table, painted, tmp_
 @pytest.mark.thorough
 def test_a_gate_starts_with_its_verdict_and_takes_a_new_threshold_with_no_training(painted, tmp_path, capsys):
     kinds = [
-        (painted / row["filename"], ("ok", "dent", "ok", "crack")[n % 4])
+        (painted / row["file"], ("ok", "dent", "ok", "crack")[n % 4])
         for n, row in enumerate(rows_of(painted / "tags.csv"))
     ]
     (tmp_path / "parts.csv").write_text(
@@ -136,8 +136,8 @@ def test_a_gate_starts_with_its_verdict_and_takes_a_new_threshold_with_no_traini
         "epochs": 1,
         "test_fraction": 0.3,
     }
-    rejected = []
-    for aim in ({"target_recall": 0.95}, {"threshold": 0.5}):
+    rejected, aim = [], {"target_recall": 0.95}
+    for _ in range(2):
         assert main(["train", *as_flags(flags | {"good_class": "ok"} | aim)]) == 0
         printed, rows = capsys.readouterr(), rows_of(tmp_path / "run/predictions.csv")
         defects, good = (
@@ -152,8 +152,10 @@ def test_a_gate_starts_with_its_verdict_and_takes_a_new_threshold_with_no_traini
         assert verdict in report and str(tmp_path.parent) not in report
         served = kerastrain.load(tmp_path / "run/export").predict([path for path, _ in kinds])
         rejected.append(served["class_name"] != "ok")
-    assert rejected[0].sum() > rejected[1].sum()
-    np.testing.assert_array_equal(rejected[1], served["probabilities"][:, 2] <= 0.5)
+        of_defect = 1 - served["probabilities"][:, 2]
+        aim = {"threshold": float(np.median(of_defect))}
+    assert rejected[0].sum() > rejected[1].sum() > 0
+    np.testing.assert_array_equal(rejected[1], of_defect >= aim["threshold"])
 
 
 @pytest.mark.thorough

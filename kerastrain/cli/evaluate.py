@@ -1,5 +1,6 @@
 """`kerastrain eval`, and the short form of a report."""
 
+from dataclasses import replace
 from typing import Any
 
 from kerastrain.cli.output import say, table
@@ -15,10 +16,14 @@ def run(values: dict[str, Any]) -> None:
     say(f"\nReport: {evaluation.output / REPORT_NAME}")
 
 
-def show(evaluation: Evaluation | StoredEvaluation) -> None:
-    """Prints the report's short form or, of an earlier evaluation, its verdict and its score."""
+def show(evaluation: Evaluation | StoredEvaluation, *, brief: bool = False) -> None:
+    """Prints the report's short form or, of an earlier evaluation, its verdict and its score.
+
+    With `brief`, the tables and the decisions are left to the page, unless a verdict rests on them.
+    """
     if isinstance(evaluation, Evaluation):
-        draw(evaluation.report)
+        report = evaluation.report
+        draw(replace(report, sections=[], decisions=[]) if brief and not report.verdict else report)
         return
     if verdict := (evaluation.values.get("decisions") or {}).get("verdict"):
         _say_line(verdict)
@@ -34,7 +39,8 @@ def draw(report: Report) -> None:
     for part in (part.shortened() for part in parts if isinstance(part, Table)):
         say(f"\n{part.title}:" if part.title else "")
         table(part.headings, [part.cells(row) for row in (*part.rows, *part.footer)])
-    say()
+    if parts:
+        say()
     for figure in report.figures:
         _say_line(figure.text)
     for finding in (*report.decisions, *(finding for finding in report.findings if finding.warning)):

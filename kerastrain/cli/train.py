@@ -13,15 +13,15 @@ def run(values: dict[str, Any]) -> None:
     result = api.train(**values)
     folder = result.run_dir
     if result.scores:
-        evaluate.show(result.scores)
+        evaluate.show(result.scores, brief=True)
         say(f"\nReport: {folder / REPORT_NAME}")
-        say(f"Try it: kerastrain predict {shlex.quote(f'--run_dir={folder}')} YOUR_IMAGES")
     if result.export:
-        say()
         export.show(result.export)
-        if result.export.has_saved_model:
-            say(f"For the commands that serve it: kerastrain export {shlex.quote(f'--run_dir={folder}')}")
     elif result.export_path:
         say(f"Export: {result.export_path}")
+    if result.scores:
+        say(f"Try it: kerastrain predict {shlex.quote(f'--run_dir={folder}')} YOUR_IMAGES")
+    if result.export and result.export.has_saved_model:
+        say(f"For the commands that serve it: kerastrain export {shlex.quote(f'--run_dir={folder}')}")
     if result.state == "paused":
         say(f"\nPaused at step {result.step:,} of {result.total_steps:,}. Repeat the command to go on.")

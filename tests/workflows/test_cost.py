@@ -10,7 +10,7 @@ from kerastrain.runs.record import Cost
 from kerastrain.workflows.train.cost import report_cost
 from kerastrain.workflows.train.plan import Plan
 
-COST = {"train_seconds": 60.0, "pflop": 0.01, "step_ms": 100.0, "images_per_second": 320.0}
+COST = {"train_seconds": 600.0, "pflop": 0.01, "step_ms": 100.0, "images_per_second": 320.0}
 CAMERA, SMALL = (3000, 4000), (300, 400)
 FROZEN = {"pretrained": "timm/resnet50.a1_in1k", "freeze": "backbone"}
 
@@ -46,6 +46,11 @@ def test_the_advice_fits_the_run(tiny_data, caplog, wait, size, flags, limit, ad
         caplog.messages[-1]
         == f"It was limited by {limit} ({wait:.1%} waiting for input). For speed, try: {advice}."
     )
+
+    caplog.clear()
+    with caplog.at_level(logging.INFO, "kerastrain"):
+        report_cost(plan, Cost(**COST | {"train_seconds": 60.0}, input_wait=wait))
+    assert len(caplog.messages) == 1  # A minute's run needs no advice.
 
 
 def test_a_frozen_run_measures_the_wait_of_its_features(tiny_data, tmp_path):

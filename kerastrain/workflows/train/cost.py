@@ -19,7 +19,7 @@ from kerastrain.workflows.train.plan import Plan
 log = logging.getLogger(__name__)
 
 _PASSES_PER_STEP = 3  # The backward pass costs about two forward passes.
-_INPUT_BOUND = 0.1
+_INPUT_BOUND, _WORTH_ADVICE_SECONDS = 0.1, 300
 
 
 def run_cost(
@@ -55,7 +55,7 @@ def report_cost(plan: Plan, cost: Cost) -> None:
     if cost.step_ms is not None and not frozen:
         line += f": {cost.step_ms:.1f} ms a step, {cost.images_per_second:,.0f} images/s"
     log.info("%s.", line)
-    if wait is not None:
+    if wait is not None and (cost.train_seconds or 0) >= _WORTH_ADVICE_SECONDS:
         limit, advise = ("input", _for_input) if wait > _INPUT_BOUND else ("compute", _for_compute)
         advice = "; ".join(advise(plan, frozen))
         log.info(

@@ -72,7 +72,8 @@ def search(
         if allows(challenger):
             best = challenger if _beats(answers(challenger), answers(best), job) else best
     outclassed = default and _beats(answers(default), answers(best), job)
-    wanted = (job.asks_for_student or outclassed) and not job.given.keys() & {"distil", "max_minutes"}
+    found = outclassed and not job.given.keys() & {"epochs", "max_minutes"}  # These settle the time to spend.
+    wanted = (job.asks_for_student or found) and "distil" not in job.given
     if wanted and (student := student_of(best, job)) and allows(student):
         best = student if _beats(answers(student), answers(best), job) else best
     if len(tried) > 1:

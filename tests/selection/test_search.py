@@ -136,6 +136,8 @@ def test_under_a_budget_a_better_default_teaches_a_student_that_must_win(
     winner, trials = search(small, (), job, try_out, default=default)
     assert ([trial.kept for trial in trials], winner.taught) == (kept, kept[-1])
     assert winner.backbone == small.backbone
+    only_heads = Job(two_classes, job.given | {"epochs": 0})
+    assert len(search(small, (), only_heads, try_out, default=default)[1]) == 2
 
 
 def test_a_sample_takes_every_group_before_more_shots_of_one():

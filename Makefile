@@ -10,6 +10,7 @@ RUNTIMES := .venv-runtimes/.installed
 PEERS := .venv-peers/.installed
 FRESH := .venv-fresh
 CUDA := .venv/.cuda
+RAY := .venv/.ray
 # The tests outside tests/gpu compare bits, and expect the defaults of a CPU.
 ON_CPU := CUDA_VISIBLE_DEVICES=-1
 # Idle BLAS threads spin, and would take the cores from the other test processes.
@@ -17,7 +18,7 @@ PYTEST := $(ON_CPU) OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=
 PIP := -m pip install --quiet --disable-pip-version-check
 PINNED := $(PIP) --constraint=constraints.txt
 
-.PHONY: demo test test-thorough test-slow test-gpu test-addons test-runtimes test-fresh constraints lint docs bench bench-peers wheel
+.PHONY: demo test test-thorough test-slow test-gpu test-cluster test-addons test-runtimes test-fresh constraints lint docs bench bench-peers wheel
 
 demo: $(RUNTIME)
 	@test -f runs/sample/manifest.json || $(BIN)/python tools/make_tfrecords.py --input=sample --output=runs/sample
@@ -36,6 +37,10 @@ test-slow: $(DEV)
 # NVIDIA's libraries take several GB, so they are installed only beside a real driver.
 test-gpu: $(DEV) $(if $(shell command -v nvidia-smi),$(CUDA))
 	$(BIN)/pytest --quiet tests/gpu $(ARGS)
+
+# Two Ray nodes in network namespaces. It needs Linux's unshare, nsenter and ip.
+test-cluster: $(RAY)
+	$(ON_CPU) $(BIN)/pytest --quiet tests/cluster $(ARGS)
 
 test-addons: $(DEV) $(ADDONS)
 	KERASTRAIN_ADDONS_PYTHON=$(CURDIR)/.venv-addons/bin/python $(BIN)/pytest --quiet tests/addons
@@ -94,6 +99,10 @@ $(DEV): setup.cfg constraints.txt | $(BIN)/python
 
 $(CUDA): $(DEV)
 	$(BIN)/python $(PINNED) -e '.[gpu]'
+	@touch $@
+
+$(RAY): $(DEV)
+	$(BIN)/python $(PINNED) -e '.[ray]'
 	@touch $@
 
 $(ADDONS): tests/addons/requirements.txt

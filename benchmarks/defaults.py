@@ -40,13 +40,16 @@ def embeddings(seconds: float) -> Figures:
     import tensorflow as tf
 
     from kerastrain.inference.embeddings import Embedder
+    from kerastrain.inference.portable import calls_at_once
     from kerastrain.models.build import build_network
+    from kerastrain.parallel import ordered_map
 
     policy = "mixed_bfloat16" if cpu_has_bfloat16() else "float32"
     model, settings = ModelConfig(model="dinov2"), Preprocessing(image_size=224)
     embedder = Embedder(build_network(model, settings.shape, 5, policy=policy), model, settings)
-    batches = enumerate(itertools.repeat(tf.random.normal((embedder.batch_size, *settings.shape))))
-    return throughput(embedder.of_batches(batches), lambda batch: len(batch[1]["pooled"]), seconds)
+    batches = itertools.repeat(tf.random.normal((embedder.batch_size, *settings.shape)))
+    features = ordered_map(embedder.traced(("pooled",)), batches, threads=calls_at_once(), ahead=2)
+    return throughput(features, lambda batch: len(batch["pooled"]), seconds)
 
 
 def first_answer(photo: str, **model: Any) -> Figures:

@@ -16,6 +16,7 @@ FORMATS = (
     *("idx", "cifar10", "cifar100", "npz", "tfrecord", "ofrecord"),
 )
 FULL_RANGE = (0, 65535)
+CLUSTER_HELP = "Decode images and compute features or answers on Ray: its head node's HOST:PORT, or `local`."
 
 
 def is_named(source: str) -> bool:
@@ -162,6 +163,7 @@ class ConvertConfig(Options):
     output: Path = option(
         REQUIRED, "The data set folder to create, or an s3:// or gs:// address.", in_store=True
     )
+    cluster: str | None = option(None, CLUSTER_HELP)
     conversion: ConversionConfig = ConversionConfig()
 
     def require_paths(self) -> None:

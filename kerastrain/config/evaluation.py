@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from kerastrain import storage
-from kerastrain.config.data import ConversionConfig, require_source
+from kerastrain.config.data import CLUSTER_HELP, ConversionConfig, require_source
 from kerastrain.config.model import DEFAULT_WEIGHTS, ModelConfig
 from kerastrain.config.options import REQUIRED, Options, option
 from kerastrain.config.serving import ServingConfig
@@ -96,6 +96,7 @@ class FilesConfig(Options):
     )
     output: Path | None = option(None, "The file to write.")
     overwrite: bool = option(False, "Replace --output if it exists.")
+    cluster: str | None = option(None, CLUSTER_HELP)
 
     def check(self) -> None:
         if not self.input:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerastrain.config.data import ConversionConfig, require_source
+from kerastrain.config.data import CLUSTER_HELP, ConversionConfig, require_source
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.model import ModelConfig
 from kerastrain.config.optimization import AveragingConfig, LossConfig, OptimizerConfig, ScheduleConfig
@@ -185,6 +185,7 @@ class DeviceConfig(Options):
         "auto uses the cluster in TF_CONFIG if there is one, else all local GPUs.",
         choices=("auto", "single", "mirrored", "multi_worker"),
     )
+    cluster: str | None = option(None, CLUSTER_HELP)
     cpu_replicas: int = option(1, "Split the CPU into this many devices, to try distribution.", minimum=1)
     peer_timeout: float = option(300.0, "Seconds that a worker waits for another before it exits.", above=0)
     cache_megabytes: int | None = option(None, _CACHE_HELP, minimum=0)

@@ -7,10 +7,10 @@ import json
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -21,11 +21,12 @@ from kerastrain.config.model import MODELS, PATCHES, POOLED, SUMMARIES, TRAINING
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import KerastrainError
 from kerastrain.inference.feature_cache import MAIN_TABLE, FeatureCache
+from kerastrain.inference.portable import CALLS_PER_DEVICE, Portable, calls_at_once
 from kerastrain.models import packing
 from kerastrain.models.flops import forward_flops
 from kerastrain.models.network import Network
-from kerastrain.parallel import ordered_map
-from kerastrain.pipeline.evaluation import evaluation_batches
+from kerastrain.parallel import spread
+from kerastrain.pipeline.evaluation import batch_decoder
 from kerastrain.pipeline.reading import naming_damage
 from kerastrain.progress import progress
 from kerastrain.records.dataset import DataSet
@@ -36,16 +37,41 @@ log = logging.getLogger(__name__)
 _REVISION = 3
 # Eight images of 224 pixels. The activations of more no longer fit a CPU's cache.
 _PIXELS_PER_BATCH = 8 * 224 * 224
-# One batch alone leaves cores idle in its small ops, and at the end of each large one.
-_BATCHES_AT_ONCE = 2
 # Up to so many images, a pass keeps every part, whichever were asked for. A head may want the others later.
 _FEW_IMAGES = 5000
 _VALUES_HELD, _IMAGES_UNPACKED = 200_000_000, 64
 
-Key = TypeVar("Key")
 Arrays = dict[str, np.ndarray]
-# Takes the positions of the images that the cache lacks. Yields some of them at a time, with their pixels.
-Loader = Callable[[np.ndarray], Iterator[tuple[np.ndarray, tf.Tensor]]]
+# Takes the positions of a batch of images to their bytes.
+Fetch = Callable[[np.ndarray], Sequence[Any]]
+# Takes those to normalised `images`. If it may leave some out, it also gives each one's `faults`, or "".
+Decode = Callable[[Any], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """The work on one batch, on whichever machine: from the images' bytes to the rows of the cache."""
+
+    decode: Decode
+    backbone: Portable
+    exact: bool
+
+    @property
+    def device(self) -> str:
+        return self.backbone.device
+
+    def __call__(self, contents: Sequence[Any]) -> Arrays:
+        started = time.perf_counter()
+        decoded = dict(self.decode(contents))
+        images, ready = decoded.pop("images"), time.perf_counter()
+        found = {part: x.numpy() for part, x in self.backbone(images).items()} if len(images) else {}
+        if not np.isfinite(found.get(POOLED, 0)).all():
+            raise KerastrainError(
+                "The backbone's features are not finite numbers. Check --pretrained, --mean and "
+                "--std, or use --precision=float32."
+            )
+        rows = {part: _stored(part, values, self.exact) for part, values in found.items()}
+        return rows | decoded | {"seconds": np.diff([started, ready, time.perf_counter()])}
 
 
 @dataclass
@@ -63,7 +89,7 @@ class Embedder:
         # Heads change no part of the readout, so networks that differ only in those share one cache.
         self.network, self._votes = network.plain or network, network.votes
         self.work = Work()
-        self._traced: dict[tuple[str, ...], Callable[[tf.Tensor], dict[str, tf.Tensor]]] = {}
+        self._traced: dict[tuple[str, ...], Portable] = {}
 
     @property
     def batch_size(self) -> int:
@@ -129,34 +155,34 @@ class Embedder:
         """
         digests = data.catalog(*splits).digests
         chosen = np.arange(len(digests)) if rows is None else rows
+        read = functools.cache(lambda: data.reader(splits))
 
-        def load(missing: np.ndarray) -> Iterator[tuple[np.ndarray, tf.Tensor]]:
-            wanted, done = np.isin(np.arange(len(digests)), chosen[missing]), 0
-            ends = np.cumsum([data.manifest.splits[split].num_examples for split in splits])
-            for split, mask in zip(splits, np.split(wanted, ends[:-1]), strict=True):
-                if mask.any():
-                    for images, *_ in evaluation_batches(
-                        data, split, self.preprocessing, self.batch_size, mask
-                    ):
-                        yield missing[done : done + len(images)], images
-                        done += len(images)
+        def decoder() -> Decode:
+            return Portable(batch_decoder(data, self.preprocessing))
 
         with naming_damage(data):
-            return self._read(digests[chosen], load, parts, exact)
+            return self._read(digests[chosen], lambda at: list(read()(chosen[at])), decoder, parts, exact)[0]
 
-    def of_digests(self, digests: np.ndarray, load: Loader) -> np.ndarray:
-        """Looks each image up, and computes the others. One that `load` passes over gets a row of NaN."""
-        return self._read(digests, load, [POOLED], exact=False)[POOLED]
+    def of_digests(
+        self, digests: np.ndarray, fetch: Fetch, decode: Decode
+    ) -> tuple[np.ndarray, dict[int, str]]:
+        """Looks each image up, and computes the others. Also returns the faults, whose rows are NaN."""
+        found, faults = self._read(digests, fetch, lambda: decode, [POOLED], exact=False)
+        return found[POOLED], faults
 
-    def _read(self, digests: np.ndarray, load: Loader, parts: Sequence[str], exact: bool) -> Arrays:
+    def _read(
+        self,
+        digests: np.ndarray,
+        fetch: Fetch,
+        decoder: Callable[[], Decode],
+        parts: Sequence[str],
+        exact: bool,
+    ) -> tuple[Arrays, dict[int, str]]:
         def table(part: str) -> str:
             return MAIN_TABLE if part == POOLED else f"exact_{part}" if exact and part in PATCHES else part
 
-        def stored(part: str, values: np.ndarray) -> np.ndarray:
-            return packing.pack(values, np.uint16 if exact else np.uint8) if part in PATCHES else values
-
         def blank(part: str) -> np.ndarray:
-            one = stored(part, np.zeros((1, *self.shapes[part]), np.float32))
+            one = _stored(part, np.zeros((1, *self.shapes[part]), np.float32), exact)
             return np.repeat(one if part in PATCHES else one + np.nan, len(digests), 0)
 
         result, keys = {part: blank(part) for part in parts}, digests.astype(np.int64).tolist()
@@ -171,64 +197,55 @@ class Embedder:
                     else:
                         values[index : index + 1] = np.frombuffer(content, values.dtype)
             if found.all():
-                return result
-            missing = np.flatnonzero(~found)
+                return result, {}
+            missing, faults = np.flatnonzero(~found), dict[int, str]()
             log.info(
                 "Computing the features of %s images; %s more are cached.",
                 *(f"{n:,}" for n in (len(missing), found.sum())),
             )
-            for positions, computed in self._compute(load(missing), len(missing), kept):
-                batch = {part: stored(part, values) for part, values in computed.items()}
+            extraction = Extraction(decoder(), self.traced(kept), exact)
+            for positions, batch in self._compute(extraction, missing, fetch, faults):
                 for part, values in result.items():
                     values[positions] = batch[part]
                 # Whole batches are saved, so a killed run goes on with the same batches, and the same bits.
                 cache.write([keys[at] for at in positions], {table(part): batch[part] for part in kept})
-        return result
-
-    def of_batches(
-        self, batches: Iterable[tuple[Key, tf.Tensor]], parts: tuple[str, ...] = (POOLED,)
-    ) -> Iterator[tuple[Key, Arrays]]:
-        """Yields each batch's key with its parts, in order, in float32, and without the cache."""
-        backbone = self._backbone(parts)
-        busy: set[int] = set()
-
-        def timed() -> Iterator[tuple[Key, tf.Tensor]]:
-            asked = time.perf_counter()
-            for batch in batches:
-                self.work.waited += 0 if busy else time.perf_counter() - asked
-                busy.add(id(batch))
-                yield batch
-                asked = time.perf_counter()
-
-        def embed(batch: tuple[Key, tf.Tensor]) -> tuple[Key, Arrays]:
-            features = {part: values.numpy() for part, values in backbone(batch[1]).items()}
-            busy.discard(id(batch))
-            return batch[0], features
-
-        return ordered_map(embed, timed(), threads=_BATCHES_AT_ONCE, ahead=_BATCHES_AT_ONCE)
+        return result, faults
 
     def _compute(
-        self, batches: Iterator[tuple[np.ndarray, tf.Tensor]], count: int, parts: tuple[str, ...]
+        self, extraction: Extraction, missing: np.ndarray, fetch: Fetch, faults: dict[int, str]
     ) -> Iterator[tuple[np.ndarray, Arrays]]:
-        started = time.perf_counter()
-        with progress("Features", count) as advance:
-            for positions, features in self.of_batches(batches, parts):
-                if not np.isfinite(features[POOLED]).all():
-                    raise KerastrainError(
-                        "The backbone's features are not finite numbers. Check --pretrained, --mean and "
-                        "--std, or use --precision=float32."
-                    )
-                yield positions, features
-                self.work.images += len(positions)
-                advance(len(positions))
-        self.work.seconds += time.perf_counter() - started
+        """Yields the positions and rows of each batch's readable images, and notes the others' `faults`."""
+        size, started, spent = self.batch_size, time.perf_counter(), np.zeros(2)
+
+        def timed(positions: np.ndarray) -> Sequence[Any]:
+            asked, contents = time.perf_counter(), fetch(positions)
+            spent[0] += time.perf_counter() - asked
+            return contents
+
+        batches = (missing[first : first + size] for first in range(0, len(missing), size))
+        results = spread(extraction, batches, read=timed, threads=calls_at_once())
+        with progress("Features", len(missing)) as advance, contextlib.closing(results):
+            for asked, batch in results:
+                advance(len(asked))
+                spent[:] += batch["seconds"]
+                faults |= {
+                    int(at): str(why) for at, why in zip(asked, batch.get("faults", ()), strict=False) if why
+                }
+                if POOLED in batch:
+                    yield np.array([at for at in asked if at not in faults]), batch
+                    self.work.images += len(batch[POOLED])
+        seconds = time.perf_counter() - started
+        self.work.seconds += seconds
+        # A device waits while all of its calls are reading or decoding.
+        self.work.waited += seconds * float(spent[0] / spent.sum()) ** CALLS_PER_DEVICE
 
     @functools.cached_property
     def _tensors(self) -> dict[str, keras.KerasTensor]:
         others = SUMMARIES + PATCHES if self.network.stages else ()
         return {POOLED: self.network.backbone.output, **self.network.readout(others)}
 
-    def _backbone(self, parts: tuple[str, ...]) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+    def traced(self, parts: tuple[str, ...]) -> Portable:
+        """Takes normalised images to these parts, in float32, and without the cache."""
         if parts not in self._traced:
             model = keras.Model(self.network.parts.images, {part: self._tensors[part] for part in parts})
 
@@ -236,8 +253,14 @@ class Embedder:
                 return {part: tf.cast(x, tf.float32) for part, x in model(images, training=False).items()}
 
             images = tf.TensorSpec((None, *self.preprocessing.shape))
-            self._traced[parts] = tf.function(forward, autograph=False).get_concrete_function(images)
+            self._traced[parts] = Portable(
+                tf.function(forward, autograph=False).get_concrete_function(images)
+            )
         return self._traced[parts]
+
+
+def _stored(part: str, values: np.ndarray, exact: bool) -> np.ndarray:
+    return packing.pack(values, np.uint16 if exact else np.uint8) if part in PATCHES else values
 
 
 def _architecture_key(config: ModelConfig) -> dict[str, Any]:

@@ -70,6 +70,8 @@ def read_pixels(
     image: ImageLike, pixel_range: Range = FULL_RANGE, *, basic_dicom: bool = False
 ) -> np.ndarray:
     """Returns uint8 `[H, W, 1 or 3]`, upright and opaque. An error states only the cause."""
+    if isinstance(image, InputError):  # from the machine that tried to read the file
+        raise image
     if isinstance(image, np.ndarray):
         if image.ndim not in (2, 3) or np.atleast_3d(image).shape[2] > 4:
             raise InputError(f"its shape is {image.shape}, not [H, W] or [H, W, C] with 1 to 4 channels last")

@@ -32,6 +32,18 @@ def evaluation_batches(
     return tuning.finished(batches.map(lambda images, *rest: (normalise(images, preprocessing), *rest)), 2)
 
 
+def batch_decoder(data: DataSet, preprocessing: Preprocessing) -> tf.types.experimental.ConcreteFunction:
+    """Takes some serialised records to the `images` that `evaluation_batches` gives for them."""
+
+    @tuning.builds_pipeline
+    def decode(records: tf.Tensor) -> dict[str, tf.Tensor]:
+        each = tf.data.Dataset.from_tensor_slices(records)
+        images, *_ = _fitted(data, each, preprocessing, tf.size(records, tf.int64)).get_single_element()
+        return {"images": normalise(images, preprocessing)}
+
+    return tf.function(decode, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
+
+
 @tuning.builds_pipeline
 def validation_batches(
     data: DataSet,

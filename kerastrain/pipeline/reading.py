@@ -122,7 +122,7 @@ def naming_damage(data: DataSet) -> Iterator[None]:
             raise InputError(f"A shard in {data.folder} could not be read. Check the disk.") from error
         raise
     except (errors.InvalidArgumentError, errors.OutOfRangeError) as error:
-        if "IteratorGetNext" in error.message or "MultiDeviceIterator" in error.message:
+        if re.search("IteratorGetNext|MultiDeviceIterator|DatasetToSingleElement", error.message):
             data.verify()
             if re.search("(?i)decode|jpeg|png", error.message):
                 _require_decodable(data)

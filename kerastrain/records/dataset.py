@@ -1,14 +1,17 @@
 """A converted data set: the one owner of its folder's layout."""
 
 import array
+import bisect
 import hashlib
 import io
+import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -124,17 +127,28 @@ class DataSet:
 
     def iter_records(self, split: str) -> Iterator[Record]:
         for path in self.shard_paths(split):
-            yield from self._read_shard(path)
+            yield from self._read_shard(path, parse_record)
 
     def read_records(self, splits: str | Sequence[str], positions: Iterable[int]) -> Iterator[Record]:
         """Reads records by their positions in one split, or in several joined as `catalog` joins them."""
+        return self.reader(splits, parse_record)(positions)
+
+    def reader(
+        self, splits: str | Sequence[str], parse: Callable[[bytes], Any] = bytes
+    ) -> Callable[[Iterable[int]], Iterator[Any]]:
+        """A `read_records` for many calls, which gives what `parse` makes of each record's bytes."""
         names = [splits] if isinstance(splits, str) else splits
         paths = [path for split in names for path in self.shard_paths(split)]
         offsets = [starts for split in names for starts in self.offsets(split)]
-        firsts = np.cumsum([0, *map(len, offsets)])
-        for position in positions:
-            shard = int(np.searchsorted(firsts, position, "right")) - 1
-            yield next(self._read_shard(paths[shard], offsets[shard][position - firsts[shard]]))
+        firsts = np.cumsum([0, *map(len, offsets)]).tolist()
+
+        def read(positions: Iterable[int]) -> Iterator[Any]:
+            for shard, own in itertools.groupby(positions, lambda at: bisect.bisect(firsts, at) - 1):
+                yield from self._read_shard(
+                    paths[shard], parse, (offsets[shard][at - firsts[shard]] for at in own)
+                )
+
+        return read
 
     def sides(self) -> np.ndarray:
         """Each record's split as an index into `SPLITS`, through all splits in the manifest's order."""
@@ -212,14 +226,20 @@ class DataSet:
         for split in self.manifest.splits:
             self.offsets(split)
 
-    def _read_shard(self, path: Path, offset: int = 0) -> Iterator[Record]:
+    def _read_shard(
+        self, path: Path, parse: Callable[[bytes], Any], offsets: Iterable[int] | None = None
+    ) -> Iterator[Any]:
+        """Yields the records at these offsets, or all."""
         try:
             with path.open("rb") as stream:
-                stream.seek(offset)
-                for content in read_tfrecords(stream):
+                records = read_tfrecords(stream)
+                if offsets is not None:
+                    cut = InputError("the file is cut short")
+                    records = (next(read_tfrecords(stream), cut) for _ in map(stream.seek, offsets))
+                for content in records:
                     if isinstance(content, InputError):
                         raise content
-                    yield parse_record(content)
+                    yield parse(content)
         except (InputError, OSError) as error:
             raise self._damaged([f"{path.name}: {error}"]) from error
 

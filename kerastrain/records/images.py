@@ -93,6 +93,13 @@ def read_image_file(path: Path) -> bytes:
         raise InputError(f"cannot be read ({error.strerror})") from error
 
 
+def content_or_fault(path: Path) -> bytes | InputError:
+    try:
+        return read_image_file(path)
+    except ValueError as error:  # an InputError, or a name that no file can have
+        return InputError(str(error))
+
+
 def decode_pixels(
     content: bytes, pixel_range: Range = FULL_RANGE, *, basic_dicom: bool = False
 ) -> np.ndarray:

@@ -9,10 +9,10 @@ import re
 import struct
 import tempfile
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import google_crc32c
 import numpy as np
@@ -20,14 +20,14 @@ from PIL import Image
 
 from kerastrain.config.data import ConversionConfig
 from kerastrain.errors import InputError
-from kerastrain.parallel import ordered_map
+from kerastrain.parallel import has_workers, ordered_map, spread
 from kerastrain.progress import progress
 from kerastrain.records import duplicates, twins
 from kerastrain.records.depth import Range, RangeChoice, Spread
 from kerastrain.records.encoding import RAW_SIDE, Encoded, record_image
 from kerastrain.records.example import Record, content_digest
 from kerastrain.records.groups import COPIES_PREFIX
-from kerastrain.records.images import read_image_file
+from kerastrain.records.images import content_or_fault, read_image_file
 from kerastrain.records.manifest import SPLITS, Skipped
 from kerastrain.records.names import canonical, valid_text
 from kerastrain.records.source import Item, Label, Source
@@ -35,6 +35,8 @@ from kerastrain.runtime import cores
 
 # Encodes an image file's bytes or its pixels, given --max_side and the range of 16-bit samples.
 Store = Callable[[bytes | np.ndarray, int | None, Range], Encoded]
+# An image's name, its content or why it has none, and its path if it is a file.
+_Read = tuple[str, bytes | np.ndarray | InputError, bytes]
 
 FORMATS = ("raw", "jpeg", "png")
 NO_GROUP = -1
@@ -59,13 +61,13 @@ _PLACE, _FACTS = struct.Struct("<qiBi"), struct.Struct("<IQiiiBB6f")
 # Sizes of the name and the content; whether the content is a path; that file's checksum; `Record.original`.
 _ENTRY = struct.Struct("<ii?IQ")
 _DETAIL_IMAGES, _DETAIL_SIDE = 32, 512
-_MAX_THREADS, _IMAGES_PER_JOB = 16, 8
+_MAX_THREADS = 16
+_IMAGES_PER_THREAD, _IMAGES_PER_WORKER = 8, 32  # at a time; sending a part costs as much as a few images
 _POWERS = np.stack([np.linspace(0, 1, 256), np.linspace(0, 1, 256) ** 2])
 
 
 @dataclass(frozen=True)
 class _Prepared:
-    item: Item
     entry: bytes
     facts: bytes
     thumbnail: bytes
@@ -98,7 +100,7 @@ class Spool:
         rows, offset = bytearray(), 0
         self.depth = RangeChoice(config, source.pixel_range)
         prepare = functools.partial(
-            _prepare, store=store, max_side=config.max_side, pixel_range=self.depth.value
+            _prepare_all, store=store, max_side=config.max_side, pixel_range=self.depth.value
         )
         pattern = re.compile(config.group_pattern) if config.group_pattern else None
         with (
@@ -109,16 +111,16 @@ class Spool:
             # Pillow warns of odd metadata and large photos without naming the file.
             warnings.filterwarnings("ignore", module=r"PIL\.")
             shown = 0
-            for result in results:
+            for item, result in results:
                 advance(self.found - shown)
                 shown = self.found
                 if isinstance(result, Skipped):
                     self.skipped.append(result)
                     continue
-                assert result.item.label is not None
-                label = self.labels.setdefault(result.item.label, len(self.labels))
-                split = SPLITS.index(result.item.split or "train")
-                group = _group_of(result.item, pattern)
+                assert item.label is not None
+                label = self.labels.setdefault(item.label, len(self.labels))
+                split = SPLITS.index(item.split or "train")
+                group = _group_of(item, pattern)
                 rows += _PLACE.pack(offset, label, split, self.group_number(group)) + result.facts
                 if result.extremes:
                     self.depth.note(result.extremes)
@@ -185,18 +187,19 @@ def _detailed_moments(record: Record) -> list[float]:
 
 
 def _each(
-    prepare: Callable[[Item], _Prepared | Skipped], items: Iterator[Item]
-) -> Generator[_Prepared | Skipped, None, None]:
-    """Prepares the images in order, on threads, since decoders and hashes release the interpreter's lock."""
+    prepare: Callable[[Iterable[_Read]], list[_Prepared | Skipped]], items: Iterator[Item]
+) -> Generator[tuple[Item, _Prepared | Skipped], None, None]:
+    """Prepares the images in order. Threads will do, since decoders release the interpreter's lock."""
     for item in items:
-        yield prepare(item)
+        yield item, prepare([_read(item)])[0]
         # Handing a small array to a thread costs more than its work.
         if not isinstance(item.content, np.ndarray) or max(item.content.shape) > RAW_SIDE:
             break
+    size = _IMAGES_PER_WORKER if has_workers() else _IMAGES_PER_THREAD
+    jobs = iter(lambda: list(itertools.islice(items, size)), [])
     threads = min(cores(), _MAX_THREADS)
-    jobs = iter(lambda: list(itertools.islice(items, _IMAGES_PER_JOB)), [])
-    for results in ordered_map(lambda job: list(map(prepare, job)), jobs, threads=threads, ahead=2 * threads):
-        yield from results
+    for job, results in spread(prepare, jobs, read=lambda job: list(map(_read, job)), threads=threads):
+        yield from zip(job, results, strict=True)
 
 
 def _group_of(item: Item, pattern: re.Pattern[str] | None) -> str:
@@ -207,18 +210,27 @@ def _group_of(item: Item, pattern: re.Pattern[str] | None) -> str:
     return ("/".join(filter(None, match.groups())) if pattern.groups else match[0]) if match else ""
 
 
-def _prepare(item: Item, store: Store, max_side: int | None, pixel_range: Range) -> _Prepared | Skipped:
-    name = valid_text(item.name)
-    if isinstance(item.content, InputError):
-        return Skipped(name, valid_text(str(item.content)))
+def _read(item: Item) -> _Read:
+    if isinstance(item.content, Path):
+        return valid_text(item.name), content_or_fault(item.content), os.fsencode(item.content)
+    return valid_text(item.name), item.content, b""
+
+
+def _prepare_all(images: Iterable[_Read], **settings: Any) -> list[_Prepared | Skipped]:
+    return [_prepare(image, **settings) for image in images]
+
+
+def _prepare(image: _Read, store: Store, max_side: int | None, pixel_range: Range) -> _Prepared | Skipped:
+    name, content, path = image
+    if isinstance(content, InputError):
+        return Skipped(name, valid_text(str(content)))
     try:
-        content = read_image_file(item.content) if isinstance(item.content, Path) else item.content
         stored = store(content, max_side, pixel_range)
     except InputError as error:
         return Skipped(name, str(error))
     # A file that keeps its bytes is read again later, so the disk never holds a second copy.
-    if isinstance(item.content, Path) and stored.encoded is content:
-        kept, is_path, checksum = os.fsencode(item.content), True, google_crc32c.value(stored.encoded)
+    if path and stored.encoded is content:
+        kept, is_path, checksum = path, True, google_crc32c.value(stored.encoded)
     else:
         kept, is_path, checksum = stored.encoded, False, 0
     original = content_digest(content) if stored.changes else 0
@@ -235,7 +247,7 @@ def _prepare(item: Item, store: Store, max_side: int | None, pixel_range: Range)
         *moments(stored.preview),
     )
     signature = twins.signature(stored.preview, stored.width, stored.height, thumbnail)
-    return _Prepared(item, entry, facts, thumbnail, signature, stored.changes, stored.extremes)
+    return _Prepared(entry, facts, thumbnail, signature, stored.changes, stored.extremes)
 
 
 def _read_again(path: Path, checksum: int) -> bytes:

@@ -5,12 +5,14 @@ pairs. A pair are twins if their fine detail, once aligned, agrees far better th
 pictures that resemble it. Different parts under a fixed camera all agree well, so they stay apart.
 """
 
+import functools
 import io
 from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
 
+from kerastrain.parallel import spread
 from kerastrain.records import duplicates, groups
 
 SIDE = 32
@@ -60,8 +62,9 @@ def link(signatures: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(signatures[:, 0])
     if len(rows) < 2:
         return np.arange(len(signatures))
-    found = [_twins_among(signatures, cell) for cell in _cells(signatures, rows)]
-    pairs, agreement = map(np.concatenate, zip(*found, strict=True))
+    found = spread(_twins_among, _cells(signatures, rows), read=lambda cell: signatures[cell], threads=1)
+    each = [(cell[pairs].astype(np.int32), agreement) for cell, (pairs, agreement) in found]
+    pairs, agreement = map(np.concatenate, zip(*each, strict=True))
     return _joined(pairs[np.argsort(-agreement, kind="stable")], len(signatures))
 
 
@@ -88,26 +91,39 @@ def _cells(signatures: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     # Centres are chosen by content, so that the pictures' order does not matter.
     keys = np.concatenate([signatures[block] @ np.arange(SIGNATURE_BYTES) for block in _blocks(rows)])
     sample = rows[np.argsort(keys * 2654435761 % 2**32, kind="stable")]
-    mean, whitening = _whitening(np.abs(_spectra(signatures[sample[:_CELL]])[:, _STEADY]))
-
-    def describe(block: np.ndarray) -> np.ndarray:
-        return _unit((np.abs(_spectra(signatures[block])[:, _STEADY]) - mean) @ whitening)
-
-    centres = describe(sample[: 2 * _CELLS_EACH * len(rows) // _CELL])
-    ranked = (np.argsort(-describe(block) @ centres.T) for block in _blocks(rows))
-    nearest = np.concatenate([ranks[:, :_CELLS_EACH].astype(np.int32) for ranks in ranked])
-    for centre in range(len(centres)):
-        members = np.flatnonzero((nearest == centre).any(1))
+    whitening = _whitening(np.abs(_spectra(signatures[sample[:_CELL]])[:, _STEADY]))
+    centres = _looks(signatures[sample[: 2 * _CELLS_EACH * len(rows) // _CELL]], *whitening)
+    rank = functools.partial(_nearest_centres, whitening=whitening, centres=centres)
+    ranked = spread(rank, _blocks(rows, 4 * _BLOCK), read=lambda block: signatures[block], threads=1)
+    nearest = np.concatenate([ranks for _, ranks in ranked])
+    by_centre = np.argsort(nearest.ravel(), kind="stable") // _CELLS_EACH
+    for members in np.split(by_centre, np.cumsum(np.bincount(nearest.ravel()))):
         members = members[np.lexsort((keys[members], *nearest[members].T[::-1]))]
         yield from (part for part in _blocks(rows[members], _CELL) if len(part) > _NEAREST)
 
 
-def _twins_among(signatures: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of twins among these rows, and how well each pair agrees."""
-    spectra = _spectra(signatures[rows])
+def _looks(signatures: np.ndarray, mean: np.ndarray, whitening: np.ndarray) -> np.ndarray:
+    return _unit((np.abs(_spectra(signatures)[:, _STEADY]) - mean) @ whitening)
+
+
+def _nearest_centres(
+    signatures: np.ndarray, whitening: tuple[np.ndarray, np.ndarray], centres: np.ndarray
+) -> np.ndarray:
+    """The numbers of the few `centres` most like each picture, the nearest first."""
+    likeness = _looks(signatures, *whitening) @ centres.T
+    nearest = np.empty((len(signatures), _CELLS_EACH), np.int32)
+    for rank in range(_CELLS_EACH):  # The centres grow with the pictures, so sorting them all would be slow.
+        nearest[:, rank] = likeness.argmax(1)
+        likeness[np.arange(len(nearest)), nearest[:, rank]] = -np.inf
+    return nearest
+
+
+def _twins_among(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of twins among these pictures, and how well each pair agrees."""
+    spectra = _spectra(signatures)
     strengths = np.abs(spectra[:, _STEADY])
     mean, whitening = _whitening(strengths)
-    candidates = _nearest(_unit((strengths - mean) @ whitening), np.arange(len(rows)), _CANDIDATES)
+    candidates = _nearest(_unit((strengths - mean) @ whitening), np.arange(len(spectra)), _CANDIDATES)
     pairs = np.unique(np.sort(candidates.reshape(-1, 2), 1), axis=0)
     agreement = _agreement(spectra, pairs)
     pairs, agreement = pairs[agreement > _PROMISING], agreement[agreement > _PROMISING]
@@ -118,12 +134,12 @@ def _twins_among(signatures: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, 
     # Whitening would hide which object is which, where a few fill the set.
     nearest = _nearest(_unit(strengths - mean), involved, _NEAREST)
     strangers = nearest[:, nearest.shape[1] // 2 :][:, -_STRANGERS:]
-    usual = np.zeros(len(rows), np.float32)
+    usual = np.zeros(len(spectra), np.float32)
     usual[involved] = _agreement(spectra, strangers.reshape(-1, 2)).reshape(len(involved), -1).max(1)
     bar = usual[pairs].max(1)
-    margin = _MARGIN + _GROWTH * bar * same_exposure(signatures[rows[pairs], 0])
+    margin = _MARGIN + _GROWTH * bar * same_exposure(signatures[pairs, 0])
     twins = np.arctanh(agreement) > np.arctanh(bar) + margin
-    return rows[pairs[twins]].astype(np.int32), agreement[twins]
+    return pairs[twins], agreement[twins]
 
 
 def _nearest(looks: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:

@@ -18,7 +18,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kerastrain import storage
+from kerastrain import ray_workers, storage
+from kerastrain.config.extras import require_extra
 from kerastrain.config.flagfile import with_files
 from kerastrain.config.options import Options
 from kerastrain.runtime import load_tensorflow
@@ -53,7 +54,9 @@ def convert(input: PathLike | None = None, output: PathLike | None = None, **opt
     from kerastrain.config.data import ConvertConfig
     from kerastrain.workflows.convert import run
 
-    return run(_checked(ConvertConfig, options, input=input, output=output))
+    config = _checked(ConvertConfig, options, input=input, output=output)
+    with ray_workers.connected(config.cluster):
+        return run(config)
 
 
 @storage.holding()
@@ -134,6 +137,7 @@ def train(
             load_tensorflow()
             given = objects.model_flags(passed.model) | given
         request = Request.of(given, passed)
+        stack.enter_context(ray_workers.connected(request.config.devices.cluster))
         load_tensorflow()
         from kerastrain.workflows.train.run import run
 
@@ -208,7 +212,8 @@ def predict(
     config = _checked(PredictConfig, options, input=input)
     from kerastrain.workflows.predict import run
 
-    return run(config, model)
+    with ray_workers.connected(config.cluster):
+        return run(config, model)
 
 
 @storage.holding()
@@ -222,7 +227,8 @@ def embed(
     load_tensorflow()
     from kerastrain.workflows.embed import run
 
-    return run(config, model)
+    with ray_workers.connected(config.cluster):
+        return run(config, model)
 
 
 def cache(**options: Any) -> Cache:
@@ -254,7 +260,10 @@ def doctor() -> Diagnosis:
 
 def _given(kind: type[Options], options: dict[str, Any], **main: Any) -> dict[str, Any]:
     """Returns the typed values by flag name. A `main` argument that is None was left out."""
-    return with_files(options | {name: value for name, value in main.items() if value is not None}, kind)
+    given = with_files(options | {name: value for name, value in main.items() if value is not None}, kind)
+    if given.get("cluster"):
+        require_extra("--cluster", "ray", "ray")
+    return given
 
 
 def _checked(kind: type[Config], options: dict[str, Any], **main: Any) -> Config:

@@ -1,13 +1,13 @@
 """Writes a backbone's features of some image files, through the cache that training uses."""
 
+import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from kerastrain import storage
 from kerastrain.config.evaluation import EmbedConfig
@@ -16,14 +16,14 @@ from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import InputError
 from kerastrain.evaluation.inputs import input_files
 from kerastrain.inference.embeddings import Embedder
-from kerastrain.inference.images import read_batches
+from kerastrain.inference.images import ImageLike, read_batches
 from kerastrain.inference.predictor import Predictor
 from kerastrain.models.build import build_network
 from kerastrain.models.network import Network
 from kerastrain.models.pretrained import describe_pretrained, load_pretrained
 from kerastrain.pipeline.preprocess import normalise
 from kerastrain.records.example import content_digest
-from kerastrain.records.images import FULL_RANGE, Range, read_image_file
+from kerastrain.records.images import FULL_RANGE, Range, content_or_fault, read_image_file
 from kerastrain.runs.folder import RunFolder
 from kerastrain.storage import Location
 
@@ -92,23 +92,25 @@ def _of_files(
             digests[path] = content_digest(read_image_file(path) + salt)
         except ValueError as error:
             errors[f"{path}"] = str(error)
-    found, settings = [path for path in files if path in digests], embedder.preprocessing
-
-    def load(missing: np.ndarray) -> Iterator[tuple[np.ndarray, tf.Tensor]]:
-        positions = iter(missing)
-        wanted = [found[at] for at in missing]
-        for batch in read_batches(
-            wanted, settings, pixel_range, embedder.batch_size, basic_dicom=basic_dicom
-        ):
-            loaded = {next(positions): image for image in batch}
-            errors.update({f"{found[at]}": why for at, why in loaded.items() if isinstance(why, str)})
-            if readable := {at: image for at, image in loaded.items() if not isinstance(image, str)}:
-                yield np.array(list(readable)), normalise(np.stack(list(readable.values())), settings)
-
-    features = embedder.of_digests(np.array([digests[path] for path in found], np.uint64), load)
+    found = [path for path in files if path in digests]
+    features, faults = embedder.of_digests(
+        np.array([digests[path] for path in found], np.uint64),
+        lambda positions: [content_or_fault(found[at]) for at in positions],
+        functools.partial(_decoded, embedder.preprocessing, pixel_range, basic_dicom),
+    )
+    errors |= {f"{found[at]}": why for at, why in faults.items()}
     kept = ~np.isnan(features[:, 0])
     return (
         np.array([f"{path}" for path in found], str)[kept],
         features if kept.all() else features[kept],
         errors,
     )
+
+
+def _decoded(
+    settings: Preprocessing, pixel_range: Range, basic_dicom: bool, images: Sequence[ImageLike]
+) -> dict[str, Any]:
+    (batch,) = read_batches(images, settings, pixel_range, len(images), basic_dicom=basic_dicom)
+    readable = [image for image in batch if not isinstance(image, str)]
+    faults = [image if isinstance(image, str) else "" for image in batch]
+    return {"images": normalise(np.stack(readable), settings) if readable else (), "faults": faults}

@@ -2,9 +2,10 @@
 
 import contextlib
 import hashlib
+import itertools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,11 @@ from kerastrain.evaluation.inputs import input_files
 from kerastrain.evidence import Evidence
 from kerastrain.inference.images import read_pixels
 from kerastrain.inference.predictor import Predictor
+from kerastrain.parallel import has_workers, spread
 from kerastrain.progress import progress
+from kerastrain.records.images import content_or_fault
 from kerastrain.runtime import load_tensorflow
+from kerastrain.serving.formats.model_file import ModelFile
 from kerastrain.tasks.results import Prediction
 from kerastrain.workflows.load import open_predictor
 
@@ -82,10 +86,53 @@ def classify(
     predictor: Predictor, files: Sequence[Path], top_k: int, batch_size: int | None
 ) -> Iterator[Prediction]:
     """Yields one prediction for each file, in order."""
-    rows = predictor.each(files, batch_size, eager=len(files) <= _TOO_FEW_TO_TRACE)
-    for path, row in zip(files, rows, strict=True):
-        verdicts = {} if isinstance(row, str) else {name: row[name].item() for name in predictor.verdicts}
-        yield replace(predictor.task.decision.prediction(f"{path}", row, top_k), **verdicts)
+    eager = len(files) <= _TOO_FEW_TO_TRACE
+    if eager or not has_workers():
+        return _classified(predictor, files, (f"{path}" for path in files), top_k, batch_size, eager)
+    size = batch_size or predictor.batch_size  # A part is one batch, since answers can depend on the batch.
+
+    def read(first: int) -> tuple[list[Any], list[str]]:
+        paths = files[first : first + size]
+        return list(map(content_or_fault, paths)), [f"{path}" for path in paths]
+
+    parts = spread(_Part.of(predictor, top_k), range(0, len(files), size), read=read, threads=1)
+    return itertools.chain.from_iterable(predictions for _, predictions in parts)
+
+
+def _classified(
+    predictor: Predictor,
+    images: Sequence[Any],
+    names: Iterable[str],
+    top_k: int,
+    batch_size: int | None,
+    eager: bool = False,
+) -> Iterator[Prediction]:
+    for name, row in zip(names, predictor.each(images, batch_size, eager=eager), strict=True):
+        verdicts = {} if isinstance(row, str) else {key: row[key].item() for key in predictor.verdicts}
+        yield replace(predictor.task.decision.prediction(name, row, top_k), **verdicts)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What a cluster's worker does with a batch of files."""
+
+    predictor: Predictor
+    top_k: int
+    device: str | None = None  # TensorFlow's, if it is needed
+
+    @classmethod
+    def of(cls, predictor: Predictor, top_k: int) -> "_Part":
+        if isinstance(getattr(predictor.model, "__self__", None), ModelFile):
+            return cls(predictor, top_k)
+        from kerastrain.inference.portable import Portable
+
+        if not hasattr(predictor.forward, "graph"):
+            raise InputError("--cluster cannot run an export of release 0.1. Export its run again.")
+        forward = Portable(predictor.forward)
+        return cls(replace(predictor, model=forward, familiarity=None), top_k, forward.device)
+
+    def __call__(self, batch: tuple[list[Any], list[str]]) -> list[Prediction]:
+        return list(_classified(self.predictor, *batch, self.top_k, len(batch[0])))
 
 
 def _heat_map_places(files: Sequence[Path], config: PredictConfig) -> dict[str, Path]:

@@ -69,7 +69,7 @@ def head_run(parts, tmp_path_factory):
     """A fitted head, with the number of images that went through any backbone."""
     passed, compute, forward = [], Embedder._compute, Predictor.compute
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Embedder, "_compute", lambda *given: passed.append(given[2]) or compute(*given))
+        patch.setattr(Embedder, "_compute", lambda *given: passed.append(len(given[2])) or compute(*given))
         patch.setattr(Predictor, "compute", lambda *given: passed.append(len(given[1])) or forward(*given))
         flags = {"positive_class": "dent", "target_recall": 0.9, "precision": "mixed_bfloat16"}
         run = kerastrain.train(parts, tmp_path_factory.mktemp("runs") / "head", epochs=0, **HEAD, **flags)

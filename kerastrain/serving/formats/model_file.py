@@ -33,6 +33,10 @@ class ModelFile(abc.ABC):
     def __init__(self, content: bytes, settings: Preprocessing, threads: int | None = None) -> None:
         self.content, self.settings, self.threads = content, settings, threads or cores()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A cluster's worker opens a session of its own, on its one core."""
+        return type(self), (self.content, self.settings, 1)
+
     @classmethod
     def held(cls, predictor: Predictor) -> Predictor:
         """Returns as much of the model as this format holds."""

@@ -64,7 +64,7 @@ class Extraction:
         started = time.perf_counter()
         decoded = dict(self.decode(contents))
         images, ready = decoded.pop("images"), time.perf_counter()
-        found = {part: x.numpy() for part, x in self.backbone(images).items()} if len(images) else {}
+        found = self.backbone(images) if len(images) else {}
         if not np.isfinite(found.get(POOLED, 0)).all():
             raise KerastrainError(
                 "The backbone's features are not finite numbers. Check --pretrained, --mean and "

@@ -1,5 +1,6 @@
 """Picks the tf.distribute strategy, and lets workers agree on small things."""
 
+import collections
 import contextlib
 import faulthandler
 import itertools
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 _EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
 _Implementation = tf.distribute.experimental.CommunicationImplementation
 _HOSTS_GROUP = 2**20  # A strategy numbers its own groups of devices from 1.
-_SUM_NUMBERS = itertools.count(1)
+_SUM_NUMBERS: dict[int, Iterator[int]] = collections.defaultdict(lambda: itertools.count(1))
 _TIMEOUTS: dict[tf.distribute.Strategy, float] = {}
 _STRATEGIES: dict[Hashable, tf.distribute.Strategy] = {}
 
@@ -43,23 +44,26 @@ class ClusterRole(NamedTuple):
 
 
 class Cluster:
-    """The processes behind a strategy. Every one must call `sum` and `from_chief` in the same order."""
+    """The processes behind a strategy. Every one must call `sum` and `pass_on` in the same order.
+
+    On a `line` above 0, that holds only for the two processes that use the line.
+    """
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self.strategy = strategy
         self.replicas: int = strategy.num_replicas_in_sync
-        self.kind, self.workers, self.is_chief = "single", 1, True
+        self.kind, self.workers, self.rank = "single", 1, 0
         if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
             resolver = strategy.cluster_resolver
             jobs = resolver.cluster_spec().as_dict()
             self.kind, self.workers = "multi_worker", max(1, sum(map(len, jobs.values())))
-            chief = ("chief" if "chief" in jobs else "worker", 0)
-            self.is_chief = not jobs or (resolver.task_type, resolver.task_id) == chief
+            self.rank = resolver.task_id + ("chief" in jobs and resolver.task_type != "chief") if jobs else 0
         elif isinstance(strategy, tf.distribute.MirroredStrategy):
             self.kind = "mirrored"
+        self.is_chief = self.rank == 0
 
-    def sum(self, values: Sequence[int] | np.ndarray) -> np.ndarray:
-        """Adds whole numbers over the workers."""
+    def sum(self, values: Sequence[int] | np.ndarray, line: int = 0, *, patient: bool = False) -> np.ndarray:
+        """Adds whole numbers over the workers. If `patient`, it waits for as long as they live."""
         array = np.asarray(values, np.int64)
         if self.workers == 1:
             return array
@@ -67,25 +71,22 @@ class Cluster:
         with tf.device("CPU:0"):
             return tf.raw_ops.CollectiveReduceV2(
                 input=array,
-                group_size=self.workers,
-                group_key=_HOSTS_GROUP,
-                instance_key=next(_SUM_NUMBERS),
+                group_size=2 if line else self.workers,
+                group_key=_HOSTS_GROUP + line,
+                instance_key=next(_SUM_NUMBERS[line]),
                 ordering_token=[],
                 merge_op="Add",
                 final_op="Id",
                 communication_hint="ring",
-                timeout_seconds=_TIMEOUTS.get(self.strategy, 0),
+                timeout_seconds=0 if patient else _TIMEOUTS.get(self.strategy, 0),
             ).numpy()
 
-    def from_chief(self, content: bytes) -> bytes:
-        """Returns the chief's bytes on every worker, so that only the chief needs the run folder."""
-        if self.workers == 1:
-            return content
-        size = int(self.sum([len(content) * self.is_chief])[0])
+    def pass_on(self, content: bytes = b"", line: int = 0, *, patient: bool = False) -> bytes:
+        """Returns to all the bytes that one of them gives, so that only the chief needs the run folder."""
+        size = int(self.sum([len(content)], line, patient=patient)[0])
         words = np.zeros(size // 8 + 1, np.int64)
-        if self.is_chief:
-            words.view(np.uint8)[:size] = np.frombuffer(content, np.uint8)
-        return self.sum(words).tobytes()[:size]
+        words.view(np.uint8)[: len(content)] = np.frombuffer(content, np.uint8)
+        return self.sum(words, line).tobytes()[:size]
 
     @contextlib.contextmanager
     def noticing_lost_peers(self) -> Iterator[None]:

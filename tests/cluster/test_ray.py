@@ -16,9 +16,11 @@ from PIL import Image
 
 import kerastrain
 from tests.test_parallel import contents
+from tests.workflows import test_distributed
 from tests.workflows.meddling import ROOT, finish, last_arrays
-from tests.workflows.test_distributed import as_flags, two_hosts  # noqa: F401 (a fixture)
+from tests.workflows.test_distributed import as_flags
 
+two_hosts = test_distributed.two_hosts
 HEAD = "192.0.2.1:6379"
 CAPTURED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": ROOT}
 
@@ -72,7 +74,7 @@ def start(inside, arguments, cache):
 
 
 @pytest.fixture
-def losing_a_node(two_hosts, tmp_path, monkeypatch):  # noqa: F811
+def losing_a_node(two_hosts, tmp_path, monkeypatch):
     """Runs a command on two nodes, and kills all of the second's processes in the middle of a part."""
     first, second = two_hosts
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
@@ -130,7 +132,7 @@ def test_a_local_cluster_gives_the_same_features_and_tries_to_reach_nothing(
     assert dict(zip(names.split(), values.split(), strict=True))["OutNoRoutes"] == "0"
 
 
-def test_an_onnx_file_gives_the_same_answers(photos, tiny_run, two_hosts, tmp_path):  # noqa: F811
+def test_an_onnx_file_gives_the_same_answers(photos, tiny_run, two_hosts, tmp_path):
     kerastrain.export(tiny_run, export_dir=tmp_path / "onnx", export_format="onnx")
     flags = [photos, f"--export_dir={tmp_path / 'onnx'}", f"--output={tmp_path / 'there.csv'}"]
     status, output = finish(start(two_hosts[0], ["predict", *flags, "--cluster=local"], tmp_path))
@@ -140,7 +142,7 @@ def test_an_onnx_file_gives_the_same_answers(photos, tiny_run, two_hosts, tmp_pa
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:6379", "head"])
-def test_a_wrong_address_is_explained(photos, two_hosts, tmp_path, address):  # noqa: F811
+def test_a_wrong_address_is_explained(photos, two_hosts, tmp_path, address):
     flags = ["convert", f"--input={photos}", f"--output={tmp_path / 'out'}", f"--cluster={address}"]
     status, output = finish(start(two_hosts[0], flags, tmp_path))
     assert status == 2 and "does not answer" in output and not (tmp_path / "out").exists(), output

@@ -12,7 +12,11 @@ import pytest
 import tensorflow as tf
 
 import kerastrain
+from kerastrain.config.model import ModelConfig
+from kerastrain.config.pipeline import Preprocessing
 from kerastrain.inference.embeddings import Embedder
+from kerastrain.models.build import build_network
+from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.runs.folder import RunFolder
 from kerastrain.training import loop
 from tests.gpu import stub
@@ -200,3 +204,23 @@ def test_the_doctor_notices_a_gpu_that_computes_nothing():
     assert checks["GPU"].passed and f"{GPUS} x Stub GPU" in checks["GPU"].text
     assert not checks["Mixed precision"].passed and "Rounding explains" in checks["Mixed precision"].text
     assert not checks["Train and export"].passed
+
+
+@pytest.mark.two_gpus
+def test_features_are_computed_on_every_gpu(unvalidated, monkeypatch):
+    monkeypatch.setattr(Embedder, "batch_size", 2)
+    if stub.IN_USE:  # Its features are noise, which may be NaN.
+        monkeypatch.setattr(np, "isfinite", lambda values: np.ones(1, bool))
+    model, settings = (
+        ModelConfig(model="dinov2", transformer_size=(1, 64, 2, 256)),
+        Preprocessing(image_size=28),
+    )
+    embedder = Embedder(network := build_network(model, settings.shape, 3), model, settings)
+    last = f"GPU:{min(GPUS, 8) - 1}"
+    before = tf.config.experimental.get_memory_info(last)["current"]
+    features = embedder.of_data(unvalidated, "train")
+    held = tf.config.experimental.get_memory_info(last)["current"] - before
+    assert held >= 4 * network.backbone.count_params() * 0.9
+    if not stub.IN_USE:
+        images = np.concatenate([x for x, *_ in evaluation_batches(unvalidated, "train", settings, 8)])
+        np.testing.assert_allclose(features, network.backbone(images), atol=1e-2)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import signal
 import socket
@@ -13,6 +14,7 @@ import pytest
 
 import kerastrain
 from kerastrain.config.training import DeviceConfig
+from kerastrain.runs.folder import RunFolder
 from kerastrain.training.strategy import open_cluster, read_tf_config
 from tests.workflows.meddling import ROOT, assert_identical, finish, last_arrays, rows, start
 
@@ -38,12 +40,12 @@ def tf_configs():
     ]
 
 
-def two_workers(flags, run_dir, kill=None):
+def two_workers(flags, run_dir, kill=None, **variables):
     """The second worker's run folder is one that it must never create."""
     chief, other = tf_configs()
     unused = run_dir.with_name("unused")
     processes = [
-        start([*flags, f"--run_dir={run_dir}"], TF_CONFIG=chief),
+        start([*flags, f"--run_dir={run_dir}"], TF_CONFIG=chief, **variables),
         start([*flags, f"--run_dir={unused}"], kill, TF_CONFIG=other),
     ]
     try:
@@ -90,6 +92,50 @@ def test_workers_agree_with_one_replica_and_survive_a_kill(tiny_photos, one_repl
     chief, other = two_workers(flags, tmp_path / "cut")
     assert chief[0] == other[0] == 0 and "Resuming" in chief[1], (chief, other)
     assert_identical(tmp_path / "whole", tmp_path / "cut")
+
+
+def helped(output):
+    return sum(map(int, re.findall(r"features of (\d+) images for the chief", output)))
+
+
+@pytest.mark.thorough
+def test_workers_share_the_features_of_a_search_and_choose_as_one_does(tiny_hub, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (60, 72, 96, 3), np.uint8)
+    np.savez(data := tmp_path / "noise.npz", images=noise, labels=np.arange(60) % 2)
+    flags = {"data": data, "pretrained": tiny_hub, "precision": "float32", "export": False}
+    flags |= {"effort": "high", "epochs": 0}
+    alone = RunFolder(kerastrain.train(run_dir=tmp_path / "alone", **flags).run_dir)
+    assert len(tried := alone.read_record().candidates) > 1
+    chief, other = two_workers(as_flags(flags), tmp_path / "run", KERASTRAIN_CACHE=str(tmp_path / "new"))
+    assert chief[0] == other[0] == 0 and helped(other[1]) > 0, (chief, other)
+    assert RunFolder(tmp_path / "run").read_record().candidates == tried
+    np.testing.assert_equal(last_arrays(tmp_path / "run"), last_arrays(alone.path))
+
+
+@pytest.mark.slow
+def test_workers_train_the_folds_of_a_frozen_backbone_together(tiny_data, tmp_path):
+    flags = {"data": tiny_data.folder, "model": "lenet5", "freeze": "backbone", "fit_head": False, "folds": 2}
+    flags |= {"steps": 4, "batch_size": 8, "image_size": 16, "export": False}
+    alone = RunFolder(kerastrain.train(run_dir=tmp_path / "alone", **flags).run_dir)
+    chief, other = two_workers(as_flags(flags), tmp_path / "run", KERASTRAIN_CACHE=str(tmp_path / "new"))
+    assert chief[0] == other[0] == 0 and helped(other[1]) > 0, (chief, other)
+    logits = RunFolder(tmp_path / "run").read_held_out().logits
+    np.testing.assert_allclose(logits, alone.read_held_out().logits, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGSTOP"])
+def test_a_waiting_worker_ends_when_its_chief_is_lost(tiny_data, tiny_hub, tmp_path, name):
+    flags = [f"--data={tiny_data.folder}", f"--pretrained={tiny_hub}", f"--run_dir={tmp_path / 'run'}"]
+    chief, other = (start([*flags, "--peer_timeout=30"], TF_CONFIG=config) for config in tf_configs())
+    try:
+        assert any("for the chief" in line for line in other.stdout)
+        chief.send_signal(getattr(signal, name))
+        status, output = finish(other)
+    finally:
+        chief.kill()
+        other.kill()
+    assert status == 1 and "Start all workers again" in output, output
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.training import state
 from kerastrain.training.context import Position
 from kerastrain.training.strategy import Cluster
+from kerastrain.workflows.train import crew
 from kerastrain.workflows.train.cost import features_cost, report_cost
 from kerastrain.workflows.train.fit import fit
 from kerastrain.workflows.train.frozen import FittedHead, embedder_for, fit_frozen, with_heads
@@ -22,27 +23,31 @@ log = logging.getLogger(__name__)
 
 def advance(plan: Plan, cluster: Cluster, fitted: FittedHead | None = None) -> tuple[int, bool]:
     """Returns the step reached, and whether that is the end. `fitted` is the search's head."""
-    checkpoint = _newest(plan) if cluster.is_chief else None
-    if cluster.is_chief:
-        total_before = plan.folder.read_record().progress.total_steps if checkpoint else plan.total_steps
-        position = _position(plan, checkpoint, total_before)
-        if checkpoint is not None and not _is_done(plan, position):
-            plan = dataclasses.replace(plan, objects=plan.objects.completed_from(plan.folder))
-        announce(plan, cluster)
-        record(plan, cluster, position.step)
-        if checkpoint is None and plan.config.choice.distil:
-            write_lessons(plan)
-        if checkpoint is not None:
-            checkpoint = Checkpoint(checkpoint.arrays, dataclasses.asdict(position))
-        elif plan.config.choice.fit_head:
-            plan, checkpoint = _fit_head(plan, cluster, fitted)
-    if cluster.workers > 1:
-        content = cluster.from_chief(checkpoint.to_bytes() if checkpoint else b"")
-        checkpoint = Checkpoint.from_bytes(content) if content else None
-    position = Position(**checkpoint.state) if checkpoint else Position()
+    checkpoint = _newest(plan)
+    total_before = plan.folder.read_record().progress.total_steps if checkpoint else plan.total_steps
+    position = _position(plan, checkpoint, total_before)
+    if checkpoint is not None and not _is_done(plan, position):
+        plan = dataclasses.replace(plan, objects=plan.objects.completed_from(plan.folder))
+    announce(plan, cluster)
+    record(plan, cluster, position.step)
+    if checkpoint is None and plan.config.choice.distil:
+        write_lessons(plan)
+    if checkpoint is not None:
+        checkpoint = Checkpoint(checkpoint.arrays, dataclasses.asdict(position))
+    elif plan.config.choice.fit_head:
+        plan, checkpoint = _fit_head(plan, cluster, fitted)
     if _is_done(plan, position):
         return position.step, True
+    if cluster.workers > 1:
+        rows, task = None if plan.rows is None else plan.rows.tolist(), plan.data.manifest.stored_task
+        crew.order(cluster, "train", settings=plan.config.values(), task=task, rows=rows)
+        cluster.pass_on(checkpoint.to_bytes() if checkpoint else b"")
+    return take_steps(plan, cluster, checkpoint)
 
+
+def take_steps(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tuple[int, bool]:
+    """The part of `advance` that every worker does."""
+    position = Position(**checkpoint.state) if checkpoint else Position()
     context, cost = fit(plan, cluster, checkpoint, position)
     if cluster.is_chief:
         plan.folder.note_progress(context.step, "training", cost=cost)

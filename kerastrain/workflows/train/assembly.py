@@ -37,7 +37,8 @@ def assemble(plan: Plan, cluster: Cluster, checkpoint: Checkpoint | None) -> tup
         if cluster.is_chief:
             _set_first_weights(network, plan)
         if cluster.workers > 1:
-            shared = cluster.from_chief(Checkpoint(state.live_weights(network.model), {}).to_bytes())
+            own = Checkpoint(state.live_weights(network.model), {}).to_bytes()
+            shared = cluster.pass_on(own if cluster.is_chief else b"")
             state.restore_for_inference(network.model, Checkpoint.from_bytes(shared).arrays)
     with cluster.strategy.scope():
         model = _build_step(network, plan)

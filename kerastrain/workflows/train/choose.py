@@ -42,7 +42,7 @@ def choose(request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, Fit
     plan, compares_student = plan_of(first), job.asks_for_student and "distil" not in job.given
     if compares_student:  # This refuses flags under which no student can learn.
         plan_of(student_of(first, job) or dataclasses.replace(first, taught=True))
-    rivals = {} if cluster.workers > 1 or request.objects.steer else list_rivals(first, job)
+    rivals = {} if request.objects.steer else list_rivals(first, job)
     ruled_out = default.fit == Fit.HEAD and job.effort != "low" and not budget.allows(default, timed=True)
     if not (rivals or compares_student or ruled_out):
         return plan, None

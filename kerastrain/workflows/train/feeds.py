@@ -19,6 +19,8 @@ from kerastrain.pipeline.tuning import cache_bytes
 from kerastrain.records.dataset import DataSet
 from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.training.loop import Source
+from kerastrain.training.strategy import Cluster
+from kerastrain.workflows.train import crew
 from kerastrain.workflows.train.plan import Plan
 
 # Validation keeps no activations for a backward pass, so small images can go in larger batches.
@@ -33,11 +35,12 @@ class Feeds:
     embedder: Embedder | None = None  # what made the features of a frozen backbone
 
 
-def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds:
+def feeds(plan: Plan, network: Network, first_step: int, cluster: Cluster) -> Feeds:
     """Training batches from `first_step` on, and validation batches if there is such a split."""
     config, data = plan.config, plan.data.joined(*plan.stepped_splits)
     preprocessing, cache = config.input.preprocessing, cache_bytes(config.devices.cache_megabytes)
-    size = max(config.length.batch_size // replicas, _VALIDATION_PIXELS // math.prod(preprocessing.shape[:2]))
+    own_size = config.length.batch_size // cluster.replicas
+    size = max(own_size, _VALIDATION_PIXELS // math.prod(preprocessing.shape[:2]))
     validates, gpu = plan.validates, not on_cpu()
     lessons = Checkpoint.read(plan.folder.lessons).arrays["targets"] if config.choice.distil else None
     stepped, rows = data, plan.rows
@@ -69,8 +72,8 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
         return Feeds(images, validation_images if validates else None, prepare)
 
     embedder = Embedder(network, config.model, preprocessing)
-    features, labels = _features(embedder, plan.data, *plan.stepped_splits)
-    validation = _features(embedder, plan.data, "validation") if validates else None
+    features, labels = _features(embedder, cluster, plan.data, *plan.stepped_splits)
+    validation = _features(embedder, cluster, plan.data, "validation") if validates else None
     return Feeds(
         lambda context: feature_batches(features, labels, order(context)),
         (lambda context: feature_validation_batches(*validation, 1024, Share.of(context)))
@@ -80,8 +83,12 @@ def feeds(plan: Plan, network: Network, first_step: int, replicas: int) -> Feeds
     )
 
 
-def _features(embedder: Embedder, data: DataSet, *splits: str) -> tuple[tf.Tensor, tf.Tensor]:
-    features = np.concatenate([embedder.head_inputs(data, split) for split in splits])
+def _features(
+    embedder: Embedder, cluster: Cluster, data: DataSet, *splits: str
+) -> tuple[tf.Tensor, tf.Tensor]:
+    features = crew.from_chief(
+        cluster, lambda: np.concatenate([embedder.head_inputs(data, x) for x in splits])
+    )
     targets = data.catalog(*splits).labels
     with tf.device("CPU"):
         return tf.constant(features), tf.constant(targets, data.manifest.task.targets.dtype)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
+from kerastrain import parallel
 from kerastrain.errors import KerastrainError
 from kerastrain.pipeline.reading import naming_damage
 from kerastrain.runs.checkpoints import Checkpoint
@@ -44,7 +45,8 @@ def fit(
         contextlib.ExitStack() as cleanup,
     ):
         network, model = assemble(plan, cluster, checkpoint)
-        fed = feeds(plan, network, position.step, cluster.replicas)
+        fed = feeds(plan, network, position.step, cluster)
+        cleanup.enter_context(parallel.using(None))  # The other workers take no orders between steps.
         others = [PauseOnSignal(cleanup), timer, ProgressBar(cleanup), *own]
         context = run_loop(
             model,

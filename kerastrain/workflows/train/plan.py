@@ -132,8 +132,10 @@ def job_for(request: resuming.Request, data: DataSet, cluster: Cluster) -> Job:
     given, objects = _flags(request, data), request.objects
     if objects.augment is not None:
         given.setdefault("freeze", "none")
-    if objects.steer or cluster.workers > 1:  # The other workers could not wait for the chief's head.
+    if objects.steer:
         given.setdefault("fit_head", False)
+    if cluster.workers > 1 and not (given.get("teacher") or given.get("unlabelled")):
+        given.setdefault("distil", False)  # Only the chief would have the lessons.
     return Job(data, given, not on_cpu(), cluster.replicas)
 
 
@@ -288,12 +290,6 @@ def _check(plan: Plan, cluster: Cluster) -> None:
         raise InputError("--epochs=0 trains nothing. Raise it, or add --fit_head to fit only the head.")
     if plan.total_steps and not plan.task.objective.learns_labels:
         raise InputError("Good parts are learnt in one pass. Drop --epochs and --steps.")
-    if config.choice.folds and cluster.workers > 1:
-        raise InputError(
-            "--folds runs on one machine. Drop it, or add it to the finished run without TF_CONFIG."
-        )
-    if config.choice.fit_validation and cluster.workers > 1:
-        raise InputError("--fit_validation needs trials, which run on one machine. Drop the flag.")
     if plan.steps_per_epoch == 0:
         raise InputError(
             f"--accumulation_steps={length.accumulation_steps} is more than the {plan.examples} training "

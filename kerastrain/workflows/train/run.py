@@ -2,21 +2,26 @@
 
 import contextlib
 import dataclasses
-import json
+import functools
 from typing import Any
 
+import numpy as np
+
+from kerastrain import parallel
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.config.serving import ServingConfig
 from kerastrain.config.training import CheckpointConfig, MonitorConfig, TrainConfig
 from kerastrain.errors import InputError
 from kerastrain.records.dataset import DataSet
+from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.runs.resuming import Request
 from kerastrain.serving import versions
 from kerastrain.tasks import to_learn
 from kerastrain.training.strategy import Cluster, open_cluster
 from kerastrain.workflows import lineage
 from kerastrain.workflows.audit import note_suspects
-from kerastrain.workflows.train.advance import advance
+from kerastrain.workflows.train import crew
+from kerastrain.workflows.train.advance import advance, take_steps
 from kerastrain.workflows.train.choose import choose
 from kerastrain.workflows.train.finish import Run, finish, finished_earlier
 from kerastrain.workflows.train.plan import Plan, resumed_plan
@@ -34,27 +39,50 @@ def run(request: Request) -> Run:
         versions.require_usable(config.serving.export_dir or folder.export)
     data = lineage.training_data(request)
     cluster = open_cluster(config.devices)
-    with cluster.noticing_lost_peers(), folder.locked() if cluster.is_chief else contextlib.nullcontext():
-        plan, fitted = None, None
-        if cluster.is_chief and folder.has_begun():
-            plan = resumed_plan(request, _scaled_as(data, folder.read_record().task.targets.stored), cluster)
-            _refuse_idle_changes(plan)
-        elif cluster.is_chief:
-            wanted = config.conversion.source.task, config.decisions.good_class
-            targets = to_learn(data.manifest.task.targets, data.catalog("train").labels, *wanted)
-            plan, fitted = choose(request, _scaled_as(data, targets.stored), cluster)
-        plan, finished = _agree_on_plan(plan, request, data, cluster)
-        if finished and cluster.is_chief:
-            return finished_earlier(plan)
-        result = Run(config.run_dir, "finished", plan.total_steps, plan.total_steps)
-        if not finished:
-            step, done = advance(plan, cluster, fitted)
-            result = Run(config.run_dir, "finished" if done else "paused", step, plan.total_steps)
-            del fitted
-            if done and cluster.is_chief:
-                cross_validate(plan, cluster)
-                note_suspects(folder, plan.data)
-        return finish(plan, result) if cluster.is_chief else result
+    own_workers = parallel.using(functools.partial(crew.lend, cluster))
+    with cluster.noticing_lost_peers(), contextlib.nullcontext() if config.devices.cluster else own_workers:
+        if not cluster.is_chief:
+            return _follow(request, data, cluster)
+        with folder.locked():
+            crew.order(cluster, "begin", fingerprint=data.fingerprint)
+            result = _lead(request, data, cluster)
+        crew.order(cluster, "end", progress=(result.state, result.step, result.total_steps))
+        return result
+
+
+def _lead(request: Request, data: DataSet, cluster: Cluster) -> Run:
+    config, folder, fitted = request.config, request.folder, None
+    if folder.has_begun():
+        plan = resumed_plan(request, _scaled_as(data, folder.read_record().task.targets.stored), cluster)
+        _refuse_idle_changes(plan)
+    else:
+        wanted = config.conversion.source.task, config.decisions.good_class
+        targets = to_learn(data.manifest.task.targets, data.catalog("train").labels, *wanted)
+        plan, fitted = choose(request, _scaled_as(data, targets.stored), cluster)
+    if _is_trained(plan) and not _FINISHING_FLAGS & plan.changes.keys():
+        return finished_earlier(plan)
+    step, done = advance(plan, cluster, fitted)
+    del fitted
+    if done:
+        cross_validate(plan, cluster)
+        note_suspects(folder, plan.data)
+    return finish(plan, Run(config.run_dir, "finished" if done else "paused", step, plan.total_steps))
+
+
+def _follow(request: Request, data: DataSet, cluster: Cluster) -> Run:
+    """Takes the steps of each plan that the chief sends: the run's own, or a trial's."""
+    own = request.config
+    if crew.next_order(cluster)["fingerprint"] != data.fingerprint:
+        raise InputError(f"--data={own.data} is not the chief's data. Give every worker the same images.")
+    while (order := crew.next_order(cluster))["kind"] == "train":
+        config = TrainConfig.of(order["settings"] | own.devices.values())
+        plan = Plan(config, _scaled_as(data, order["task"]), {}, {}, request.objects)
+        if order["rows"] is not None:
+            objects = dataclasses.replace(plan.objects, callbacks=())
+            plan = dataclasses.replace(plan, objects=objects, rows=np.array(order["rows"]))
+        content = cluster.pass_on()
+        take_steps(plan, cluster, Checkpoint.from_bytes(content) if content else None)
+    return Run(own.run_dir, *order["progress"])
 
 
 def _is_trained(plan: Plan) -> bool:
@@ -76,18 +104,3 @@ def _refuse_idle_changes(plan: Plan) -> None:
 def _scaled_as(data: DataSet, stored_task: dict[str, Any]) -> DataSet:
     """A run measures its targets itself and keeps those measures, whatever the shards' manifest says."""
     return dataclasses.replace(data, manifest=dataclasses.replace(data.manifest, stored_task=stored_task))
-
-
-def _agree_on_plan(plan: Plan | None, request: Request, data: DataSet, cluster: Cluster) -> tuple[Plan, bool]:
-    """The chief's plan, and whether nothing is left to do."""
-    if plan is not None:
-        finished = _is_trained(plan) and not _FINISHING_FLAGS & plan.changes.keys()
-        shared = [plan.config.values(), plan.data.manifest.stored_task, data.fingerprint, finished]
-        cluster.from_chief(json.dumps(shared).encode())
-        return plan, finished
-    own = request.config
-    values, stored_task, fingerprint, finished = json.loads(cluster.from_chief(b""))
-    if fingerprint != data.fingerprint:
-        raise InputError(f"--data={own.data} is not the chief's data. Give every worker the same images.")
-    config = TrainConfig.of(values | own.devices.values())
-    return Plan(config, _scaled_as(data, stored_task), {}, {}, request.objects), finished

@@ -20,7 +20,7 @@ from kerastrain.pipeline.evaluation import evaluation_batches
 from kerastrain.runs.folder import RunFolder
 from kerastrain.training import loop
 from tests.gpu import stub
-from tests.release.conftest import project  # noqa: F401 (a fixture)
+from tests.release.conftest import project, written  # noqa: F401 (fixtures)
 from tests.workflows.meddling import ROOT, finish
 from tests.workflows.test_distributed import as_flags, tf_configs
 
@@ -147,7 +147,7 @@ def test_accumulation_and_mixed_labels_compile(unvalidated, tmp_path):
 def test_a_transformer_is_fine_tuned_from_a_fitted_head(unvalidated, tmp_path, monkeypatch):
     if stub.IN_USE:  # Its features are noise, which may be NaN.
         features = np.random.default_rng(0).normal(size=(48, 32)).astype(np.float32)
-        monkeypatch.setattr(Embedder, "of_data", lambda *_, **__: features)
+        monkeypatch.setattr(Embedder, "read", lambda *_, **__: {"pooled": features})
     flags = {"model": "dinov2", "transformer_size": (1, 16, 2, 32), "image_size": 28, "dropout": 0.1}
     assert train(unvalidated, tmp_path, **BRIEF | flags, fit_head=True).step.xla
 

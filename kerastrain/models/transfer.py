@@ -74,7 +74,7 @@ def assign(
     for name, target in targets.items():
         if target.name == "positions" and np.ndim(values.get(name, 0)) == 3:  # from another image size
             values[name] = resize_positions(values[name], target.shape[:2])
-    in_head = {id(weight) for weight in _head_weights(network)}
+    in_head = {id(weight) for weight in (*_head_weights(network), *getattr(network.votes, "weights", ()))}
     head = [name for name, weight in targets.items() if id(weight) in in_head]
     names = names_to_load(shapes(targets), shapes(values), head, source, network.model.name)
     for name in names:

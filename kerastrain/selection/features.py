@@ -1,5 +1,6 @@
 """A candidate's starting weights, its frozen features, and what those cost."""
 
+import dataclasses
 import timeit
 from collections.abc import Sequence
 
@@ -42,7 +43,7 @@ def first_embedder(
     given = {"pretrained": weights, "model": model, "image_size": image_size, "freeze": "backbone"}
     job = Job(data, {flag: value for flag, value in given.items() if value}, gpu=not on_cpu())
     settings, classes = settings_for(first_candidate(job), job), data.manifest.classes
-    architecture, preprocessing = settings.model, settings.preprocessing
+    architecture, preprocessing = dataclasses.replace(settings.model, heads=()), settings.preprocessing
     network = build_network(architecture, preprocessing.shape, len(classes), settings.values["precision"])
     load_weights(network, str(architecture.pretrained), classes)
     return Embedder(network, architecture, preprocessing)

@@ -69,6 +69,11 @@ def test_the_table_has_every_image_with_the_planted_errors_first(audit, photos):
     assert any("was trained on 48 of these images" in note for note in audit.notes)
 
 
+def test_with_no_flags_the_published_backbone_finds_the_planted_errors(tiny_hub, photos, tmp_path):
+    with kerastrain.audit(photos, tmp_path / "audit").table.open(encoding="utf-8") as file:
+        assert {row["filename"] for row in list(csv.DictReader(file))[:4]} == set(PLANTED)
+
+
 def test_no_file_holds_an_absolute_path(audit, photos, weights, tmp_path, monkeypatch):
     assert str(photos) in audit.next_command
     monkeypatch.chdir(photos.parent)

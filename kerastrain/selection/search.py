@@ -1,7 +1,8 @@
 """The one loop that chooses among candidates, by their answers for training images that they never saw.
 
 A rival replaces the best so far only when its loss on the same images is lower by more than a standard
-error, taken over the groups. So the cheaper or safer candidate wins a tie.
+error, taken over the groups. So the cheaper or safer candidate wins a tie. High effort does not mind the
+cost, and of two heads that answered for the same images, it keeps the one with the lower loss.
 """
 
 import logging
@@ -70,7 +71,9 @@ def search(
         ):
             continue
         if allows(challenger):
-            best = challenger if _beats(answers(challenger), answers(best), job) else best
+            gains = _gains(answers(challenger), answers(best), job)
+            any_gain = job.effort == "high" and challenger.fit == best.fit == Fit.HEAD
+            best = challenger if (gains.values.mean() > 0 if any_gain else gains.clearly_positive()) else best
     outclassed = default and _beats(answers(default), answers(best), job)
     found = outclassed and not job.given.keys() & {"epochs", "max_minutes"}  # These settle the time to spend.
     wanted = (job.asks_for_student or found) and "distil" not in job.given

@@ -33,11 +33,11 @@ def searched(tiny_hub, two_classes, monkeypatch):
     """Searches photos with these labels. Each candidate's log odds of class 1 are `log_odds(candidate)`."""
     monkeypatch.setattr(Job, "mirror_changes_labels", False)
 
-    def run(labels, log_odds, groups=None, patch_share=1):
+    def run(labels, log_odds, groups=None, patch_share=1, **flags):
         groups = np.arange(COUNT) if groups is None else groups
         catalog = SimpleNamespace(labels=labels, groups=groups)
         monkeypatch.setattr(DataSet, "catalog", lambda *_: catalog)
-        job, rows = Job(two_classes, {}), np.arange(COUNT)
+        job, rows = Job(two_classes, flags), np.arange(COUNT)
         first = first_candidate(job)
 
         def try_out(candidate):
@@ -99,6 +99,7 @@ def test_a_gain_on_many_shots_of_one_object_is_one_gain(searched):
 
     assert searched(BALANCED, log_odds)[0].view.size
     assert not searched(BALANCED, log_odds, groups)[0].view.size
+    assert searched(BALANCED, log_odds, groups, effort="high")[0].view.size  # It takes any gain.
 
 
 @pytest.mark.parametrize(("separation", "answered"), [(0.5, 100), (2, 100), (4, 300)])

@@ -1,13 +1,13 @@
 """The part of a cluster's work that one process must do: `python -m benchmarks.serial_share 20000 200000`.
 
-It starts a local Ray cluster, on JPEGs of 48 pixels and a network of one block. Parts and features have
-the default model's sizes. It prints processor seconds, so other work on the machine matters little.
+It starts a local Ray cluster, on JPEGs of 48 pixels and a network of one block. Features have the
+default model's width. It prints processor seconds, so other work on the machine matters little.
 """
 
+import argparse
 import collections
 import contextlib
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -56,12 +56,12 @@ def _printed(stage: str, count: int) -> Iterator[None]:
     )
 
 
-def main(counts: list[int], scratch: Path) -> None:
+def main(counts: list[int], images_per_part: int, predicts: bool, scratch: Path) -> None:
     kerastrain.load_tensorflow()
     from kerastrain.inference.embeddings import Embedder
 
-    class InEights(Embedder):
-        batch_size = 8  # as at 224 pixels
+    class InParts(Embedder):
+        batch_size = images_per_part
 
     few = write_photos(scratch / "few", 200)
     flags = _NETWORK | {"pretrained": "none", "fit_head": True, "epochs": 0, "export": False}
@@ -75,14 +75,19 @@ def main(counts: list[int], scratch: Path) -> None:
             with _printed("Conversion", count):
                 data = kerastrain.convert(photos, scratch / f"shards-{count}")
             with _printed("Features", count):
-                InEights(model.network, architecture, model.preprocessing).of_data(
-                    data, *data.manifest.splits
-                )
+                InParts(model.network, architecture, model.preprocessing).of_data(data, *data.manifest.splits)
+            if not predicts:
+                continue
             with _printed("Prediction", count):
                 kerastrain.predict(photos, run_dir=run, batch_size=32, output=scratch / f"{count}.csv")
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("counts", type=int, nargs="+")
+    parser.add_argument("--batch", type=int, default=8, help="of features: 8 on a CPU and 64 on a GPU")
+    parser.add_argument("--nopredict", action="store_true")
+    flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["KERASTRAIN_CACHE"] = str(Path(folder, "cache"))
-        main(list(map(int, sys.argv[1:])), Path(folder))
+        main(flags.counts, flags.batch, not flags.nopredict, Path(folder))

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import secrets
 import signal
 import site
 import socket
@@ -20,6 +21,7 @@ from kerastrain.version import VERSION
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_CONNECT = 10
+_TOKEN = secrets.token_hex()  # of every local cluster, since Ray reads it once in a process
 _SAME_PACKAGES = "Install the same versions of Python, kerastrain and its extras on every node."
 
 
@@ -68,7 +70,12 @@ def _private_settings(stack: contextlib.ExitStack) -> dict[str, str]:
     # Even with reports off, Ray asks for cloud metadata unless the home folder holds this file.
     home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    return {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase(), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    return {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this means loopback.
+    }
 
 
 def _require_reachable(address: str) -> None:

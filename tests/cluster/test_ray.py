@@ -132,6 +132,22 @@ def test_a_local_cluster_gives_the_same_features_and_tries_to_reach_nothing(
     assert dict(zip(names.split(), values.split(), strict=True))["OutNoRoutes"] == "0"
 
 
+LISTENERS = """
+import psutil
+from kerastrain import parallel, ray_workers
+for _ in range(2):
+    with ray_workers.connected("local"):
+        assert list(parallel.spread(abs, [1, 2], read=lambda job: -job, threads=1)) == [(1, 1), (2, 2)]
+        print(*{one.laddr.ip for one in psutil.net_connections() if one.status == "LISTEN"})
+"""
+
+
+def test_a_local_cluster_listens_on_loopback_and_can_start_again(two_hosts):
+    done = subprocess.run([*two_hosts[0], sys.executable, "-c", LISTENERS], **CAPTURED)
+    assert done.returncode == 0 and len(done.stdout.splitlines()) == 2, done.stdout
+    assert {ip.removeprefix("::ffff:") for ip in done.stdout.split()} == {"127.0.0.1"}
+
+
 def test_an_onnx_file_gives_the_same_answers(photos, tiny_run, two_hosts, tmp_path):
     kerastrain.export(tiny_run, export_dir=tmp_path / "onnx", export_format="onnx")
     flags = [photos, f"--export_dir={tmp_path / 'onnx'}", f"--output={tmp_path / 'there.csv'}"]

@@ -23,10 +23,10 @@ from kerastrain.tasks import Classes, Tags, task_for
 from kerastrain.training.heads.blend import fit_blend
 
 
-def default_run(data: str, run_dir: str) -> Figures:
+def default_run(data: str, run_dir: str, **flags: Any) -> Figures:
     """A whole run from the process's start. Without a test split, the score is cross-validated."""
     before = _cached_images()
-    run = kerastrain.train(data, run_dir)
+    run = kerastrain.train(data, run_dir, **flags)
     figures = {"seconds": since_launch(), "processor_seconds": processor_seconds()}
     results = json.loads((run.run_dir / "eval.json").read_text())
     tested = results["split"] == "test"

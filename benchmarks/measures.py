@@ -161,11 +161,10 @@ def training_memory(data: Workloads) -> Round:
     }
 
 
-def _default_run(data: Path, cache: str) -> Figures:
-    with tempfile.TemporaryDirectory() as run_dir:
-        return in_fresh_process(
-            "defaults:default_run", {"data": data, "run_dir": run_dir}, KERASTRAIN_CACHE=cache
-        )
+def _default_run(data: Path, cache: str | Path, **flags: Any) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = {"data": data, "run_dir": folder, **flags}
+        return in_fresh_process("defaults:default_run", arguments, KERASTRAIN_CACHE=str(cache))
 
 
 def _transformers(name: str, function: str, **arguments: Any) -> Round:

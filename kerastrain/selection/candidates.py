@@ -21,7 +21,7 @@ from kerastrain.storage import Location
 
 SMALL_SIDE = 64
 _LONG, _SHAPES_READ = 1.6, 100  # A camera's 3:2 is not long: published weights have seen it squashed.
-_LEAST_SIDE_FOR_PATCHES = 56  # Below it, DINOv2 has fewer than four patches to a side.
+LEAST_SIDE_FOR_PATCHES = 56  # Below it, DINOv2 has fewer than four patches to a side.
 
 
 class Need(enum.Flag):
@@ -161,7 +161,7 @@ class Job:
         precision = given.get("precision", "auto")
         if LEVELS.get(precision, precision) == "mixed_float16":  # Only steps scale the loss.
             needs |= Need.STEPS
-        if precision == "O3" or np.min(given.get("image_size", np.inf)) < _LEAST_SIDE_FOR_PATCHES:
+        if precision == "O3" or np.min(given.get("image_size", np.inf)) < LEAST_SIDE_FOR_PATCHES:
             needs |= Need.CONVOLUTIONS
         if not given.get("presets", True):
             needs |= Fit.STEPS.offers

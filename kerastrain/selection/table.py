@@ -22,7 +22,16 @@ from kerastrain.errors import InputError
 from kerastrain.models.hub import HubBusy, WeightsUnavailable
 from kerastrain.models.pretrained import describe_pretrained
 from kerastrain.records.dataset import DataSet
-from kerastrain.selection.candidates import SMALL_SIDE, Backbone, Candidate, Fit, Job, Need, View
+from kerastrain.selection.candidates import (
+    LEAST_SIDE_FOR_PATCHES,
+    SMALL_SIDE,
+    Backbone,
+    Candidate,
+    Fit,
+    Job,
+    Need,
+    View,
+)
 from kerastrain.selection.settings import settings_for
 
 log = logging.getLogger(__name__)
@@ -32,7 +41,7 @@ _SIGLIP = Backbone(SIGLIP_WEIGHTS, offers=Need.NOTHING)
 _MOBILENET = Backbone(TIMM_WEIGHTS["mobilenet_v3_large"])
 _RESNET = Backbone("timm/resnet18.a1_in1k")
 _FASTNET = Backbone(None, SMALL_IMAGE_MODEL)
-_LOW_EFFORT_SIZE = 126  # a third of the cost of 224
+_LOW_EFFORT_SIZE = 154  # under half the cost of 224; with fewer pixels, MobileNet does better on photos
 _LEAST_PHOTO_SIZE = 160  # half the cost of 224
 # With more images, a network from scratch is good if they are small, and too slow to try if they are not.
 _MANY_IMAGES = 10_000
@@ -106,9 +115,16 @@ def _backbones(job: Job) -> list[tuple[Backbone, View]]:
         usual = None if weights else SMALL_IMAGE_MODEL if job.is_small else PHOTO_MODEL
         return [(Backbone(weights, job.given.get("model", usual)), View())]
     if job.is_small:
-        return [(_FASTNET, View()), (_DINOV2, _enlarged(job))]
+        both = [(_FASTNET, View()), (_DINOV2, _enlarged(job))]
+        unsearched = job.effort == "low" and not job.given.keys() & _MEANT_FOR_FASTNET
+        return both[::-1] if unsearched and _are_few_tiles(job) else both
     view = View(_LOW_EFFORT_SIZE if job.effort == "low" else None)
     return [(_DINOV2, view), (_RESNET, view)]
+
+
+def _are_few_tiles(job: Job) -> bool:
+    """Whether small images have the detail that published weights read, and are too few for `fastnet`."""
+    return min(job.data.manifest.median_size) >= LEAST_SIDE_FOR_PATCHES and job.examples <= _MANY_IMAGES
 
 
 def _fits(backbone: Backbone, job: Job) -> tuple[Fit, ...]:
@@ -128,8 +144,9 @@ def _fits(backbone: Backbone, job: Job) -> tuple[Fit, ...]:
 
 
 def _enlarged(job: Job) -> View:
-    """Small images at four times their size, in whole patches of DINOv2, from 98 to 224 px."""
-    return View(14 * min(max(round(4 * max(job.data.manifest.median_size) / 14), 7), 16))
+    """Small images at four times their size, in whole patches of DINOv2, from 98 px to that of photos."""
+    size = 14 * max(round(4 * max(job.data.manifest.median_size) / 14), 7)
+    return View(min(size, _LOW_EFFORT_SIZE if job.effort == "low" else 224))
 
 
 def _pretrained_head(best: Candidate, job: Job) -> Candidate | None:

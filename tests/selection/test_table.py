@@ -117,6 +117,13 @@ def test_small_images_start_from_scratch_and_a_head_on_enlarged_ones_challenges_
     assert listed(sample, freeze="backbone", effort="low") == [head]
 
 
+def test_low_effort_gives_tiles_a_head_and_digits_a_network_from_scratch(sample):
+    (tiles,), (digits,) = (listed(with_size(sample, side, side), effort="low") for side in (64, 28))
+    assert (tiles.fit, tiles.view.size) == (Fit.HEAD, 154)
+    assert (digits.fit, digits.backbone.weights) == (Fit.STEPS, None)
+    assert listed(with_size(sample, 64, 64), effort="low", widths=(8, 16))[0].fit == Fit.STEPS
+
+
 def test_long_pictures_keep_their_shape_at_the_same_cost_unless_they_lie_both_ways(tmp_path):
     def size(name, shapes, **given):
         random = np.random.default_rng(0)

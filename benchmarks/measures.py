@@ -161,10 +161,11 @@ def training_memory(data: Workloads) -> Round:
     }
 
 
-def _default_run(data: Path, cache: str | Path, **flags: Any) -> Figures:
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = {"data": data, "run_dir": folder, **flags}
-        return in_fresh_process("defaults:default_run", arguments, KERASTRAIN_CACHE=str(cache))
+def _default_run(data: Path, cache: str, **flags: Any) -> Figures:
+    """In a new folder, unless the flags name one."""
+    with tempfile.TemporaryDirectory() as run_dir:
+        arguments = {"data": data, "run_dir": run_dir, **flags}
+        return in_fresh_process("defaults:default_run", arguments, KERASTRAIN_CACHE=cache)
 
 
 def _transformers(name: str, function: str, **arguments: Any) -> Round:
@@ -174,8 +175,9 @@ def _transformers(name: str, function: str, **arguments: Any) -> Round:
 
 def _against_script(data: Path, function: str, **arguments: Any) -> Round:
     script = _transformers("the script", function, data=data, bfloat16=cpu_has_bfloat16(), **arguments)
-    with tempfile.TemporaryDirectory() as cache:
-        return {OURS: _default_run(data, cache), **script}
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as another:
+        low = _default_run(data, another, effort="low")
+        return {OURS: _default_run(data, cache), "ours, low effort": low, **script}
 
 
 def embeddings(_: Workloads) -> Round:
@@ -195,9 +197,11 @@ def fine_tuning_step(data: Workloads) -> Round:
 
 
 def retraining(data: Workloads) -> Round:
-    with tempfile.TemporaryDirectory() as cache:
-        first, second = (_default_run(photos, cache) for photos in (data.fewer_photos, data.photo_folder))
-    return {OURS: second, "the first run": first}
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as run_dir:
+        first = _default_run(data.fewer_photos, cache)
+        second = _default_run(data.photo_folder, cache, run_dir=run_dir)
+        threshold = _default_run(data.photo_folder, cache, run_dir=run_dir, target_precision=0.97)
+    return {OURS: second, "the first run": first, "a new threshold": threshold}
 
 
 def first_answer(data: Workloads) -> Round:
@@ -247,6 +251,7 @@ def _transfer(name: str) -> Measure:
             data.transfer_set(name), "linear_probe", crop=name in ("flowers", "pets")
         ),
         "seconds",
+        {"the script": "at least 1, and twice that of low effort"},
     )
 
 
@@ -361,7 +366,7 @@ MEASURES = {
         {"10x the data": "at most 1.2"},
     ),
     "retraining": Measure(
-        "A default run again, after 5% more photos", retraining, "seconds", {"the first run": "at least 2"}
+        "A default run again, after 5% more photos", retraining, "seconds", {"the first run": "at least 4"}
     ),
     "head_memory": Measure(
         "A fitted head: 10,000 and 100,000 images",

@@ -15,7 +15,7 @@ from kerastrain.records.dataset import DataSet
 from kerastrain.runs.checkpoints import Checkpoint
 from kerastrain.runs.folder import RunFolder
 from kerastrain.selection import search
-from kerastrain.workflows.train import teaching, trials
+from kerastrain.workflows.train import frozen, teaching, trials
 from kerastrain.workflows.unlabelled import open_unlabelled
 from tests.workflows.painted import TABLES, paint
 from tests.workflows.test_choose import assert_same_weights, kept
@@ -103,6 +103,28 @@ def test_a_student_learns_unlabelled_pictures_and_resumes_exactly_without_its_te
 
 
 @pytest.mark.thorough
+def test_a_students_first_head_learns_the_teachers_labels_too(
+    tiny_hub, tiny_data, pile, tmp_path, monkeypatch
+):
+    fitted, fit_blend = [], frozen.fit_blend
+    monkeypatch.setattr(
+        frozen, "fit_blend", lambda *given, **named: fitted.append(given[2]) or fit_blend(*given, **named)
+    )
+    flags = {
+        "unlabelled": pile,
+        "distil": True,
+        "fit_head": True,
+        "steps": 1,
+        "eval_split": "none",
+        **STUDENT,
+    }
+    run = kerastrain.train(tiny_data, tmp_path, **flags)
+    assert [len(labels) for labels in fitted] == [48, 48 + 30]
+    assert fitted[1].tolist() == lessons(run).argmax(1).tolist()
+    assert RunFolder(tmp_path).read_held_out() is None
+
+
+@pytest.mark.thorough
 def test_the_step_learns_what_the_teacher_says(tiny_hub, tiny_data, pile, tmp_path, monkeypatch):
     """The teacher has had red and blue swapped, and the labels count for nothing."""
     monkeypatch.setattr(teaching, "_TEACHERS_SHARE", 1)
@@ -154,7 +176,8 @@ def test_nothing_that_a_trained_teacher_has_learnt_is_held_out(tiny_photos, tmp_
 def test_tags_and_numbers_are_taught_and_their_gaps_filled(tiny_hub, tmp_path, task):
     data = kerastrain.convert(paint(tmp_path / "painted") / TABLES[task], tmp_path / "shards", task=task)
     pile = paint(tmp_path / "more", 150) / "images"  # Its first 120 pictures are the data's.
-    run = kerastrain.train(data, tmp_path / "run", unlabelled=pile, distil=True, epochs=1, **STUDENT)
+    flags = {"unlabelled": pile, "distil": True, "fit_head": True, "epochs": 1, **STUDENT}
+    run = kerastrain.train(data, tmp_path / "run", **flags)
     labels, targets = data.catalog("train").labels, lessons(run)
     assert len(labels) < len(targets) <= len(labels) + 30 and np.isfinite(targets).all()
     errors = np.abs(targets[: len(labels)] - labels) / np.nanstd(labels, 0)

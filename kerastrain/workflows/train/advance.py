@@ -16,7 +16,7 @@ from kerastrain.workflows.train.cost import features_cost, report_cost
 from kerastrain.workflows.train.fit import fit
 from kerastrain.workflows.train.frozen import FittedHead, embedder_for, fit_frozen, with_heads
 from kerastrain.workflows.train.plan import Plan, announce, record
-from kerastrain.workflows.train.teaching import write_lessons
+from kerastrain.workflows.train.teaching import model_labelled, write_lessons
 
 log = logging.getLogger(__name__)
 
@@ -101,13 +101,15 @@ def _position(plan: Plan, checkpoint: Checkpoint | None, total_before: int) -> P
 def _fit_head(plan: Plan, cluster: Cluster, fitted: FittedHead | None) -> tuple[Plan, Checkpoint]:
     """Saves the network with its fitted heads as the checkpoint of step 0. The plan names those kept."""
     started = time.perf_counter()
-    if fitted is None or fitted.held_out.splits != plan.fitted_splits:
+    if plan.unlabelled.count:
+        fitted = fit_frozen(model_labelled(plan), embedder_for(plan))
+    elif fitted is None or fitted.held_out.splits != plan.fitted_splits:
         fitted = fit_frozen(plan, embedder_for(plan, [fitted.embedder] if fitted else []))
     plan, network = with_heads(plan, fitted.heads), fitted.network()
     record(plan, cluster, 0)
     if len(shares := fitted.shares) > 1:
         log.info("Heads, by weight: %s.", ", ".join(f"{name} {share:.0%}" for name, share in shares.items()))
-    if len(fitted.held_out.rows):
+    if len(fitted.held_out.rows) and not plan.unlabelled.count:  # The teacher has seen every fold.
         fitted.held_out.write(plan.folder.held_out)
     cost = features_cost(fitted.embedder, plan.search_seconds + time.perf_counter() - started)
     plan.folder.note_progress(0, "training", cost=cost)

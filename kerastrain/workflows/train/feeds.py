@@ -43,11 +43,7 @@ def feeds(plan: Plan, network: Network, first_step: int, cluster: Cluster) -> Fe
     size = max(own_size, _VALIDATION_PIXELS // math.prod(preprocessing.shape[:2]))
     validates, gpu = plan.validates, not on_cpu()
     lessons = Checkpoint.read(plan.folder.lessons).arrays["targets"] if config.choice.distil else None
-    stepped, rows = data, plan.rows
-    if plan.unlabelled.count:
-        stepped = data.followed_by(plan.open_unlabelled())
-        labelled = data.manifest.splits["train"].num_examples
-        rows = np.append(plan.labelled_rows, labelled + np.arange(plan.unlabelled.count))
+    stepped, rows = plan.with_unlabelled() if plan.unlabelled.count else (data, plan.rows)
 
     def order(context: tf.distribute.InputContext) -> Order:
         return Order(

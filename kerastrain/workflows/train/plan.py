@@ -115,6 +115,12 @@ class Plan:
             return next(name for name in ("test", "validation", "train") if name in self.data.manifest.splits)
         return None if wanted == "none" else wanted
 
+    def with_unlabelled(self) -> tuple[DataSet, np.ndarray]:
+        """One training split of the stepped splits and the unlabelled pictures, and the rows to learn."""
+        labelled = self.data.joined(*self.stepped_splits)
+        others = labelled.manifest.splits["train"].num_examples + np.arange(self.unlabelled.count)
+        return labelled.followed_by(self.open_unlabelled()), np.append(self.labelled_rows, others)
+
     def open_unlabelled(self) -> DataSet:
         folder = self.config.choice.unlabelled
         assert folder is not None

@@ -72,6 +72,16 @@ def write_lessons(plan: Plan) -> None:
     Checkpoint({"targets": targets}, {}).write(plan.folder.lessons)
 
 
+def model_labelled(plan: Plan) -> Plan:
+    """The plan for a student's first head, in which the unlabelled pictures have the teacher's labels."""
+    data, rows = plan.with_unlabelled()
+    answers = Checkpoint.read(plan.folder.lessons).arrays["targets"][-plan.unlabelled.count :]
+    if plan.task.decision.classifies:
+        answers = answers.round() if plan.task.targets.shape else answers.argmax(1)
+    data.catalog("train").labels[-len(answers) :] = answers
+    return dataclasses.replace(plan, data=data, rows=rows)
+
+
 def _teacher(plan: Plan) -> tuple[Predictor, Embedder | None]:
     """The teacher, and the cache of its features. Its heads are fitted to just the student's labels."""
     config, data = plan.config, plan.data

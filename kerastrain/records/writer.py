@@ -82,7 +82,8 @@ def write_data_set(
                 for number, name in enumerate(SPLITS)
                 if number in rows["split"]
             }
-    _warn_of_gaps(source, spool, task, splits)
+    learnt = task_for(to_learn(task.targets, targets[measured], config.source.task))
+    _warn_of_gaps(source, spool, learnt, splits)
     spool.changed += collections.Counter(relabelled=source.relabelled)
     report = ConversionReport(
         source_format=source.format,
@@ -251,7 +252,7 @@ def _warn_of_gaps(source: Source, spool: Spool, task: Task, splits: dict[str, Sp
         absent = [
             name for name, count in zip(task.classes, splits["train"].class_counts, strict=True) if not count
         ]
-        if absent:
+        if absent and task.objective.learns_labels:
             source.warn(f"These {task.targets.nouns[1]} have no training image: {placing.listed(absent)}.")
 
 

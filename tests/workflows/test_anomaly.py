@@ -64,6 +64,11 @@ def test_training_images_of_one_class_give_a_detector_that_finds_the_defects(run
     assert all(words in page for words in ("Heat map", "wrong place", "enough to train a classifier"))
 
 
+def test_defects_that_are_only_in_the_test_split_raise_no_warning(parts, tmp_path, caplog):
+    kerastrain.convert(parts, tmp_path / "shards")
+    assert "no training image" not in caplog.text
+
+
 def test_another_rate_moves_the_bar_and_other_changes_are_refused(run, parts, tmp_path):
     folder = shutil.copytree(run.run_dir, tmp_path / "run")
     again = kerastrain.train(parts, folder, false_alarm_rate=0.3)

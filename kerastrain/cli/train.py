@@ -22,6 +22,6 @@ def run(values: dict[str, Any]) -> None:
     if result.scores:
         say(f"Try it: kerastrain predict {shlex.quote(f'--run_dir={folder}')} YOUR_IMAGES")
     if result.export and result.export.has_saved_model:
-        say(f"For the commands that serve it: kerastrain export {shlex.quote(f'--run_dir={folder}')}")
+        say(f"To serve it: kerastrain export {shlex.quote(f'--run_dir={folder}')} --export_dir=models/NAME")
     if result.state == "paused":
         say(f"\nPaused at step {result.step:,} of {result.total_steps:,}. Repeat the command to go on.")

@@ -172,13 +172,16 @@ def _augmentation(job: Job, least_crop: float) -> Picks:
 
 
 def _precision(model: ModelConfig, preprocessing: Preprocessing, job: Job) -> Picks:
-    """Picks by the table of models and not by a timing, so that a command always makes the same choice."""
     if job.given.get("precision") == "O3":
         return _because("for level O3", batch_norm_precision="float16")
+    return _because("for the hardware", precision=fastest_precision(model, preprocessing, gpu=job.gpu))
+
+
+def fastest_precision(model: ModelConfig, preprocessing: Preprocessing, *, gpu: bool) -> str:
+    """Picks by the table of models and not by a timing, so that a command always makes the same choice."""
     least = model.facts and model.facts.bfloat16_from
     gains = least and min(preprocessing.size) >= least and cpu_has_bfloat16()
-    fastest = "mixed_float16" if job.gpu else "mixed_bfloat16" if gains else "float32"
-    return _because("for the hardware", precision=fastest)
+    return "mixed_float16" if gpu else "mixed_bfloat16" if gains else "float32"
 
 
 def _steps(preset: Preset, job: Job, examples: int, epochs: float | None) -> Picks:

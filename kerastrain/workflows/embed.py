@@ -20,11 +20,13 @@ from kerastrain.inference.images import ImageLike, read_batches
 from kerastrain.inference.predictor import Predictor
 from kerastrain.models.build import build_network
 from kerastrain.models.network import Network
+from kerastrain.models.precision import on_cpu
 from kerastrain.models.pretrained import describe_pretrained, load_pretrained
 from kerastrain.pipeline.preprocess import normalise
 from kerastrain.records.example import content_digest
 from kerastrain.records.images import FULL_RANGE, Range, content_or_fault, read_image_file
 from kerastrain.runs.folder import RunFolder
+from kerastrain.selection.settings import fastest_precision
 from kerastrain.storage import Location
 
 log = logging.getLogger(__name__)
@@ -40,10 +42,11 @@ class Embeddings:
     output: Path | None
 
 
-def run(config: EmbedConfig, model: Any = None) -> Embeddings:
+def run(config: EmbedConfig, model: Any = None, *, exact: bool = True) -> Embeddings:
+    """Unless `exact`, published weights compute at training's precision, which then finds them cached."""
     files = input_files(config.input)
     if config.run_dir is None:
-        embedder, pixel_range, basic_dicom = _of_weights(config), FULL_RANGE, False
+        embedder, pixel_range, basic_dicom = _of_weights(config, exact), FULL_RANGE, False
     else:
         folder = RunFolder(config.run_dir)
         predictor, architecture = Predictor.of_run(folder, model=model), folder.read_record().config.model
@@ -62,7 +65,7 @@ def run(config: EmbedConfig, model: Any = None) -> Embeddings:
     return result
 
 
-def _of_weights(config: EmbedConfig) -> Embedder:
+def _of_weights(config: EmbedConfig, exact: bool) -> Embedder:
     source = config.pretrained or DEFAULT_WEIGHTS
     if RunFolder(Location.of(source)).holds_run():
         raise InputError(f"--pretrained={source} is a run. Give it as --run_dir.")
@@ -75,7 +78,8 @@ def _of_weights(config: EmbedConfig) -> Embedder:
     settings = brought | {"resize": "squash", "crop_fraction": 1.0}
     settings |= {"image_size": config.image_size} if config.image_size else {}
     architecture, preprocessing = ModelConfig.pick(settings), Preprocessing.pick(settings)
-    network = build_network(architecture, preprocessing.shape, outputs=2)
+    policy = "float32" if exact else fastest_precision(architecture, preprocessing, gpu=not on_cpu())
+    network = build_network(architecture, preprocessing.shape, 2, policy)
     load_pretrained(network, source)
     return Embedder(network, architecture, preprocessing)
 

@@ -130,7 +130,7 @@ def _described(
         )
     later = set(waiting[_MOST_UNLABELLED:])
     wanted = {str(path): name for name, path in files.items() if name not in later}
-    seen = embed.run(EmbedConfig(input=tuple(map(Path, wanted)), pretrained=config.pretrained))
+    seen = embed.run(EmbedConfig(input=tuple(map(Path, wanted)), pretrained=config.pretrained), exact=False)
     names = np.array([wanted[path] for path in seen.filenames], object)
     labels = np.array([earlier.get(name, "") for name in names], object)
     is_open = np.array([name not in earlier for name in names])

@@ -14,6 +14,8 @@ import kerastrain
 from kerastrain import InputError
 from kerastrain.main import main
 from kerastrain.models import hub
+from kerastrain.selection import settings
+from kerastrain.workflows import embed
 from tests.browser import Browser
 
 
@@ -59,6 +61,16 @@ def test_rounds_offer_new_pictures_and_compute_only_new_features(photos, caplog,
     Path("mine.csv").write_text("filename,label\n" + "".join(lines))
     third = kerastrain.label(photos, "out", count=100, labels="mine.csv", seed=1)
     assert (third.accuracy.value, third.accuracy.num_examples, len(third.rows)) == (1, 4, 25)
+
+
+def test_training_finds_the_features_that_a_round_computed_in_bfloat16(photos, monkeypatch, caplog):
+    monkeypatch.setattr(settings, "fastest_precision", lambda *_, gpu: "mixed_bfloat16")
+    monkeypatch.setattr(embed, "fastest_precision", settings.fastest_precision)
+    write_labels("labels.csv", dict(kerastrain.label(photos, "out", count=30).rows))
+    with caplog.at_level(logging.INFO, "kerastrain"):
+        flags = {"image_dir": photos, "heads": (), "export": False, "eval_split": "none"}
+        kerastrain.train("labels.csv", "run", pretrained="facebook/dinov2-small", epochs=0, **flags)
+    assert "mixed_bfloat16" in Path("run/run.flags").read_text() and "Computing" not in caplog.text
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0)])

@@ -64,7 +64,7 @@ def main(counts: list[int], images_per_part: int, predicts: bool, scratch: Path)
         batch_size = images_per_part
 
     few = write_photos(scratch / "few", 200)
-    flags = _NETWORK | {"pretrained": "none", "fit_head": True, "epochs": 0, "export": False}
+    flags: dict[str, Any] = _NETWORK | {"pretrained": "none", "fit_head": True, "epochs": 0, "export": False}
     run = kerastrain.train(few, scratch / "run", **flags).run_dir
     model, architecture = kerastrain.load(run), RunFolder(run).read_record().config.model
     with ray_workers.connected("local"):
@@ -87,7 +87,7 @@ if __name__ == "__main__":
     parser.add_argument("counts", type=int, nargs="+")
     parser.add_argument("--batch", type=int, default=8, help="of features: 8 on a CPU and 64 on a GPU")
     parser.add_argument("--nopredict", action="store_true")
-    flags = parser.parse_args()
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["KERASTRAIN_CACHE"] = str(Path(folder, "cache"))
-        main(flags.counts, flags.batch, not flags.nopredict, Path(folder))
+        main(given.counts, given.batch, not given.nopredict, Path(folder))

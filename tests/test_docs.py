@@ -32,8 +32,11 @@ def test_links_and_the_flags_of_our_commands_exist(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_train_command_is_complete(page):
     text = page.read_text(encoding="utf-8").replace("\\\n", "")
+    runs = {}  # A run keeps the flags of the page's earlier lines.
     for rest in re.findall(r"^kerastrain train (.*)", text, re.MULTILINE):
-        assert TrainConfig.of(parse("train", shlex.split(rest, comments=True))).run_dir
+        flags = parse("train", shlex.split(rest, comments=True))
+        runs[flags["run_dir"]] = runs.get(flags["run_dir"], {}) | flags
+        TrainConfig.of(runs[flags["run_dir"]])
 
 
 def test_the_public_names_exist():

@@ -215,7 +215,7 @@ class _Writer:
                     "Free some space, or choose another --export_dir."
                 ) from error
             if self.config.export_format == (SAVED_MODEL,):  # Beside a model file, it is for a server.
-                model_files = [folder / "saved_model.pb", *(folder / "variables").iterdir()]
+                model_files = [folder / "saved_model.pb", *folder.glob("variables/*")]
                 self._hold_to_budget(SAVED_MODEL, sum(file.stat().st_size for file in model_files))
             Description.of(self.predictor, self.config, SAVED_MODEL, verify(folder, probes)).write(unfinished)
 

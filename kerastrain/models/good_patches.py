@@ -72,9 +72,6 @@ class Highest(keras.Layer):
         highest = tf.math.top_k(inputs[:, -self.count :], max(1, round(_TOP_SHARE * self.count))).values
         return tf.reduce_mean(highest, 1, keepdims=True)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "count": self.count}
-
 
 def joined(parts: Mapping[str, Any]) -> tf.Tensor:
     """Each place's features at both depths. A convolutional network's later map is the coarser one."""

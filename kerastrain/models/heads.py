@@ -63,9 +63,6 @@ class Votes(keras.Layer):
             maps.append(vector * scores)
         return [sum(votes[1:], votes[0]), *maps]
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "outputs": self.outputs}
-
 
 @layers.serializable
 class VotedDense(layers.Dense):

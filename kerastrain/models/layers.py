@@ -1,7 +1,8 @@
 """The layers that the families are made of.
 
 Most stand in for a Keras layer: they give its results with ops that are faster on a CPU and that TensorFlow
-Serving runs. Those keep its class name, because weight files are keyed by it.
+Serving runs. Those keep its class name, because weight files are keyed by it. The others need no
+`get_config`, since Keras records a constructor's plain arguments.
 """
 
 import contextlib
@@ -171,9 +172,6 @@ class Scale(keras.Layer):
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "factor": self.factor}
 
 
 @serializable

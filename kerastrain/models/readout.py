@@ -58,10 +58,6 @@ class Readout(keras.Layer):
         places = tf.reshape(tokens[:, self.leading :], (-1, *self.token_grid, x.shape[-1]))
         return [tokens[:, index] for index in range(self.leading)], places
 
-    def get_config(self) -> dict[str, Any]:
-        own = {"parts": self.parts, "token_grid": self.token_grid, "leading": self.leading}
-        return {**super().get_config(), **own}
-
 
 def _moments(places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     mean = tf.reduce_mean(places, (1, 2), keepdims=True)

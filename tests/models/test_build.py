@@ -93,13 +93,26 @@ def test_fastnet_starts_by_passing_its_input_through():
     assert np.std(conv(x)[..., 8:]) > 0.1
 
 
-@pytest.mark.parametrize("model", ["fastnet", "dinov2"])
-def test_a_network_survives_a_keras_file(model, tmp_path):
-    built = network_of(model, dropout=0.2)
+@pytest.mark.parametrize(
+    ("model", "flags"),
+    [
+        ("fastnet", {}),
+        ("dinov2", {}),
+        ("dinov2", {"pooled_blocks": (1,), "heads": ("grid", "last_patches")}),
+        ("siglip", {"heads": ("good_patches",)}),
+    ],
+)
+def test_a_network_survives_a_keras_file(model, flags, tmp_path):
+    built = network_of(model, dropout=0.2, **flags)
     network = as_if_trained(built.model)
     built.fit_whitening(images(network))
-    network.save(tmp_path / "network.keras")
-    assert_same_answers(keras.saving.load_model(tmp_path / "network.keras"), network, images(network))
+    if "good_patches" in flags.get("heads", ()):
+        built.votes.whitening.assign(np.eye(32))
+    loaded = network
+    for _ in range(2):  # What was loaded can be saved again.
+        loaded.save(tmp_path / "network.keras")
+        loaded = keras.saving.load_model(tmp_path / "network.keras")
+    assert_same_answers(loaded, network, images(network))
 
 
 @pytest.mark.parametrize("model", MODELS)

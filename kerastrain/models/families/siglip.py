@@ -123,6 +123,3 @@ class AttentionPool(keras.Layer):
 
     def compute_output_shape(self, shape: Any) -> Any:
         return None, shape[-1] // 2
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "heads": self.heads, "tokens": self.tokens}

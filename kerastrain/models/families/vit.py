@@ -202,9 +202,6 @@ class LayerNorm(keras.Layer):
     def compute_output_shape(self, shape: Any) -> Any:
         return shape
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "epsilon": self.epsilon}
-
 
 @layers.serializable
 class TokenDense(layers.Dense):
@@ -261,9 +258,6 @@ class Attention(keras.Layer):
     def compute_output_shape(self, shape: Any) -> Any:
         return None, shape[-1] // 3
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "heads": self.heads, "tokens": self.tokens}
-
 
 @layers.serializable
 class TokenPool(keras.Layer):
@@ -282,9 +276,6 @@ class TokenPool(keras.Layer):
     def compute_output_shape(self, shape: Any) -> Any:
         return None, shape[-1] * (2 if self.with_patches else 1)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "tokens": self.tokens, "with_patches": self.with_patches}
-
 
 @layers.serializable
 class JoinPooled(keras.Layer):
@@ -302,9 +293,6 @@ class JoinPooled(keras.Layer):
 
     def compute_output_shape(self, shapes: Any) -> Any:
         return None, sum(shape[-1] for shape in shapes)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "tokens": self.tokens}
 
 
 @layers.serializable

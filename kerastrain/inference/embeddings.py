@@ -17,14 +17,16 @@ import numpy as np
 import tensorflow as tf
 
 from kerastrain import storage
-from kerastrain.config.model import MODELS, PATCHES, POOLED, SUMMARIES, TRAINING_ONLY, ModelConfig
+from kerastrain.config.model import PATCHES, POOLED, SUMMARIES, TRAINING_ONLY, ModelConfig
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.errors import KerastrainError
 from kerastrain.inference.feature_cache import MAIN_TABLE, FeatureCache
-from kerastrain.inference.portable import CALLS_PER_DEVICE, Portable, calls_at_once
+from kerastrain.inference.portable import CALLS_PER_DEVICE, Arrays, Portable, calls_at_once
 from kerastrain.models import packing
+from kerastrain.models.build import unread_flags
 from kerastrain.models.flops import forward_flops
 from kerastrain.models.network import Network
+from kerastrain.models.precision import on_cpu
 from kerastrain.parallel import spread
 from kerastrain.pipeline.evaluation import batch_decoder
 from kerastrain.pipeline.reading import naming_damage
@@ -41,7 +43,6 @@ _PIXELS_PER_BATCH = 8 * 224 * 224
 _FEW_IMAGES = 5000
 _VALUES_HELD, _IMAGES_UNPACKED = 200_000_000, 64
 
-Arrays = dict[str, np.ndarray]
 # Takes the positions of a batch of images to their bytes.
 Fetch = Callable[[np.ndarray], Sequence[Any]]
 # Takes those to normalised `images`. If it may leave some out, it also gives each one's `faults`, or "".
@@ -94,7 +95,7 @@ class Embedder:
     @property
     def batch_size(self) -> int:
         height, width, _ = self.preprocessing.shape
-        gpu_factor = 8 if tf.config.get_visible_devices("GPU") else 1
+        gpu_factor = 1 if on_cpu() else 8
         return gpu_factor * min(max(_PIXELS_PER_BATCH // (height * width), 1), 256)
 
     @functools.cached_property
@@ -265,10 +266,8 @@ def _stored(part: str, values: np.ndarray, exact: bool) -> np.ndarray:
 
 def _architecture_key(config: ModelConfig) -> dict[str, Any]:
     """The settings that this model reads and that shape its features."""
-    unread = {flag for row in MODELS.values() for flag in row.flags} - set(
-        config.facts.flags if config.facts else ()
-    )
-    unread |= {"dropout", "initializer", "batch_norm_momentum", "heads", *TRAINING_ONLY}
+    unread = {*unread_flags(config.facts), *TRAINING_ONLY}
+    unread |= {"dropout", "initializer", "batch_norm_momentum", "heads"}
     return {name: value for name, value in config.values().items() if name not in unread}
 
 

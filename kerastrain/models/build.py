@@ -32,7 +32,9 @@ def build_network(
     ready Keras model, which keeps its weights and its precision.
     """
     shape, facts = tuple(input_shape), config.facts if builder is None else None
-    _warn_of_unread_flags(config, facts)
+    for flag in ModelConfig.flags():
+        if flag.name in unread_flags(facts) and getattr(config, flag.name) != flag.default:
+            log.warning("--%s has no effect on --model=%s.", flag.name, config.model)
     with _building(policy, seed):
         if facts is None:
             network = custom(shape, outputs, config.model if builder is None else builder)
@@ -82,9 +84,6 @@ def _configure_batch_norm(network: keras.Model, config: ModelConfig) -> None:
             layer.round_parameters = True
 
 
-def _warn_of_unread_flags(config: ModelConfig, facts: ModelFacts | None) -> None:
-    unread = {flag for row in MODELS.values() for flag in row.flags}
-    unread -= set(facts.flags if facts else ())
-    for flag in ModelConfig.flags():
-        if flag.name in unread and getattr(config, flag.name) != flag.default:
-            log.warning("--%s has no effect on --model=%s.", flag.name, config.model)
+def unread_flags(facts: ModelFacts | None) -> set[str]:
+    """Returns the flags that only other models read. A user's own network has no `facts`, and reads none."""
+    return {flag for row in MODELS.values() for flag in row.flags} - set(facts.flags if facts else ())

@@ -23,23 +23,18 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def transfer_weights(
-    earlier: Network,
-    network: Network,
-    source: str | None = None,
-    earlier_classes: Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
+    earlier: Network, network: Network, source: str, earlier_classes: Sequence[str], classes: Sequence[str]
 ) -> bool:
     """Copies weights by position. Returns whether the head was left fresh.
 
-    Given both lists of names, each class that `earlier` knew keeps its weights in the head, wherever it
-    now stands, and the other classes start fresh. `source` is the user's --pretrained, for messages.
+    Each class that `earlier` knew keeps its weights in the head, wherever it now stands, and the other
+    classes start fresh. `source` is the user's --pretrained, for messages.
     """
-    source = source or earlier.model.name
     # A network whose heads are yet to be fitted has no place for the earlier one's.
     dropped = {id(weight) for weight in earlier.votes.weights} if earlier.votes and not network.votes else ()
     values = {id(weight): weight.numpy() for weight in earlier.model.weights if id(weight) not in dropped}
     head, earlier_head = _head_weights(network), [x for x in _head_weights(earlier) if id(x) in values]
-    if earlier_classes is None or classes is None or list(earlier_classes) == list(classes):
+    if list(earlier_classes) == list(classes):
         return assign_in_order(network, list(values.values()), source)
 
     was_at = {name: index for index, name in enumerate(earlier_classes)}

@@ -43,7 +43,7 @@ def sharpen(images: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     # Pillow's 3x3 blur, as sums: oneDNN's convolution returns the wrong shape for an empty batch.
     rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
     smooth = (rows[:, :, :-2] + rows[:, :, 1:-1] + rows[:, :, 2:] + 4 * pixels) / 13
-    return to_bytes(smooth + _per_image(factor) * (pixels - smooth))
+    return to_bytes(smooth + factor[:, None, None, None] * (pixels - smooth))
 
 
 def posterize(images: tf.Tensor, bits: int) -> tf.Tensor:
@@ -89,7 +89,3 @@ def _look_up(places: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
 def _mean_luma(images: tf.Tensor) -> tf.Tensor:
     means = tf.reduce_mean(tf.reduce_mean(images, 1), 1)  # adding whole rows first is twice as fast
     return means[:, 0] if images.shape[-1] == 1 else tf.reduce_sum(means * _LUMA, 1)
-
-
-def _per_image(values: tf.Tensor) -> tf.Tensor:
-    return values[:, None, None, None]

@@ -55,7 +55,8 @@ def normalise(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
         return images * scale - shift
     # Broadcasting three values is four times slower than broadcasting a row of them.
     scale, shift = (np.resize(values, 3 * settings.size[1]) for values in (scale, shift))
-    return tf.reshape(tf.reshape(images, [-1, len(scale)]) * scale - shift, _shape_of(images))
+    rows = tf.reshape(images, [-1, len(scale)]) * scale - shift
+    return tf.reshape(rows, [-1 if side is None else side for side in images.shape])
 
 
 def normalise_bytes(batch: tuple[tf.Tensor, ...], settings: Preprocessing) -> tuple[tf.Tensor, ...]:
@@ -85,10 +86,6 @@ def resize(images: tf.Tensor, height: tf.Tensor, width: tf.Tensor, interpolation
 def to_bytes(images: tf.Tensor) -> tf.Tensor:
     """Rounds and clips to uint8. `clip_by_value` would be slower."""
     return tf.cast(tf.minimum(tf.maximum(images + 0.5, 0), 255), tf.uint8)
-
-
-def _shape_of(images: tf.Tensor) -> list[int]:
-    return [-1 if side is None else side for side in images.shape]
 
 
 def _resize_in_proportion(images: tf.Tensor, settings: Preprocessing) -> tf.Tensor:

@@ -61,7 +61,8 @@ def exact_pixels(image: Fields, channels: int) -> tf.Tensor:
     def jpeg() -> tf.Tensor:
         return tf.io.decode_jpeg(image.encoded, channels, dct_method="INTEGER_ACCURATE")
 
-    return _with_rank(tf.cond(image.format == "jpeg", jpeg, lambda: _lossless(image, channels)), channels)
+    pixels = tf.cond(image.format == "jpeg", jpeg, lambda: _lossless(image, channels))
+    return tf.ensure_shape(pixels, [None, None, channels])
 
 
 def plan_window(window: tf.Tensor, size: tuple[int, int]) -> tuple[tf.Tensor, tf.Tensor]:
@@ -82,7 +83,7 @@ def window_pixels(
         )
 
     branches = [lambda ratio=ratio: at(ratio) for ratio in _JPEG_RATIOS]
-    return _with_rank(tf.switch_case(halvings, branches), channels)
+    return tf.ensure_shape(tf.switch_case(halvings, branches), [None, None, channels])
 
 
 def _lossless(image: Fields, channels: int) -> tf.Tensor:
@@ -92,11 +93,6 @@ def _lossless(image: Fields, channels: int) -> tf.Tensor:
         return tf.broadcast_to(pixels, [image.height, image.width, channels])
 
     return tf.cond(image.format == "raw", raw, lambda: tf.io.decode_png(image.encoded, channels))
-
-
-def _with_rank(pixels: tf.Tensor, channels: int) -> tf.Tensor:
-    pixels.set_shape([None, None, channels])
-    return pixels
 
 
 def stored_order(data: DataSet, split: str) -> tf.data.Dataset:

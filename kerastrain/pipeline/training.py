@@ -11,14 +11,7 @@ from kerastrain.config.pipeline import InputConfig, Preprocessing
 from kerastrain.pipeline import augment as augmenting
 from kerastrain.pipeline import crops, reading, tuning
 from kerastrain.pipeline.order import Order, Span
-from kerastrain.pipeline.preprocess import (
-    fit_to_input,
-    match_channels,
-    normalise,
-    pad_to_input,
-    size_within,
-    to_bytes,
-)
+from kerastrain.pipeline.preprocess import fit_to_input, match_channels, normalise, pad_to_input, size_within
 from kerastrain.pipeline.reading import Fields, exact_pixels, plan_window, raw_pixels, window_pixels
 from kerastrain.records.dataset import DataSet
 from kerastrain.runtime import cores
@@ -85,16 +78,14 @@ def feature_batches(features: tf.Tensor, labels: tf.Tensor, order: Order) -> tf.
 
 @tuning.builds_pipeline
 def augmented_samples(
-    data: DataSet, config: InputConfig, count: int, seed: int, augment: augmenting.UserAugment | None = None
+    data: DataSet, config: InputConfig, count: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns uint8 images and labels as training first sees them, before normalising and mixing."""
     total = data.manifest.splits["train"].num_examples
     order = Order(num_examples=total, step_size=min(count, total), seed=seed)
     spans = _augmented(data, config, order, "nothing", may_normalise=False)
     with reading.naming_damage(data):
-        span, images, labels = next(iter(tuning.finished(spans.take(1), 1)))
-    if augment is not None:
-        images = to_bytes(augmenting.seeded(augment, config.preprocessing.shape)(images, order.draws(span)))
+        _, images, labels = next(iter(tuning.finished(spans.take(1), 1)))
     return images.numpy(), labels.numpy()
 
 

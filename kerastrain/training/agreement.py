@@ -31,8 +31,7 @@ def compare_with_float32(
 
     def build(policy: str, xla: bool | str) -> TrainStep:
         network = build_network(config, images.shape[1:], _CLASSES, policy)
-        if network.needs_whitening:
-            network.fit_whitening(images)
+        network.fit_whitening(images)
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         return TrainStep(
             network.model, loss, keras.optimizers.SGD(1.0), initial_loss_scale=_LOSS_SCALE, xla=xla

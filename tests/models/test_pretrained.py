@@ -83,7 +83,7 @@ def test_a_timm_folder_brings_its_settings_and_weights(tmp_path, classes, dtype)
 
 def take_over(way, source, network, folder):
     if way == "network":
-        return transfer_weights(Network(source), Network(network))
+        return transfer_weights(Network(source), Network(network), "old", (), ())
     path = folder / f"saved{way}"
     source.compile(optimizer="adam")
     source.optimizer.build(source.trainable_variables)
@@ -142,7 +142,7 @@ def test_a_warm_start_matches_classes_by_name(classes, taken):
 def test_a_transformer_starts_from_a_run_of_another_size():
     earlier, network = network_of("vit", 16, seed=1), network_of("vit", (8, 24), seed=2)
     earlier.model.get_layer("tokens").positions.assign(np.ones((4, 4, 1)) * np.arange(16))
-    assert transfer_weights(earlier, network) is False
+    assert transfer_weights(earlier, network, "old", list("abc"), list("abc")) is False
     resized = network.model.get_layer("tokens").positions
     np.testing.assert_allclose(resized, np.ones((2, 6, 1)) * np.arange(16), atol=1e-5)
 

@@ -1,9 +1,11 @@
 """Writes the run's curves to `metrics.jsonl` and TensorBoard."""
 
+import contextlib
 import json
 import math
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,8 @@ class Recorder(Callback):
     def __init__(self, path: Path, tensorboard: Path | None, every_steps: int, step_size: int) -> None:
         super().__init__()
         self.path, self.every_steps, self.step_size = path, every_steps, step_size
-        self.board = _Board(tensorboard) if tensorboard else None
+        self.folder = tensorboard
+        self.board: tf.summary.SummaryWriter | None = None
         self.rows, self.trimmed = 0, False
         self.timing = 0, 0.0
 
@@ -60,7 +63,8 @@ class Recorder(Callback):
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._trim()
         if self.board:
-            self.board.flush()
+            with self._explaining_board_errors():
+                self.board.flush()
 
     def get_state(self) -> dict[str, Any]:
         if self.path.exists():
@@ -78,8 +82,8 @@ class Recorder(Callback):
         with storage.explain_write_errors(self.path), self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
         self.rows += 1
-        if self.board:
-            self.board.write(kind, self.context.step, finite)
+        if self.folder:
+            self._draw(kind, finite)
 
     def _trim(self) -> None:
         if self.trimmed:
@@ -93,34 +97,23 @@ class Recorder(Callback):
             self.rows = min(self.rows, len(whole))
             os.truncate(self.path, sum(map(len, whole[: self.rows])))
 
-
-class _Board:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.writer: tf.summary.SummaryWriter | None = None
-
-    def write(self, kind: str, step: int, values: dict[str, float | None]) -> None:
+    def _draw(self, kind: str, values: dict[str, float | None]) -> None:
         # One event for the row: an op for each value would cost as much as a small network's step.
         summary = tf.compat.v1.Summary()
         for name, value in values.items():
             if value is not None:
                 summary.value.add(tag=f"{kind}/{name}", simple_value=value)
-        try:
-            self.writer = self.writer or tf.summary.create_file_writer(str(self.folder), flush_millis=10_000)
-            with self.writer.as_default():
-                tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step)
-        except tf.errors.OpError as error:
-            raise self._failure() from error
+        with self._explaining_board_errors():
+            self.board = self.board or tf.summary.create_file_writer(str(self.folder), flush_millis=10_000)
+            with self.board.as_default():
+                tf.summary.experimental.write_raw_pb(summary.SerializeToString(), self.context.step)
 
-    def flush(self) -> None:
+    @contextlib.contextmanager
+    def _explaining_board_errors(self) -> Iterator[None]:
         try:
-            if self.writer:
-                self.writer.flush()
+            yield
         except tf.errors.OpError as error:
-            raise self._failure() from error
-
-    def _failure(self) -> KerastrainError:
-        return KerastrainError(
-            f"Cannot write to {self.folder}; the disk may be full. The checkpoints are intact. "
-            "Free some space, or add --notensorboard, and repeat the command."
-        )
+            raise KerastrainError(
+                f"Cannot write to {self.folder}; the disk may be full. The checkpoints are intact. "
+                "Free some space, or add --notensorboard, and repeat the command."
+            ) from error

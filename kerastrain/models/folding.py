@@ -26,15 +26,21 @@ def fold_batch_norm(network: keras.Model) -> keras.Model:
 
     `network` is not changed. The result holds copies of the folded weights and shares the rest.
     """
-    return _folded(network, _fold, lambda layer, norm: True)
+
+    def suits(layer: keras.Layer, norm: keras.Layer, pooled: bool) -> bool:
+        # A positive scale and a shift commute with max-pooling.
+        return not pooled or bool(np.all(_scale_and_shift(norm)[0] > 0))
+
+    return _folded(network, _fold, suits)
 
 
 def fold_for_training(network: keras.Model) -> keras.Model:
     """Returns a network of the very same variables, in which frozen BatchNorm takes no pass over the data."""
 
-    def suits(layer: keras.Layer, norm: keras.Layer) -> bool:
+    def suits(layer: keras.Layer, norm: keras.Layer, pooled: bool) -> bool:
         plain = type(layer) in (layers.Conv2D, layers.DepthwiseConv2D) and not layer.use_bias
-        return plain and norm.scale and norm.center and not norm.trainable
+        # Not across a pool: a checkpoint that is loaded afterwards may hold a negative scale.
+        return plain and norm.scale and norm.center and not norm.trainable and not pooled
 
     return _folded(network, lambda layer, norm, x: _Scaled(layer, norm)(x), suits)
 
@@ -59,10 +65,10 @@ class _Scaled(keras.Layer):
 
 
 def _folded(network: keras.Model, fold: Callable[..., Any], suits: Callable[..., bool]) -> keras.Model:
-    """Puts `fold(layer, norm, inputs)` in the place of each pair for which `suits(layer, norm)`."""
+    """Puts `fold(layer, norm, inputs)` in the place of each pair for which `suits(layer, norm, pooled)`."""
     if not is_functional(network):
         return network
-    pairs = {layer: norm for layer, norm in _foldable_pairs(*trace(network)).items() if suits(layer, norm)}
+    pairs = _foldable_pairs(*trace(network), suits)
     folded_norms = set(pairs.values())
     nested = {x: _folded(x, fold, suits) for x in network.layers if isinstance(x, keras.Model)}
     if not pairs and all(new is old for old, new in nested.items()):
@@ -79,7 +85,9 @@ def _folded(network: keras.Model, fold: Callable[..., Any], suits: Callable[...,
     return rewrite(network, call)
 
 
-def _foldable_pairs(twin: keras.Model, calls: list[Call]) -> dict[keras.Layer, keras.Layer]:
+def _foldable_pairs(
+    twin: keras.Model, calls: list[Call], suits: Callable[..., bool]
+) -> dict[keras.Layer, keras.Layer]:
     """Maps each linear layer whose output only a BatchNorm layer reads to that BatchNorm layer."""
     readers = collections.Counter(id(x) for x in [*twin.outputs, *(x for c in calls for x in c.inputs)])
     uses = collections.Counter(call.operation for call in calls)
@@ -91,10 +99,10 @@ def _foldable_pairs(twin: keras.Model, calls: list[Call]) -> dict[keras.Layer, k
         if type(norm) not in _NORMS or uses[norm] > 1 or norm.axis not in (-1, len(call.output.shape) - 1):
             continue
         maker = makers.get(id(call.inputs[0]))
-        # A positive scale and a shift commute with max-pooling.
-        if maker and type(maker.operation) in _POOLS and np.all(_scale_and_shift(norm)[0] > 0):
+        pooled = maker is not None and type(maker.operation) in _POOLS
+        if maker and pooled:
             maker = makers.get(id(maker.inputs[0])) if _channels_last(maker.operation) else None
-        if maker and _is_linear(maker.operation):
+        if maker and _is_linear(maker.operation) and suits(maker.operation, norm, pooled):
             pairs[maker.operation] = norm
     return pairs
 

@@ -88,3 +88,13 @@ def test_frozen_norms_fold_for_training_with_the_same_variables_and_gradients(po
             loss = tf.reduce_mean(tf.cast(model(images(network), training=True), tf.float32) ** 3)
         results.append(np.concatenate([*map(np.ravel, tape.gradient(loss, network.trainable_variables))]))
     assert np.linalg.norm(results[0] - results[1]) < tolerance * np.linalg.norm(results[0])
+
+
+def test_a_network_that_was_folded_for_training_can_be_given_any_weights():
+    """A resumed run folds fresh weights, and only then loads its checkpoint."""
+    norm = ours.batch_norm(None, trainable=False)
+    parts = ours.Conv2D(4, 3, use_bias=False), ours.MaxPooling2D(), norm
+    network = keras.Sequential([keras.Input((8, 8, 3)), *parts])
+    folded = fold_for_training(network)
+    norm.gamma.assign([1, -1, 2, -2])
+    assert_same_answers(folded, network, images(network))

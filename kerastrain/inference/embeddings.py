@@ -112,6 +112,10 @@ class Embedder:
         digest = hashlib.sha256(json.dumps([_REVISION, *settings], sort_keys=True).encode())
         for weight in backbone.weights:
             digest.update(np.ascontiguousarray(weight.numpy()).data)
+        if self.architecture.facts is None:
+            # No setting tells what a user's own network does with its weights, but an answer does.
+            noise = np.random.default_rng(0).standard_normal((1, *self.preprocessing.shape), np.float32)
+            digest.update(np.asarray(backbone(noise, training=False)).tobytes())
         height, width, _ = self.preprocessing.shape
         name = f"{self.network.model.name}-{height}x{width}-{digest.hexdigest()[:20]}.sqlite"
         return storage.cache_folder() / "embeddings" / name

@@ -3,6 +3,7 @@ import os
 import shutil
 import time
 
+import keras
 import numpy as np
 import pytest
 
@@ -62,6 +63,21 @@ def test_settings_that_give_the_same_features_share_a_file():
     assert path() == path(crop_fraction=0.875) == path(mean=(0, 0, 0)) == path(dropout=0.3, stem="small")
     others = [path(resize="crop"), path(resize="crop", crop_fraction=0.875), path(activation="gelu")]
     assert len({path(), path(mean=0.5), *others}) == 5
+
+
+def test_users_networks_with_the_same_name_and_weights_do_not_share_features():
+    def path(pooling):
+        def builder(shape, classes):
+            layers = keras.layers.Conv2D(4, 3), pooling(), keras.layers.Dense(classes)
+            return keras.Sequential([keras.Input(shape), *layers])
+
+        config = ModelConfig(model="object:Sequential")
+        network = build_network(config, (8, 8, 3), 2, builder=builder)
+        return Embedder(network, config, Preprocessing(image_size=8)).path
+
+    average = path(keras.layers.GlobalAveragePooling2D)
+    assert average == path(keras.layers.GlobalAveragePooling2D)
+    assert average != path(keras.layers.GlobalMaxPooling2D)
 
 
 def test_a_killed_extraction_goes_on_from_where_it_was(tiny_hub, tiny_photos, monkeypatch, caplog):

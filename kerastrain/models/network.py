@@ -59,7 +59,7 @@ class Network:
         logits: keras.KerasTensor,
         *,
         block_inputs: Sequence[keras.KerasTensor],
-        feature_maps: Sequence[keras.KerasTensor],
+        last_map: keras.KerasTensor,
         features: keras.KerasTensor,
         token_grid: tuple[int, int] | None = None,
         class_tokens: int = 0,
@@ -68,7 +68,8 @@ class Network:
     ) -> Self:
         """Makes a family's network. `block_inputs` are what each block after the first one reads.
 
-        A transformer names its blocks' outputs as `stages`. Other networks' are their maps of each size.
+        A heat map reads those and `last_map`. A transformer names its blocks' outputs as `stages`. Other
+        networks' are their maps of each size.
         """
         model = keras.Model(images, logits)
         blocks: list[list[keras.Layer]] = [[]]
@@ -78,7 +79,9 @@ class Network:
                 break
             if any(layer.output is tensor for tensor in block_inputs):
                 blocks.append([])
-        maps = feature_maps if token_grid else graph.last_of_each_size(feature_maps)
+        # Every depth of a transformer counts: late blocks gather the summary in a few background patches.
+        maps = [*block_inputs, last_map]
+        maps = maps[1:] if token_grid else graph.last_of_each_size(maps)
         parts = graph.Parts(images, blocks, maps, features, logits, token_grid, class_tokens)
         return cls(model, parts, read_published, spaced(stages or maps) if maps else ())
 

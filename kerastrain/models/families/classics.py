@@ -50,4 +50,4 @@ def _with_dense_layers(
         features = layers.Dense(4096, "relu", name=f"dense{index}")(x)
         x = layers.dropout(features, config.dropout, 0.5, f"dropout{index}")
     logits = layers.head(outputs, kernel_initializer=keras.initializers.TruncatedNormal(stddev=0.01))(x)
-    return Network.of(images, logits, block_inputs=maps, feature_maps=maps, features=features)
+    return Network.of(images, logits, block_inputs=maps, last_map=maps[-1], features=features)

@@ -23,9 +23,7 @@ def fastnet(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Net
     dropped = layers.dropout(features, config.dropout, 0)
     scores = layers.head(outputs, use_bias=False, kernel_initializer=_uniform())(dropped)
     logits = layers.Scale(1 / 9, dtype="float32", name="logits")(scores)
-    return Network.of(
-        images, logits, block_inputs=block_inputs, feature_maps=[*block_inputs, x], features=features
-    )
+    return Network.of(images, logits, block_inputs=block_inputs, last_map=x, features=features)
 
 
 def _block(x: keras.KerasTensor, width: int, config: ModelConfig, name: str) -> keras.KerasTensor:

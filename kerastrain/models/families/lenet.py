@@ -18,7 +18,7 @@ def lenet(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Netwo
     features = layers.Dense(512, "relu", kernel_initializer=_normal(0.1), name="dense1")(x)
     x = layers.dropout(features, config.dropout, 0.5)
     logits = layers.head(outputs, kernel_initializer=_normal(0.1))(x)
-    return Network.of(images, logits, block_inputs=maps, feature_maps=maps, features=features)
+    return Network.of(images, logits, block_inputs=maps, last_map=maps[-1], features=features)
 
 
 def lenet5(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Network:
@@ -41,7 +41,7 @@ def lenet5(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Netw
         )(features)
     x = layers.dropout(features, config.dropout, 0)
     logits = layers.head(outputs, kernel_initializer=_normal(0.02), bias_initializer=_normal(0.02))(x)
-    return Network.of(images, logits, block_inputs=maps, feature_maps=maps, features=features)
+    return Network.of(images, logits, block_inputs=maps, last_map=maps[-1], features=features)
 
 
 def _pool_and_relu(x: keras.KerasTensor, padding: str, index: int) -> keras.KerasTensor:

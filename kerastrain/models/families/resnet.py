@@ -40,12 +40,7 @@ def resnet(
     dropped = layers.dropout(features, config.dropout, 0)
     logits = layers.head(outputs, kernel_initializer=keras.initializers.TruncatedNormal(stddev=0.01))(dropped)
     return Network.of(
-        images,
-        logits,
-        block_inputs=block_inputs,
-        feature_maps=[*block_inputs, x],
-        features=features,
-        read_published=_read,
+        images, logits, block_inputs=block_inputs, last_map=x, features=features, read_published=_read
     )
 
 

@@ -52,7 +52,7 @@ def siglip(images: keras.KerasTensor, outputs: int, config: ModelConfig) -> Netw
         images,
         layers.head(outputs)(layers.dropout(features, config.dropout, 0)),
         block_inputs=block_inputs,
-        feature_maps=[*block_inputs[1:], normalised],
+        last_map=normalised,
         features=features,
         token_grid=grid,
         stages=[*block_inputs[1:], x],

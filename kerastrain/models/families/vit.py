@@ -62,9 +62,7 @@ def vit(images: keras.KerasTensor, outputs: int, config: ModelConfig, *, dinov2:
         images,
         logits,
         block_inputs=block_inputs,
-        # Every depth counts, since late blocks gather the image's summary in a few background patches.
-        # The class token reads the patches for the last time in the last block's attention.
-        feature_maps=[*block_inputs[1:], attended],
+        last_map=attended,  # The class token reads the patches for the last time there.
         features=features,
         token_grid=grid,
         class_tokens=1,

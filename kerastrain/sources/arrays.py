@@ -130,13 +130,16 @@ class _Array:
 
 def read(tree: Tree, names: list[str], config: SourceConfig) -> LabelledSource:
     pairs: list[tuple[str, _Array, _Array]] = []
-    class_names: tuple[str, ...] = ()
+    listed: dict[str, tuple[str, ...]] = {}
     for name in names:
         found = _list(tree.root / name)
         pairs += [(name, images, labels) for images, labels in _pair(found, config)]
         for array in found:
             if array.key in _NAME_KEYS and array.dtype.kind in "US":
-                class_names = tuple(map(_text, array.whole().ravel().tolist()))
+                listed[name] = tuple(map(_text, array.whole().ravel().tolist()))
+    class_names = next(iter(listed.values()), ())
+    if other := next((name for name in listed if listed[name] != class_names), None):
+        raise InputError(f"{other} lists other classes than {next(iter(listed))}. Save both with one list.")
 
     task = _vector_task(config.task, pairs[0][2], class_names)
 

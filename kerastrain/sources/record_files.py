@@ -201,15 +201,21 @@ class _Reader:
         label = int(values[0])
         if label == -1:  # TensorFlow Datasets' mark for a hidden label
             return None
-        if label not in self.source.label_names and _LABEL_KEY.fullmatch(key):
-            self.source.label_names[label] = canonical(_text(_first(features, _TEXT_KEYS, bytes) or b""))
+        name = canonical(_text(_first(features, _TEXT_KEYS, bytes) or b""))
+        if name and _LABEL_KEY.fullmatch(key):
+            earlier = self.source.label_names.setdefault(label, name)
+            if earlier != name and not self.config.label_key:
+                raise InputError(
+                    f"The records call the label {label} both {earlier!r} and {name!r}. Pass --label_key="
+                    f"{next(filter(features.get, _TEXT_KEYS))} for names, or --label_key={key} for numbers."
+                )
         return label
 
     def _content(self, features: Features, key: str, name: str) -> bytes | np.ndarray | InputError:
         values = features.get(key)
         if not values or (isinstance(values[0], bytes) and len(values) > 1):
             return InputError(f"{key} holds {len(values or ())} images, not one")
-        given = self.config.image_shape or _stored_shape(features)
+        given = self._shape(features)
         if isinstance(values[0], bytes) and _is_file(values[0], features, given):
             self._has_files = True
             return values[0]
@@ -229,15 +235,18 @@ class _Reader:
                 f"--image_shape={given[0]},{given[1]},1."
             )
         pixels = pixels.reshape(shape)
-        return pixels if pixels.dtype == np.uint8 else self._value_range(key, given).to_bytes(pixels, name)
+        return pixels if pixels.dtype == np.uint8 else self._value_range(key).to_bytes(pixels, name)
 
-    def _value_range(self, key: str, shape: tuple[int, ...]) -> arrays.ValueRange:
+    def _shape(self, features: Features) -> tuple[int, ...]:
+        return self.config.image_shape or _stored_shape(features)
+
+    def _value_range(self, key: str) -> arrays.ValueRange:
         if self._range is None:
             self._range = arrays.ValueRange()
             for file in self.files:
                 for _, features in self._records(file):
                     if not isinstance(features, InputError) and (values := features.get(key)):
-                        self._range.add(_numbers(values, shape))
+                        self._range.add(_numbers(values, self._shape(features)))
         return self._range
 
 

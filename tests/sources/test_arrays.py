@@ -145,6 +145,13 @@ def test_npz_splits_and_names(tmp_path):
     assert placed(data)["a.npz#x_test/0"] == ("test", "a")
 
 
+def test_npz_files_that_list_other_classes_are_refused(tmp_path):
+    orders = {"train.npz": "abc", "val.npz": "cab"}
+    files = {name: npz(x=GREY, y=LABELS, classes=list(order)) for name, order in orders.items()}
+    with pytest.raises(InputError, match=r"val\.npz lists other classes than train\.npz"):
+        items(tmp_path, files)
+
+
 @pytest.mark.parametrize(
     ("names", "classes"), [({}, ("1", "2", "3")), ({"classes.txt": "a\nb\nc"}, ("a", "b", "c"))]
 )

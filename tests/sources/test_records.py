@@ -88,6 +88,30 @@ def test_wide_grey_values_with_no_depth_get_advice_that_works(tmp_path, dtype, w
     np.testing.assert_equal(in_order(convert(path, image_shape="6,5,1"))[0], [grey])
 
 
+@pytest.mark.parametrize("dtype", ["<f4", "<f8"])
+def test_raw_floats_of_several_sizes_keep_their_brightness(tmp_path, dtype):
+    images = [picture(0, 6, 5), picture(1, 7, 9), picture(2, 4, 4)]
+    records = [
+        {"image_raw": (x / 255).astype(dtype).tobytes(), "label": label}
+        | dict(zip(("height", "width", "depth"), x.shape, strict=True))
+        for label, x in enumerate(images)
+    ]
+    np.testing.assert_equal(in_order(convert(write(tmp_path / "records", records)))[0], images)
+
+
+def test_splits_that_number_their_classes_differently_are_refused(tmp_path):
+    for split, names in (("train", [b"cat", b"dog"]), ("validation", [b"dog", b"cat"])):
+        records = [
+            {"image": encoded(IMAGES[label]), "label": label, "class_name": name, "id": split.encode() + name}
+            for label, name in enumerate(names)
+        ]
+        write(tmp_path / f"in/{split}.tfrecord", records)
+    with pytest.raises(InputError, match=r"label 0 both 'cat' and 'dog'.*--label_key=class_name"):
+        convert(tmp_path / "in")
+    assert labels(convert(tmp_path / "in", label_key="class_name"))["validationdog"] == "dog"
+    assert labels(convert(tmp_path / "in", label_key="label"))["validationdog"] == "cat"
+
+
 def test_one_based_labels_take_their_texts(tmp_path):
     records = [
         {"image/encoded": encoded(IMAGES[0]), "image/class/label": label, "image/class/text": text}

@@ -64,11 +64,12 @@ def inspect(data: Any = None, **options: Any) -> Inspection:
     """Counts, checks and pictures a data set."""
     from kerastrain.config.inspect import InspectConfig
 
-    config = _checked(InspectConfig, options, data=_source(data))
+    given = _given(InspectConfig, options, data=_source(data))
+    config = _checked(InspectConfig, given)
     load_tensorflow()
     from kerastrain.workflows.inspect import run
 
-    return run(config)
+    return run(config, given)
 
 
 @storage.holding()

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,14 +56,15 @@ class Inspection:
         return manifest.task.targets.facts(self.data.catalog(next(iter(manifest.splits))).labels)
 
 
-def run(config: InspectConfig) -> Inspection:
+def run(config: InspectConfig, given: Collection[str]) -> Inspection:
     if config.output:
         _require_own(config.output)
-    data = open_data(config.data, config.conversion, config.given)
+    data = open_data(config.data, config.conversion, given)
     data.verify()
     output = config.output or storage.cache_folder() / "inspections" / data.fingerprint[:20]
     storage.hold(output)
-    settings = input_for(data, config.given_input()) if "train" in data.manifest.splits else None
+    chosen = {name: value for name, value in config.input.values().items() if name in given}
+    settings = input_for(data, chosen) if "train" in data.manifest.splits else None
     found = survey(data)
     contents = {"raw.png": _raw_sheet(data, config.sheet_images)}
     if settings:

@@ -1,6 +1,7 @@
 """The errors that users see as one message, without a traceback."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -39,3 +40,11 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     """Returns ' Did you mean X?' for the nearest known word, or '' when none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {prefix}{nearest[0]}?" if nearest else ""
+
+
+def require_extra(wanted_by: str, extra: str, *modules: str) -> None:
+    """Refuses `wanted_by`, a flag or a file, if one of the extra's modules is missing. Imports none."""
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise InputError(
+            f"{wanted_by} needs {', '.join(missing)}. Install it with: pip install 'kerastrain[{extra}]'"
+        )

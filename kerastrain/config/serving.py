@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerastrain import storage
-from kerastrain.config.extras import require_extra
 from kerastrain.config.options import REQUIRED, Options, option
-from kerastrain.errors import InputError, suggest
+from kerastrain.errors import InputError, require_extra, suggest
 
 NAMED_CHECKPOINTS = ("auto", "best", "last")
 # TensorFlow Serving reads a version as an int64.

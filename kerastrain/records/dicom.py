@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image
 
 from kerastrain.config.data import FULL_RANGE
-from kerastrain.config.extras import require_extra
-from kerastrain.errors import InputError
+from kerastrain.errors import InputError, require_extra
 from kerastrain.records import depth, limits
 from kerastrain.records.depth import Range, Spread
 

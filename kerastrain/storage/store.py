@@ -1,14 +1,13 @@
 """Requests to S3 and Google Cloud Storage, through fsspec. An object is named by the path of its copy."""
 
 import contextlib
-import importlib.util
 import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from kerastrain.errors import InputError, KerastrainError
+from kerastrain.errors import InputError, KerastrainError, require_extra
 from kerastrain.storage import disk
 from kerastrain.storage.location import Location, copies_folder, url_parts
 
@@ -127,8 +126,7 @@ def _request(path: Path, verb: str, attempt: Callable[[Any, str], Answer]) -> An
     """Repeats an attempt, with growing pauses, until it succeeds or the fault is seen to last."""
     name = url_parts(path)[0]
     url, (module, extra) = Location(path).address, _CLIENTS[name]
-    if importlib.util.find_spec(module) is None:
-        raise InputError(f"{url} needs {module}. Install it with: pip install 'kerastrain[{extra}]'")
+    require_extra(url, extra, module)
     import fsspec
     import tenacity
 

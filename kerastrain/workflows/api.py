@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kerastrain import ray_workers, storage
-from kerastrain.config.extras import require_extra
 from kerastrain.config.flagfile import with_files
 from kerastrain.config.options import Options
+from kerastrain.errors import require_extra
 from kerastrain.runtime import load_tensorflow
 
 if TYPE_CHECKING:

@@ -12,10 +12,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from kerastrain.config.extras import require_extra
 from kerastrain.config.pipeline import Preprocessing
 from kerastrain.config.serving import FILE_FORMATS
-from kerastrain.errors import InputError
+from kerastrain.errors import InputError, require_extra
 from kerastrain.inference.predictor import Arrays, Predictor
 from kerastrain.runtime import cores
 from kerastrain.serving.description import Description

@@ -23,7 +23,6 @@ _MAX_HASH_BITS = 10
 # Thumbnails of copies differ by little on average, little for their contrast, and nowhere by much.
 _MAX_RMS, _MAX_RMS_SHARE, _MAX_DIFFERENCE = 4.0, 0.08, 20
 _COSINES = np.cos(np.pi * np.arange(1, 9)[:, None] * (np.arange(SIDE) + 0.5) / SIDE).astype(np.float32)
-_BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
 def checksum(encoded: bytes, thumbnail: bytes) -> int:
@@ -73,8 +72,7 @@ def _candidates(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         order = np.argsort(hashes, kind="stable")
         ordered = hashes[order]
         for gap in range(1, _NEIGHBOURS + 1):
-            differing = (ordered[:-gap] ^ ordered[gap:]).view(np.uint8).reshape(-1, 8)
-            close = np.flatnonzero(_BITS_SET[differing].sum(1, dtype=np.uint8) <= _MAX_HASH_BITS)
+            close = np.flatnonzero(np.bitwise_count(ordered[:-gap] ^ ordered[gap:]) <= _MAX_HASH_BITS)
             yield order[close], order[close + gap]
 
 

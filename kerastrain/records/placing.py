@@ -178,11 +178,8 @@ def _check_held_out(
     if not count:
         source.warn(f"There are too few distinct images to hold out a {split} split.")
         return
-    if len(
-        absent := np.flatnonzero(
-            (task.targets.counts(targets) > 0) & (task.targets.counts(targets[held]) == 0)
-        )
-    ):
+    absent = np.flatnonzero((task.targets.counts(targets) > 0) & (task.targets.counts(targets[held]) == 0))
+    if len(absent):
         source.warn(
             f"The {split} split has no image of {listed([task.classes[n] for n in absent])}, so its "
             "score says nothing of them. They have too few distinct images or groups to spare one."

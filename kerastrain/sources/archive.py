@@ -83,7 +83,7 @@ def open_packed(path: Path) -> Iterator[Unpacked]:
         yield Unpacked(stream, path)
 
 
-def unpacked_head(path: Path, size: int = 32) -> bytes:
+def unpacked_head(path: Path, size: int) -> bytes:
     """The first bytes, or none when the file cannot be read."""
     try:
         with open_packed(path) as stream:

@@ -56,9 +56,8 @@ def _sounds_like_masks(name: str) -> bool:
 def _mask_folders(folders: set[str]) -> tuple[dict[str, str], dict[str, set[str]]]:
     """Returns the outermost folder named for masks above each folder, and each folder's other subfolders."""
     homes, peers = {}, collections.defaultdict(set)
-    shared = len(
-        posixpath.commonprefix([folder.split("/") for folder in folders])
-    )  # It holds the photos too.
+    # A folder above all the images holds the photos too, whatever it is called.
+    shared = len(posixpath.commonprefix([folder.split("/") for folder in folders]))
     for folder in filter(None, folders):
         parts = folder.split("/")
         for depth in range(shared, len(parts)):

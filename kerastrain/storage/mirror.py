@@ -57,7 +57,8 @@ def writing(folder: Path, when_busy: Callable[[], None], keep_unsent: bool) -> I
     earlier = _own_folders(folder).get(folder)
     claim = claims.Claim(folder, earlier or uuid.uuid4().hex, when_busy)
     if not (earlier and keep_unsent):
-        _drop_unsent(folder)
+        for file in _unsent(folder):
+            copies.drop(file)
     copies.keep_token(folder, claim.token)
     _held[folder], whole = claim, False
     try:
@@ -195,11 +196,6 @@ def _unsent(folder: Path) -> list[Path]:
     claimed = {folder, *copies.tokens()}
     own = (file for file in copies.files(folder) if _innermost(file, claimed) == folder)
     return list(filter(copies.is_unsent, own))
-
-
-def _drop_unsent(folder: Path) -> None:
-    for file in _unsent(folder):
-        copies.drop(file)
 
 
 def _in_parallel(title: str, action: Callable[[Path], None], files: list[Path]) -> None:

@@ -39,6 +39,7 @@ class Quantizer:
     config: ServingConfig
     data: DataSet
     embedder: Embedder | None = None  # the cache of the predictor's features, if its backbone was frozen
+    trained_on: tuple[str, ...] = ("train",)
 
     def quantize(self, file: ModelFile, converted: Predictor) -> tuple[ModelFile, Quantization]:
         """Quantises and judges `file`, which was made from `converted` and answers as the predictor does."""
@@ -55,7 +56,7 @@ class Quantizer:
         change = rough.evidence(rough.per_image).change_from(exact.per_image)
         trial = Quantization(
             precision,
-            before.images,
+            before.images + " that it has learnt, so not a score to quote" * (split in self.trained_on),
             Measured(len(file.content), file.seconds_for_one(), _known(before.score), before.headline),
             Measured(len(small.content), small.seconds_for_one(), _known(after.score), after.headline),
             num_compared=len(changed),

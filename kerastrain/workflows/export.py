@@ -247,7 +247,7 @@ def quantizer_for(folder: RunFolder, predictor: Predictor, config: ServingConfig
             f"--quantize is judged on the images of {folder.path}, but its data "
             f"({record.config.data}) is gone or has changed. Put it back, or use --quantize=none."
         ) from error
-    return Quantizer(predictor, config, data, cached_features(record, predictor))
+    return Quantizer(predictor, config, data, cached_features(record, predictor), record.data.trained_on)
 
 
 def _description(predictor: Predictor, config: ServingConfig, format_name: str, check: Check) -> Description:

@@ -70,7 +70,7 @@ def test_a_model_that_quantises_badly_publishes_nothing(name, tiny_data, tmp_pat
     assert [path.name for path in tmp_path.iterdir()] == [".export.lock"]
 
 
-def quantizing_to(change, predictor, data, **flags):
+def quantizing_to(change, predictor, data, trained_on=("train",), **flags):
     """Judges a stand-in for a file, whose int8 form gives the logits after `change`."""
     stand_in = SimpleNamespace(
         forward=lambda images: predictor.outputs(change(predictor.forward(images)["logits"].numpy())),
@@ -79,7 +79,7 @@ def quantizing_to(change, predictor, data, **flags):
         **{"content": b"", "runtime": "a stand-in"},
     )
     config = ServingConfig(export_format="onnx", quantize="int8", **flags)
-    return Quantizer(predictor, config, data).quantize(stand_in, predictor)[1]
+    return Quantizer(predictor, config, data, None, trained_on).quantize(stand_in, predictor)[1]
 
 
 def first_is_wrong(batch_size):
@@ -93,6 +93,12 @@ def test_one_near_tie_among_few_held_out_images_refuses_nothing(tiny_data):
     trial = quantizing_to(first_is_wrong(15), predictor, tiny_data)
     assert (trial.quantized.score, trial.agreement) == pytest.approx((14 / 15, 62 / 63))
     assert 0 < trial.loss < 0.2
+
+
+def test_a_score_on_images_that_the_heads_have_learnt_says_so(tiny_data):
+    predictor, both = strongest_colour(tiny_data.manifest.classes), ("train", "validation")
+    assert "not a score to quote" in quantizing_to(np.copy, predictor, tiny_data, both).lines()[0]
+    assert "not a score to quote" not in quantizing_to(np.copy, predictor, tiny_data).lines()[0]
 
 
 def test_a_sure_answer_that_is_lost_counts_in_full_even_on_a_training_image(tiny_data):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kerastrain.config.model import is_path
 from kerastrain.errors import InputError
 from kerastrain.text import some
 
@@ -142,5 +143,7 @@ def names_to_load(
         log.debug("%s has no head, so a new one is trained.", source)
     elif len(names) < len(wanted):
         had, has = (shapes[next(iter(head))][-1] for shapes in (offered, wanted))
-        log.info("%s has %d classes, so a new head is trained for these %d.", source, had, has)
+        # Nobody expects published weights to know their classes.
+        tell = log.info if is_path(source) else log.debug
+        tell("%s has %d classes, so a new head is trained for these %d.", source, had, has)
     return names

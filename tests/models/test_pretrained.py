@@ -83,7 +83,7 @@ def test_a_timm_folder_brings_its_settings_and_weights(tmp_path, classes, dtype)
 
 def take_over(way, source, network, folder):
     if way == "network":
-        return transfer_weights(Network(source), Network(network), "old", (), ())
+        return transfer_weights(Network(source), Network(network), str(folder), (), ())
     path = folder / f"saved{way}"
     source.compile(optimizer="adam")
     source.optimizer.build(source.trainable_variables)

@@ -71,9 +71,9 @@ def search(
         ):
             continue
         if allows(challenger):
-            gains = _gains(answers(challenger), answers(best), job)
             any_gain = job.effort == "high" and challenger.fit == best.fit == Fit.HEAD
-            best = challenger if (gains.values.mean() > 0 if any_gain else gains.clearly_positive()) else best
+            wins = _is_ahead if any_gain else _beats
+            best = challenger if wins(answers(challenger), answers(best), job) else best
     outclassed = default and _beats(answers(default), answers(best), job)
     found = outclassed and not job.given.keys() & {"epochs", "max_minutes"}  # These settle the time to spend.
     wanted = (job.asks_for_student or found) and "distil" not in job.given
@@ -117,6 +117,10 @@ def _scored(candidate: Candidate, held: HeldOut, job: Job) -> _Answers:
 
 def _beats(challenger: _Answers, best: _Answers, job: Job) -> bool:
     return _gains(challenger, best, job).clearly_positive()
+
+
+def _is_ahead(challenger: _Answers, best: _Answers, job: Job) -> bool:
+    return bool(_gains(challenger, best, job).values.mean() > 0)
 
 
 def _is_hopeless(challenger: _Answers, best: _Answers, job: Job) -> bool:

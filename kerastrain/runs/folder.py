@@ -28,74 +28,24 @@ class Seen:
     inherited: np.ndarray  # by the runs that its starting weights came from
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
-
-    @property
-    def flags(self) -> Path:
-        return self.path / "run.flags"
-
-    @property
-    def record(self) -> Path:
-        return self.path / "run.json"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def checkpoints(self) -> CheckpointFolder:
-        return CheckpointFolder(self.path / "checkpoints")
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.path / "tensorboard"
-
-    @property
-    def export(self) -> Path:
-        return self.path / "export"
-
-    @property
-    def evaluations(self) -> Path:
-        return self.path / "evaluations"
-
-    @property
-    def network(self) -> Path:
-        """Holds a copy of a network that `train` was given as an object."""
-        return self.path / "network.safetensors"
-
-    @property
-    def arrays(self) -> Path:
-        """Holds the images and labels that `train` was given as arrays."""
-        return self.path / "arrays.npz"
-
-    @property
-    def seen(self) -> Path:
-        return self.path / "seen.npz"
-
-    @property
-    def index(self) -> Path:
-        return self.path / "index.safetensors"
-
-    @property
-    def held_out(self) -> Path:
-        return self.path / "held_out.safetensors"
-
-    @property
-    def lessons(self) -> Path:
-        """Holds the targets that a student learns, so that it resumes without its teacher."""
-        return self.path / "lessons.safetensors"
-
-    @property
-    def decisions(self) -> Path:
-        """Holds the calibration, thresholds and familiarity of each set of weights that has been used."""
-        return self.path / "decisions"
-
-    @property
-    def trials(self) -> Path:
-        """Holds the runs of the search and of --folds, and their results."""
-        return self.path / "trials"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.flags = path / "run.flags"
+        self.record = path / "run.json"
+        self.metrics = path / "metrics.jsonl"
+        self.checkpoints = CheckpointFolder(path / "checkpoints")
+        self.tensorboard = path / "tensorboard"
+        self.export = path / "export"
+        self.evaluations = path / "evaluations"
+        self.network = path / "network.safetensors"  # a copy of a network that `train` was given as an object
+        self.arrays = path / "arrays.npz"  # the images and labels that `train` was given as arrays
+        self.seen = path / "seen.npz"
+        self.index = path / "index.safetensors"
+        self.held_out = path / "held_out.safetensors"
+        self.lessons = path / "lessons.safetensors"  # a student's targets, so it resumes without its teacher
+        self.decisions = path / "decisions"  # each set of weights' calibration, thresholds and familiarity
+        self.trials = path / "trials"  # the runs of the search and of --folds, and their results
 
     def holds_run(self) -> bool:
         return self.record.is_file()

@@ -26,7 +26,7 @@ def match_outputs(data: Targets, counts: Sequence[int], model: Targets, *, skip_
     exact = {name: label for label, name in enumerate(model.classes)}
     loose = {_plain(name): label for name, label in exact.items() if uses[_plain(name)] == 1}
     labels = np.array([exact.get(name, loose.get(_plain(name), UNKNOWN)) for name in data.classes])
-    if model.takes_any_name and labels.tolist() == [UNKNOWN]:
+    if model.label_form == "numbers" and len(model.classes) == 1 and labels.tolist() == [UNKNOWN]:
         log.warning("Taking the data's %r for the model's %r.", *data.classes, *model.classes)
         return np.zeros(1, np.int64)
     lacking = np.flatnonzero(labels == UNKNOWN).tolist()

@@ -21,7 +21,7 @@ from kerastrain.tasks.results import Answered, Arrays, Doubts, Outcomes, Predict
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    PerExample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # a float32 value from targets and logits
+PerExample = Callable[["tf.Tensor", "tf.Tensor"], "tf.Tensor"]  # a float32 value from targets and logits
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,6 @@ class Targets(abc.ABC):
     def scaling(self) -> tuple[np.ndarray, np.ndarray] | None:
         """A factor and an offset for each logit, where the network learns something better scaled."""
         return None
-
-    @property
-    def takes_any_name(self) -> bool:
-        """Whether the one output may have another name in other data."""
-        return False
 
     @property
     def strata_names(self) -> Sequence[str]:
@@ -141,7 +136,6 @@ class Objective(abc.ABC):
 
     targets: Targets
 
-    metrics: ClassVar[tuple[str, ...]] = ()  # those that training logs beside the loss
     # The choices of --best_metric, the default first: 1 where higher is better, and -1 where lower is.
     best_metrics: ClassVar[Mapping[str, int]] = {"loss": -1}
     merit_name: ClassVar[str]  # what the mean of `merit` is called
@@ -158,8 +152,8 @@ class Objective(abc.ABC):
         """The loss of a training step."""
 
     def measures(self) -> dict[str, Any]:
-        """Each of `metrics` as `TrainStep` takes it: by name, or as a function of targets and logits."""
-        return {name: name for name in self.metrics}
+        """The metrics that training logs beside the loss: names, or functions of targets and logits."""
+        return {}
 
     def best_metric(self, flag: str) -> str:
         """The metric that a value of --best_metric names."""
@@ -202,7 +196,7 @@ class Objective(abc.ABC):
         """A score for each example whose mean users know, such as accuracy. A perfect answer gets 1."""
 
     @abc.abstractmethod
-    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None) -> Doubts:
+    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Doubts:
         """Judges the targets by logits from weights that were not fitted to them."""
 
 

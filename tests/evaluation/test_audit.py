@@ -109,7 +109,8 @@ def test_a_doubt_is_the_probability_of_the_other_classes():
         np.array([[2, 0, 0], [1, 0, 0], [0, 0, 0], [0, 90, 0]], np.float32),
         np.array([1, 1, 2, 1]),
     )
-    doubts = task_for(Classes(tuple("abc"))).objective.doubts(np.tile(logits, (9, 1)), np.tile(labels, 9))
+    objective = task_for(Classes(tuple("abc"))).objective
+    doubts = objective.doubts(np.tile(logits, (9, 1)), np.tile(labels, 9), np.arange(9 * len(labels)))
     np.testing.assert_allclose(doubts.doubt[:4], 1 - softmax(logits, 1)[range(4), labels], atol=1e-6)
     assert doubts.suggested[:4].tolist() == [0, 0, 2, 1]
     assert doubts.suspect[:4].tolist() == [True, False, False, False]
@@ -138,7 +139,8 @@ def test_a_fixed_cameras_frames_are_not_copies(tmp_path):
 def test_tags_are_doubted_either_way_and_unknown_ones_never():
     odds = np.array([[30, 1 / 4, 1 / 99], [2, 1, 99], [99, 99, 99]], np.float32)
     targets = np.array([[0, 1, np.nan], [0, 1, 1], [np.nan] * 3], np.float32)
-    doubts = task_for(Tags(tuple("abc"))).objective.doubts(*np.tile([np.log(odds), targets], (9, 1)))
+    objective = task_for(Tags(tuple("abc"))).objective
+    doubts = objective.doubts(*np.tile([np.log(odds), targets], (9, 1)), np.arange(9 * len(targets)))
     np.testing.assert_array_equal(doubts.suggested[:3], [[1, 0, np.nan], [0, 1, 1], [np.nan] * 3])
     np.testing.assert_allclose(doubts.doubt[:3], [30 / 31, 2 / 3, 0], rtol=1e-6)
     assert doubts.suspect[:3].tolist() == [True, False, False]
@@ -151,7 +153,7 @@ def test_numbers_are_doubted_by_the_usual_error():
     targets[0, 0] = truth[0] + 80
     task = task_for(Numbers(("grams", "never known")).measured(targets))
     logits = (np.stack([truth, truth], 1) - task.targets.means) / task.targets.deviations
-    doubts = task.objective.doubts(logits.astype(np.float32), targets)
+    doubts = task.objective.doubts(logits.astype(np.float32), targets, np.arange(len(targets)))
     assert doubts.doubt[0] == pytest.approx(8, rel=0.05)
     assert np.flatnonzero(doubts.suspect).tolist() == [0]
     assert task.targets.describe(doubts.suggested[0]) == f"{truth[0]:.0f}; ?"

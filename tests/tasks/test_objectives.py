@@ -33,6 +33,7 @@ def test_the_skill_of_numbers_is_r2_and_that_of_a_tags_share_is_none():
 
 def suspects(as_tag, sight, labels, groups=None):
     """The images whose label is doubted. `sight` is the log-odds of a defect that the picture alone gives."""
+    groups = np.arange(len(labels)) if groups is None else groups
     if as_tag:
         targets = np.float32(labels)[:, None]
         doubts = task_for(Tags(("defect",)).measured(targets)).objective.doubts(

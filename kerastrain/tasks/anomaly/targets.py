@@ -61,5 +61,5 @@ class AnomalyObjective(ClassObjective):
             hint = suggest(good or "", classes) or f" The classes are: {some(classes, 10)}."
             raise InputError(f"--good_class must name the class of the good parts.{hint}")
 
-    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None) -> Doubts:
+    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Doubts:
         return Doubts(targets, np.zeros(len(targets)), np.zeros(len(targets), bool))

@@ -1,18 +1,19 @@
 """The loss and the running metric of tags: one float32 value per example, over the tags that are known."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from kerastrain.config.optimization import BALANCED, LossConfig
 from kerastrain.errors import InputError
+from kerastrain.tasks.task import PerExample
 from kerastrain.tasks.vector import split_known
 
 _MOST_BALANCING = 100.0  # so that a handful of images cannot rule the gradient
 
 
-def build_loss(config: LossConfig, shares: Sequence[float]) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
+def build_loss(config: LossConfig, shares: Sequence[float]) -> PerExample:
     """The loss of targets against log-odds. It is linear in the targets, as mixed images need."""
     if_present, if_absent = _weights(config, np.asarray(shares))
 

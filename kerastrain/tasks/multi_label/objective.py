@@ -1,10 +1,8 @@
 """Each tag is learnt by its own binary cross-entropy."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,10 +10,7 @@ from kerastrain.config.optimization import LossConfig
 from kerastrain.tasks.multi_label import scores
 from kerastrain.tasks.multi_label.targets import Tags
 from kerastrain.tasks.results import Doubts, may_overrule
-from kerastrain.tasks.task import Objective, Tally
-
-if TYPE_CHECKING:
-    from kerastrain.tasks.task import PerExample
+from kerastrain.tasks.task import Objective, PerExample, Tally
 
 # Odds against a tag. Among an image's many tags, one is often a little doubtful by chance.
 _DOUBTED_ODDS, _SUSPECT_ODDS = 3, 20
@@ -25,7 +20,6 @@ _DOUBTED_ODDS, _SUSPECT_ODDS = 3, 20
 class TagObjective(Objective):
     targets: Tags
 
-    metrics = ("f1",)
     best_metrics: ClassVar = {"mean_average_precision": 1, "f1": 1, "loss": -1}
     merit_name = "F1 per image"
     unused_flags = ("smoothing_spread", "top_k")
@@ -60,11 +54,10 @@ class TagObjective(Objective):
     def merit(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return scores.image_f1(self.targets.unscaled(logits) >= 0, targets)
 
-    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None) -> Doubts:
+    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Doubts:
         """The doubt is the probability that the image's worst tag, given or left out, is the other way."""
         from scipy.special import expit
 
-        groups = np.arange(len(targets)) if groups is None else groups
         # The logits leave out how common a tag is, which says nothing about this image.
         against, by_sight = (
             np.nan_to_num(x * (1 - 2 * targets), nan=-np.inf) for x in (self.targets.unscaled(logits), logits)

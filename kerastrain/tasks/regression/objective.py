@@ -11,13 +11,11 @@ import numpy as np
 from kerastrain.config.optimization import LossConfig
 from kerastrain.tasks.regression.targets import Numbers
 from kerastrain.tasks.results import Doubts
-from kerastrain.tasks.task import Objective
+from kerastrain.tasks.task import Objective, PerExample
 from kerastrain.tasks.vector import known_mean, split_known
 
 if TYPE_CHECKING:
     import tensorflow as tf
-
-    from kerastrain.tasks.task import PerExample
 
 # Beyond so many standard deviations an error's cost grows in a straight line, which keeps steps bounded.
 _SQUARED_UP_TO = 3.0
@@ -30,7 +28,6 @@ _DOUBTED_DEVIATIONS, _SUSPECT_DEVIATIONS = 2.5, 4
 class NumberObjective(Objective):
     targets: Numbers
 
-    metrics = ("mae",)
     best_metrics: ClassVar = {"loss": -1, "mae": -1}
     merit_name = "R2"
     mirrors = False
@@ -73,7 +70,7 @@ class NumberObjective(Objective):
     def merit(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return 1 - known_mean((logits - self._standardised(self.targets.tamed(targets))) ** 2, 1)
 
-    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None) -> Doubts:
+    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Doubts:
         """The doubt is the image's largest error, in standard deviations of the usual error."""
         answers = self.targets.unscaled(logits).astype(float)
         errors = np.abs(answers - targets)

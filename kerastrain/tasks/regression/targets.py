@@ -33,10 +33,6 @@ class Numbers(VectorTargets):
         return np.array(self.deviations or ones, np.float32), np.array(self.means or 0 * ones, np.float32)
 
     @property
-    def takes_any_name(self) -> bool:
-        return len(self.classes) == 1
-
-    @property
     def strata_names(self) -> Sequence[str]:
         name = self.classes[0]
         return [*(f"{name}, band {band + 1} from the lowest" for band in range(_MOST_BANDS)), f"no {name}"]

@@ -1,17 +1,16 @@
 """Classification losses: one float32 value per example."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from kerastrain.config.optimization import BALANCED, LossConfig
 from kerastrain.errors import InputError
+from kerastrain.tasks.task import PerExample
 
-Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
-
-def build_loss(config: LossConfig, class_counts: Sequence[int]) -> Loss:
+def build_loss(config: LossConfig, class_counts: Sequence[int]) -> PerExample:
     """The loss of int labels `[N]`, or of float shares `[N, K]`, against logits `[N, K]`.
 
     Every loss is linear in the labels, so a mixed image costs what its two labels would, in proportion.

@@ -1,10 +1,8 @@
 """Classes are learnt by cross-entropy, or one of its focal forms."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,10 +10,7 @@ from kerastrain.config.optimization import LossConfig
 from kerastrain.errors import InputError
 from kerastrain.tasks.results import Doubts, may_overrule
 from kerastrain.tasks.single_label.targets import members
-from kerastrain.tasks.task import Objective, Tally
-
-if TYPE_CHECKING:
-    from kerastrain.tasks.task import PerExample
+from kerastrain.tasks.task import Objective, PerExample, Tally
 
 # A label is likely wrong when another class is this many times as probable.
 _SUSPECT_ODDS = 5
@@ -23,7 +18,6 @@ _SUSPECT_ODDS = 5
 
 @dataclass(frozen=True)
 class ClassObjective(Objective):
-    metrics = ("accuracy",)
     best_metrics: ClassVar = {"balanced_accuracy": 1, "accuracy": 1, "macro_f1": 1, "roc_auc": 1, "loss": -1}
     merit_name = "accuracy"
 
@@ -38,6 +32,9 @@ class ClassObjective(Objective):
         from kerastrain.tasks.single_label.losses import build_loss
 
         return build_loss(config, counts)
+
+    def measures(self) -> dict[str, Any]:
+        return {"accuracy": "accuracy"}
 
     def tally(self, best_metric: str) -> Tally | None:
         from kerastrain.tasks.tallies import ClassTally, RankTally, against_the_rest
@@ -61,10 +58,9 @@ class ClassObjective(Objective):
     def merit(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return (logits.argmax(1) == targets).astype(float)
 
-    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray | None = None) -> Doubts:
+    def doubts(self, logits: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Doubts:
         """The doubt is the probability of all the other classes together."""
         positions, answers, counts = np.arange(len(targets)), logits.argmax(1), self.targets.counts(targets)
-        groups = positions if groups is None else groups
         # What a class leads by only because it is the commoner one says nothing about this image.
         head_start = np.log(np.maximum(counts[answers] / counts[targets], 1))
         lead = logits[positions, answers] - logits[positions, targets] - head_start

@@ -100,7 +100,6 @@ def render(found: Examined, about: About) -> str:
     }
     return page.fill(
         "audit.html",
-        ("report.css", "audit.css"),
         "audit.js",
         about=about,
         count=len(found.catalog),

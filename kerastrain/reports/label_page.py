@@ -61,12 +61,4 @@ def render(
         "dropped": NO_LABEL,
         "earlier": [[name, "", label or NO_LABEL, ""] for name, label in earlier.items()],
     }
-    return page.fill(
-        "label.html",
-        ("report.css", "audit.css"),
-        "audit.js",
-        about=about,
-        cards=cards,
-        file=LABELS_NAME,
-        settings=settings,
-    )
+    return page.fill("label.html", "audit.js", about=about, cards=cards, file=LABELS_NAME, settings=settings)

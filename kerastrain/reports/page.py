@@ -49,15 +49,16 @@ def render(title: str, report: Report, pictures: Mapping[Mistake, Picture], trai
         # Pages on disk share one store in the browser, so each keeps its ticks under a key of its own.
         "key": hashlib.sha256(ascii((title, report.facts, report.mistakes)).encode()).hexdigest()[:16],
     }
-    return fill("report.html", ["report.css"], "report.js", **values)
+    return fill("report.html", "report.js", **values)
 
 
-def fill(template: str, styles: Sequence[str], script_name: str, /, **values: Any) -> str:
-    """A page with its styles and its script inside, whose pictures can be enlarged."""
-    style, script = "".join(map(_asset, [*styles, "zoom.css"])), _asset(script_name) + _asset("zoom.js")
+def fill(template: str, script_name: str, /, **values: Any) -> str:
+    """A page with its script inside, whose pictures can be enlarged."""
+    folder = resources.files("kerastrain.reports") / "templates"
+    script = "".join((folder / name).read_text(encoding="utf-8") for name in (script_name, "zoom.js"))
     # The page's policy runs this script and no other, should escaping ever fail.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    parts = {"style": style, "script": script, "script_hash": script_hash, "version": VERSION}
+    parts = {"script": script, "script_hash": script_hash, "version": VERSION}
     return _environment().get_template(template).render(values | parts)
 
 
@@ -91,10 +92,6 @@ def _without_folders(value: object) -> object:
 def _with_flags(text: str) -> Markup:
     """Sets the flags of a sentence as code, so that no line ends between their two dashes."""
     return Markup(re.sub(r"--[a-z_]+", r"<code>\g<0></code>", str(escape(printable(text)))))
-
-
-def _asset(name: str) -> str:
-    return (resources.files("kerastrain.reports") / "templates" / name).read_text(encoding="utf-8")
 
 
 @functools.cache

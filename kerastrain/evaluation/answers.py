@@ -13,7 +13,7 @@ Write = Callable[[Prediction], object]
 
 
 @contextlib.contextmanager
-def writing(path: Path, columns: Sequence[str], verdicts: Sequence[str] = ()) -> Iterator[Write]:
+def writing(path: Path, columns: Sequence[str], verdicts: Sequence[str]) -> Iterator[Write]:
     """Yields a function that writes one prediction, in the format that the suffix names.
 
     `columns` are the task's, and `verdicts` are those of `familiarity` and `accepted` that the model gives.

@@ -29,7 +29,7 @@ class Expected:
     @classmethod
     def of(cls, outcomes: Outcomes, scores: Scores) -> Self | None:
         """The estimate from these outcomes, if they give one. Any split but validation counts as a test."""
-        if scores.score is None or math.isnan(scores.score):
+        if math.isnan(scores.score):
             return None
         groups = outcomes.evidence(outcomes.per_image).num_groups
         basis: Literal["test", "validation"] = "validation" if scores.split == "validation" else "test"

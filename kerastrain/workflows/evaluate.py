@@ -58,8 +58,7 @@ def evaluate_own(
     embedder: Embedder | None = None,
 ) -> Evaluation:
     """Scores a model on its own run's data, and writes the three result files into `output`."""
-    source = _run_source(folder) or str(data.folder)
-    examples = Examples(data, split, source, np.arange(len(predictor.classes)), trained_on=True)
+    examples = Examples(data, split, _run_source(folder), np.arange(len(predictor.classes)), trained_on=True)
     return _evaluate(folder, predictor, examples, output, embedder=embedder)
 
 
@@ -99,8 +98,7 @@ def _examples(config: EvalConfig, folder: RunFolder | None, predictor: Predictor
             )
         trained_on = data.fingerprint == predictor.provenance.data_fingerprint
     elif folder is not None:
-        data, trained_on = _own_data(folder, config.conversion), True
-        source = _run_source(folder) or str(data.folder)
+        data, source, trained_on = _own_data(folder, config.conversion), _run_source(folder), True
     else:
         raise InputError(
             "--data is required: the run that made this export is not at hand. Or name it as --run_dir."
@@ -286,9 +284,8 @@ def _export_key(predictor: Predictor) -> str | None:
     return hashlib.sha256(os.fsencode(_absolute(str(predictor.source)))).hexdigest()[:16]
 
 
-def _run_source(folder: RunFolder) -> str | None:
-    source = folder.read_record().settings.get("data")
-    return _absolute(source) if source else None
+def _run_source(folder: RunFolder) -> str:
+    return _absolute(folder.read_record().config.data)
 
 
 def _absolute(source: str) -> str:

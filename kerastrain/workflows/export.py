@@ -159,12 +159,12 @@ class _Writer:
     def write(self, paths: Mapping[str, Path]) -> None:
         """The files wait in memory until the SavedModel has passed too, so a refusal publishes nothing."""
         log.info("Exporting and checking version %s.", next(iter(paths.values())).name)
-        files = {name: self._either(partial(self._file, name)) for name in paths if name != SAVED_MODEL}
+        files = {name: self._try_folded(partial(self._file, name)) for name in paths if name != SAVED_MODEL}
         for name, (file, _) in files.items():
             self._hold_to_budget(name, len(file.content), file.seconds_for_one)
         if SAVED_MODEL in paths:
             probes = make_probes(self.predictor, self.config)
-            self._either(partial(self._saved_model, paths[SAVED_MODEL], probes))
+            self._try_folded(partial(self._saved_model, paths[SAVED_MODEL], probes))
         for name, (file, check) in files.items():
             with storage.publishing(paths[name]) as folder:
                 folder.mkdir()
@@ -184,7 +184,7 @@ class _Writer:
                 "The %s file takes %.3g ms here, above --max_milliseconds=%g.", name, taken, milliseconds
             )
 
-    def _either(self, export: Callable[[Predictor], Result]) -> Result:
+    def _try_folded(self, export: Callable[[Predictor], Result]) -> Result:
         """Exports with BatchNorm folded, or else as it is: a tiny variance can magnify rounding."""
         if self.folded is not None:
             try:

@@ -108,7 +108,7 @@ def require_same_run(folder: RunFolder, config: TrainConfig, data: DataSet) -> d
             f"--batch_size times --accumulation_steps from {before.length.step_size} "
             f"to {config.length.step_size}"
         )
-    if not refused and (changed := _data_changes(record.data, data)):
+    if not refused and (changed := _data_change(record.data, data)):
         words = [
             f"--flagfile={folder.flags}",
             f"--data={config.data}",
@@ -116,7 +116,7 @@ def require_same_run(folder: RunFolder, config: TrainConfig, data: DataSet) -> d
         ]
         words += [f"--{name}={as_text(new[name])}" for name in changes]
         raise InputError(
-            f"{folder.path} holds a run that cannot go on: this command changes {changed[0]}. "
+            f"{folder.path} holds a run that cannot go on: this command changes {changed}. "
             f"To train on the new data with the same recipe, run:\n  kerastrain train {shlex.join(words)}"
         )
     if refused:
@@ -136,20 +136,17 @@ def _unused_name(run: Path) -> Path:
 
 def _same_name(old: str | None, new: str | None) -> bool:
     """Whether two --pretrained values end alike. The weights are not read again, so they may have moved."""
-    return (
-        bool(old and new)
-        and str(old).rstrip("/").rpartition("/")[2] == str(new).rstrip("/").rpartition("/")[2]
-    )
+    return old is not None and new is not None and Path(old).name == Path(new).name
 
 
-def _data_changes(stored: RunData, data: DataSet) -> list[str]:
+def _data_change(stored: RunData, data: DataSet) -> str | None:
     old, new = list(stored.classes), list(data.manifest.classes)
     if old != new:
         added, gone = [name for name in new if name not in old], [name for name in old if name not in new]
         parts = [
             f"{word} {', '.join(names[:5])}" for word, names in (("new:", added), ("gone:", gone)) if names
         ]
-        return [f"the classes in --data ({'; '.join(parts) or 'their order'})"]
+        return f"the classes in --data ({'; '.join(parts) or 'their order'})"
     if stored.fingerprint != data.fingerprint:
-        return [f"the images in --data, or how they are split (the run's own shards were in {stored.path})"]
-    return []
+        return f"the images in --data, or how they are split (the run's own shards were in {stored.path})"
+    return None

@@ -24,6 +24,7 @@ from kerastrain.sources.corrections import corrected, list_digests
 from kerastrain.sources.opening import needs_unpacking, open_source, unpacked
 from kerastrain.sources.tree import Tree
 from kerastrain.storage import Location
+from kerastrain.workflows.review import command
 
 log = logging.getLogger(__name__)
 
@@ -107,10 +108,8 @@ def _converting_again(folder: Path, flags: dict[str, object]) -> str:
     folder = folder.resolve()
     names = (f"{folder.name}-{number}" for number in itertools.count(2))
     output = next(place for place in map(folder.with_name, names) if not storage.exists(place))
-    words = [
-        f"--{name}={as_text(value)}" for name, value in {"input": folder, "output": output, **flags}.items()
-    ]
-    return f"run `kerastrain convert {shlex.join(words)}` and give that output as --data"
+    line = command("convert", {"input": folder, "output": output, **flags})
+    return f"run `{line}` and give that output as --data"
 
 
 def _check_flags_for_shards(data: DataSet, conversion: ConversionConfig, given: Collection[str]) -> None:

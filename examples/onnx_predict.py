@@ -24,7 +24,9 @@ def read_pixels(path: Path) -> np.ndarray:
 
 
 def in_words(outputs: dict[str, np.ndarray], classes: list[str]) -> dict[str, Any]:
-    """The first image's numbers, tags or class."""
+    """The first image's verdict, numbers, tags or class."""
+    if "anomalous" in outputs:
+        return {key: outputs[key][0].item() for key in ("anomaly_score", "anomalous")}
     if "value" in outputs:
         given = {"values": "value"} | {key: key for key in ("low", "high") if key in outputs}
         return {

@@ -27,9 +27,8 @@ def ask(address: str, model_name: str, image: bytes) -> dict[str, Any]:
 
 def in_brief(answer: dict[str, Any], names: list[str]) -> dict[str, Any]:
     """Keeps the class, the tags or the numbers, and the verdicts. Without `names`, tags go by number."""
-    brief = {
-        key: x for key, x in answer.items() if key in ("value", "low", "high", "familiarity", "accepted")
-    }
+    kept = ("value", "low", "high", "anomaly_score", "anomalous", "familiarity", "accepted")
+    brief = {key: x for key, x in answer.items() if key in kept}
     if "class_name" in answer:
         brief |= {
             "class_name": answer["class_name"],

@@ -1,9 +1,15 @@
+import numpy as np
+
 import kerastrain
 from examples import (
     custom_step,
     finetune,
+    grpc_client,
+    litert_predict,
     load_and_predict,
+    onnx_predict,
     plain_fit,
+    rest_client,
     train_from_objects,
     two_inputs_two_outputs,
 )
@@ -55,6 +61,14 @@ def test_load_and_predict_finds_the_copy(tiny_photos, tiny_run):
     red, blue = tiny_photos / "test/red/0.jpg", tiny_photos / "test/blue/0.jpg"
     lines = load_and_predict.describe(tiny_run, [red, blue, red])
     assert lines[0] == lines[2] and lines[0].endswith(f"most like {red}")
+
+
+def test_the_clients_give_a_detectors_verdict():
+    verdict = {"anomaly_score": 0.75, "anomalous": True}
+    answer = verdict | {"heat_map": [[0.5]]}
+    outputs = {key: np.array([value]) for key, value in answer.items()}
+    assert rest_client.in_brief(answer, []) == grpc_client.in_brief(answer, []) == verdict
+    assert onnx_predict.in_words(outputs, ["good"]) == litert_predict.in_words(outputs, ["good"]) == verdict
 
 
 def test_plain_fit_learns_the_sample():

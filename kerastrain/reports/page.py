@@ -9,7 +9,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from pathlib import PurePosixPath
 from typing import Any
 
 import jinja2
@@ -83,10 +82,10 @@ def without_place(filenames: Sequence[str]) -> list[str]:
 
 
 def _without_folders(value: object) -> object:
-    """Cuts a full path or an address to its last name, since a report is passed on to other people."""
-    if isinstance(value, str) and (value.startswith("/") or "://" in value):
-        return f"\N{HORIZONTAL ELLIPSIS}/{PurePosixPath(value).name}"
-    return value
+    """Cuts a text's full path or address to its last name, since a report is passed on to other people."""
+    if not isinstance(value, str):
+        return value
+    return re.sub(r"(?<!\S)(\w+:/)?/(.*/)?(?=[^/])", "\N{HORIZONTAL ELLIPSIS}/", value)
 
 
 def _with_flags(text: str) -> Markup:
@@ -112,6 +111,7 @@ def _environment() -> jinja2.Environment:
         exclusion_line=as_line,
         setting=setting_text,
         sentence=_with_flags,
+        without_folders=_without_folders,
         # Spells out controls, such as the one that shows "gpj.exe" backwards.
         name=printable,
     )

@@ -58,6 +58,8 @@ def command(name: str, flags: Mapping[str, Any], *, shareable: bool = False) -> 
 def _without_place(value: Any) -> Any:
     """Cuts an absolute path down to its part below the working folder, or else to its last name."""
     path, here = Path(as_text(value)), Path.cwd()
+    if "://" in as_text(value):  # an address in a store
+        return f".../{path.name}"
     if not (path.is_absolute() and path.parent.exists()):
         return value
     return str(path.relative_to(here)) if here.name and path.is_relative_to(here) else f".../{path.name}"

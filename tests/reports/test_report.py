@@ -12,6 +12,7 @@ from kerastrain.cli.evaluate import draw
 from kerastrain.config.decisions import DecisionConfig
 from kerastrain.report import Gallery, Mistake
 from kerastrain.reports import page
+from kerastrain.runs.record import RunData, RunRecord, Trial
 from kerastrain.sources.corrections import as_line
 from kerastrain.sources.finder import Names
 from kerastrain.tasks import Classes, Numbers, Tags, read_task, task_for
@@ -94,6 +95,15 @@ def test_flags_show_no_folder_of_the_user():
     settings = {"data": "/home/ann/secret/photos", "run_dir": "s3://secret/runs/a", "exclude": "bad.txt"}
     text = drawn(of_classes("ab"), settings=settings)
     assert "secret" not in text and "/photos" in text and "bad.txt" in text
+
+
+@pytest.mark.parametrize("weights", ["/home/ann/my secret/dino", "s3://secret/dino", "facebook/dino"])
+def test_candidates_show_no_folder_of_the_user(weights):
+    tried = Trial(f"frozen {weights} at 224 px")
+    record = RunRecord(settings={}, data=RunData("", "0", ("a", "b")), candidates=(tried,))
+    text = page.render("run", dataclasses.replace(of_classes("ab"), galleries=[]), {}, page.Training(record))
+    shown = weights if weights.startswith("facebook") else "\N{HORIZONTAL ELLIPSIS}/dino"
+    assert "secret" not in text and f"frozen {shown} at 224 px" in text
 
 
 @pytest.mark.parametrize("num_classes", [2, 30])

@@ -11,6 +11,7 @@ import kerastrain
 from kerastrain.errors import InputError
 from kerastrain.main import main
 from kerastrain.runs.folder import RunFolder
+from kerastrain.workflows.review import command
 from kerastrain.workflows.run_data import run_data
 from tests.browser import Browser
 from tests.workflows.painted import TABLES, paint
@@ -83,6 +84,13 @@ def test_no_file_holds_an_absolute_path(audit, photos, weights, tmp_path, monkey
     inspection = kerastrain.inspect(photos, image_size=8, sheet_images=1)
     for file in (audit.page, audit.table, near.page, *inspection.files.values()):
         assert bytes(tmp_path.parent) not in file.read_bytes()
+
+
+def test_a_pages_command_names_no_bucket():
+    flags = {"data": "s3://secret/photos", "pretrained": "facebook/dinov2-small"}
+    assert command("train", flags, shareable=True).endswith(
+        " --data=.../photos --pretrained=facebook/dinov2-small"
+    )
 
 
 def test_only_its_own_unedited_files_are_replaced(audit, photos, weights, tmp_path, capsys):

@@ -17,7 +17,7 @@ import numpy as np
 import kerastrain
 
 LABELS, TEST_SHARE = 10, 0.3
-STUDENT: dict[str, Any] = {"model": "mobilenet_v3_large", "fit_validation": True}
+STUDENT: dict[str, Any] = {"model": "mobilenet_v3_large", "val_fraction": 0, "fit_validation": False}
 
 
 def deal(source: Path, scratch: Path, seed: int) -> None:

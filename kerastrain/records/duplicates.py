@@ -6,7 +6,7 @@ Older runs find their split again through these rules, so what they compute must
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 import google_crc32c
@@ -37,8 +37,13 @@ def thumbnail(image: Image.Image, width: int, height: int) -> bytes:
     return (small if small.mode == "RGB" else small.convert("RGB")).tobytes()
 
 
-def near_groups(exact: np.ndarray, thumbnails: IO[bytes]) -> np.ndarray:
-    """Joins the groups of the partition `exact` that look the same. `thumbnails` holds each image's."""
+def near_groups(
+    exact: np.ndarray, thumbnails: IO[bytes], confirm: Callable[[np.ndarray], np.ndarray] | None = None
+) -> np.ndarray:
+    """Joins the groups of the partition `exact` that look the same. `thumbnails` holds each image's.
+
+    `confirm` takes pairs whose thumbnails match, and marks those that are to be joined.
+    """
     partition = exact
     distinct = np.flatnonzero(exact == np.arange(len(exact)))
     for left, right in _candidates(_hashes(thumbnails)[distinct]):
@@ -48,6 +53,8 @@ def near_groups(exact: np.ndarray, thumbnails: IO[bytes]) -> np.ndarray:
         for start in range(0, len(pairs), _BLOCK):
             ones, others = pairs[start : start + _BLOCK].T
             alike[start : start + _BLOCK] = _alike(_read(thumbnails, ones), _read(thumbnails, others))
+        if confirm and alike.any():
+            alike[alike] = confirm(pairs[alike])
         if alike.any():
             partition = groups.connected(partition[pairs[alike]], len(exact))[partition]
     return partition

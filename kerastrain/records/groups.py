@@ -8,7 +8,7 @@ import numpy as np
 # The stored name of a group that the source did not name starts with this.
 COPIES_PREFIX = "copies:"
 # Fewer look-alikes than this are taken for copies, even in a class that has little else.
-_MIN_SCENE_IMAGES = 5
+MIN_SCENE_IMAGES = 5
 
 
 def by_value(values: np.ndarray) -> np.ndarray:
@@ -52,7 +52,7 @@ def join_unless_dominant(
         [likely[guessed], strata[guessed]], axis=1, return_inverse=True, return_counts=True
     )
     distinct = np.bincount(np.unique([pair.ravel(), exact[guessed]], axis=1)[0])
-    crowded = (2 * sizes > np.bincount(strata)[kinds]) & (distinct >= _MIN_SCENE_IMAGES)
+    crowded = (2 * sizes > np.bincount(strata)[kinds]) & (distinct >= MIN_SCENE_IMAGES)
     return np.where(np.isin(likely, groups[crowded]), certain, likely), np.unique(kinds[crowded])
 
 

@@ -28,8 +28,8 @@ def place(
 ) -> tuple[str, ...]:
     """Sets the groups and splits in `spool`, and returns the splits that it held out of training."""
     _check_given_groups(spool, source, config)
-    copies, scenes = alike(spool, targets, task, copies_in(spool))
     with threadpool_limits(1):  # On matrices this small, further threads only wait.
+        copies, scenes = _copies(spool, targets, task)
         shots, objects = alike(spool, targets, task, twins.link(spool.signatures()))
     scenes = np.union1d(scenes, objects).astype(int)
     held_out = hold_out(spool, groups.join(copies, shots), targets, task, source, config)
@@ -43,9 +43,20 @@ def place(
     return held_out
 
 
-def copies_in(spool: Spool) -> np.ndarray:
-    """The partition that joins each picture with its resized or recompressed copies."""
-    return duplicates.near_groups(groups.by_value(spool.rows["checksum"]), spool.thumbnails)
+def _copies(spool: Spool, targets: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+    """Resized copies, and `alike`'s strata. Where many thumbnails match, the fine detail must too."""
+    exact, signatures = groups.by_value(spool.rows["checksum"]), spool.signatures()
+    near = duplicates.near_groups(exact, spool.thumbnails)
+    joined, scenes = alike(spool, targets, task, near)
+    if np.bincount(near[np.unique(exact)]).max() < groups.MIN_SCENE_IMAGES:
+        return joined, scenes
+
+    def confirm(pairs: np.ndarray) -> np.ndarray:
+        kept = joined[pairs[:, 0]] == joined[pairs[:, 1]]
+        kept[kept] = twins.may_be_copies(signatures, pairs[kept])
+        return kept
+
+    return duplicates.near_groups(exact, spool.thumbnails, confirm), scenes
 
 
 def alike(spool: Spool, targets: np.ndarray, task: Task, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -27,6 +27,7 @@ _NEAREST, _CANDIDATES, _STRANGERS = 32, 8, 4
 _MARGIN = 0.35
 # Shots at one exposure have less reason to differ, so their margin grows with the strangers' agreement.
 _SAME_EXPOSURE, _GROWTH = 1.16, 0.5
+_COPY = 0.91  # A resized copy agrees this well, and different parts under a fixed camera seldom do.
 _PROMISING = 0.3  # No closer alignment makes twins of a pair that agrees less.
 # Each picture is compared within a few cells of this many similar ones, which keeps the time linear.
 _CELL, _CELLS_EACH, _BLOCK = 2048, 3, 128
@@ -66,6 +67,15 @@ def link(signatures: np.ndarray) -> np.ndarray:
     each = [(cell[pairs].astype(np.int32), agreement) for cell, (pairs, agreement) in found]
     pairs, agreement = map(np.concatenate, zip(*each, strict=True))
     return _joined(pairs[np.argsort(-agreement, kind="stable")], len(signatures))
+
+
+def may_be_copies(signatures: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Marks the pairs whose fine detail agrees as that of copies does, or that are too small to have any."""
+    marked = (signatures[pairs, 0] == 0).any(1)
+    for block in filter(len, _blocks(np.flatnonzero(~marked))):
+        spectra = _spectra(signatures[pairs[block].ravel()])
+        marked[block] = _agreement(spectra, np.arange(len(spectra)).reshape(-1, 2)) > _COPY
+    return marked
 
 
 def have_twins(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kerastrain.config.data import ConversionConfig
-from kerastrain.records import groups, placing
+from kerastrain.records import duplicates, groups, placing
 from kerastrain.records.depth import Range
 from kerastrain.records.encoding import Encoded, store
 from kerastrain.records.source import Source
@@ -124,7 +124,7 @@ def _place_1(
         return ()
     labels = targets[training]
     wanted = _quotas(labels, config.val_fraction)
-    held = _fill_quotas(labels, placing.copies_in(spool)[training], wanted, config.split_seed)
+    held = _fill_quotas(labels, _copies_in(spool)[training], wanted, config.split_seed)
     if held.sum() < wanted.sum() / 2:
         exact = groups.by_value(rows["checksum"])[training]
         held = max(held, _fill_quotas(labels, exact, wanted, config.split_seed), key=np.count_nonzero)
@@ -162,8 +162,13 @@ def _place_2(
     spool: Spool, targets: np.ndarray, task: Task, source: Source, config: ConversionConfig
 ) -> tuple[str, ...]:
     """Keeps copies together, but not other shots of one object."""
-    partition, _ = placing.alike(spool, targets, task, placing.copies_in(spool))
+    partition, _ = placing.alike(spool, targets, task, _copies_in(spool))
     return placing.hold_out(spool, partition, targets, task, source, config)
+
+
+def _copies_in(spool: Spool) -> np.ndarray:
+    """Both releases took pictures for copies by their thumbnails alone."""
+    return duplicates.near_groups(groups.by_value(spool.rows["checksum"]), spool.thumbnails)
 
 
 CONVERTERS = {

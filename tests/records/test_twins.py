@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
+import kerastrain
 from kerastrain.records import duplicates, twins
 from kerastrain.records.encoding import store
 from tests.records.making import detailed, encoded
@@ -67,6 +68,22 @@ def test_parts_under_a_fixed_camera_stay_apart(count):
     found = signatures(parts(np.random.default_rng(0), count))
     assert len(set(twins.link(found))) == count
     assert not twins.have_twins(found[:4], found[4:]).any()
+
+
+def test_look_alikes_that_are_under_half_of_a_class_stay_apart_but_for_a_real_copy(tmp_path):
+    random = np.random.default_rng(0)
+    scenes = [120 + 40 * grain(random, (128, 128), 16) for _ in range(3)]
+    pictures = [scenes[n % 3] + 3 * grain(random, (128, 128), 1.5) for n in range(30)]
+    images = [Image.fromarray(one.clip(0, 255).astype(np.uint8)) for one in pictures]
+    images.append(images[3].resize((200, 200)))
+    thumbnails = io.BytesIO(b"".join(duplicates.thumbnail(one, *one.size) for one in images))
+    assert np.bincount(duplicates.near_groups(np.arange(31), thumbnails)).max() >= 10
+    (folder := tmp_path / "in/good").mkdir(parents=True)
+    for number, image in enumerate(images):
+        image.save(folder / f"{number}.png")
+    catalog = kerastrain.convert(folder.parent, tmp_path / "shards", val_fraction=0).catalog("train")
+    shared = np.bincount(catalog.groups)[catalog.groups] > 1
+    assert sorted(np.array(catalog.filenames)[shared]) == ["good/3.png", "good/30.png"]
 
 
 def test_a_film_is_cut_into_runs_of_frames():

@@ -10,6 +10,8 @@ from typing import Self
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from kerastrain.evidence import Change, Estimate, Evidence
 from kerastrain.records.splitting import folds, shuffled
@@ -103,10 +105,12 @@ class Progress:
         return cls(right[0], accuracy, evidence.change_from(right[1]))
 
 
-def _fitted(features: np.ndarray, labels: np.ndarray) -> LogisticRegression:
+def _fitted(features: np.ndarray, labels: np.ndarray) -> Pipeline:
+    # Scaling the features weakens the penalty, whose own argument is named otherwise from release to release.
+    scaled = FunctionTransformer(lambda rows: rows * _STRENGTH**0.5)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")  # which is high in a first round
-        return LogisticRegression(C=_STRENGTH, max_iter=500).fit(features, labels)
+        return make_pipeline(scaled, LogisticRegression(max_iter=500)).fit(features, labels)
 
 
 def _centred(features: np.ndarray) -> np.ndarray:

@@ -81,6 +81,8 @@ def search(
         best = student if _beats(answers(student), answers(best), job) else best
     if len(tried) > 1:
         log.info("Keeping %s.", tried[best].trial.name)
+    if default and _beats(tried[default], tried[best], job):
+        log.warning("The default model does clearly better, but is over the budget. The report scores both.")
     return best, tuple(replace(one.trial, kept=candidate == best) for candidate, one in tried.items())
 
 

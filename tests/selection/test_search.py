@@ -122,7 +122,7 @@ def test_a_rival_that_is_not_ahead_is_trained_no_more(searched, two_classes, sep
     [(2, 4, [True, False]), (4, 2, [True, False, False]), (4, 3, [False, False, True])],
 )
 def test_under_a_budget_a_better_default_teaches_a_student_that_must_win(
-    searched, two_classes, teacher, student, kept
+    searched, two_classes, caplog, teacher, student, kept
 ):
     searched(BALANCED, lambda _: noisy(BALANCED, 8))  # This gives the data its labels.
     job, rows = Job(two_classes, {"max_megabytes": 10}), np.arange(COUNT)
@@ -135,6 +135,7 @@ def test_under_a_budget_a_better_default_teaches_a_student_that_must_win(
         ]
 
     winner, trials = search(small, (), job, try_out, default=default)
+    assert ("is over the budget" in caplog.text) == (teacher == 4)
     assert ([trial.kept for trial in trials], winner.taught) == (kept, kept[-1])
     assert winner.backbone == small.backbone
     only_heads = Job(two_classes, job.given | {"epochs": 0})

@@ -25,6 +25,7 @@ def open_unlabelled(folder: Path, data: DataSet, conversion: ConversionConfig) -
     Any image of `data` may be held out, if only in a trial. So its copies, twins and group are left out.
     """
     require_path("unlabelled", folder)
+    folder = folder.resolve()  # A run stores it so, and must find the same entry of the cache.
     if not (files := image_files(folder) if folder.is_dir() else []):
         raise InputError(f"--unlabelled: {folder} is no folder of images. Name one, or drop the flag.")
     manifest = data.manifest

@@ -74,7 +74,8 @@ def _decisions(bar: Bar, good: str) -> Iterator[Finding]:
     )
     if bar.false_alarm_rate > bar.asked + 1e-9:
         needed = f"at least {math.ceil(1 / bar.asked) - 1:,}" if bar.asked else "endlessly many"
-        yield Finding(f"--false_alarm_rate={bar.asked:g} takes {needed} different good parts.", True)
+        advice = "Add some. Shots of one part count once."
+        yield Finding(f"--false_alarm_rate={bar.asked:g} takes {needed} different good parts. {advice}", True)
 
 
 def _galleries(outcomes: AnomalyOutcomes) -> Iterator[Gallery]:

@@ -21,6 +21,7 @@ from kerastrain.workflows.train.plan import Plan
 log = logging.getLogger(__name__)
 
 _BYTES_PER_WEIGHT = {"none": 4, "float16": 2, "int8": 1}
+_LEANER = {"export_format": "litert", "quantize": "int8", "image_size": 128, "model": "fastnet"}
 _DECISION_MEGABYTES = 0.01  # room for the calibration and thresholds, which are yet to be fitted
 
 Figures = dict[str, float]  # `megabytes`, and `milliseconds` if the size leaves a reason to time it
@@ -40,9 +41,10 @@ class Budget:
             return found
         name, figures = min(self.measured.items(), key=lambda item: self._excess(item[1]))
         asked = " and ".join(f"--max_{unit}={limit:g}" for unit, limit in self.job.limits.items())
+        untried = " or ".join(f"--{flag}={x}" for flag, x in _LEANER.items() if flag not in self.job.given)
         raise InputError(
-            f"No model meets {asked}. The nearest is {name}, with {_in_words(figures)}. Raise the limit, "
-            "or try --export_format=litert, --quantize=int8, a smaller --image_size or --model=fastnet."
+            f"No model meets {asked}. The nearest is {name}, with {_in_words(figures)}. Raise the limit"
+            + (f", or come nearer with {untried}." if untried else ".")
         )
 
     def with_figures(self, trials: Iterable[Trial]) -> tuple[Trial, ...]:

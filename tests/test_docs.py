@@ -21,8 +21,12 @@ def test_the_flags_page_is_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_the_flags_of_our_commands_exist(page):
     text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for target, section in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if section:
+            titles = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8").lower(), re.MULTILINE)
+            assert section in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], target
     for name, rest in re.findall(r"^kerastrain (\w+)(.*)", text.replace("\\\n", ""), re.MULTILINE):
         known = {*COMMANDS[name].flags(), "flagfile", "recipe", "help"} if "--" in rest else set()
         for flag in re.findall(r" --(\w+)", rest):

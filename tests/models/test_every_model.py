@@ -19,7 +19,7 @@ from tests.stand_ins import predictor_of
 # The larger sizes of a keras.applications family differ from its first only in their numbers.
 LARGER = re.compile(r"efficientnet_(b[1-7]|v2_(b[1-3]|[sml]))|convnext_(small|base|large)|mobilenet_v3_large")
 EVERY_MODEL = [
-    name if name in ("fastnet", "dinov2") else pytest.param(name, marks=pytest.mark.slow)
+    name if name in ("fastnet", "dinov2", "siglip") else pytest.param(name, marks=pytest.mark.slow)
     for name in MODELS
     if not LARGER.fullmatch(name)
 ]

@@ -191,6 +191,7 @@ class LayerNorm(keras.Layer):
         self.beta = self.add_weight(shape[-1:], "zeros", autocast=False, name="beta")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(x, tf.float32)
         # Not tf.nn.batch_normalization: once the weights are constants, TensorFlow fuses that form into
         # an op whose epsilon is always 0.001.
         centred = x - tf.reduce_mean(x, 1, keepdims=True)

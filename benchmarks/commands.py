@@ -3,7 +3,7 @@
 python -m benchmarks.commands SMALL LARGE
 
 Each is a folder with a folder for each class. The cache starts empty, so `train` computes the features, and
-the commands after it find them there.
+`audit` and `label` find them there.
 """
 
 import os

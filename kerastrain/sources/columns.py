@@ -252,6 +252,9 @@ def _plain_labels(roles: Roles, task: str, known: Collection[str]) -> list[int]:
         # A column called `class` among others of its kind may be one tag or target of many.
         kinds = (table.holds_marks, table.holds_numbers if task == "regression" else table.holds_fractions)
         has_rivals = len(columns) > 1 and any(all(map(kind, columns)) for kind in kinds)
+        if table.is_titled(titled[0], words.SUBJECT_TITLE) and not has_outputs:
+            others = [c for c in columns if 1 < len(table.values(c)) <= MOSTLY * len(table)]
+            has_rivals |= any(not one_to_one(table.distinct_rows([c, titled[0]])) for c in others)
         if not has_rivals and (task != "regression" or table.holds_numbers(titled[0])):
             return titled
     agreeing = [] if has_outputs or not roles.folders else list(_agreeing_with_folders(roles))

@@ -28,6 +28,8 @@ MASK = re.compile(r"masks?|seg(mentation(class|object)?)?s?|trimaps?|annotations
 PATH_TITLE = re.compile(r"(image|img|file|photo|picture)?s?(id|name|filename|path|filepath|file|index)?s?")
 LABEL_TITLE = re.compile(r"(label|class|category|target|breed|species|diagnosis)(s|es|name|id|index|idx)?")
 LIKELY_LABEL_TITLE = re.compile(r"dx|cls|choice|tags?|.*(label|class|category)(s|es|name|id)?")
+# These may tell what is pictured, while another column holds what is to be learnt of it.
+SUBJECT_TITLE = re.compile(r".*(category|breed|species)(s|es|name|id|index|idx)?")
 CLASS_TITLE = re.compile(r".*(class|categor|code|diagnos|species|breed).*|.*(idx|index)")
 TAGS_TITLE = re.compile(r".*(tags|labels|classes|categories|attributes|attributeids|genres|findings)")
 SPLIT_TITLE = re.compile(r"(data)?(split|set|subset|usage|phase)|.*partition")

@@ -319,6 +319,24 @@ def test_no_column_that_could_hold_classes_is_dropped_for_its_title(s, title):
     s.check()
 
 
+@pytest.mark.parametrize(
+    ("subject", "title", "labels"),
+    [("category", "defective", "01"), ("species", "disease", KINDS), ("product_category", "grade", KINDS)],
+)
+def test_what_is_pictured_does_not_outrank_what_is_said_of_it(s, subject, title, labels):
+    rows = s.images("images/{n}.jpg", 12, labels=labels)
+    body = ((x, ("plum", "pear")[int(n) // 6], c) for x, n, c in rows)
+    s.table("labels.csv", [("file", subject, title), *body])
+    s.asks = f"--label_column={title}"
+    s.check()
+
+
+def test_a_category_beside_its_own_code_is_the_label(s):
+    rows = s.images("images/{n}.jpg", 12)
+    s.table("labels.csv", [("file", "category", "code"), *((x, c, KINDS.index(c)) for x, _, c in rows)])
+    s.check()
+
+
 def test_a_column_whose_cells_all_differ_is_no_label_whatever_its_title(s):
     rows = s.images("images/{n}.jpg", 12)
     s.table("labels.csv", [("file", "Quelle", "Art"), *((x, f"scan-{n}.archive", c) for x, n, c in rows)])

@@ -42,7 +42,9 @@ def connected(cluster: str | None) -> Iterator[None]:
             stack.callback(ray.shutdown)
             try:
                 with signals.handled_by(signal.SIG_DFL):  # This puts back the handlers that Ray replaces.
-                    ray.init(cluster, include_dashboard=False, log_to_driver=False, logging_level="error")
+                    ray.init(
+                        cluster, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR
+                    )
             except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 raise KerastrainError(
                     f"--cluster={cluster}: {error}\nRun the command on one of the nodes. {_SAME_PACKAGES}"

@@ -106,12 +106,12 @@ def test_a_class_that_is_one_group_is_not_called_wrong_and_the_score_counts_grou
 
 def test_a_doubt_is_the_probability_of_the_other_classes():
     logits, labels = (
-        np.array([[2, 0, 0], [1, 0, 0], [0, 0, 0], [0, 90, 0]], np.float32),
-        np.array([1, 1, 2, 1]),
+        np.array([[2, 0, 0], [1, 0, 0], [0, 0, 0], [0, 90, 0], *(9 * np.eye(3))], np.float32),
+        np.array([1, 1, 2, 1, 0, 1, 2]),
     )
     objective = task_for(Classes(tuple("abc"))).objective
     doubts = objective.doubts(np.tile(logits, (9, 1)), np.tile(labels, 9), np.arange(9 * len(labels)))
-    np.testing.assert_allclose(doubts.doubt[:4], 1 - softmax(logits, 1)[range(4), labels], atol=1e-6)
+    np.testing.assert_allclose(doubts.doubt[:7], 1 - softmax(logits, 1)[range(7), labels], atol=1e-6)
     assert doubts.suggested[:4].tolist() == [0, 0, 2, 1]
     assert doubts.suspect[:4].tolist() == [True, False, False, False]
 

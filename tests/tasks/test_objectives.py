@@ -62,6 +62,22 @@ def test_only_a_model_that_knows_a_rare_class_may_call_its_labels_wrong(as_tag):
 
 @pytest.mark.parametrize("as_tag", [False, True])
 def test_a_class_that_is_one_group_is_not_doubted(as_tag):
-    labels, unseen = np.arange(100) % 2, np.full(100, -9.0)
+    labels = np.arange(200) % 2
+    unseen = np.where(labels & (np.arange(200) >= 100), 9.0, -9)
     assert len(suspects(as_tag, unseen, labels)) == 50
-    assert suspects(as_tag, unseen, labels, np.where(labels, -1, np.arange(100))) == []
+    assert suspects(as_tag, unseen, labels, np.where(labels, -1, np.arange(200))) == []
+
+
+def test_a_class_that_is_one_group_is_not_doubted_by_a_model_that_knows_the_others():
+    labels, objective = np.arange(400) % 10, task_for(Classes(tuple("abcdefghij"))).objective
+    logits = 9 * np.eye(10)[np.maximum(labels, 1)]
+    assert objective.doubts(logits, labels, np.arange(400)).suspect.sum() == 40
+    assert not objective.doubts(logits, labels, np.where(labels, np.arange(400), -1)).suspect.any()
+
+
+@pytest.mark.parametrize(("wrong_groups", "doubted"), [(4, 20), (22, 0)])
+def test_only_a_model_that_clearly_beats_chance_calls_labels_wrong(wrong_groups, doubted):
+    groups = np.arange(270) // 5
+    labels = groups % 2
+    odds = 3.0 * (2 * labels - 1) * np.where(groups < wrong_groups, -1, 1)
+    assert CLASSES.doubts(np.stack([0 * odds, odds], 1), labels, groups).suspect.sum() == doubted

@@ -8,6 +8,7 @@ import numpy as np
 
 from kerastrain.config.optimization import LossConfig
 from kerastrain.errors import InputError
+from kerastrain.evidence import Evidence
 from kerastrain.tasks.results import Doubts, may_overrule
 from kerastrain.tasks.single_label.targets import members
 from kerastrain.tasks.task import Objective, PerExample, Tally
@@ -66,5 +67,7 @@ class ClassObjective(Objective):
         lead = logits[positions, answers] - logits[positions, targets] - head_start
         for rows in members(targets, len(counts)):
             lead[rows] *= may_overrule(answers[rows] == targets[rows], groups[rows], counts[answers[rows]])
+        # Answers that may be no better than chance overrule nothing.
+        lead *= Evidence(answers == targets, groups).share().interval[0] > 1 / np.count_nonzero(counts)
         doubt = -np.expm1(-self.head_loss(logits, targets)[0].astype(float))
         return Doubts(np.where(lead > 0, answers, targets), doubt, lead > np.log(_SUSPECT_ODDS))
